@@ -1,0 +1,110 @@
+"""Orbax checkpoints, read through tensorstore."""
+
+import json
+from pathlib import Path
+
+import tensorstore
+
+from .. import limits
+from ..errors import RefusedError
+from ..tensor import Array, Tensor
+from . import flax_msgpack
+from .blob import Blob
+from .checkpoint import Checkpoint, Data, Keys, is_safe_name, leaves
+from .steps import is_orbax_tree
+
+_PLACEHOLDER = "PLACEHOLDER://"
+
+
+def read(folder: Path, stored: int) -> Checkpoint:
+    """One step: a tree, or a folder of items that are trees or JSON. `stored` is its size on disk."""
+    extras = {path.name: _json(path) for path in sorted(folder.glob("*_network_config.json"))}
+    if is_orbax_tree(folder):
+        return Checkpoint(folder.name, "orbax", _Tree(folder, stored).read(), extras=extras)
+    items = {}
+    for item in sorted(folder.iterdir()):
+        if is_orbax_tree(item):
+            items[item.name] = _Tree(item, stored).read()
+        elif (item / "metadata").is_file():
+            items[item.name] = _json(item / "metadata")
+    return Checkpoint(
+        folder.name, "orbax", items["default"] if list(items) == ["default"] else items, extras=extras
+    )
+
+
+def _json(path: Path) -> Data:
+    return json.loads(Blob.of(path.name, path).text())
+
+
+class _Tree:
+    """The leaves of one saved tree."""
+
+    def __init__(self, folder: Path, stored: int) -> None:
+        self._folder = folder.resolve()
+        self._stored = stored
+        self._context = tensorstore.Context()
+        self._is_ocdbt = (folder / "manifest.ocdbt").exists()
+
+    def read(self) -> Data:
+        metadata = _json(self._folder / "_METADATA") if (self._folder / "_METADATA").exists() else {}
+        entries: dict[Keys, Data] = {}
+        if (aggregate := self._folder / "checkpoint").is_file():
+            entries.update(leaves(flax_msgpack.read(Blob.of(aggregate.name, aggregate)).tree, aggregate.name))
+        strings = _json(self._folder / "_strings.json") if (self._folder / "_strings.json").exists() else {}
+        for entry in metadata.get("tree_metadata", {}).values():
+            keys, value = tuple(str(part["key"]) for part in entry["key_metadata"]), entry["value_metadata"]
+            if value.get("value_type") == "string":
+                entries[keys] = strings.get(".".join(keys))
+            elif not value.get("skip_deserialize"):
+                entries[keys] = _PLACEHOLDER + ".".join(keys)
+        limits.ENTRIES.check(len(entries), self._folder.name)
+        opening = {
+            keys: self._open(leaf.removeprefix(_PLACEHOLDER), metadata.get("use_zarr3", False))
+            for keys, leaf in entries.items()
+            if isinstance(leaf, str) and leaf.startswith(_PLACEHOLDER)
+        }
+        tree: dict[str, Data] = {}
+        for keys, leaf in entries.items():
+            branch = tree
+            for key in keys[:-1]:
+                branch = branch.setdefault(key, {})
+            branch[keys[-1]] = self._tensor(".".join(keys), opening[keys]) if keys in opening else leaf
+        return tree
+
+    def _open(self, name: str, is_zarr3: bool) -> Data:
+        if not is_safe_name(name):
+            raise RefusedError(
+                f"the leaf '{name}' of {self._folder.name} has a name that leads outside the checkpoint. "
+                "Orbax does not write that; get the checkpoint from a source that you trust."
+            )
+        base = {"driver": "file", "path": f"{self._folder.as_posix()}/"}
+        if self._is_ocdbt:
+            store = {"driver": "ocdbt", "base": base, "path": f"{name}/"}
+        else:
+            store = {"driver": "file", "path": f"{base['path']}{name}/"}
+        # Without the last flag tensorstore reads a lost chunk as zeros.
+        spec = {"driver": "zarr3" if is_zarr3 else "zarr", "kvstore": store, "fill_missing_data_reads": False}
+        return tensorstore.open(spec, read=True, context=self._context)
+
+    def _tensor(self, name: str, opening: Data) -> Tensor:
+        lost = RefusedError(
+            f"the data of '{name}' in {self._folder.name} is missing or damaged, so the checkpoint is "
+            "incomplete. Copy the whole folder again, or export another step."
+        )
+        try:
+            array = opening.result()
+        except ValueError as error:
+            raise lost from error
+
+        def load() -> Array:
+            chunk = Tensor(tuple(array.chunk_layout.read_chunk.shape or ()), tensor.dtype, tensor.load)
+            declared = max(tensor.size, chunk.size) * array.dtype.numpy_dtype.itemsize
+            limits.check_expansion(declared, self._stored, f"the leaf '{name}'")
+            try:
+                values: Array = array.read().result()
+            except ValueError as error:
+                raise lost from error
+            return values
+
+        tensor = Tensor(tuple(array.shape), array.dtype.numpy_dtype.name, load)
+        return tensor

@@ -1,0 +1,71 @@
+"""What a checkpoint leaves open. Recognisers state the evidence; `exporter.resolve` weighs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Generic, Protocol, TypeVar
+
+from .ir import Stage
+
+T = TypeVar("T", bound=Hashable)
+T_co = TypeVar("T_co", bound=Hashable, covariant=True)
+
+
+class Source(IntEnum):
+    """Where an answer comes from, the strongest first. The last two are assumptions."""
+
+    FLAG = 0
+    SPEC = 1
+    CHECKPOINT = 2
+    CONFIG = 3
+    SAMPLES = 4
+    FOUND_CONFIG = 5
+    CONVENTION = 6
+    DEFAULT = 7
+    GUESS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Claim(Generic[T_co]):
+    """One source's answer. For an assumption, `why` completes "assumed X, as ...".
+
+    A source that cannot be understood has a `problem`, which matters only if no stronger source answers.
+    """
+
+    value: T_co
+    source: Source
+    why: str = ""
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Decision(Generic[T_co]):
+    """A question about the network. With no claim, its alternatives are equally likely.
+
+    `code` is the stable name that the manifest gives an assumption, and `subject` tells decisions of one
+    code apart. `alternatives` is only called for a search or a refusal.
+    """
+
+    code: str
+    subject: str
+    claims: tuple[Claim[T_co], ...]
+    remedy: str
+    alternatives: Callable[[], Iterable[T_co]] = tuple
+    stage: Stage = "network"
+
+    @property
+    def key(self) -> str:
+        return f"{self.code} {self.subject}".strip()
+
+
+class Choose(Protocol):
+    """Answers each decision that comes up while a network is built."""
+
+    def __call__(self, decision: Decision[T], /) -> T: ...
+
+
+def assume(choose: Choose, code: str, what: str, why: str, remedy: str, stage: Stage = "network") -> None:
+    """State an assumption that has no alternatives to try."""
+    choose(Decision(code, "", (Claim(what, Source.GUESS, why),), remedy, stage=stage))

@@ -1,0 +1,86 @@
+"""The record of every file that an export reads, so that each can be hashed and none changes unseen."""
+
+import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from . import limits
+from .errors import RefusedError
+
+Role: TypeAlias = Literal["checkpoint", "config", "normalizer", "spec", "samples"]
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """A file as it was when first opened. `name` is relative to the checkpoint, or a base name."""
+
+    path: Path
+    name: str
+    role: Role
+    size: int
+    stamp: tuple[int, ...]
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+@dataclass(slots=True)
+class Files:
+    """The files read so far. `folder` is one that was taken whole, with its name within the checkpoint."""
+
+    seen: dict[tuple[Path, Role], File] = field(default_factory=dict)
+    folder: tuple[Path, str] | None = None
+
+    def add(self, path: Path, role: Role, name: str | None = None) -> File:
+        """Record a file before it is read."""
+        if (path, role) not in self.seen:
+            try:
+                status = path.stat()
+            except OSError as error:
+                problem = "does not exist" if isinstance(error, FileNotFoundError) else "cannot be read"
+                raise RefusedError(
+                    f"the {role} {path} {problem} ({error.strerror}). Check the path."
+                ) from error
+            if not stat.S_ISREG(status.st_mode):
+                raise RefusedError(f"the {role} {path} is not a regular file. Give the path of a file.")
+            self.seen[path, role] = File(path, name or path.name, role, status.st_size, _stamp(status))
+        return self.seen[path, role]
+
+    def add_folder(self, folder: Path, root: Path) -> int:
+        """Record everything below a folder of the checkpoint `root`, and give its size in bytes."""
+        self.folder = (folder, folder.relative_to(root).as_posix())
+        return sum(self.add_inside(path, root).size for path in below(folder))
+
+    def add_inside(self, path: Path, root: Path) -> File:
+        """Record a file of a folder checkpoint, which must not lead out of it."""
+        name = path.relative_to(root).as_posix()
+        if not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+            raise RefusedError(
+                f"'{name}' in {root.name} is a link that leads outside the checkpoint, and is not followed. "
+                "If you trust it, copy the checkpoint with its links resolved (cp -rL)."
+            )
+        return self.add(path, "checkpoint", name)
+
+    def check_unchanged(self) -> None:
+        for file in self.seen.values():
+            try:
+                is_same = _stamp(file.path.stat()) == file.stamp
+            except OSError:
+                is_same = False
+            if not is_same:
+                raise RefusedError(
+                    f"{file.name} changed while it was being read. Wait until it is saved, or export a copy."
+                )
+
+
+def below(folder: Path) -> list[Path]:
+    """The files and links below a folder, in a fixed order. Links to folders are not entered."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        found += [Path(parent, name) for name in names]
+        found += [Path(parent, name) for name in folders if Path(parent, name).is_symlink()]
+        limits.ENTRIES.check(len(found), f"the folder {folder.name}")
+    return sorted(found)

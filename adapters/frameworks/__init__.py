@@ -1,0 +1,1 @@
+"""Tensors to layers: each framework's naming, layout and defaults."""

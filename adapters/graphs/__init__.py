@@ -1,0 +1,1 @@
+"""Files that record their own wiring: Keras configs, pickled torch modules and TorchScript."""

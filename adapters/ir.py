@@ -1,0 +1,237 @@
+"""The common IR: an immutable graph of values, and a Network that says what its ends mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from . import limits, ops, shapes
+from .errors import ShapeError
+from .spaces import Space
+
+# The part of a policy that a note or a decision is about.
+Stage: TypeAlias = Literal["observation", "network", "action", "value"]
+NoteKind: TypeAlias = Literal["inside", "caller", "unknown", "warning"]
+
+_KEEP_DTYPE = (ops.Reshape, ops.Slice, ops.Transpose)
+_READ_INTEGERS = (ops.ToFloat, ops.OneHot, ops.Embedding)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """One use of an operation."""
+
+    op: ops.Op
+    inputs: tuple[Value, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """One result of a node: a batch of rows of this shape."""
+
+    node: Node
+    index: int
+    shape: ops.Shape
+    dtype: str
+
+    @property
+    def op(self) -> ops.Op:
+        return self.node.op
+
+    @property
+    def width(self) -> int:
+        """The size of the last axis."""
+        if not self.shape or self.shape[-1] is None:
+            raise ShapeError(f"the width of {shapes.show(self.shape)} is not known")
+        return self.shape[-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """A named end of the graph. An `unbatched` input may have any length, whatever the batch."""
+
+    name: str
+    value: Value
+    meaning: str
+    stage: Stage = "network"
+    batch_axis: int = 0
+    unbatched: bool = False
+
+    def dimensions(self, batch_size: int | None) -> list[int | str]:
+        """The whole shape, with a name for each symbolic size."""
+        sizes: list[int | str] = [n or f"{self.name}_{axis + 1}" for axis, n in enumerate(self.value.shape)]
+        sizes.insert(self.batch_axis, "length" if self.unbatched else batch_size or "batch")
+        return sizes
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """Two ports: what comes out of `new` goes into `old` on the next call. `kind` is h, c, buffer or packed."""
+
+    old: Port
+    new: Port
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """One part of a policy's action. `scores` are its logits or means, from `offset` in the logits."""
+
+    name: str
+    space: Space
+    scores: Value
+    action: Value
+    unclipped: Value
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something done inside the graph, left to the caller, unknown to the checkpoint, or to warn of."""
+
+    kind: NoteKind
+    stage: Stage
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """A graph with named ends.
+
+    `default` names the outputs that are exported unless others are asked for, and `missing` says why an
+    output cannot be had. `bare_input` is where RLlib's own export begins, after its preprocessing.
+    """
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[State, ...] = ()
+    default: tuple[str, ...] = ()
+    heads: tuple[Head, ...] = ()
+    notes: tuple[Note, ...] = ()
+    missing: Mapping[str, str] = field(default_factory=dict)
+    needs_mask: bool = False
+    bare_input: Value | None = None
+
+    @property
+    def all_inputs(self) -> tuple[Port, ...]:
+        return (*self.inputs, *(state.old for state in self.states))
+
+    @property
+    def all_outputs(self) -> tuple[Port, ...]:
+        return (*self.outputs, *(state.new for state in self.states))
+
+    def nodes(self) -> list[Node]:
+        return order(port.value for port in self.all_outputs)
+
+    def output(self, name: str) -> Port | None:
+        return next((port for port in self.outputs if port.name == name), None)
+
+
+def apply_all(op: ops.Op, *inputs: Value) -> tuple[Value, ...]:
+    """Add a node, checking its inputs, and give its results."""
+    if isinstance(op, ops.Input):
+        dtype = op.dtype
+    elif isinstance(op, _KEEP_DTYPE):
+        dtype = inputs[0].dtype
+    else:
+        dtype = "int64" if isinstance(op, ops.ArgMax | ops.Positive) else "float32"
+        for value in () if isinstance(op, ops.Constant) else inputs:
+            if (value.dtype == "float32") == isinstance(op, _READ_INTEGERS):
+                raise ShapeError(f"it cannot read {value.dtype} values")
+    node = Node(op, inputs)
+    results = shapes.infer(op, [value.shape for value in inputs])
+    if any(n is not None and n < 1 for n in results[0]):
+        raise ShapeError(f"{shapes.show(results[0])} holds nothing")
+    limits.VALUE_SIZE.check(shapes.size(results[0]) or 0, f"a value of shape {shapes.show(results[0])}")
+    return tuple(Value(node, index, shape, dtype) for index, shape in enumerate(results))
+
+
+def apply(op: ops.Op, *inputs: Value) -> Value:
+    """Add a node with one result, unless it would change nothing."""
+    if isinstance(op, ops.Concat) and len(inputs) == 1:
+        return inputs[0]
+    if isinstance(op, ops.ToFloat) and inputs[0].dtype == "float32":
+        return inputs[0]
+    result = apply_all(op, *inputs)[0]
+    if (
+        isinstance(op, ops.Reshape | ops.Slice)
+        and result.shape == inputs[0].shape
+        and None not in result.shape
+    ):
+        return inputs[0]
+    if inputs and isinstance(before := inputs[0].op, ops.Transpose):
+        # Channel-last layers are wrapped in transposes; these two rules make neighbouring ones cancel.
+        source = inputs[0].node.inputs[0]
+        if isinstance(op, ops.Transpose) and [before.axes[i] for i in op.axes] == sorted(op.axes):
+            return source
+        if isinstance(op, ops.Activation) and "softmax" not in op.kind:
+            return apply_all(before, apply_all(op, source)[0])[0]
+    return result
+
+
+def order(values: Iterable[Value]) -> list[Node]:
+    """The nodes that the values depend on, each after its inputs."""
+    done: dict[Node, None] = {}
+    stack = [(value.node, False) for value in reversed(list(values))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            done[node] = None
+        elif node not in done:
+            stack.append((node, True))
+            stack.extend((value.node, False) for value in reversed(node.inputs))
+    return list(done)
+
+
+def origins(nodes: Iterable[Node]) -> set[str]:
+    """The names of the stored tensors that these nodes compute with."""
+    return {origin for node in nodes for tensor in ops.tensors(node.op) for origin in tensor.origins}
+
+
+def keep_only(network: Network, outputs: Iterable[Port]) -> Network:
+    """The network with these outputs, and only the inputs and state that they read, numbered from 0."""
+    outputs = tuple(outputs)
+    states: list[State] = []
+    while True:
+        used = set(order(port.value for port in (*outputs, *(state.new for state in states))))
+        if len(read := [state for state in network.states if state.old.value.node in used]) == len(states):
+            break
+        states = read
+    return replace(
+        network,
+        outputs=outputs,
+        inputs=tuple(port for port in network.inputs if port.value.node in used),
+        states=tuple(
+            State(
+                replace(state.old, name=f"state_in_{i}"),
+                replace(state.new, name=f"state_out_{i}"),
+                state.kind,
+            )
+            for i, state in enumerate(states)
+        ),
+    )
+
+
+def rewrite(
+    network: Network, swaps: Mapping[Value, Value], change: Callable[[ops.Op], ops.Op] = lambda op: op
+) -> Network:
+    """The network with some values replaced by others, and each operation passed through `change`."""
+    new = dict(swaps)
+    for node in network.nodes():
+        if node.inputs:
+            results = apply_all(change(node.op), *(new.get(value, value) for value in node.inputs))
+            olds = shapes.infer(node.op, [value.shape for value in node.inputs])
+            for result, shape in zip(results, olds, strict=True):
+                new.setdefault(Value(node, result.index, shape, result.dtype), result)
+
+    def moved(port: Port) -> Port:
+        return replace(port, value=new.get(port.value, port.value))
+
+    return replace(
+        network,
+        outputs=tuple(map(moved, network.outputs)),
+        states=tuple(replace(state, new=moved(state.new)) for state in network.states),
+        heads=(),
+        bare_input=None,
+    )

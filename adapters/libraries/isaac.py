@@ -1,0 +1,32 @@
+"""What the three trainers in Isaac Lab's run layout share."""
+
+from .. import ir
+from ..decisions import assume
+from ..frameworks.layers import Layer
+from ..spaces import Box
+from . import parts
+from .parts import Policy
+
+
+def observe(net: Policy, first: Layer) -> ir.Value:
+    """The observation, whose space these trainers do not save."""
+    net.note("unknown", "action", "the environment's action scale and offsets, and the order of its joints")
+    return net.observe("obs", Box.unbounded(parts.reads(first, net.weights)))
+
+
+def critic_shares_input(net: Policy, first: Layer, *paths: str) -> bool:
+    """Whether the critic can read `obs`. If not, its weights at these paths are left out."""
+    if parts.reads(first, net.weights) != net.observations[0].value.width:
+        net.missing["value"] = "its critic reads other, privileged observations"
+        net.leave_out("a critic that reads privileged observations", *paths)
+        return False
+    why = "a critic may be given privileged observations of the same width"
+    assume(
+        net.choose,
+        "critic_input",
+        "that the critic reads the policy's observation",
+        why,
+        "Confirm with --expect.",
+        "value",
+    )
+    return True

@@ -1,0 +1,103 @@
+"""Reads a network that no RL library wraps: from its recorded graph, a spec, or its weights alone."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+from . import activations, ir, ops
+from .containers.checkpoint import Checkpoint
+from .decisions import Choose, Claim, Source, assume
+from .errors import listing
+from .frameworks import keras, models
+from .frameworks.layers import Weights
+from .reading import Reading, Request
+from .wiring.arrange import Arrangement, arrange_layers
+from .wiring.assemble import Assembly, Wiring
+from .wiring.config import Config
+from .wiring.infer import Evidence
+from .wiring.written import declared_inputs, follow
+
+_STATISTICS = re.compile(r"(obs|state|input)\w*(rms|norm|mean|stat|scaler)|normali[sz]er", re.IGNORECASE)
+# Keras names a layer after its class, so an activation layer shows even in a weights-only file.
+_KERAS_ACTIVATIONS = {"leaky_re_lu": "leaky_relu:0.3", "elu": "elu"}
+
+
+def read(checkpoint: Checkpoint, request: Request) -> Reading:
+    """Each recogniser is imported only for its own format."""
+    example = next(iter(request.examples.values()), None)
+    recorded: Callable[[Wiring], Assembly] | None = None
+    if checkpoint.format == "torchscript":
+        from .graphs.torchscript.model import Script
+
+        script = Script(checkpoint)
+        weights = script.weights
+        recorded = lambda net: script.build(net.choose, request.examples)  # noqa: E731
+    elif checkpoint.format.startswith("keras"):
+        from .graphs import keras_model
+
+        weights = keras.weights(checkpoint)
+        if keras_model.describes_wiring(config := checkpoint.extras.get("config")):
+            recorded = lambda net: keras_model.build(net, config, example)  # noqa: E731
+    else:
+        weights = models.choose_model(checkpoint, request.weights)
+
+    @cache
+    def evidence() -> Evidence:
+        configs = [
+            Config(checkpoint.name, Source.CHECKPOINT, checkpoint.tree),
+            request.run_config(checkpoint),
+        ]
+        return Evidence([config for config in configs if config], _fallback(weights))
+
+    @cache
+    def arrangement() -> Arrangement:
+        return arrange_layers(weights, evidence())
+
+    def build(choose: Choose) -> Assembly:
+        net = Wiring(weights, choose)
+        if request.spec:
+            for name, value in declared_inputs(request.spec, request.spec_name).items():
+                net.input(name, value)
+            follow(net, request.spec, request.spec_name)
+            return net.finish(replace(net.bare_network(), default=tuple(request.spec.outputs or ["logits"])))
+        if recorded:
+            return recorded(net)
+        _warn_of_surroundings(net)
+        if weights.objects:
+            from .graphs import torch_modules
+
+            return torch_modules.build(net, evidence, example)
+        arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
+        return net.finish()
+
+    return Reading(weights, build)
+
+
+def _fallback(weights: Weights) -> Claim[ops.Activation]:
+    kinds = {re.sub(r"_\d+$", "", name.rpartition("/")[2]) for name in weights.modules}
+    if weights.framework.name == "keras" and len(named := kinds & set(_KERAS_ACTIVATIONS)) == 1:
+        why = f"{weights.name} has a layer of that name, but records neither its place nor its settings"
+        return Claim(activations.parse(_KERAS_ACTIVATIONS[named.pop()], "Keras"), Source.GUESS, why)
+    return Claim(activations.RELU, Source.GUESS, f"{weights.name} records no activation")
+
+
+def _warn_of_surroundings(net: Wiring) -> None:
+    """Signs that training did something round the network that its weights do not hold."""
+    weights = net.weights
+    if statistics := [path for path in weights.outside if _STATISTICS.search(path)]:
+        why = f"nothing says how {listing(statistics, 3)} were applied"
+        assume(
+            net.choose, "normalizer", "that the caller normalises the input", why, "Confirm with --expect."
+        )
+    if scaling := [path for path in weights.tensors if re.search(r"action_(scale|bias)$", path)]:
+        net.leave_out("applied to the action after the network", *scaling)
+        net.notes.append(
+            ir.Note("warning", "network", f"the output is the raw head: {listing(scaling)} are not applied")
+        )
+    if any(path.endswith("actor_logstd") for path in weights.tensors):
+        warning = (
+            "this looks like CleanRL's continuous PPO, whose wrappers normalise and clip observations and clip "
+            "actions; their statistics are not saved, so the graph has none of that"
+        )
+        net.notes.append(ir.Note("warning", "network", warning))

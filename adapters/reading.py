@@ -1,0 +1,54 @@
+"""What a recogniser is asked, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .containers.checkpoint import Checkpoint
+from .decisions import Choose
+from .files import Files
+from .frameworks.layers import Weights
+from .ops import Input
+from .wiring.assemble import Assembly
+from .wiring.config import Config
+from .wiring.config_search import find_config, read_config
+from .wiring.spec import Spec
+
+__all__ = ["Assembly", "Checkpoint", "Reading", "Request", "Spec", "Weights"]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The user's reading options. `examples` are inputs whose shapes the weights may not give."""
+
+    files: Files
+    config: Path | None = None
+    no_config: bool = False
+    spec: Spec | None = None
+    spec_name: str = ""
+    weights: str | None = None
+    policy: str | None = None
+    normalizer: Path | None = None
+    no_normalizer: bool = False
+    examples: Mapping[str, Input] = field(default_factory=dict)
+
+    def run_config(
+        self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool] = Config.describes_network
+    ) -> Config | None:
+        """The config that was given, or else one that lies with the checkpoint."""
+        if self.config:
+            return read_config(self.config, self.files)
+        if self.no_config or checkpoint.path is None:
+            return None
+        return find_config(checkpoint.path, self.files, is_wanted)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A model's weights, and how to build its network once each decision has an answer."""
+
+    weights: Weights
+    build: Callable[[Choose], Assembly]
+    library: str | None = None

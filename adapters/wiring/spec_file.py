@@ -1,0 +1,85 @@
+"""Reading a spec, with the place of each mistake, and writing one."""
+
+import json
+import re
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from ..containers import text
+from ..containers.checkpoint import Data, leaves
+from ..errors import RefusedError, suggestion
+from . import spec
+
+# Stands in a draft for what no file records.
+BLANK = "FILL_IN"
+
+_ENTRIES: dict[str, type[spec.Entry]] = {spec.op_name(kind): kind for kind in get_args(spec.AnyEntry)}
+
+
+def read(path: Path) -> spec.Spec:
+    data = text.parse(text.read_text(path), path.name)
+    if not isinstance(data, dict):
+        raise RefusedError(
+            f"{path.name} is no spec: it needs the keys inputs, layers and outputs. See docs/spec.md."
+        )
+    if isinstance(version := data.get("version"), int) and version > spec.VERSION:
+        raise RefusedError(
+            f"{path.name} is a version {version} spec, newer than this release reads. Upgrade ckpt2onnx."
+        )
+    for keys, value in leaves(data, path.name):
+        if value == BLANK or (isinstance(value, list) and BLANK in value):
+            place = re.sub(r"\.(\d+)", r"[\1]", ".".join(keys))
+            raise RefusedError(
+                f"{path.name}, at {place}: {BLANK} is still there. Copy the value from the model's code."
+            )
+    for layer in data["layers"] if isinstance(data.get("layers"), list) else ():
+        if isinstance(layer, dict) and isinstance(layer.get("weights"), int | float):
+            layer["weights"] = str(layer["weights"])  # a Sequential's index, written without quotes
+    try:
+        return msgspec.convert(data, spec.Spec, strict=False)
+    except msgspec.ValidationError as error:
+        raise RefusedError(f"{path.name}, {_explain(str(error), data)}") from error
+
+
+def _explain(message: str, data: Data) -> str:
+    problem, _, place = message.partition(" - at `$.")
+    place = place.rstrip("`") or "the top"
+    index = re.match(r"layers\[(\d+)\]", place)
+    layer = data["layers"][int(index[1])] if index else None
+    advice = "See docs/spec.md."
+    if place.endswith(".op") and layer:
+        problem, advice = f"there is no op '{layer['op']}'", suggestion(str(layer["op"]), _ENTRIES)
+    elif unknown := re.search(r"unknown field `(.*)`", problem):
+        kind = _ENTRIES[layer["op"]] if layer else spec.Spec
+        problem, advice = (
+            f"there is no key '{unknown[1]}'",
+            suggestion(unknown[1], kind.__struct_encode_fields__),
+        )
+    return f"at {place}: {problem[0].lower()}{problem[1:]}. {advice}"
+
+
+def render(written: spec.Spec, as_json: bool) -> str:
+    data = msgspec.to_builtins(written)
+    first, last = ("name", "op", "weights", "from"), ("activation",)
+    data["layers"] = [
+        {
+            key: layer[key]
+            for key in (*first, *(key for key in layer if key not in last), *last)
+            if key in layer
+        }
+        for layer in data["layers"]
+    ]
+    if as_json:
+        return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+    import yaml
+
+    def flow(value: Data) -> str:
+        style = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True, "width": 1 << 30}
+        return str(yaml.safe_dump(value, **style)).strip()  # type: ignore[call-overload]
+
+    lines = [f"version: {written.version}", f"inputs: {flow(data['inputs'])}", "layers:"]
+    lines += [f"  - {flow(layer)}" for layer in data["layers"]]
+    lines += [f"{key}: {flow(data[key])}" for key in ("outputs", "unused") if data[key]]
+    return "\n".join(lines) + "\n"

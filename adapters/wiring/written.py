@@ -1,0 +1,87 @@
+"""Builds the network that a user's spec describes."""
+
+from collections.abc import Mapping
+
+from .. import ir, ops
+from ..decisions import Source
+from ..errors import RefusedError, ShapeError, suggestion
+from ..frameworks.layers import clean_path
+from ..shapes import show
+from . import spec
+from .assemble import Wiring
+
+
+def declared_inputs(written: spec.Spec, name: str) -> dict[str, ir.Value]:
+    if not written.inputs:
+        raise RefusedError(
+            f"{name} has no `inputs`. Give each one's shape without the batch, as in `obs: [10]`."
+        )
+    first = next(iter(written.inputs))
+    tokens = {
+        source
+        for index, entry in enumerate(written.layers)
+        if isinstance(entry, spec.Embedding)
+        for source in _sources(entry) or ([first] if index == 0 else [])
+    }
+    inputs = {}
+    for key, declared in written.inputs.items():
+        if not isinstance(declared, spec.Input):
+            declared = spec.Input(declared, "int64" if key in tokens else "float32")
+        inputs[key] = ir.apply(ops.Input(tuple(declared.shape), declared.dtype))
+    return inputs
+
+
+def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) -> None:
+    """Add the spec's layers after the wiring's inputs, and name its outputs."""
+    net.source = Source.SPEC
+    values = dict(net.inputs)
+    for key, declared in written.inputs.items():
+        shape = declared.shape if isinstance(declared, spec.Input) else declared
+        if _find(key, values, f"{name}, at inputs").shape != tuple(shape):
+            raise RefusedError(
+                f"{name}, at inputs.{key}: the checkpoint's observation is {show(values[key].shape)}, not "
+                f"{show(shape)}. Correct the shape."
+            )
+    value = next(iter(values.values()))
+    for index, entry in enumerate(written.layers):
+        place = f"{name}, at layers[{index}]"
+        inputs = [_find(source, values, place) for source in _sources(entry)] or [value]
+        try:
+            value = net.add(entry, *inputs)
+        except RefusedError as error:
+            advice = (
+                " Check its settings, `from` and the order of the layers."
+                if isinstance(error, ShapeError)
+                else ""
+            )
+            raise RefusedError(f"{place}: {error}{advice}") from error
+        if entry.name in values:
+            raise RefusedError(f"{place}: the name '{entry.name}' is already taken. Choose another.")
+        if entry.name:
+            values[entry.name] = value
+    if not written.outputs or is_policy:
+        values.setdefault("logits", value)
+    for key in written.outputs:
+        if not (is_policy and key == "action"):
+            net.outputs[key] = _find(key, values, f"{name}, at outputs")
+    net.outputs |= {key: values[key] for key in ("logits", "value") if key in values}
+    known = {part: None for tensor in net.weights.tensors for part in _prefixes(tensor)}
+    for path in map(clean_path, written.unused):
+        if path not in known:
+            raise RefusedError(f"{name}, at unused: there is no weight '{path}'. {suggestion(path, known)}")
+        net.leave_out("listed as unused in the spec", path)
+
+
+def _sources(entry: spec.Entry) -> list[str]:
+    return [entry.sources] if isinstance(entry.sources, str) else entry.sources or []
+
+
+def _find(key: str, values: Mapping[str, ir.Value], place: str) -> ir.Value:
+    if key not in values:
+        raise RefusedError(f"{place}: no input or earlier layer is named '{key}'. {suggestion(key, values)}")
+    return values[key]
+
+
+def _prefixes(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:n]) for n in range(1, len(parts) + 1)]
