@@ -1,0 +1,183 @@
+"""`export` and `load_into`, and the rules for where each policy's files go."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar, Unpack
+
+import msgspec
+
+from . import manifest, pipeline, publish, report
+from .adapters import documents, errors, recognise
+from .checks import engines
+from .options import Keywords, Options, PathLike, as_path, parse
+from .sources import Recognised, Source, open_source, recognise_policy
+
+Target = TypeVar("Target")
+LONE_POLICY = "Policy"
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    """A finished export. `manifest` is the content of the file at `manifest_path`."""
+
+    model_path: Path
+    manifest_path: Path
+    manifest: dict[str, Any] = field(repr=False)
+
+
+def export(source: object, output: PathLike, **options: Unpack[Keywords]) -> Any:
+    """Export a checkpoint or a live model to a checked ONNX file, with its manifest.
+
+    An `output` that ends in .onnx is one file; any other is a folder of `<policy id>/model.onnx`. The
+    result is an `Export`, or a dict of them by policy id if there are several policies. Options are the
+    command's flags as keywords. Assumptions are reported as `ExportWarning`.
+    """
+    parsed = parse(options)
+    result = run(source, output, parsed)
+    for each in result.values() if isinstance(result, dict) else [result]:
+        for text in report.warnings_of(each.manifest):
+            warnings.warn(text, errors.ExportWarning, stacklevel=2)
+        if not parsed.quiet:
+            print(report.summary(each.manifest, each.model_path))
+    if parsed.json:
+        print(json.dumps(report.manifests(result), indent=2))
+    return result
+
+
+def load_into(
+    target: Target,
+    checkpoint: PathLike,
+    names: Mapping[str, str] | None = None,
+    *,
+    weights: str | None = None,
+    step: int | None = None,
+    policy: str | None = None,
+) -> Target:
+    """Put a checkpoint's weights into a live model of any framework: all of them, or none.
+
+    `names` maps the checkpoint's layers to the target's. The target is returned; for a Flax params tree,
+    which cannot be changed, a new one is.
+    """
+    from .adapters import live
+
+    options = parse(
+        {"weights": weights, "step": step, "policy": policy, "no_config": True, "normalizer": "none"}
+    )
+    stored = recognise_policy(open_source(checkpoint, options), options).reading.weights
+    loaded: Target = live.load_into(target, stored, names or {}, policy)
+    return loaded
+
+
+def run(
+    source: object, output: PathLike, options: Options, progress: Callable[[str], None] = lambda text: None
+) -> Export | dict[str, Export]:
+    """Export without printing or warning."""
+    jobs, is_lone = plan(source, output, options)
+    results = publish_all(jobs, progress)
+    return next(iter(results.values())) if is_lone else results
+
+
+def plan(
+    source: object, output: PathLike, options: Options
+) -> tuple[dict[str, tuple[Recognised, Path]], bool]:
+    """Each policy with the path of its model, by id, and whether only one was asked for."""
+    path = as_path(output, "--output")
+    is_file = path.suffix.lower() == ".onnx"
+    if (
+        not is_file
+        and path.suffix[1:].isalpha()
+        and not path.is_dir()
+        and not os.fspath(output).endswith(("/", os.sep))
+    ):
+        raise errors.RefusedError(
+            f"--output {path} does not end in .onnx. Give a .onnx file, or a folder with a final slash."
+        )
+    policies, is_lone = _policies(source, options, is_file)
+    if is_file and len(policies) > 1:
+        raise errors.RefusedError(
+            f"the source holds the policies {errors.listing(policies, 30)}, and {path.name} is one file. "
+            "Choose one with --policy, or give a folder as --output."
+        )
+    for name in () if is_file else policies:
+        is_taken = sum(other.casefold() == name.casefold() for other in policies) > 1
+        if is_taken or not documents.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
+            raise errors.RefusedError(
+                f"the policy id '{name}' cannot be the name of a folder. Export it alone, with --policy and a .onnx output."
+            )
+    jobs = {
+        name: (
+            recognise_policy(opened, replace(options, policy=policy)),
+            path if is_file else path / name / "model.onnx",
+        )
+        for name, (opened, policy) in policies.items()
+    }
+    return jobs, is_lone or is_file
+
+
+def _policies(
+    source: object, options: Options, is_file: bool
+) -> tuple[dict[str, tuple[Source, str | None]], bool]:
+    """By folder name, each opened source with the id of the policy to read from it."""
+    if isinstance(source, Mapping):
+        from .adapters import live
+
+        if live.is_policy_dict(source):
+            held = {
+                str(name): policy for name, policy in source.items() if options.policy in (None, str(name))
+            }
+            if not held:
+                raise errors.RefusedError(
+                    f"there is no policy '{options.policy}'. Choose from {errors.listing(source, 30)}."
+                )
+            return {
+                name: (open_source(policy, options), None) for name, policy in held.items()
+            }, options.policy is not None
+    opened = open_source(source, options)
+    ids = recognise.policies(opened.checkpoint)
+    if len(ids) > 1 and options.policy is None:
+        return {name: (opened, name) for name in ids}, False
+    if len(ids) <= 1 and not is_file:  # here `policy` only names the folder
+        return {options.policy or LONE_POLICY: (opened, None)}, True
+    if options.policy is not None and not ids:
+        raise errors.RefusedError(
+            f"{opened.checkpoint.name} has no policies to choose from. Leave --policy out, or use --weights."
+        )
+    return {options.policy or LONE_POLICY: (opened, options.policy)}, True
+
+
+def publish_all(
+    jobs: Mapping[str, tuple[Recognised, Path]], progress: Callable[[str], None]
+) -> dict[str, Export]:
+    """Nothing is published until every policy has passed its checks."""
+    with ExitStack() as cleanup:
+        prepared = {}
+        for name, (policy, model) in jobs.items():
+            with _unchanged(policy), engines.one_thread():
+                prepared[name] = pipeline.prepare(policy, model, cleanup, progress)
+        for name, ready in prepared.items():
+            publish.commit(ready.stage, ready.model, ready.written, jobs[name][0].options.checksums)
+    return {name: result(ready.model, ready.record) for name, ready in prepared.items()}
+
+
+def result(model: Path, record: manifest.Manifest) -> Export:
+    return Export(model, model.with_suffix(".json"), msgspec.to_builtins(record))
+
+
+@contextmanager
+def _unchanged(policy: Recognised) -> Iterator[None]:
+    """A source that changed is the cause of whatever else went wrong, so it is looked at either way."""
+    try:
+        yield
+    except MemoryError as error:
+        raise errors.RefusedError(
+            "there is not enough memory for this export. Free some, or check the sizes with `inspect`."
+        ) from error
+    finally:
+        policy.read.check_unchanged()

@@ -1,0 +1,1 @@
+"""The IR to raw ONNX. `model.py` is the way in."""

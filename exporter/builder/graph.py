@@ -1,0 +1,150 @@
+"""Collects ONNX nodes and lazy initializers, and is the one place that hands out names."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from onnx import NodeProto, helper
+
+from .. import precision
+from ..adapters import errors, tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Initializer:
+    """A constant that is not read until it is written. Only a weight matrix may go to an external file."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    load: Callable[[], tensor.Array]
+    is_matrix: bool = False
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Graph:
+    """Names depend only on the graph's structure, so equal weights give equal bytes."""
+
+    def __init__(self, opset: int, storage: str, reserved: Iterable[str]) -> None:
+        self.opset = opset
+        self.nodes: list[NodeProto] = []
+        self.initializers: list[Initializer] = []
+        self._storage = storage
+        self._reserved = set(reserved)
+        self._counts: Counter[str] = Counter()
+        self._known: dict[object, str] = {}
+
+    def name(self, stem: str) -> str:
+        while True:
+            self._counts[stem] += 1
+            if (name := f"{stem}_{self._counts[stem] - 1}") not in self._reserved:
+                return name
+
+    def add(self, op_type: str, *inputs: str, **attributes: object) -> str:
+        return self.add_many(op_type, 1, *inputs, **attributes)[0]
+
+    def add_many(self, op_type: str, results: int, *inputs: str, **attributes: object) -> list[str]:
+        names = [self.name(op_type.lower()) for _ in range(results)]
+        self.nodes.append(helper.make_node(op_type, inputs, names, names[0], None, None, None, **attributes))
+        return names
+
+    @contextmanager
+    def subgraph(self) -> Iterator[list[NodeProto]]:
+        """Collect the nodes added inside apart from the rest."""
+        outer, self.nodes = self.nodes, []
+        yield self.nodes
+        self.nodes = outer
+
+    def constant(self, values: ArrayLike, dtype: str = "float32") -> str:
+        array = np.asarray(values, dtype)
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._known:
+            self._known[key] = self._initializer("constant", dtype, array.shape, lambda: array)
+        return self._known[key]
+
+    def integers(self, *values: int) -> str:
+        return self.constant(values, "int64")
+
+    def vector(self, values: tensor.Tensor, stem: str) -> str:
+        """A bias, a scale or the like, always as float32."""
+        return self._initializer(stem, "float32", values.shape, lambda: as_float32(values))
+
+    def matrix(self, weight: tensor.Tensor, axis: int) -> str:
+        """A weight in the chosen precision, decoded to float32. `axis` has its output channels."""
+        if weight not in self._known:
+            self._known[weight] = self._stored(weight, axis)
+        return self._known[weight]
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.add("Reshape", x, self.integers(*shape))
+
+    def slice(self, x: str, axis: int, start: int, stop: int | None) -> str:
+        end = np.iinfo(np.int64).max if stop is None else stop
+        return self.add("Slice", x, self.integers(start), self.integers(end), self.integers(axis))
+
+    def reduce(self, op_type: str, x: str, axes: Iterable[int], keep: bool) -> str:
+        if self.opset >= 18:
+            return self.add(op_type, x, self.integers(*axes), keepdims=int(keep))
+        return self.add(op_type, x, axes=list(axes), keepdims=int(keep))
+
+    def repeat(self, row: str, shape: Iterable[int], like: str) -> str:
+        """A row, once for each row of another value."""
+        batch = self.slice(self.add("Shape", like), 0, 0, 1)
+        return self.add("Expand", row, self.add("Concat", batch, self.integers(*shape), axis=0))
+
+    def _stored(self, weight: tensor.Tensor, axis: int) -> str:
+        if self._storage == "fp32":
+            return self._initializer("weight", "float32", weight.shape, lambda: as_float32(weight), True)
+        if self._storage == "fp16":
+            half = self._initializer(
+                "weight",
+                "float16",
+                weight.shape,
+                lambda: precision.to_half(as_float32(weight), weight.origins[0]),
+                True,
+            )
+            return self.add("Cast", half, to=1)
+        channels = (weight.shape[axis],)
+        codes = self._initializer(
+            "weight", "int8", weight.shape, lambda: precision.to_int8(as_float32(weight), axis), True
+        )
+        scales = self._initializer(
+            "scale", "float32", channels, lambda: precision.int8_scales(weight.read(), axis).ravel()
+        )
+        return self.add(
+            "DequantizeLinear", codes, scales, self.constant(np.zeros(channels), "int8"), axis=axis
+        )
+
+    def _initializer(
+        self,
+        stem: str,
+        dtype: str,
+        shape: tuple[int, ...],
+        load: Callable[[], tensor.Array],
+        is_matrix: bool = False,
+    ) -> str:
+        self.initializers.append(Initializer(self.name(stem), dtype, shape, load, is_matrix))
+        return self.initializers[-1].name
+
+
+def as_float32(values: tensor.Tensor) -> tensor.Array:
+    array = values.read()
+    if array.dtype == np.float32:
+        return array
+    with np.errstate(over="ignore"):
+        narrowed = array.astype(np.float32)
+    if not np.isfinite(narrowed).all():
+        raise errors.RefusedError(
+            f"the numbers computed from {errors.listing(values.origins) if values.origins else 'the settings'} are not finite in float32: "
+            "a value is too large, or a variance is zero or negative. Export an earlier checkpoint."
+        )
+    return narrowed

@@ -1,0 +1,164 @@
+"""Builds the ONNX model of a network, and writes it with its weights inside it or beside it."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from ..adapters import errors, ir, tensor
+from ..hashing import Digest
+from .graph import Graph, Initializer
+from .nodes import emit
+
+EXTERNAL_ABOVE = 256 << 20
+_PROTOBUF_LIMIT = (1 << 31) - (16 << 20)  # room is left for the nodes
+_ALIGNMENT = 1 << 16  # what Windows needs to map a tensor; Linux and macOS need less
+
+
+@dataclass(frozen=True, slots=True)
+class Built:
+    """A model without its initializers, and the name that each IR value has in it."""
+
+    proto: ModelProto
+    initializers: Sequence[Initializer]
+    names: Mapping[ir.Value, str]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(initializer.size_bytes for initializer in self.initializers)
+
+    def is_external(self, wanted: bool | None) -> bool:
+        if wanted is False and self.size_bytes > _PROTOBUF_LIMIT:
+            raise errors.RefusedError(
+                f"the weights take {self.size_bytes / 2**30:.2f} GiB, and one ONNX file holds at most 2 GiB. "
+                "Leave --no-external-data out, or use --precision fp16 or int8."
+            )
+        is_wanted = self.size_bytes > EXTERNAL_ABOVE if wanted is None else wanted
+        return is_wanted and any(initializer.is_matrix for initializer in self.initializers)
+
+
+def build(
+    network: ir.Network, opset: int, storage: str, batch_size: int | None, metadata: Mapping[str, str]
+) -> Built:
+    g = Graph(opset, storage, reserved=[port.name for port in (*network.all_inputs, *network.all_outputs)])
+    results = {port.value.node: [_swapped(g, port.name, port)] for port in network.all_inputs}
+    nodes = network.nodes()
+    for node in nodes:
+        if node.inputs:
+            results[node] = emit(g, node, [results[value.node][value.index] for value in node.inputs])
+    renames = {port.name: port.name for port in network.all_inputs}
+    for port in network.all_outputs:
+        name = _swapped(g, results[port.value.node][port.value.index], port)
+        renames[g.add("Identity", name) if name in renames else name] = port.name
+    live = _live(g.nodes, renames)
+    graph = helper.make_graph(
+        live,
+        "network",
+        [_value_info(port, batch_size) for port in network.all_inputs],
+        [_value_info(port, batch_size) for port in network.all_outputs],
+    )
+    imports = [helper.make_opsetid("", opset)]
+    proto = helper.make_model(
+        graph,
+        opset_imports=imports,
+        ir_version=helper.find_min_ir_version_for(imports),
+        producer_name="ckpt2onnx",
+    )
+    helper.set_model_props(proto, dict(metadata))
+    read = {name for node in live for name in _reads(node)}
+    values = {value for node in nodes for value in node.inputs} | {port.value for port in network.all_outputs}
+    names = {value: renames.get(name := results[value.node][value.index], name) for value in values}
+    return Built(proto, [initializer for initializer in g.initializers if initializer.name in read], names)
+
+
+def _swapped(g: Graph, name: str, port: ir.Port) -> str:
+    """Between a port's layout and the IR's, in which the batch comes first."""
+    return (
+        g.add("Transpose", name, perm=[1, 0, *range(2, len(port.value.shape) + 1)])
+        if port.batch_axis
+        else name
+    )
+
+
+def _reads(node: NodeProto) -> list[str]:
+    return [
+        *node.input,
+        *(name for attribute in node.attribute for inner in attribute.g.node for name in inner.input),
+    ]
+
+
+def _live(nodes: Sequence[NodeProto], renames: Mapping[str, str]) -> list[NodeProto]:
+    """The nodes that the outputs need, with the ports' names put in."""
+    needed, live = set(renames), []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(_reads(node))
+            node.input[:] = [renames.get(name, name) for name in node.input]
+            node.output[:] = [renames.get(name, name) for name in node.output]
+            live.append(node)
+    return live[::-1]
+
+
+def _element_type(dtype: str) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def _value_info(port: ir.Port, batch_size: int | None) -> ValueInfoProto:
+    return helper.make_tensor_value_info(
+        port.name, _element_type(port.value.dtype), port.dimensions(batch_size)
+    )
+
+
+def _bytes_of(initializer: Initializer) -> tensor.Array:
+    little_endian = np.dtype(initializer.dtype).newbyteorder("<")
+    return np.ascontiguousarray(initializer.load(), little_endian).reshape(-1).view(np.uint8)
+
+
+def write(built: Built, path: Path, is_external: bool, progress: Callable[[str], None]) -> list[Digest]:
+    """Fill the initializers in and write the model. Gives the files written, the data file first."""
+    outside = [initializer for initializer in built.initializers if is_external and initializer.is_matrix]
+    data, offsets = _write_data(outside, path, progress) if outside else (None, {})
+    for initializer in built.initializers:
+        proto = built.proto.graph.initializer.add(
+            name=initializer.name, data_type=_element_type(initializer.dtype), dims=initializer.shape
+        )
+        if data and initializer.name in offsets:
+            proto.data_location = TensorProto.EXTERNAL
+            for key, value in (
+                ("location", data.name),
+                ("offset", offsets[initializer.name]),
+                ("length", initializer.size_bytes),
+            ):
+                proto.external_data.add(key=key, value=str(value))
+        else:
+            proto.raw_data = _bytes_of(initializer).tobytes()
+    content = built.proto.SerializeToString(deterministic=True)
+    path.write_bytes(content)
+    return [*filter(None, [data]), Digest.of(path.name, content)]
+
+
+def _write_data(
+    initializers: Sequence[Initializer], model: Path, progress: Callable[[str], None]
+) -> tuple[Digest, dict[str, int]]:
+    """One tensor is hashed while the next is read, so no more than two are held at once."""
+    digest, offsets = hashlib.sha256(), {}
+    hashed: Future[None] | None = None
+    with model.with_suffix(".data").open("wb") as file, ThreadPoolExecutor(1) as hasher:
+        for index, initializer in enumerate(initializers):
+            progress(f"writing weight {index + 1} of {len(initializers)}")
+            padding, values = bytes(-file.tell() % _ALIGNMENT), _bytes_of(initializer)
+            if hashed:
+                hashed.result()
+            digest.update(padding)
+            hashed = hasher.submit(digest.update, values.data)
+            file.write(padding)
+            offsets[initializer.name] = file.tell()
+            file.write(values.data)
+        size = file.tell()
+    data = Digest(f"{model.stem}.{digest.hexdigest()[:12]}.data", size, digest.hexdigest())
+    model.with_suffix(".data").rename(model.with_name(data.name))
+    return data, offsets

@@ -1,0 +1,1 @@
+"""Proves that an ONNX file computes what the IR does. `check.py` is the way in."""

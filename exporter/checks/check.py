@@ -1,0 +1,139 @@
+"""Runs a written model in both engines and holds it against the IR."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ..adapters import errors, ir, ops, tensor
+from ..builder.model import Built
+from . import engines
+from .bounds import TOLERANCE, Expectation
+from .inputs import Feeds
+
+_HIDING = (ops.ArgMax, ops.Positive, ops.Clip)
+_REPORT = "Nothing was written. Please report this, with the output of `inspect`."
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """The largest error of each engine, and the IR's answers on the seeded inputs."""
+
+    errors: Mapping[str, float]
+    scale: float
+    expectation: Expectation
+
+
+def check(
+    original: ir.Network,
+    network: ir.Network,
+    built: Built,
+    path: Path,
+    trials: Sequence[Feeds],
+    batch_size: int | None,
+    progress: Callable[[str], None],
+) -> Checked:
+    """Each engine is let go before the next starts, so a large model is never in memory twice."""
+    with _blamed_on_us("onnx's checker"):
+        onnx.checker.check_model(path, full_check=True)
+    outputs = {port.name: port.value for port in network.all_outputs}
+    # With rounded weights `network` is a copy of `original`, whose values the model's names are known for.
+    pairs = zip(hidden_values(original), hidden_values(network), strict=True)
+    probes = {built.names[named]: value for named, value in pairs if built.names[named] not in outputs}
+    progress("computing the expected answers")
+    expectations = [Expectation(network, [*outputs.values(), *probes.values()], feeds) for feeds in trials]
+    runs: list[tuple[str, Callable[[], engines.Engine], dict[str, ir.Value]]] = [
+        ("onnx reference", lambda: engines.reference(built.proto, path.parent), outputs | probes),
+        ("onnxruntime", lambda: engines.runtime(path), outputs),
+    ]
+    if probes:
+        runs.append(("onnxruntime", lambda: engines.runtime(_exposing(built.proto, probes, path)), probes))
+    worst: dict[str, float] = {}
+    for label, start, wanted in runs:
+        progress(f"checking in {label}")
+        with _blamed_on_us(label):
+            engine = start()
+            results = [list(_results(engine, network, list(wanted), feeds, batch_size)) for feeds in trials]
+        del engine
+        for expectation, batches in zip(expectations, results, strict=True):
+            for name, got in (item for batch in batches for item in batch.items()):
+                worst[label] = max(worst.get(label, 0), _judge(expectation, wanted[name], got, name, label))
+    return Checked(worst, max(expectation.scale for expectation in expectations), expectations[0])
+
+
+def hidden_values(network: ir.Network) -> list[ir.Value]:
+    """Values that a saturated output could hide: those before an argmax, a clip or the last squashing."""
+    found = [node.inputs[0] for node in network.nodes() if isinstance(node.op, _HIDING)]
+    for value in (port.value for port in network.outputs):
+        while len(value.node.inputs) == 1 and not isinstance(value.op, ops.Dense | ops.Conv | ops.Recurrent):
+            if isinstance(value.op, ops.Activation) and value.op.kind != "identity":
+                found.append(value.node.inputs[0])
+            value = value.node.inputs[0]
+    return [value for value in dict.fromkeys(found) if value.node.inputs]
+
+
+def _exposing(proto: onnx.ModelProto, probes: Mapping[str, ir.Value], path: Path) -> Path:
+    """A copy of the model with more outputs, since onnxruntime shows no others."""
+    extra = onnx.ModelProto()
+    extra.graph.output.extend(onnx.ValueInfoProto(name=name) for name in probes)
+    copy = path.with_suffix(".probe")
+    copy.write_bytes(proto.SerializeToString() + extra.SerializeToString())  # protobuf merges what is joined
+    return copy
+
+
+def _results(
+    engine: engines.Engine, network: ir.Network, names: list[str], feeds: Feeds, batch_size: int | None
+) -> Iterator[Feeds]:
+    """The results for all rows at once and then for the first alone; a fixed batch takes them in turns."""
+    swapped = {port.name for port in network.all_outputs if port.batch_axis}
+
+    def run(rows: slice, size: int) -> Feeds:
+        part = {name: x[:, np.resize(np.arange(x.shape[1])[rows], size)] for name, x in feeds.items()}
+        state = {}
+        for piece in network.states:
+            shape = [n or 0 for n in piece.old.value.shape]
+            shape.insert(piece.old.batch_axis, size)
+            state[piece.old.name, piece.new.name] = np.zeros(shape, np.float32)
+        results = engines.step_through(engine, names, part, state)
+        return {name: x.swapaxes(1, 2) if name in swapped else x for name, x in results.items()}
+
+    total = next(iter(feeds.values())).shape[1]
+    if batch_size is None:
+        yield from (run(slice(size), size) for size in (total, 1))
+    else:
+        parts = [run(slice(start, start + batch_size), batch_size) for start in range(0, total, batch_size)]
+        yield {name: np.concatenate([part[name] for part in parts], 1)[:, :total] for name in names}
+
+
+def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str) -> float:
+    if (
+        not np.isfinite(answer := expectation.answers[value]).all()
+        or np.abs(answer).max() > np.finfo(np.float32).max
+    ):
+        raise errors.CheckError(
+            f"the network itself gives NaN or infinite values in '{name}' on ordinary inputs. Check --activation "
+            "and the wiring with `inspect`, or export an earlier checkpoint."
+        )
+    difference = expectation.compare(value, got)
+    if difference.excess > 1:
+        raise errors.CheckError(
+            f"in {engine}, '{name}' differs from the checkpoint's network: {difference.got:.8g} instead of "
+            f"{difference.wanted:.8g}, beyond rtol = atol = {TOLERANCE:g} and float32 rounding. {_REPORT}"
+        )
+    return difference.error
+
+
+@contextmanager
+def _blamed_on_us(who: str) -> Iterator[None]:
+    """The engines raise many unrelated types."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise errors.CheckError(
+            f"{who} rejects the built model: {' '.join(str(error).split())[:300]}. {_REPORT}"
+        ) from error

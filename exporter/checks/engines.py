@@ -1,0 +1,114 @@
+"""The two ONNX engines, behind one signature, and pinned to one thread so that errors are reproducible."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ..adapters import tensor
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+# Gives the named results for the named inputs.
+Engine: TypeAlias = Callable[[Sequence[str], Mapping[str, tensor.Array]], Sequence[tensor.Array]]
+
+_pin_lock = threading.Lock()
+_pins: list[Any] = []
+
+
+def _onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime
+
+
+def session(path: Path) -> Any:
+    """An onnxruntime session that maps external weights and copies none."""
+    onnxruntime = _onnxruntime()
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = settings.inter_op_num_threads = 1
+    settings.log_severity_level = 4  # errors arrive as exceptions
+    settings.add_session_config_entry("session.disable_prepacking", "1")
+    return onnxruntime.InferenceSession(
+        str(path), settings, providers=["CPUExecutionProvider"], enable_fallback=0
+    )
+
+
+def runtime_version() -> str:
+    return str(_onnxruntime().__version__)
+
+
+def runtime(path: Path) -> Engine:
+    loaded = session(path)
+    return lambda names, inputs: loaded.run(list(names), dict(inputs))
+
+
+def reference(proto: "ModelProto", folder: Path) -> Engine:
+    """onnx's own evaluator. External weights are mapped and fed as inputs, since it copies initializers."""
+    from onnx import ModelProto, helper
+    from onnx.reference import ReferenceEvaluator
+
+    mapped = {}
+    if any(initializer.external_data for initializer in proto.graph.initializer):
+        proto = ModelProto.FromString(proto.SerializeToString())
+        for initializer in [
+            initializer for initializer in proto.graph.initializer if initializer.external_data
+        ]:
+            place = {entry.key: entry.value for entry in initializer.external_data}
+            dtype = helper.tensor_dtype_to_np_dtype(initializer.data_type)
+            data = np.memmap(
+                folder / place["location"], dtype, "r", int(place["offset"]), tuple(initializer.dims)
+            )
+            mapped[initializer.name] = np.asarray(data)
+            proto.graph.input.append(
+                helper.make_tensor_value_info(initializer.name, initializer.data_type, initializer.dims)
+            )
+            proto.graph.initializer.remove(initializer)
+    evaluator = ReferenceEvaluator(proto)
+
+    def run(names: Sequence[str], inputs: Mapping[str, tensor.Array]) -> Any:
+        with np.errstate(all="ignore"):
+            return evaluator.run(list(names), {**inputs, **mapped})
+
+    return run
+
+
+def step_through(
+    engine: Engine,
+    names: Sequence[str],
+    feeds: Mapping[str, tensor.Array],
+    state: Mapping[tuple[str, str], tensor.Array],
+) -> dict[str, tensor.Array]:
+    """Run [time, batch, ...] inputs. `state` gives the first value of each (input, output) pair."""
+    asked = list(dict.fromkeys([*names, *(new for _, new in state)]))
+    carried = {old: value for (old, _), value in state.items()}
+    history = []
+    for t in range(len(next(iter(feeds.values())))):
+        results = dict(
+            zip(asked, engine(asked, {name: x[t] for name, x in feeds.items()} | carried), strict=True)
+        )
+        carried = {old: results[new] for old, new in state}
+        history.append(results)
+    return {name: np.stack([results[name] for results in history]) for name in names}
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold NumPy's BLAS to one thread until the last of any concurrent callers leaves."""
+    from threadpoolctl import threadpool_limits
+
+    with _pin_lock:
+        _pins.append(_pins[0] if _pins else threadpool_limits(1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _pin_lock:
+            limit = _pins.pop()
+            if not _pins:
+                limit.restore_original_limits()

@@ -1,0 +1,39 @@
+"""What storing the weights in fewer bits costs."""
+
+import numpy as np
+
+from .. import describe, manifest
+from ..adapters import ir, shapes, tensor
+from . import inputs
+from .bounds import rollout
+
+_ROWS = 256
+_LARGE_INPUT = 4096
+
+
+def measure_loss(original: ir.Network, stored: ir.Network) -> manifest.Loss:
+    """The largest change in any output or score, and the share of rows whose discrete action changes.
+
+    Where no output is discrete and none is known to be continuous, the action is the first one's argmax.
+    """
+    is_cheap = not inputs.is_recurrent(original) and all(
+        (shapes.size(p.value.shape) or _LARGE_INPUT) < _LARGE_INPUT for p in original.inputs
+    )
+    feeds = inputs.seeded(original, seed=3, multiple=_ROWS if is_cheap else 1)
+
+    def answers(network: ir.Network) -> list[tensor.Array]:
+        values = [port.value for port in network.outputs]
+        values += [value.node.inputs[0] for value in values if value.dtype == "int64"]
+        found = rollout(network, values, feeds)
+        return [found[value] for value in values]
+
+    pairs = list(zip(answers(original), answers(stored), strict=True))
+    choices = [(a, b) for a, b in pairs if a.dtype == np.int64]
+    is_continuous = original.outputs[0].stage != "network" or any(
+        head.action.dtype == "float32" for head in original.heads
+    )
+    if not choices and not is_continuous and pairs[0][0].shape[2:] > (1,):
+        choices = [(pairs[0][0].argmax(-1), pairs[0][1].argmax(-1))]
+    changed = np.any([(a != b).reshape(*a.shape[:2], -1).any(-1) for a, b in choices], axis=0)
+    error = max(float(np.abs(a - b).max()) for a, b in pairs if a.dtype != np.int64)
+    return manifest.Loss(describe.rounded(error), round(float(changed.mean()), 4) if choices else None)

@@ -1,0 +1,37 @@
+"""Progress on a terminal. Elsewhere nothing is drawn, and rich is not even imported."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+
+@contextmanager
+def status(is_wanted: bool) -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows what is being done. The spinner starts at its first call."""
+    shown: list[Any] = []
+    with ExitStack() as cleanup:
+
+        def update(text: str) -> None:
+            if is_wanted and sys.stderr.isatty():
+                from rich.console import Console
+
+                shown[:] = shown or [cleanup.enter_context(Console(stderr=True).status(text))]
+                shown[0].update(text)
+
+        yield update
+
+
+@contextmanager
+def bar(total: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
+    """Gives a function that counts one more item as done."""
+    if not (is_wanted and sys.stderr.isatty()):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("exporting", total=total)
+        yield lambda: progress.advance(task)

@@ -1,0 +1,1 @@
+"""Answers a reading's decisions: ranks the sources, searches against samples, refuses ties."""

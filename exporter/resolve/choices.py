@@ -1,0 +1,123 @@
+"""Ranks what is claimed about each decision, and lays `--activation` over a network's hidden layers."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias, TypeVar, cast
+
+from ..adapters import activations, decisions, errors, ir, ops, reading
+
+T = TypeVar("T", bound=Hashable)
+Given: TypeAlias = Mapping[str, decisions.Claim[Hashable]]
+
+_WEIGHTED = (ops.Dense, ops.Conv, ops.Recurrent)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A decision with its strongest claim."""
+
+    decision: decisions.Decision[Hashable]
+    claim: decisions.Claim[Hashable]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether samples would outrank it."""
+        return self.claim.source > decisions.Source.SAMPLES
+
+    @property
+    def is_assumed(self) -> bool:
+        return self.claim.source >= decisions.Source.DEFAULT
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A network as one set of answers builds it."""
+
+    assembly: reading.Assembly
+    answers: Mapping[str, Answer]
+
+
+def show(value: object) -> str:
+    if isinstance(value, ops.Activation):
+        return activations.show(value)
+    return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def realise(source: reading.Reading, flags: Sequence[ops.Activation], given: Given) -> Draft:
+    """Build with the strongest claims. Where flags belong only shows once the layers are in place."""
+    draft = _build(source, given)
+    if not flags:
+        return draft
+    by_flag = {
+        key: decisions.Claim(value, decisions.Source.FLAG) for key, value in _spread(flags, draft).items()
+    }
+    return _build(source, {**given, **by_flag})
+
+
+def _build(source: reading.Reading, given: Given) -> Draft:
+    answers: dict[str, Answer] = {}
+
+    def choose(decision: decisions.Decision[T]) -> T:
+        if decision.key not in answers or answers[decision.key].decision is not decision:
+            claims = [*decision.claims, *([given[decision.key]] if decision.key in given else [])]
+            answers[decision.key] = Answer(
+                decision, min(claims, key=lambda claim: claim.source) if claims else _tie(decision)
+            )
+        return cast(T, answers[decision.key].claim.value)
+
+    return Draft(source.build(choose), answers)
+
+
+def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:
+    """Any one answer, so that building can go on; it is refused later unless samples settle it."""
+    options = list(islice(decision.alternatives(), 4))
+    named = "; or ".join(map(show, options[:3])) + ("; and more" if len(options) > 3 else "")
+    problem = f"the {decision.key.replace('_', ' ')} is not recorded, and these are equally likely: {named}. {decision.remedy}"
+    return decisions.Claim(options[0], decisions.Source.GUESS, problem=problem)
+
+
+def slots(values: Sequence[ir.Value]) -> tuple[list[str], list[str]]:
+    """The keys of the chosen activations that these values depend on: the hidden ones, and the final ones."""
+    nodes = ir.order(values)
+    hidden = set(ir.order(value for node in nodes if isinstance(node.op, _WEIGHTED) for value in node.inputs))
+    keyed = {
+        node.op.decision: node in hidden
+        for node in nodes
+        if isinstance(node.op, ops.Activation) and node.op.decision
+    }
+    return [key for key in keyed if keyed[key]], [key for key in keyed if not keyed[key]]
+
+
+def _spread(flags: Sequence[ops.Activation], draft: Draft) -> dict[str, ops.Activation]:
+    network = draft.assembly.network
+
+    def usual(keys: list[str]) -> list[str]:
+        return [key for key in keys if draft.answers[key].decision.code == "activation"]
+
+    everywhere = slots([port.value for port in network.outputs])[0]
+    if len(flags) == 1:
+        return dict.fromkeys(usual(everywhere), flags[0])
+    hidden, final = slots([(network.output("logits") or network.outputs[0]).value])
+    for keys in (
+        usual(hidden),
+        hidden,
+        [*usual(hidden), *final[-1:]],
+        [*hidden, *final[-1:]],
+        usual(everywhere),
+    ):
+        if len(keys) == len(flags):
+            critic = usual(slots([port.value])[0]) if (port := network.output("value")) else []
+            shared = [flag for key, flag in zip(keys, flags, strict=True) if key not in final]
+            alike = (
+                shared * len(critic)
+                if len(set(shared)) == 1
+                else shared
+                if len(critic) == len(shared)
+                else []
+            )
+            return dict(zip(critic, alike, strict=False)) | dict(zip(keys, flags, strict=True))
+    raise errors.RefusedError(
+        f"--activation has {len(flags)} names, but the network has {len(usual(hidden))} hidden layers. "
+        "Give one name for all of them, or one each."
+    )

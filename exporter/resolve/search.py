@@ -1,0 +1,193 @@
+"""Finds the reading that reproduces the samples, and says which decisions they really settle."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..adapters import decisions, errors, ir, ops, tensor
+from ..checks import inputs
+from ..checks.bounds import Difference, Expectation, rollout
+from .candidates import Structure
+from .choices import Draft, Given, show
+from .samples import Finding, Samples, Trial, match
+from .scoring import Effort
+
+_MOST_STRUCTURES = 720
+_BUILD_EFFORT = 1.5e5  # for each decision of a network
+_Fit = tuple[Structure, tensor.Array, float]
+
+
+def search(
+    realise: Callable[[Given], Draft], view: Callable[[ir.Network], ir.Network], samples: Samples
+) -> Finding:
+    effort = Effort()
+    explorer = _Explorer(realise, view, samples, effort)
+    structures = list(explorer.explore(doubt_conventions=False))
+    _narrow(structures, effort)
+    if not _fits(structures, 1):
+        more = list(explorer.explore(doubt_conventions=True))
+        _narrow(more, effort)
+        structures += more
+    if not structures:
+        raise explorer.misfits[0]
+    is_partial = explorer.was_cut or effort.is_exhausted or not all(s.is_exhaustive for s in structures)
+    best = min(float(np.nanmin(structure.errors)) for structure in structures)
+    # A candidate that is far worse than the best is not the truth, even if it is within the bound.
+    fits = _fits(structures, min(1, max(10 * best, 0.1)) if best <= 1 else 1.5 * best)
+    chosen, row, _ = min(fits, key=lambda fit: (fit[2] if best > 1 else 0, *_oddness(fit, explorer.likely)))
+    trial = match(samples, view(realise(chosen.claims(row)).assembly.network))
+    error, scale = _confirm(trial, samples, chosen.values(row), is_partial)
+    values = chosen.values(row)
+    doubted = _doubted(fits, values, trial, explorer.likely, samples.origin)
+    stages = {"observation", "network", *(port.stage for port in trial.network.outputs)}
+    given = {
+        key: claim
+        for key, claim in chosen.claims(row).items()
+        if key not in doubted and chosen.draft.answers[key].decision.stage in stages
+    }
+    return Finding(given, trial, error, scale, is_partial)
+
+
+class _Explorer:
+    """Builds the structures that differ from the likely one in their open decisions, the nearest first."""
+
+    def __init__(
+        self,
+        realise: Callable[[Given], Draft],
+        view: Callable[[ir.Network], ir.Network],
+        samples: Samples,
+        effort: Effort,
+    ) -> None:
+        self._realise, self._view, self._samples, self._effort = realise, view, samples, effort
+        self._seen: set[frozenset[tuple[str, Hashable]]] = set()
+        self.likely = realise({})
+        self.misfits: list[errors.RefusedError] = []
+        self.was_cut = False
+
+    def explore(self, doubt_conventions: bool) -> Iterator[Structure]:
+        queue: deque[dict[str, Hashable]] = deque([{}])
+        queued: set[frozenset[tuple[str, Hashable]]] = set()
+        while queue:
+            fixed = queue.popleft()
+            if len(self._seen) > _MOST_STRUCTURES or (fixed and self._effort.is_exhausted):
+                self.was_cut = True
+                return
+            draft = self.likely
+            is_new = frozenset(fixed.items()) not in self._seen
+            self._seen.add(frozenset(fixed.items()))
+            try:
+                draft = self._realise(
+                    {k: decisions.Claim(v, decisions.Source.SAMPLES) for k, v in fixed.items()}
+                )
+                self._effort.spent += _BUILD_EFFORT * len(draft.answers)
+                if is_new:
+                    yield Structure(
+                        fixed, draft, match(self._samples, self._view(draft.assembly.network)), self._effort
+                    )
+            except errors.RefusedError as error:
+                if not fixed and not isinstance(error, errors.ShapeError):
+                    raise
+                self.misfits.append(error)
+            for key, answer in draft.answers.items():
+                is_doubted = answer.is_assumed or (doubt_conventions and answer.is_open)
+                if is_doubted and key not in fixed and not isinstance(answer.claim.value, ops.Activation):
+                    for option in answer.decision.alternatives() if len(queued) <= _MOST_STRUCTURES else ():
+                        changed = fixed | {key: option}
+                        if option != answer.claim.value and frozenset(changed.items()) not in queued:
+                            queued.add(frozenset(changed.items()))
+                            queue.append(changed)
+
+
+def _narrow(structures: Sequence[Structure], effort: Effort) -> None:
+    """Once anything fits, one more round on the structures that do shows whether it is the only fit."""
+    for number in range(3):
+        fitting = {fit[0] for fit in _fits(structures, 1)}
+        if fitting and number == 2:
+            return
+        for index, structure in enumerate(sorted(structures, key=lambda s: float(np.nanmin(s.errors)))):
+            if (index and effort.is_exhausted) or (fitting and structure not in fitting):
+                break
+            structure.try_round(number)
+            if number and not fitting and _fits([structure], 1):
+                return
+
+
+def _fits(structures: Sequence[Structure], bound: float) -> list[_Fit]:
+    return [
+        (s, s.table[i], float(s.errors[i])) for s in structures for i in np.flatnonzero(s.errors <= bound)
+    ]
+
+
+def _oddness(fit: _Fit, likely: Draft) -> tuple[bool, int, int, float]:
+    """The likely reading comes first, and then the simplest."""
+    structure, row, error = fit
+    changes = sum(
+        key in likely.answers and likely.answers[key].claim.value != value
+        for key, value in structure.values(row).items()
+    )
+    return changes > 0, len(set(row[: len(structure.hidden)].tolist())), changes, error
+
+
+def _confirm(
+    trial: Trial, samples: Samples, values: Mapping[str, Hashable], is_partial: bool
+) -> tuple[float, float]:
+    """Hold the chosen reading against all the samples, at the bound that every check uses."""
+    ports = trial.network.outputs
+    try:
+        expectation = Expectation(trial.network, [port.value for port in ports], trial.inputs)
+    except (IndexError, ValueError) as error:
+        raise errors.ShapeError(
+            f"the inputs in {samples.origin} do not fit the network ({error}). Record them again."
+        ) from error
+    differences = {port.name: expectation.compare(port.value, trial.outputs[port.name]) for port in ports}
+    name, worst = max(differences.items(), key=lambda item: item[1].excess)
+    if worst.excess > 1:
+        raise errors.CheckError(_nothing_fits(name, worst, samples, values, is_partial))
+    return max(difference.error for difference in differences.values()), expectation.scale
+
+
+def _nothing_fits(
+    name: str, worst: Difference, samples: Samples, values: Mapping[str, Hashable], is_partial: bool
+) -> str:
+    chosen = [show(value) for value in values.values() if isinstance(value, ops.Activation)]
+    parts = [f"activations {', '.join(chosen)}"] * bool(chosen) + [
+        show(values[key]) for key in ("wiring", "norm_placement") if key in values
+    ]
+    return (
+        f"no reading of the checkpoint reproduces {samples.origin}{' (the search was partial)' * is_partial}. "
+        f"The closest ({'; '.join(parts) or 'as recorded'}) has an error of {worst.error:.3g}: {name}{list(worst.place[1:])} is "
+        f"{worst.wanted:.7g} here and {worst.got:.7g} there. Check that it is this checkpoint's model in evaluation mode; "
+        "if its forward does more than chain the layers, describe it with --spec."
+    )
+
+
+def _doubted(
+    fits: Sequence[_Fit], values: Mapping[str, Hashable], trial: Trial, likely: Draft, origin: str
+) -> set[str]:
+    """The decisions on which another fit, one that computes a different function, disagrees."""
+    if len(fits) == 1:
+        return set()
+    feeds = {
+        name: x * 2 if x.dtype == np.float32 else x
+        for name, x in inputs.seeded(trial.network, seed=2).items()
+    }
+    answers = rollout(trial.network, [port.value for port in trial.network.outputs], feeds)
+    wanted = {port.name: answers[port.value] for port in trial.network.outputs}
+    doubted: dict[str, Hashable] = {}
+    for structure in dict.fromkeys(fit[0] for fit in fits):
+        table = np.array([row for own, row, _ in fits if own is structure])
+        scorer = structure.scorer_for(replace(structure.trial, inputs=feeds, outputs=wanted))
+        for row in table[scorer.errors(table, rows=16) > 1]:
+            rival = structure.values(row)
+            doubted |= {key: rival.get(key) for key, value in values.items() if rival.get(key) != value}
+    for key, rival_value in doubted.items():
+        answer = likely.answers.get(key)
+        if answer is None or answer.claim.problem or answer.claim.value != values[key]:
+            raise errors.RefusedError(
+                f"{origin} fits several readings that are different functions: the {key.replace('_', ' ')} could be "
+                f"{show(values[key])} or {show(rival_value)}. Record more varied samples, of raw outputs, or set "
+                "--activation or --spec."
+            )
+    return set(doubted)

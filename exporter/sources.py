@@ -1,0 +1,132 @@
+"""Opens a source, a path or a live object, and takes one of its policies as far as a resolved network."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .adapters import documents, errors, files, ir, ops, reading, recognise, tensor
+from .checks import inputs
+from .options import Options, as_path
+from .resolve.resolution import Resolution, resolve
+from .resolve.samples import Samples
+
+# Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
+Reference = Callable[[ir.Network, inputs.Feeds], dict[str, tensor.Array]]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """An opened checkpoint. `own_reference` gives a live object's forward, for a policy id."""
+
+    checkpoint: reading.Checkpoint
+    read: files.Files
+    path: Path | None = None
+    own_reference: Callable[[str | None], Reference | None] = lambda policy: None
+
+
+def open_source(source: object, options: Options) -> Source:
+    read = files.Files()
+    if isinstance(source, str | os.PathLike):
+        loader = None
+        if options.loader == "framework":
+            from .adapters import live
+
+            loader = live.load_file
+        path = as_path(source, "--checkpoint")
+        return Source(documents.open_checkpoint(path, options.step, read, loader), read, path)
+    from .adapters import live
+
+    captured = live.capture(source, options.normalizer, options.example_inputs)
+    return Source(captured.checkpoint, read, None, captured.reference)
+
+
+@dataclass(frozen=True, slots=True)
+class Recognised:
+    """One policy of a source, with the files that were read for it."""
+
+    source: Source
+    options: Options
+    reading: reading.Reading
+    read: files.Files
+    samples: Samples | None
+
+    def resolve(self) -> Resolution:
+        resolution = resolve(self.reading, self.options, self._evidence())
+        config = self.options.config
+        if config and (config, "config") not in self.read.seen:
+            self.read.add(config, "config")
+            unused = f"{config.name} was not needed, as the {'spec' if self.options.spec else 'checkpoint'} describes the network"
+            resolution = replace(resolution, warnings=[*resolution.warnings, unused])
+        return resolution
+
+    def _evidence(self) -> Callable[[ir.Network], Samples] | None:
+        if samples := self.samples:
+            return lambda network: samples
+        if self.options.reference is None:
+            reference = self.source.own_reference(self.options.policy)
+        else:
+            from .adapters import live
+
+            reference = live.user_reference(self.options.reference, self.source.path)
+        if reference is None:
+            return None
+
+        def run(network: ir.Network) -> Samples:
+            answering = ir.keep_only(
+                network, [port for port in network.outputs if port.stage != "value"] or network.outputs
+            )
+            feeds = inputs.seeded(answering, seed=1)
+            arrays = feeds | reference(replace(answering, outputs=network.outputs), feeds)
+            has_time = inputs.is_recurrent(answering)
+            return Samples(
+                "the reference model",
+                {name: x if has_time else x[0] for name, x in arrays.items()},
+                is_model=True,
+            )
+
+        return run
+
+
+def recognise_policy(source: Source, options: Options) -> Recognised:
+    read = replace(source.read, seen=dict(source.read.seen))
+    if options.config and not options.config.exists():
+        raise errors.RefusedError(f"the config {options.config} does not exist. Check the path.")
+    samples = (
+        Samples(options.expect.name, documents.read_arrays(options.expect, read)) if options.expect else None
+    )
+    if source.path and not isinstance(options.normalizer, Path | str | None):
+        raise errors.RefusedError(
+            "normalizer= takes a path or 'none' when the source is a file. Save the VecNormalize first."
+        )
+    request = reading.Request(
+        files=read,
+        config=options.config,
+        no_config=options.no_config,
+        spec=documents.read_spec(options.spec, read) if options.spec else None,
+        spec_name=options.spec.name if options.spec else "",
+        weights=options.weights,
+        policy=options.policy,
+        normalizer=options.normalizer if isinstance(options.normalizer, Path) else None,
+        no_normalizer=isinstance(options.normalizer, str),
+        examples=_examples(options, samples),
+    )
+    return Recognised(source, options, recognise.read(source.checkpoint, request), read, samples)
+
+
+def _examples(options: Options, samples: Samples | None) -> dict[str, ops.Input]:
+    """The shapes of inputs that the user gave, for networks whose weights do not show them."""
+    if options.example_inputs is not None:
+        from .adapters import live
+
+        arrays = live.example_arrays(options.example_inputs)
+    else:
+        name = options.rename.get("obs", "obs")
+        arrays = {"obs": samples.arrays[name]} if samples and name in samples.arrays else {}
+    return {
+        name: ops.Input(x.shape[1:], "int64" if x.dtype.kind == "i" else "float32")
+        for name, x in arrays.items()
+        if x.size
+    }
