@@ -21,7 +21,7 @@ def _erf(x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _softplus(x: Array) -> Array:
@@ -30,7 +30,7 @@ def _softplus(x: Array) -> Array:
 
 def _log_softmax(x: Array) -> Array:
     shifted: Array = x - x.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
@@ -101,9 +101,9 @@ def _single(op: ops.Op, x: Array, inputs: Sequence[Array]) -> Array:
             last = tuple(range(-scale.ndim, 0))
             x = x - x.mean(last, keepdims=True) if centred else x
             x = x / np.sqrt((x * x).mean(last, keepdims=True) + epsilon) * scale.exact()
-            return x + bias.exact() if bias else x
+            return np.asarray(x + bias.exact() if bias else x)
         case ops.Clip(low, high):
-            return np.clip(x, low.exact(), high.exact())
+            return np.asarray(np.clip(x, low.exact(), high.exact()))
         case ops.Combine(kind):
             return np.asarray(getattr(np, kind)(x, inputs[1]))
         case ops.Reduce(reduction, axes, keep):
@@ -163,14 +163,14 @@ def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int
             slice(i * dilation, n - (k - 1 - i) * dilation, stride)
             for i, (n, k, stride, dilation) in zip(position, axes, strict=True)
         ]
-        yield position, padded[(..., *picks)]
+        yield position, padded[(slice(None), slice(None), *picks)]
 
 
 def _conv(op: ops.Conv, x: Array) -> Array:
     weight = op.weight.exact()
     total: Array = np.zeros(())
     for position, tap in _taps(op.window, x, 0):
-        kernel = weight[(..., *position)].reshape(op.groups, -1, weight.shape[1])
+        kernel = np.moveaxis(weight, (0, 1), (-2, -1))[position].reshape(op.groups, -1, weight.shape[1])
         product = kernel @ tap.reshape(len(x), op.groups, weight.shape[1], -1)
         total = total + product.reshape(len(x), len(weight), *tap.shape[2:])
     return total + op.bias.exact().reshape(-1, *[1] * len(op.window.size)) if op.bias else total

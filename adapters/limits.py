@@ -23,7 +23,7 @@ class Limit:
 TENSOR_BYTES = Limit("bytes in one tensor", 8 << 30)
 TEXT_BYTES = Limit("bytes of configuration, metadata or code", 16 << 20)
 NESTING = Limit("levels of nesting", 100)
-ENTRIES = Limit("entries", 500_000)
+ENTRIES = Limit("entries", 200_000)
 HDF5_OBJECTS = Limit("HDF5 groups and data sets", 50_000)
 PICKLE_STEPS = Limit("pickle instructions", 5_000_000)
 SCRIPT_STEPS = Limit("TorchScript steps", 500_000)

@@ -19,10 +19,10 @@ _LIBRARIES = {
     "sb3": ("stable-baselines3",),
     "rllib_old": ("rllib (old stack)",),
     "rllib_new": ("rllib (new stack)",),
-    "rsl_rl": ("torch", "torch (legacy)"),
-    "skrl": ("torch", "torch (legacy)"),
-    "rl_games": ("torch", "torch (legacy)"),
-    "brax": ("orbax", "pickle", "flax msgpack", "jax"),
+    "rsl_rl": ("torch", "torch (legacy)", "tree"),
+    "skrl": ("torch", "torch (legacy)", "tree"),
+    "rl_games": ("torch", "torch (legacy)", "tree"),
+    "brax": ("orbax", "pickle", "flax msgpack", "tree"),
 }
 _SELF_DESCRIBING = ("keras", "torchscript", "rllib", "stable-baselines3")
 _UNEXPECTED = "If it is as its library saved it, describe the wiring with --spec."

@@ -54,7 +54,7 @@ def export(source: object, output: PathLike, **options: Unpack[Keywords]) -> Any
 def load_into(
     target: Target,
     checkpoint: PathLike,
-    names: Mapping[str, str] | None = None,
+    names: Mapping[str, str | None] | None = None,
     *,
     weights: str | None = None,
     step: int | None = None,

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import onnx
 
@@ -21,6 +22,7 @@ from .resolve.resolution import Resolution
 from .sources import Recognised
 from .version import __version__
 
+_ROLES: dict[str, Literal["model", "data", "test_vectors"]] = {".data": "data", ".npz": "test_vectors"}
 _LONG_WORK_BYTES = 64 << 20
 _MOST_SAMPLE_ROWS = 64
 
@@ -53,17 +55,13 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
         trials = [inputs.seeded(network), *_sample_inputs(resolution)]
         stored = precision.rounded(network, options.precision)
         checked = check(network, stored, built, stage / model.name, trials, batch_size, progress)
-        roles = [*["data"] * is_external, "model"]
         if options.test_vectors:
             from . import vectors
 
             content = vectors.encode(stored, trials[0], checked.expectation, batch_size)
             written.insert(0, _put(publish.vectors_path(stage / model.name), content))
-            roles.insert(0, "test_vectors")
         progress("hashing the checkpoint")
-        listed = [
-            manifest.Written(file.name, role, *file[1:]) for file, role in zip(written, roles, strict=True)
-        ]  # type: ignore[arg-type]
+        listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
         loss = None if stored is network else measure_loss(network, stored)
         checks = _checks(checked, trials[0], resolution)
         record = _manifest(

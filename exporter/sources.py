@@ -39,7 +39,7 @@ def open_source(source: object, options: Options) -> Source:
         return Source(documents.open_checkpoint(path, options.step, read, loader), read, path)
     from .adapters import live
 
-    captured = live.capture(source, options.normalizer, options.example_inputs)
+    captured = live.capture(source, options.normalizer)
     return Source(captured.checkpoint, read, None, captured.reference)
 
 
@@ -70,7 +70,7 @@ class Recognised:
         else:
             from .adapters import live
 
-            reference = live.user_reference(self.options.reference, self.source.path)
+            reference = live.user_reference(self.options.reference, self.source.path, self.options.policy)
         if reference is None:
             return None
 

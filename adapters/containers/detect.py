@@ -51,7 +51,7 @@ def open_checkpoint(
     path: Path, step: int | None, files: Files, loader: Callable[[Path], Checkpoint] | None = None
 ) -> Checkpoint:
     """Open a file, a checkpoint folder, or one step of a run. `loader` replaces our own readers."""
-    root = Path(os.path.abspath(path))  # noqa: PTH100 (resolving links would change the name)
+    root = Path(os.path.abspath(path))
     with parsing(root.name):
         if not root.exists():
             raise RefusedError(f"the checkpoint {path} does not exist. Check the path.")

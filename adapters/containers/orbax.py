@@ -1,6 +1,7 @@
 """Orbax checkpoints, read through tensorstore."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import tensorstore
@@ -17,19 +18,23 @@ _PLACEHOLDER = "PLACEHOLDER://"
 
 
 def read(folder: Path, stored: int) -> Checkpoint:
-    """One step: a tree, or a folder of items that are trees or JSON. `stored` is its size on disk."""
+    """One step, whose size on disk is `stored`."""
+    return read_items(folder, lambda tree: _Tree(tree, stored).read())
+
+
+def read_items(folder: Path, read_tree: Callable[[Path], Data]) -> Checkpoint:
+    """A step is a tree, or a folder of items that are trees or JSON."""
     extras = {path.name: _json(path) for path in sorted(folder.glob("*_network_config.json"))}
     if is_orbax_tree(folder):
-        return Checkpoint(folder.name, "orbax", _Tree(folder, stored).read(), extras=extras)
+        return Checkpoint(folder.name, "orbax", read_tree(folder), extras=extras)
     items = {}
     for item in sorted(folder.iterdir()):
         if is_orbax_tree(item):
-            items[item.name] = _Tree(item, stored).read()
+            items[item.name] = read_tree(item)
         elif (item / "metadata").is_file():
             items[item.name] = _json(item / "metadata")
-    return Checkpoint(
-        folder.name, "orbax", items["default"] if list(items) == ["default"] else items, extras=extras
-    )
+    tree = items["default"] if list(items) == ["default"] else items
+    return Checkpoint(folder.name, "orbax", tree, extras=extras)
 
 
 def _json(path: Path) -> Data:

@@ -49,7 +49,9 @@ def read_zip(archive: Archive) -> Checkpoint:
                 raise ValueError("a storage has no name")
             member = f"{top}{record}/{identifier[2]}"
             dtype = _dtype(identifier[1], archive.name)
-            return Storage(dtype, archive.size(member), lambda: archive.member(member), big_endian)
+            # Of the inputs that a module was traced with, only the shapes are wanted.
+            size = 1 << 62 if record == "traced_inputs" else archive.size(member)
+            return Storage(dtype, size, lambda: archive.member(member), big_endian)
 
         return unpickle(archive.member(f"{top}{record}.pkl"), storage)
 

@@ -73,7 +73,7 @@ def weights(checkpoint: Checkpoint) -> Weights:
         )
     config = checkpoint.extras.get("config")
     described = dict(_identify(config, "", "")) if config else {}
-    tensors, aliases = {}, {}
+    tensors, aliases = {}, dict[str, str]()
     for keys, variables in sorted(stored.values(), key=lambda entry: natural("/".join(entry[0]))):
         identifier = join(*(key for key in keys if key not in _CONTAINERS))
         path, settings = described.get(identifier, (identifier, {}))

@@ -117,15 +117,15 @@ def choose_model(checkpoint: Checkpoint, key: str | None) -> Weights:
 
     def inside(path: str) -> str | None:
         if any(_is_below(path, root) for root in chosen):
-            return _plain(path.removeprefix(base))
+            return plain_path(path.removeprefix(base))
         holder, statistics, rest = f"/{path}".partition("/batch_stats/")
         # Running statistics sit beside the parameters, at the same paths.
-        owner = _plain(base.removeprefix(holder.strip("/")))
+        owner = plain_path(base.removeprefix(holder.strip("/")))
         if statistics and _is_below(base, holder.strip("/")):
             return (
-                _plain(rest.removeprefix(owner))
+                plain_path(rest.removeprefix(owner))
                 if _is_below(rest, owner)
-                else _plain(rest)
+                else plain_path(rest)
                 if base in roots
                 else None
             )
@@ -159,7 +159,7 @@ def _without_nnx_values(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {re.sub(r"(?<=\w)/(raw_)?value$", "", path): tensor for path, tensor in tensors.items()}
 
 
-def _plain(path: str) -> str:
+def plain_path(path: str) -> str:
     """A path without Flax's collection names."""
     return join(*(part for part in path.split("/") if part not in ("params", "batch_stats")))
 

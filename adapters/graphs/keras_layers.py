@@ -159,7 +159,7 @@ def _conv(call: Call) -> ir.Value:
     entry = spec.Conv(
         weights=call.weights(),
         stride=list(config["strides"]),
-        padding=[(dilation[0] * (config["kernel_size"][0] - 1), 0)] if is_causal else config["padding"],
+        padding=[[dilation[0] * (config["kernel_size"][0] - 1), 0]] if is_causal else config["padding"],
         dilation=dilation,
         groups=config.get("groups", 1),
         channels=call.channels,

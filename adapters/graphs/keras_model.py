@@ -97,7 +97,7 @@ def _run(net: Wiring, model: Data, path: str, inputs: list[ir.Value]) -> list[ir
     asked = {
         reference[:2] for reference in (*ends, *_references([layer["inbound_nodes"] for layer in layers]))
     }
-    calls = {}
+    calls: dict[tuple[str, int], tuple[Data, Data]] = {}
     for layer in layers:
         # Keras 2 counts a nested model's own construction as its first call.
         offset = layer["class_name"] in _MODELS and (layer["name"], 0) not in asked

@@ -89,7 +89,8 @@ class _Parts:
     def collect(self, path: str) -> None:
         module, weights = self.weights.objects[path], self.weights
         if (entries := _recorded(weights, path)) is not None:
-            return self._add(path, entries)
+            self._add(path, entries)
+            return
         children = _children(weights, path)
         if torch_layers.kind_of(module) is None:
             if not children or re.search(r"Residual|Res(Block|Net)|Skip|Attention", module.kind.name):
@@ -147,8 +148,8 @@ class _Parts:
                 )
                 continue
             first, last = (plain.get(str(entry.weights)) for entry in (mains[0], mains[-1]))
-            reads = 0 if isinstance(mains[0], spec.Embedding) else first and first.reads
-            gives = last and (last.reads if isinstance(mains[-1], spec.Embedding) else last.gives)
+            reads = 0 if isinstance(mains[0], spec.Embedding) else first.reads if first else None
+            gives = None if not last else last.reads if isinstance(mains[-1], spec.Embedding) else last.gives
             unit = Unit(
                 path, "main", reads, gives, tuple(entries), role(path.removeprefix(prefix)), name=path
             )

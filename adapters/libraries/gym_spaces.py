@@ -35,15 +35,13 @@ def leaves(space: Data, lone: str, is_sorted: bool = False, name: str = "") -> S
     if kind not in ("dict", "tuple"):
         return {name or lone: _leaf(space, kind)}
     parts = dig(space, "spaces")
-    keys = (sorted(parts) if is_sorted else list(parts)) if kind == "dict" else range(len(parts))
+    keys: list[Data] = (
+        list(range(len(parts))) if kind == "tuple" else sorted(parts) if is_sorted else list(parts)
+    )
     found: Spaces = {}
     for key in keys:
-        found |= leaves(
-            parts[key],
-            lone,
-            is_sorted,
-            f"{name}.{key}" if name else key if kind == "dict" else f"{lone}_{key}",
-        )
+        own = f"{name}.{key}" if name else key if kind == "dict" else f"{lone}_{key}"
+        found |= leaves(parts[key], lone, is_sorted, own)
         limits.OPERATIONS.check(len(found), "a space")
     return found
 
@@ -60,9 +58,9 @@ def _leaf(space: Data, kind: str) -> Space:
         return Discrete((int(array(dig(space, "n"))),), True, int(array(dig(space, "start", default=0))))
     if kind == "multibinary":
         return MultiBinary(tuple(np.ravel(array(dig(space, "n"))).tolist()))
-    if kind == "multidiscrete" and (sizes := array(dig(space, "nvec"))).ndim == 1:
-        if len(starts := np.unique(array(dig(space, "start", default=0)))) == 1:
-            return Discrete(tuple(sizes.tolist()), start=int(starts[0]))
+    starts = np.unique(array(dig(space, "start", default=0)))
+    if kind == "multidiscrete" and (sizes := array(dig(space, "nvec"))).ndim == 1 and len(starts) == 1:
+        return Discrete(tuple(sizes.tolist()), start=int(starts[0]))
     raise RefusedError(
         f"the policy has a {kind} space of a kind that is not supported. Box, Discrete, flat MultiDiscrete, "
         "MultiBinary, Dict and Tuple are; for others use the library's own export."

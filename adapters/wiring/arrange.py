@@ -64,7 +64,7 @@ def input_for(entries: Sequence[spec.Entry], weights: Weights, example: ops.Inpu
     if layer.cells:
         return ir.apply(ops.Input(layer.cells[0].input_weight.shape[1:]))
     is_tokens, shape = isinstance(first, spec.Embedding), layer.tensor("weight").shape
-    if example and not any(layer.cells for _, layer in sized):
+    if example and (is_tokens or len(example.shape) > 1) and not any(layer.cells for _, layer in sized):
         return ir.apply(ops.Input(example.shape, "int64" if is_tokens else "float32"))
     if is_tokens:
         is_flattened = len(sized) > 1 and any(isinstance(entry, spec.Flatten) for entry in entries)

@@ -19,6 +19,8 @@ from .lower import Memory, lower, refuse_unsupported
 
 ACTIVATION_REMEDY = "Set --activation, or confirm with --expect."
 
+# A deviation under such a name normalises an input, and is no exploration noise.
+_STATISTICS = re.compile(r"obs|input|state(?!_dict)|norm|running|(^|/)(x|in|feat\w*)_", re.IGNORECASE)
 _MEANINGS = {"logits": "the network's raw output", "value": "the critic's estimate"}
 
 
@@ -161,7 +163,7 @@ class Wiring:
             r"(^|/|_)(count|steps?|epoch|rngs?)(/|$)", name
         ):
             return "a counter or a random key, not a weight"
-        if role(name) == "noise" and not re.search(r"obs|input|state|norm|running", name, re.IGNORECASE):
+        if role(name) == "noise" and not _STATISTICS.search(name):
             return "exploration noise, which a deterministic policy does not use"
         return ""
 

@@ -112,7 +112,7 @@ def _unnamed(units: Sequence[Unit], order: str) -> Plans:
 
 def _cuts(sequence: Chain) -> list[Plan]:
     """Ways to take a run that ends in width 1 out of the sequence so that both parts chain."""
-    plans = []
+    plans: list[tuple[int, int, Plan]] = []
     for end in [i + 1 for i, unit in enumerate(sequence) if unit.gives == 1][-2:]:
         for start in range(end - 1, max(end - _LONGEST_CRITIC, 0) - 1, -1):
             plan = Plan(sequence[:start] + sequence[end:], sequence[start:end])

@@ -9,7 +9,9 @@ VERSION = 1
 Size: TypeAlias = Annotated[int, Meta(ge=1, le=1 << 24)]
 Sizes: TypeAlias = Size | Annotated[list[Size], Meta(min_length=1, max_length=2)]
 Pad: TypeAlias = Annotated[int, Meta(ge=0, le=1 << 12)]
-Padding: TypeAlias = Literal["valid", "same"] | Pad | list[Pad | tuple[Pad, Pad]]
+# Before and after. As a tuple inside a union it would crash msgspec 0.23.
+Pads: TypeAlias = Annotated[list[Pad], Meta(min_length=2, max_length=2)]
+Padding: TypeAlias = Literal["valid", "same"] | Pad | list[Pad | Pads]
 Channels: TypeAlias = Literal["first", "last"]
 # A number, nested lists of numbers, or the path of a stored tensor.
 Numbers: TypeAlias = float | str | list[Any]

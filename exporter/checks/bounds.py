@@ -103,7 +103,9 @@ class Expectation:
             self._noise = _rounding_noise(self._network, self._feeds, self.answers)
         scores = self._scores(value)
         ceiling = _MOST_ALLOWED * (1 + np.abs(self.answers[scores]).max())
-        return np.maximum(self._plain(value), np.minimum(_DEVIATIONS * self._noise[scores], ceiling))
+        return np.asarray(
+            np.maximum(self._plain(value), np.minimum(_DEVIATIONS * self._noise[scores], ceiling))
+        )
 
     def _difference(self, value: ir.Value, got: tensor.Array, allowed: tensor.Array) -> Difference:
         rows = slice(None), slice(got.shape[1])
@@ -131,9 +133,8 @@ class Expectation:
         if not isinstance(value.op, ops.ArgMax):
             return np.where((got == 0) | (got == 1), np.abs(scores) / allowed, np.inf)
         gap = np.abs(_picked(scores, value.op, wanted) - _picked(scores, value.op, got))
-        return np.nan_to_num(
-            gap / (_picked(allowed, value.op, wanted) + _picked(allowed, value.op, got)), nan=np.inf
-        )
+        slack = _picked(allowed, value.op, wanted) + _picked(allowed, value.op, got)
+        return np.asarray(np.nan_to_num(gap / slack, nan=np.inf))
 
     def _is_legal(self, value: ir.Value, got: tensor.Array) -> tensor.Array:
         mask = value.node.inputs[1]

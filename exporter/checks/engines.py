@@ -53,6 +53,7 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
     """onnx's own evaluator. External weights are mapped and fed as inputs, since it copies initializers."""
     from onnx import ModelProto, helper
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
 
     mapped = {}
     if any(initializer.external_data for initializer in proto.graph.initializer):
@@ -70,7 +71,16 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
                 helper.make_tensor_value_info(initializer.name, initializer.data_type, initializer.dims)
             )
             proto.graph.initializer.remove(initializer)
-    evaluator = ReferenceEvaluator(proto)
+
+    class DequantizeLinear(DequantizeLinear_19):
+        """The evaluator only has it from opset 19, though for int8 it has meant the same since 13."""
+
+        op_domain = ""
+
+        def _run(self, *inputs: Any, axis: int = 1, **newer_attributes: Any) -> Any:
+            return super()._run(*inputs, axis=axis)  # type: ignore[misc, no-untyped-call]
+
+    evaluator = ReferenceEvaluator(proto, new_ops=[DequantizeLinear])
 
     def run(names: Sequence[str], inputs: Mapping[str, tensor.Array]) -> Any:
         with np.errstate(all="ignore"):

@@ -76,7 +76,7 @@ def _draw(
         noise = np.where(
             is_narrow, low + (high - low) * random.random_sample(shape), noise.clip(space.low, space.high)
         )
-    return noise.astype(np.float32)
+    return np.asarray(noise.astype(np.float32))
 
 
 def _statistics(nodes: list[ir.Node]) -> dict[ir.Value, tuple[tensor.Array, tensor.Array]]:

@@ -157,9 +157,10 @@ def _nothing_fits(
     ]
     return (
         f"no reading of the checkpoint reproduces {samples.origin}{' (the search was partial)' * is_partial}. "
-        f"The closest ({'; '.join(parts) or 'as recorded'}) has an error of {worst.error:.3g}: {name}{list(worst.place[1:])} is "
-        f"{worst.wanted:.7g} here and {worst.got:.7g} there. Check that it is this checkpoint's model in evaluation mode; "
-        "if its forward does more than chain the layers, describe it with --spec."
+        f"The closest ({'; '.join(parts) or 'as recorded'}) has an error of {worst.error:.3g}: it gives "
+        f"{worst.wanted:.7g} for {name}{list(worst.place[1:])}, where {samples.origin} has {worst.got:.7g}. "
+        "Check that it is this checkpoint's model in evaluation mode; if its forward does more than chain "
+        "the layers, describe it with --spec."
     )
 
 

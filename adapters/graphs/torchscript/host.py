@@ -14,6 +14,7 @@ from .values import BufferWrittenError, Flow, Memory, Trace, Unknown, unsupporte
 
 _NO_EFFECT = ("dropout", "feature_dropout", "alpha_dropout", "contiguous", "detach", "type_as", "cpu", "data")
 _FLOAT_TYPES = (6, 7)  # torch's codes for float32 and float64
+_WEIGHT_FIRST = ("embedding", "addmm", "max", "min", "maximum", "minimum")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _REDUCTIONS = ("sum", "any", "all", "norm", "isnan", "abs")
 
@@ -37,6 +38,10 @@ class TensorHost:
 
     def finish(self) -> None:
         for name, old in self._recalled.items():
+            if self._buffers[name].value is old:
+                raise unsupported(
+                    f"the constant '{name}' where only a value computed from the input can stand"
+                )
             self._trace.net.add(spec.Store(), old, self._fresh(self._buffers[name]).value)
 
     def load(self, stored: Data) -> Data:
@@ -87,6 +92,11 @@ class TensorHost:
             return RECURRENT[name](self._trace, *arguments)
         if memory := next((x for x in operands if isinstance(x, Memory)), None):
             return on_memory(name, memory, arguments[1:])
+        if name in OPERATIONS and not plain.can_fold(name):
+            # A stored tensor where data belongs is most likely state, which the code writes further down.
+            for x in arguments[0] if name in ("cat", "concat") else arguments[: name not in _WEIGHT_FIRST]:
+                if isinstance(x, Tensor) and len(x.origins) == 1:
+                    raise BufferWrittenError(x.origins[0])
         if any(isinstance(x, Flow) for x in operands):
             if name in OPERATIONS:
                 try:

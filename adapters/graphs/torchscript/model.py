@@ -48,14 +48,12 @@ class Script:
         failures = []
         for arguments in itertools.islice(self._trials(names, examples), _MOST_TRIALS):
             try:
-                net = self._follow(choose, dict(zip(names, arguments, strict=True)), pairs)
+                trace = self._follow(choose, dict(zip(names, arguments, strict=True)), pairs)
             except ShapeError as error:
                 failures.append(error)
                 continue
-            nodes = ir.order(net.outputs.values())
-            if not (examples or self._traced) and any(
-                isinstance(n.op, ops.Slice) and not n.inputs[0].node.inputs for n in nodes
-            ):
+            net = trace.net
+            if trace.slices_input and not (examples or self._traced):
                 sizes = listing(list(value.shape) for value in net.inputs.values())
                 assume(
                     choose,
@@ -110,7 +108,7 @@ class Script:
             options[:1] = [[*inputs[:1], *options[0]]] if options else []
         return itertools.product(*options)
 
-    def _follow(self, choose: Choose, arguments: Mapping[str, _Argument], pairs: list[bool]) -> Wiring:
+    def _follow(self, choose: Choose, arguments: Mapping[str, _Argument], pairs: list[bool]) -> Trace:
         kept: set[str] = set()
         while True:
             try:
@@ -122,7 +120,7 @@ class Script:
 
     def _follow_once(
         self, trace: Trace, arguments: Mapping[str, _Argument], pairs: list[bool], kept: set[str]
-    ) -> Wiring:
+    ) -> Trace:
         net = trace.net
         is_lone = sum(isinstance(argument, ops.Input) for argument in arguments.values()) == 1
         values: list[Data] = []
@@ -162,7 +160,7 @@ class Script:
                     f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros",
                 )
             )
-        return net
+        return trace
 
     def _spend(self) -> None:
         self._steps += 1

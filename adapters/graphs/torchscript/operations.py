@@ -122,7 +122,7 @@ def _matmul(trace: Trace, x: Flow, weight: Data, bias: Tensor | None = None) -> 
 
 
 def _conv(trace: Trace, x: Flow, weight: Tensor, bias: Data = None, *settings: Data) -> Flow:
-    stride, padding, dilation, groups = (*settings, *(1, 0, 1, 1)[len(settings) :])
+    stride, padding, dilation, groups = settings + (1, 0, 1, 1)[len(settings) :]
     where = paths(trace, weight=weight, bias=bias)
     entry = spec.Conv(
         weights=where, stride=sizes(stride), padding=sizes(padding), dilation=sizes(dilation), groups=groups
@@ -152,7 +152,8 @@ def _max_pool(
 
 
 def _average_pool(trace: Trace, x: Flow, size: Data, *settings: Data) -> Flow:
-    stride, padding, ceil, counts_padding, divisor = (*settings, *((), 0, False, True, None)[len(settings) :])
+    defaults: tuple[Data, ...] = ((), 0, False, True, None)
+    stride, padding, ceil, counts_padding, divisor = settings + defaults[len(settings) :]
     if ceil or divisor:
         raise unsupported("an average pool with ceil_mode or a divisor")
     return trace.add(pool("average", size, stride, padding, counts_padding), x)
@@ -238,6 +239,7 @@ def _slice(trace: Trace, x: Flow, dim: int = 0, start: Data = None, end: Data = 
     end = None if end is None or end >= _END else end
     if step != 1:
         raise unsupported("a slice with a step")
+    trace.slices_input |= end is not None and not x.value.node.inputs
     return (
         _viewed(trace, spec.Slice(start=start or 0, stop=end, axis=x.axis(dim)), x)
         if start or end is not None

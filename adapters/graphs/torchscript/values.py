@@ -87,6 +87,7 @@ class Trace:
     owed: set[str] = field(default_factory=set)
     written: dict[str, Data] = field(default_factory=dict)
     transposes: dict[Data, Data] = field(default_factory=dict)
+    slices_input: bool = False
 
     def add(self, entry: spec.Entry, *flows: Flow) -> Flow:
         if not all(isinstance(flow, Flow) for flow in flows):

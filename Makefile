@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test test-consumers lint bench schemas
+
+demo: .venv/.demo
+	$(BIN)/python -m exporter --checkpoint examples/cartpole/run/checkpoint --output out/cartpole.onnx
+	$(BIN)/python examples/cartpole/play.py out/cartpole.onnx
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# Needs Chromium and npm on the PATH.
+test-consumers: .venv/.dev .venv/old-runtime/.done examples/web/node_modules
+	$(BIN)/python -m pytest -m consumer tests/consumers
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict exporter adapters
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+schemas: .venv/.dev
+	$(BIN)/python -m tests.schemas
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[demo]"
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# onnxruntime 1.15.1, of June 2023, is what Godot RL Agents ships. It has wheels for Python 3.11 and older.
+.venv/old-runtime/.done: | $(BIN)/python
+	$(PYTHON) -m venv .venv/old-runtime
+	.venv/old-runtime/bin/python -m pip install --quiet onnxruntime==1.15.1 "numpy<2"
+	touch $@
+
+examples/web/node_modules: examples/web/package.json
+	cd examples/web && npm install --no-audit --no-fund --no-package-lock
+	touch $@

@@ -1,0 +1,44 @@
+"""A live object as a checkpoint, so that it goes through the same recognisers as a file."""
+
+import os
+from collections.abc import Mapping
+
+from ..errors import UnsupportedSourceError
+from . import flax_objects, keras_objects, rllib_objects, sb3_objects, torch_objects, trees
+from .kinds import Captured, Live, blamed_on, kind_of
+
+_ACCEPTED = (
+    "a checkpoint's path, a state_dict or params tree, a torch Module, a Flax linen (module, variables) pair, an "
+    "NNX module, a Keras model, a Stable-Baselines3 model, an RLlib Policy, RLModule or Algorithm, or a dict of "
+    "policies"
+)
+
+
+def capture(source: Live, normalizer: Live) -> Captured:
+    kind = kind_of(source)
+    if kind is None:
+        raise UnsupportedSourceError(
+            f"an object of type {type(source).__name__} cannot be exported. Give {_ACCEPTED}."
+        )
+    with blamed_on(f"reading the {type(source).__name__}", "Save it to a file and export that."):
+        match kind:
+            case "sb3":
+                return sb3_objects.capture(source, normalizer)
+            case "torch":
+                return torch_objects.capture(source)
+            case "keras":
+                return keras_objects.capture(source)
+            case "linen":
+                return flax_objects.capture_linen(*source)
+            case "nnx":
+                return flax_objects.capture_nnx(source)
+            case "tree":
+                return Captured(trees.checkpoint_of(source, "the given tree"))
+        return rllib_objects.capture(source, kind)
+
+
+def is_policy_dict(source: Mapping[Live, Live]) -> bool:
+    """Whether its values are models. A dict of dicts is a training checkpoint instead."""
+    return bool(source) and all(
+        isinstance(x, os.PathLike) or kind_of(x) not in (None, "tree") for x in source.values()
+    )

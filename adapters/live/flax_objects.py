@@ -1,0 +1,52 @@
+"""Live Flax modules, linen and NNX."""
+
+import inspect
+from collections.abc import Callable
+
+from .calling import as_reference
+from .kinds import Captured, Live
+from .trees import checkpoint_of
+
+# What a module's own arguments are usually called, with their values for inference.
+_INFERENCE = {
+    "train": False,
+    "training": False,
+    "is_training": False,
+    "deterministic": True,
+    "use_running_average": True,
+}
+
+
+def _captured(module: Live, tree: Live, call: Callable[..., Live]) -> Captured:
+    import jax
+
+    name = f"the {type(module).__name__}"
+    taken = inspect.signature(type(module).__call__).parameters
+    settings = {key: value for key, value in _INFERENCE.items() if key in taken}
+
+    def forward(*arguments: Live) -> Live:
+        with jax.default_matmul_precision("highest"):  # accelerators round products more coarsely by default
+            return call(*arguments, **settings)
+
+    return Captured(
+        checkpoint_of(tree, name),
+        lambda policy: as_reference(forward, f"the call of {name}", (jax.numpy.asarray,)),
+    )
+
+
+def capture_linen(module: Live, variables: Live) -> Captured:
+    variables = variables if "params" in variables else {"params": variables}
+    return _captured(
+        module, variables, lambda *arguments, **settings: module.apply(variables, *arguments, **settings)
+    )
+
+
+def capture_nnx(module: Live) -> Captured:
+    from flax import nnx
+
+    def call(*arguments: Live, **settings: Live) -> Live:
+        copy = nnx.clone(module)
+        copy.eval()
+        return copy(*arguments, **settings)
+
+    return _captured(module, nnx.state(module), call)

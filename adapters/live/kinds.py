@@ -1,0 +1,87 @@
+"""Tells what a live object is from its classes' names, so that nothing is imported just to ask."""
+
+import dataclasses
+import importlib.util
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+from .. import ir
+from ..containers.checkpoint import Checkpoint
+from ..errors import ExportError, RefusedError
+from ..tensor import Array
+
+# An object of a framework, whose types are not visible from here.
+Live: TypeAlias = Any
+# Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
+Reference: TypeAlias = Callable[[ir.Network, dict[str, Array]], dict[str, Array]]
+
+# The first match wins: an RLModule is a torch Module too, and so is a Keras model on the torch backend.
+_CLASSES = (
+    ("sb3", "stable_baselines3", "BaseAlgorithm"),
+    ("rllib_algorithm", "ray", "Algorithm"),
+    ("rllib_policy", "ray", "Policy"),
+    ("rllib_module", "ray", "RLModule"),
+    ("keras", "keras", "Model"),
+    ("torch", "torch", "Module"),
+    ("nnx", "flax.nnx", "Module"),
+)
+_EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "orbax": "jax", "keras": "keras"}
+
+
+class Captured(NamedTuple):
+    """A live object as a checkpoint, with its own forward for each policy id."""
+
+    checkpoint: Checkpoint
+    reference: Callable[[str | None], Reference | None] = lambda policy: None
+
+
+def is_a(thing: object, package: str, name: str) -> bool:
+    return any(
+        kind.__name__ == name and f"{kind.__module__}.".startswith(f"{package}.")
+        for kind in type(thing).__mro__
+    )
+
+
+def kind_of(thing: Live) -> str | None:
+    if isinstance(thing, tuple) and len(thing) == 2 and is_a(thing[0], "flax.linen", "Module"):
+        return "linen"
+    if kind := next((kind for kind, package, name in _CLASSES if is_a(thing, package, name)), None):
+        return kind
+    is_train_state = dataclasses.is_dataclass(thing) and hasattr(thing, "params")
+    is_brax = isinstance(thing, tuple) and len(thing) > 1 and hasattr(thing[0], "summed_variance")
+    return "tree" if isinstance(thing, Mapping) or is_train_state or is_brax else None
+
+
+def require(package: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise missing(package)
+
+
+def missing(package: str) -> RefusedError:
+    extra = _EXTRAS[package]
+    return RefusedError(
+        f'this needs {package}, which is not installed. Run: pip install "ckpt2onnx[{extra}]"'
+    )
+
+
+@contextmanager
+def blamed_on(who: str, remedy: str) -> Iterator[None]:
+    """The edge of code that is not ours. The error stays attached as the cause."""
+    try:
+        yield
+    except ExportError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+            raise missing(error.name) from error
+        import traceback
+
+        frames = [
+            f
+            for f in traceback.extract_tb(error.__traceback__)[2:]
+            if not {"site-packages", "adapters"} & set(f.filename.replace("\\", "/").split("/"))
+        ]
+        place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        message = " ".join(str(error).split())[:400].rstrip(".")
+        raise RefusedError(f"{who} raised {type(error).__name__}{place}: {message}. {remedy}") from error

@@ -1,0 +1,59 @@
+"""Live Stable-Baselines3 models."""
+
+import io
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .. import ir
+from ..containers.blob import Blob
+from ..containers.detect import open_blob
+from ..containers.unpickle import unpickle
+from ..errors import RefusedError
+from ..tensor import Array
+from .kinds import Captured, Live, blamed_on, is_a
+
+
+def capture(model: Live, normalizer: Live) -> Captured:
+    name, saved = f"the {type(model).__name__} model", io.BytesIO()
+    model.save(saved, exclude=["tensorboard_log"])
+    checkpoint = open_blob(Blob.of(name, saved.getvalue()))
+    statistics = (
+        model.get_vec_normalize_env()
+        if normalizer is None
+        else None
+        if isinstance(normalizer, str | Path)
+        else normalizer
+    )
+    if statistics is not None:
+        if not is_a(statistics, "stable_baselines3", "VecNormalize"):
+            raise RefusedError(
+                f"normalizer= is of type {type(statistics).__name__}. Give a VecNormalize, its file, or 'none'."
+            )
+        pickled = unpickle(Blob.of("VecNormalize", pickle.dumps(statistics)))
+        checkpoint = replace(checkpoint, extras={**checkpoint.extras, "vec_normalize": pickled})
+
+    def reference(network: ir.Network, feeds: dict[str, Array]) -> dict[str, Array]:
+        modes = [(part, part.training) for part in model.policy.modules()]
+        try:
+            with blamed_on(f"predict of {name}", "Save it and export the file."):
+                return {"action": _predict(model, statistics, feeds)}
+        finally:
+            for part, was_training in modes:  # predict switches to eval mode
+                part.training = was_training
+
+    # Statistics in a file could only reach the library's own code by really unpickling them.
+    return Captured(checkpoint, lambda policy: None if isinstance(normalizer, Path) else reference)
+
+
+def _predict(model: Live, statistics: Live, feeds: dict[str, Array]) -> Array:
+    actions, state = [], None
+    for t in range(len(next(iter(feeds.values())))):
+        now = {name: values[t] for name, values in feeds.items()}
+        observation = now if hasattr(model.observation_space, "spaces") else now["obs"]
+        observation = observation if statistics is None else statistics.normalize_obs(observation)
+        action, state = model.predict(observation, state, deterministic=True)
+        actions.append(action)
+    return np.stack(actions)

@@ -1,0 +1,78 @@
+"""Live arrays and nested containers as lazy tensors in plain dicts."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from .. import limits
+from ..containers.checkpoint import Checkpoint, Data, Table
+from ..errors import RefusedError
+from ..tensor import Array, Tensor
+from .kinds import Live, is_a
+
+
+def to_numpy(value: Live) -> Array:
+    if is_a(value, "torch", "Tensor"):
+        value = value.detach().cpu()
+        return np.asarray((value.float() if "bfloat16" in str(value.dtype) else value).numpy())
+    return np.asarray(value.numpy() if is_a(value, "keras", "Variable") else value)
+
+
+def to_tensor(value: Live) -> Tensor | None:
+    """None for an array that holds no plain numbers, such as a random key."""
+    dtype = str(getattr(value.dtype, "name", value.dtype)).removeprefix("torch.")
+    if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
+        return None
+    return Tensor(tuple(value.shape), dtype, lambda: to_numpy(value))
+
+
+def to_tree(value: Live, depth: int = 0) -> Data:
+    limits.NESTING.check(depth, "the object")
+    if is_a(value, "flax.nnx", "Variable") or is_a(value, "flax.nnx", "VariableState"):
+        value = value.get_value() if hasattr(value, "get_value") else value.value
+    if is_a(value, "torch", "Module"):
+        from .torch_objects import stand_in
+
+        return stand_in(value)
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        return to_tensor(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {member.name: getattr(value, member.name) for member in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        table = Table((key, to_tree(item, depth + 1)) for key, item in value.items())
+        table.attributes = {"_metadata": getattr(value, "_metadata", None)}
+        return table
+    if isinstance(value, list | tuple):
+        return [to_tree(item, depth + 1) for item in value]
+    if is_a(value, "argparse", "Namespace"):
+        return to_tree(vars(value), depth + 1)
+    return value if isinstance(value, str | int | float) else None
+
+
+def checkpoint_of(tree: Live, name: str) -> Checkpoint:
+    """Both library families are offered the tree, since only its keys can tell."""
+    return Checkpoint(name, "tree", to_tree(tree), ordered=True)
+
+
+def example_arrays(examples: Live) -> dict[str, Array]:
+    """One array, a tuple of them or a dict, each with its batch axis."""
+    named = (
+        examples
+        if isinstance(examples, Mapping)
+        else dict(
+            enumerate(
+                examples
+                if isinstance(examples, tuple | list) and hasattr(examples[0], "shape")
+                else [examples]
+            )
+        )
+    )
+    arrays = {str(name): to_numpy(value) for name, value in named.items()}
+    if not all(array.ndim and array.dtype.kind in "fiub" for array in arrays.values()):
+        raise RefusedError(
+            "example_inputs= takes arrays with a batch axis: one, a tuple, or a dict by input name."
+        )
+    return arrays

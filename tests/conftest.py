@@ -1,0 +1,57 @@
+import itertools
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["KERAS_BACKEND"] = "jax"
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import exporter
+from tests.support import Model
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=20,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def home(tmp_path):
+    """A folder whose parent holds nothing else, so that no stray config is found."""
+    folder = tmp_path / "run" / "files"
+    folder.mkdir(parents=True)
+    return folder
+
+
+@pytest.fixture
+def export(tmp_path):
+    counter = itertools.count()
+
+    def run(source, **options):
+        return Model(exporter.export(source, tmp_path / f"out{next(counter)}" / "model.onnx", **options))
+
+    return run
+
+
+@pytest.fixture
+def refused(tmp_path):
+    """Asserts that an export raises with all these words and writes nothing."""
+
+    def run(source, *words, error=exporter.RefusedError, **options):
+        with pytest.raises(error) as caught:
+            exporter.export(source, tmp_path / "refused" / "model.onnx", **options)
+        assert not (tmp_path / "refused").exists()
+        for word in words:
+            assert word in str(caught.value)
+        return caught.value
+
+    return run

@@ -1,0 +1,202 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import exporter
+from tests.support import assert_close, rows
+from tests.torch_models import answer, assert_same, lively, mlp, recorded
+
+
+def stored(module, folder, *example):
+    (torch.jit.trace(module, example, check_trace=False) if example else torch.jit.script(module)).save(
+        folder / "policy.pt"
+    )
+    return folder / "policy.pt"
+
+
+class Arithmetic(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.out, self.inner, self.first = nn.Linear(13, 6), nn.Linear(8, 8), nn.Linear(5, 8)
+        self.norm, self.raw = nn.LayerNorm(8), nn.Parameter(torch.zeros(8, 8))
+        self.register_buffer("mean", torch.zeros(1, 5))
+        self.register_buffer("var", torch.ones(1, 5))
+
+    def forward(self, x):
+        x = ((x - self.mean) / (self.var.sqrt() + 0.01)).clamp(-3, 3)
+        h = functional.leaky_relu(self.first(x), 0.2)
+        h += functional.gelu(self.inner(self.norm(h))) @ self.raw
+        mean, _ = self.out(torch.cat([functional.dropout(h, 0.5, self.training), x], -1)).chunk(2, 1)
+        return 1 - 2 * torch.tanh(mean)
+
+
+class Vision(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.Conv2d(2, 4, 3, 2, 1),
+            nn.BatchNorm2d(4),
+            nn.ReLU(True),
+            nn.MaxPool2d(2),
+            nn.Conv2d(4, 4, 2, groups=2),
+            nn.AvgPool2d(2, 1),
+        )
+        self.head = nn.Linear(16, 3)
+
+    def forward(self, x):
+        x = self.body(x / 255)
+        return self.head(x.view(x.size(0), -1))
+
+
+class Sequence(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.head = nn.LSTM(5, 6, 2, batch_first=True), nn.Linear(6, 3)
+
+    def forward(self, x):
+        steps, (h, _) = self.rnn(x)
+        return self.head(steps[:, -1] + h[-1])
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize(("kind", "shape"), [(Arithmetic, (5,)), (Vision, (2, 16, 16)), (Sequence, (7, 5))])
+def test_code_is_followed(kind, shape, is_traced, home, export):
+    module = lively(kind())
+    path = stored(module, home, *[torch.ones(2, *shape)] * is_traced)
+    model = export(path, strict=True)
+    assert_same(model, module, *shape)
+    exporter.inspect(path, write_spec=home / "spec.yaml")
+    assert export(path, spec=home / "spec.yaml").sha256 == model.sha256
+
+
+def test_frozen_module(home, export):
+    module = mlp(5, 8, 3, activation=nn.SiLU)
+    torch.jit.freeze(torch.jit.script(module)).save(home / "frozen.pt")
+    assert_same(export(home / "frozen.pt"), module)
+
+
+class LstmInBuffers(nn.Module):
+    """The form in which Isaac Lab ships a recurrent policy."""
+
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.actor = nn.LSTM(5, 6, 2), mlp(6, 8, 3, activation=nn.ELU)
+        self.register_buffer("hidden_state", torch.zeros(2, 1, 6))
+        self.register_buffer("cell_state", torch.zeros(2, 1, 6))
+
+    def forward(self, x):
+        x, (h, c) = self.rnn(x.unsqueeze(0), (self.hidden_state, self.cell_state))
+        self.hidden_state[:] = h
+        self.cell_state[:] = c
+        return self.actor(x.squeeze(0))
+
+
+class CellInBuffer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = nn.GRUCell(5, 6), nn.Linear(6, 3)
+        self.register_buffer("state", torch.zeros(1, 6))
+
+    def forward(self, x):
+        self.state = self.cell(x, self.state).detach()
+        return self.head(self.state)
+
+
+class LastAction(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = mlp(8, 6, 3)
+        self.register_buffer("state", torch.zeros(1, 3))
+
+    def forward(self, x):
+        action = self.net(torch.cat([x, self.state], 1)).tanh()
+        self.state.copy_(action)
+        return action
+
+
+@pytest.mark.parametrize("kind", [LstmInBuffers, CellInBuffer, LastAction])
+def test_state_in_buffers_becomes_ports(kind, home, export):
+    module, x = lively(kind()), rows(10, 1, 5)
+    model = export(stored(module, home))
+    assert_close(model.step(x)["logits"], np.stack([answer(module, now) for now in x]))
+    exporter.inspect(home / "policy.pt", write_spec=home / "spec.yaml")
+    assert export(home / "policy.pt", spec=home / "spec.yaml").sha256 == model.sha256
+
+
+class StateInArguments(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.head = nn.LSTM(5, 6), nn.Linear(6, 3)
+
+    def forward(self, x, h, c):
+        x, (h, c) = self.rnn(x.unsqueeze(0), (h, c))
+        return self.head(x[0]), h, c
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_state_in_arguments_becomes_ports(is_traced, home, export):
+    module, x = lively(StateInArguments()), rows(10, 4, 5)
+    example = [torch.ones(1, 5), torch.zeros(1, 1, 6), torch.zeros(1, 1, 6)] * is_traced
+    assert_close(
+        export(stored(module, home, *example)).step(x)["logits"], module.head(module.rnn(torch.tensor(x))[0])
+    )
+
+
+class Sliced(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(3, 2)
+
+    def forward(self, x):
+        return self.fc(x[:, :3])
+
+
+def test_an_input_that_is_only_sliced_has_an_assumed_size(home, export):
+    module = lively(Sliced())
+    assert export(stored(module, home)).assumed == {"input_size"}
+    assert_same(export(home / "policy.pt", expect=recorded(module, home, rows(4, 9)), strict=True), module, 9)
+
+
+class Branching(Sliced):
+    def forward(self, x):
+        if x.sum() > 0:
+            x = -x
+        return self.fc(x)
+
+
+class Sine(Sliced):
+    def forward(self, x):
+        return torch.sin(self.fc(x))
+
+
+class AcrossTheBatch(Sliced):
+    def forward(self, x):
+        return self.fc(x - x.mean(0, keepdim=True))
+
+
+class WritesThroughAView(Sliced):
+    def forward(self, x):
+        y = self.fc(x)
+        y[:, :1] *= 2
+        return y
+
+
+class LearnedStart(CellInBuffer):
+    def forward(self, x):
+        return self.head(self.cell(x, self.state))
+
+
+@pytest.mark.parametrize(
+    ("kind", "word"),
+    [
+        (Branching, "branch"),
+        (Sine, "torch.sin"),
+        (AcrossTheBatch, "across the batch"),
+        (WritesThroughAView, "in place"),
+        (LearnedStart, "without storing"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused_by_name(kind, word, home, refused):
+    refused(stored(kind(), home), word)

@@ -1,0 +1,291 @@
+import copy
+import random
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import flax.linen as linen
+import jax
+import keras
+import numpy as np
+import pytest
+import torch
+from flax import nnx
+from torch import nn
+
+import exporter
+from tests import flax_models, keras_models
+from tests.support import CARTPOLE, ROOT, Model, assert_close, command, rows
+from tests.torch_models import Custom, answer, assert_same, lively, mlp, saved
+
+X = rows(7, 5)
+
+
+def assert_proved(model):
+    assert (model.manifest["verified_against"], model.assumed) == ("model", set())
+    assert model.manifest["source_checkpoint"] is None
+    assert model.manifest["source"]["files"] == []
+
+
+def test_a_functional_tanh_is_found_and_the_module_is_left_as_it_was(export):
+    layers = {"fc": nn.Linear(5, 8), "norm": nn.BatchNorm1d(8), "drop": nn.Dropout(), "out": nn.Linear(8, 3)}
+    module = Custom(lambda m, x: m.out(m.drop(m.norm(m.fc(x).tanh()))), **layers).double().train()
+    module.drop.eval()
+    before, seeds = (
+        copy.deepcopy(module.state_dict()),
+        (torch.get_rng_state(), np.random.get_state()[1], random.getstate()),
+    )
+    model = export(module)
+    assert_proved(model)
+    assert (module.training, module.drop.training) == (True, False)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), seeds[0])
+    assert (np.random.get_state()[1] == seeds[1]).all()
+    assert random.getstate() == seeds[2]
+    assert_same(model, module.float().eval())
+
+
+def test_a_forward_that_cannot_be_reproduced_is_refused(refused):
+    module = Custom(lambda m, x: m.out(m.fc(x).sin()), fc=nn.Linear(5, 8), out=nn.Linear(8, 3))
+    refused(module, "logits[", "--spec", error=exporter.CheckError)
+
+
+def test_value_before_logits(export):
+    module = Custom(
+        lambda m, x: (m.v(h := m.fc(x).tanh())[:, 0], m.pi(h)),
+        fc=nn.Linear(5, 8),
+        pi=nn.Linear(8, 3),
+        v=nn.Linear(8, 1),
+    )
+    model = export(module, outputs="value,logits")
+    assert_proved(model)
+    assert_close(model(X)[:, 0], answer(module, X)[0])
+
+
+class Stepped(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.out = nn.LSTMCell(5, 6), nn.Linear(6, 3)
+
+    def forward(self, x, state):
+        h, c = self.cell(x, state)
+        return self.out(h), (h, c)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Stepped,
+        lambda: nn.GRU(5, 4),
+        lambda: Custom(
+            lambda m, x: m.out(m.rnn(x)[0]), rnn=nn.LSTM(5, 6, batch_first=True), out=nn.Linear(6, 3)
+        ),
+    ],
+)
+def test_recurrent_modules_however_they_are_called(make, export):
+    assert_proved(export(lively(make())))
+
+
+def test_wrapped_and_scripted_modules(export):
+    module = mlp(5, 8, 3, activation=nn.ELU)
+    wrapped = (nn.DataParallel(module), torch.compile(module), torch.jit.script(module))
+    assert {export(each).sha256 for each in wrapped} == {export(module).sha256}
+
+
+def test_example_inputs_give_shapes(export):
+    module = lively(nn.Sequential(nn.Flatten(), nn.Linear(12, 3)))
+    assert export(module).inputs == {"obs": ["batch", 12]}
+    assert_same(export(module, example_inputs=(torch.zeros(1, 3, 4),)), module, 3, 4)
+
+
+def test_trees_are_checked_against_their_weights_only(export):
+    module = flax_models.Mlp((8, 3))
+    variables = flax_models.initialised(module, X)
+    assert_close(export(variables["params"])(X), module.apply(variables, X))
+    with pytest.warns(exporter.ExportWarning, match="assumed relu"):
+        assert export(mlp(5, 8, 3).state_dict()).manifest["verified_against"] == "weights"
+
+
+class WithTrainFlag(linen.Module):
+    @linen.compact
+    def __call__(self, x, train=True):
+        x = linen.gelu(linen.BatchNorm(use_running_average=not train)(linen.Dense(8)(x)))
+        return linen.Dense(3)(linen.Dropout(0.5, deterministic=not train)(x))
+
+
+def test_linen_pair(export):
+    module = WithTrainFlag()
+    variables = flax_models.lively(module.init(jax.random.key(0), X, train=False))
+    model = export((module, variables))
+    assert_proved(model)
+    assert_close(model(X), module.apply(variables, X, train=False))
+
+
+class Nnx(nnx.Module):
+    def __init__(self, seed=0):
+        rngs = nnx.Rngs(seed)
+        self.hidden, self.norm = nnx.Linear(5, 8, rngs=rngs), nnx.BatchNorm(8, rngs=rngs)
+        self.drop, self.out = nnx.Dropout(0.5, rngs=rngs), nnx.Linear(8, 3, rngs=rngs)
+        nnx.update(self, flax_models.lively(nnx.state(self, nnx.Param), seed))
+
+    def __call__(self, x):
+        return self.out(self.drop(nnx.silu(self.norm(self.hidden(x)))))
+
+
+def test_nnx_module(export):
+    module = Nnx()
+    model = export(module)
+    assert_proved(model)
+    assert not module.drop.deterministic
+    assert not np.asarray(module.norm.mean[...]).any()
+    module.eval()
+    assert_close(model(X), module(X))
+
+
+def test_keras_models(home, export):
+    class Subclassed(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.out, self.hidden = keras.layers.Dense(3), keras.layers.Dense(8)
+
+        def call(self, x):
+            return self.out(keras.ops.tanh(self.hidden(x)))
+
+    nested = keras_models.sequential(
+        (5,),
+        keras_models.sequential((5,), keras.layers.Dense(8, activation="elu"), keras.layers.Dense(8)),
+        keras.layers.Dense(3),
+    )
+    assert export(nested).sha256 == export(keras_models.saved(nested, home)).sha256
+    subclassed = Subclassed()
+    subclassed(X)
+    for model in (nested, keras_models.lively(subclassed)):
+        assert_proved(exported := export(model))
+        assert_close(exported(X), model(X))
+
+
+def test_a_dict_of_policies_is_all_or_nothing(tmp_path):
+    policies = {"left": mlp(5, 8, 3), "right": mlp(5, 8, 2)}
+    results = exporter.export(policies, tmp_path / "good")
+    assert_same(Model(tmp_path / "good/right/model.onnx"), policies["right"])
+    assert list(results) == ["left", "right"]
+    with pytest.raises(exporter.CheckError):
+        exporter.export(
+            policies | {"odd": Custom(lambda m, x: m.fc(x) + 1, fc=nn.Linear(5, 2))}, tmp_path / "bad"
+        )
+    assert not (tmp_path / "bad").exists()
+
+
+@pytest.mark.parametrize("thing", [42, None, [1], (1, 2), b"model.pt", flax_models.Mlp((2,))])
+def test_other_types_are_a_type_error_that_lists_what_is_accepted(thing, refused):
+    assert isinstance(refused(thing, "torch Module", "Keras model", error=TypeError), exporter.ExportError)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda m: m, lambda m: lambda x: m(x), lambda m: lambda x: {"logits": m(torch.tensor(x))}]
+)
+def test_reference_in_python(wrap, home, export):
+    module = mlp(5, 8, 8, 3, activation=[nn.SiLU, nn.Tanh])
+    model = export(saved(module, home), reference=wrap(module), strict=True)
+    assert_same(model, module)
+    assert model.manifest["verified_against"] == "model"
+
+
+def test_reference_on_the_command_line(tmp_path):
+    flags = ["--no-config", "--outputs", "logits,value", "--reference", "model:load", "--strict"]
+    done = command(
+        "--checkpoint", CARTPOLE, "--output", tmp_path / "m.onnx", *flags, cwd=ROOT / "examples/cartpole"
+    )
+    assert "found activations tanh" in done.stdout
+    assert Model(tmp_path / "m.onnx").manifest["checks"]["proof"]["outputs"] == ["logits", "value"]
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "words"),
+    [
+        (
+            "def load(path):\n    print('hello')\n    return lambda x: x[:, :3] * 0 + 7",
+            1,
+            ["reference model has 7", "logits["],
+        ),
+        ("def load(path):\n    return 1 / 0", 2, ["your reference", "ZeroDivisionError", "mine.py, line 2"]),
+        ("def load(path):\n    return lambda x: x.nope", 2, ["your reference", "AttributeError"]),
+        ("import no_such_module", 2, ["your reference", "no_such_module"]),
+        ("x = 1", 2, ["no function 'load'"]),
+    ],
+)
+def test_a_reference_that_differs_or_fails(code, status, words, home):
+    (home / "mine.py").write_text(code)
+    done = command(
+        "--checkpoint",
+        saved(mlp(5, 8, 3), home),
+        "--output",
+        home / "out/m.onnx",
+        "--reference",
+        f"{home}/mine.py:load",
+        "--json",
+    )
+    assert (done.returncode, done.stdout) == (status, "")
+    assert all(word in done.stderr for word in words), done.stderr
+    assert not (home / "out").exists()
+
+
+def test_the_frameworks_own_loaders_give_the_same_tensors_and_bytes(home, export):
+    import optax
+    from flax.training.train_state import TrainState
+
+    state = TrainState.create(
+        apply_fn=None, params=flax_models.initialised(flax_models.Mlp((8, 3)), X), tx=optax.adam(1)
+    )
+    model = keras_models.sequential(
+        (5,),
+        keras.layers.Dense(8, activation="gelu"),
+        keras.layers.LayerNormalization(),
+        keras.layers.Dense(3),
+    )
+    module = mlp(5, 8, 3).bfloat16()
+    paths = [
+        saved({"model": module.state_dict(), "epoch": 1}, home),
+        saved(module, home, "old.pt", _use_new_zipfile_serialization=False),
+    ]
+    paths += [
+        flax_models.saved(state, home),
+        keras_models.saved(model, home),
+        keras_models.saved(model, home, "m.h5"),
+    ]
+    for path in paths:
+        ours, theirs = (
+            sorted(map(str, exporter.inspect(path, loader=loader)["tensors"]))
+            for loader in ("builtin", "framework")
+        )
+        assert ours == theirs
+        assert export(path).sha256 == export(path, loader="framework").sha256
+
+
+def test_the_framework_loader_stays_in_safe_mode(home, refused):
+    torch.save(mlp(5, 3), home / "whole.pt")
+    refused(home / "whole.pt", "weights_only", loader="framework")
+
+
+def test_the_api_is_silent_and_safe_in_threads(home, tmp_path, capfd):
+    path = saved(mlp(5, 64, 3), home)
+    with ThreadPoolExecutor(4) as pool, warnings.catch_warnings(action="ignore"):
+        results = list(
+            pool.map(
+                lambda i: exporter.export(path, tmp_path / f"{i % 3}" / "m.onnx", checksums=True), range(12)
+            )
+        )
+    assert all(result.manifest == results[0].manifest for result in results)
+    assert all(exporter.verify(result.manifest_path) for result in results)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_export_from_files_imports_no_framework(home):
+    paths = [
+        CARTPOLE,
+        saved(mlp(5, 3), home),
+        keras_models.saved(keras_models.sequential((5,), keras.layers.Dense(3)), home),
+    ]
+    code = f"import exporter, sys\nfor path in {list(map(str, paths))}: exporter.export(path, 'm.onnx')\n"
+    code += "print(*{'torch', 'jax', 'flax', 'orbax', 'keras', 'ray', 'gymnasium'} & set(sys.modules), end='clean')"
+    assert command("-c", code, python=[sys.executable], cwd=home).stdout == "clean"

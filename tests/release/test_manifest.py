@@ -1,0 +1,135 @@
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+
+import jsonschema
+import pytest
+import torch
+import yaml
+
+import exporter
+from tests import schemas
+from tests.support import CARTPOLE, ROOT, Model, case, command, rows
+from tests.torch_models import mlp, recorded, saved
+
+RELEASES = sorted((ROOT / "tests/data/releases").iterdir())
+
+
+def schema(name):
+    return json.loads((ROOT / "manifests" / f"{name}.schema.json").read_text())
+
+
+def test_the_schemas_are_current():
+    """If this fails, run `make schemas`."""
+    for path, generated in schemas.generated().items():
+        assert json.loads(path.read_text()) == generated
+
+
+def test_manifests_follow_the_schema(export):
+    fresh = export(case("rslrl-v3-lstm")[0], precision="int8", test_vectors=True, external_data=True).manifest
+    for manifest in (fresh, json.loads((ROOT / "manifests/example.json").read_text())):
+        jsonschema.validate(manifest, schema("manifest"))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(fresh | {"model_sha256": "abc"}, schema("manifest"))
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_files_of_every_release_still_open(release, export):
+    """Each release's models are golden too: the same checkpoint and spec must give the same bytes."""
+    for path in release.glob("*.json"):
+        manifest = json.loads(path.read_text())
+        checkpoint = CARTPOLE if path.stem == "cartpole" else case(path.stem)[0]
+        assert exporter.verify(path, checkpoint=checkpoint, run=True)["source_checked"]
+        spec = path.with_suffix(".spec.yaml")
+        jsonschema.validate(yaml.safe_load(spec.read_text()), schema("spec"))
+        again = exporter.export(
+            checkpoint,
+            export(checkpoint).path.with_name(manifest["model_file"]),
+            **manifest["options"],
+            spec=spec,
+        )
+        assert again.manifest["model_sha256"] == manifest["model_sha256"]
+
+
+def test_bytes_depend_on_no_folder_locale_seed_or_thread_count(tmp_path):
+    module, results = mlp(300, 400, 7), []
+    torch.nn.utils.weight_norm(module[0])
+    checkpoint = saved(module, tmp_path)
+    settings = [{"PYTHONHASHSEED": "1", "LC_ALL": "C", "TZ": "UTC", "OPENBLAS_NUM_THREADS": "1"}]
+    settings += [
+        {"PYTHONHASHSEED": "2", "LC_ALL": "C.UTF-8", "TZ": "Asia/Tokyo", "OPENBLAS_NUM_THREADS": "4"}
+    ]
+    for index, environment in enumerate(settings):
+        folder = tmp_path / f"place{index}" / "é"
+        folder.mkdir(parents=True)
+        shutil.copy(checkpoint, folder)
+        flags = ["--checksums", "--test-vectors", "--external-data", "--metadata", "name=é"]
+        assert (
+            command(
+                "--checkpoint",
+                folder / "model.pt",
+                "--output",
+                folder / "out/m.onnx",
+                *flags,
+                env=os.environ | environment,
+            ).returncode
+            == 0
+        )
+        results.append({path.name: path.read_bytes() for path in (folder / "out").iterdir()})
+    assert len(results[0]) == 5
+    assert results[0] == results[1]
+    assert tmp_path.name.encode() not in results[0]["m.json"]
+
+
+def test_equal_weights_give_an_equal_hash(home, export):
+    renamed = {f"layer{key}": value for key, value in mlp(5, 8, 3).state_dict().items()}
+    first, second = export(saved(mlp(5, 8, 3), home, "a.pt")), export(saved({"net": renamed}, home, "b.pt"))
+    assert first.sha256 == second.sha256 == hashlib.sha256(first.path.read_bytes()).hexdigest()
+
+
+def test_every_file_read_is_hashed(home, export):
+    module = mlp(5, 8, 3)
+    (home / "config.yaml").write_text("activation: relu")
+    source = export(saved(module, home), expect=recorded(module, home, rows(4, 5))).manifest["source"]
+    assert {file["name"]: file["sha256"] for file in source["files"]} == {
+        path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in home.iterdir()
+    }
+
+
+@pytest.mark.skipif(not shutil.which("sha256sum"), reason="needs coreutils")
+def test_the_source_digest_and_checksums_agree_with_sha256sum(tmp_path):
+    listed = "find . -type f | cut -c3- | LC_ALL=C sort | xargs sha256sum | sha256sum"
+    for name in ("a b", "c", "a b"):
+        result = exporter.export(
+            CARTPOLE, tmp_path / f"{name}.onnx", checksums=True, test_vectors=name == "c"
+        )
+    assert (
+        subprocess.check_output(listed, shell=True, cwd=CARTPOLE, text=True).split()[0]
+        == result.manifest["source"]["sha256"]
+    )
+    assert (
+        subprocess.check_output(["sha256sum", "--strict", "-c", "SHA256SUMS"], cwd=tmp_path, text=True).count(
+            "OK"
+        )
+        == 5
+    )
+    exporter.export(CARTPOLE, tmp_path / "c.onnx", checksums=True)
+    assert (
+        subprocess.check_output(["sha256sum", "--strict", "-c", "SHA256SUMS"], cwd=tmp_path, text=True).count(
+            "OK"
+        )
+        == 4
+    )
+    assert Model(tmp_path / "c.onnx").sha256 in (tmp_path / "SHA256SUMS").read_text()
+
+
+def test_a_source_that_changes_while_it_is_read_is_refused(home, refused):
+    module = mlp(5, 8, 3)
+
+    def saves_meanwhile(x):
+        saved(mlp(5, 8, 3, seed=1), home)
+        return module(torch.tensor(x))
+
+    refused(saved(module, home), "changed while", reference=saves_meanwhile)
