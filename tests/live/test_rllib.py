@@ -1,4 +1,4 @@
-"""Real Ray objects, built without a cluster."""
+"""Real Ray objects. Only an Algorithm needs Ray itself to run."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig, PPOTorchPolicy
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.utils.numpy import flatten_inputs_to_1d_tensor
 
 import exporter
 from tests.envs import Noise, box
@@ -99,11 +100,16 @@ def test_load_into_policy_and_module():
     )
 
 
-@pytest.fixture
-def build(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def build():
     """Builds algorithms that have only a local env runner and a local learner."""
-    monkeypatch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
-    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path), raising=False)
+    ray.init(
+        "local",
+        num_cpus=1,
+        include_dashboard=False,
+        object_store_memory=1 << 27,
+        _node_ip_address="127.0.0.1",
+    )
     built = []
 
     def run(config, observations, actions):
@@ -117,7 +123,7 @@ def build(tmp_path, monkeypatch):
     yield run
     for algorithm in built:
         algorithm.stop()
-    assert not ray.is_initialized()
+    ray.shutdown()
 
 
 @pytest.mark.parametrize("config", [old_stack, lambda: PPOConfig().rl_module(model_config=SMALL)])
@@ -138,9 +144,7 @@ def test_flattened_dict_and_tuple_spaces(build, export):
     )
     algorithm = exporter.load_into(build(config, observations, spaces.Tuple([spaces.Discrete(2)])), H5)
     feeds = {"a": rows(9, 2), "b": np.arange(9) % 2}
-    flat = np.stack(
-        [spaces.flatten(observations, {"a": a, "b": b}) for a, b in zip(*feeds.values(), strict=True)]
-    )
+    flat = flatten_inputs_to_1d_tensor(feeds, dict(observations.spaces))
     wanted = algorithm.get_module().forward_inference({"obs": torch.tensor(flat).float()})[
         "action_dist_inputs"
     ]

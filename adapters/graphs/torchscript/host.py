@@ -42,7 +42,7 @@ class TensorHost:
                 raise unsupported(
                     f"the constant '{name}' where only a value computed from the input can stand"
                 )
-            self._trace.net.add(spec.Store(), old, self._fresh(self._buffers[name]).value)
+            self._trace.net.add(spec.Store(), old, self.fresh(self._buffers[name]).value)
 
     def load(self, stored: Data) -> Data:
         if isinstance(stored, list):
@@ -50,7 +50,7 @@ class TensorHost:
         if not isinstance(stored, Tensor):
             return stored
         weight = self._named[stored]
-        return self._buffers.get(weight.origins[0]) or self._fresh(weight)
+        return self._buffers.get(weight.origins[0]) or self.fresh(weight)
 
     def store(self, stored: Data, value: Data) -> None:
         if not isinstance(stored, Tensor):
@@ -63,7 +63,7 @@ class TensorHost:
 
     def operate(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data:
         arguments = [
-            [*map(self._fresh, x)] if name in ("cat", "concat") and isinstance(x, list) else self._fresh(x)
+            [*map(self.fresh, x)] if name in ("cat", "concat") and isinstance(x, list) else self.fresh(x)
             for x in arguments
         ]
         if name.endswith("_") and not name.endswith("__") and arguments:
@@ -119,7 +119,7 @@ class TensorHost:
             return plain.PYTHON[name](*arguments, **keywords)
         raise unsupported(f"`torch.{name}`")
 
-    def _fresh(self, value: Data) -> Data:
+    def fresh(self, value: Data) -> Data:
         """A value as it is now, after any writes to it."""
         if isinstance(value, Flow) and value.is_stale:
             raise unsupported("a tensor after a view of it was changed in place")

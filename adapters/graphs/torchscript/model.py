@@ -87,11 +87,13 @@ class Script:
         widths = sorted({x.shape[0] or 0 for x in inputs if isinstance(x, ops.Input) and len(x.shape) == 1})[
             :12
         ]
-        parts = (
-            [a + b for a, b in itertools.combinations_with_replacement(widths, 2)]
-            if len(names) == 1
-            else range(1, max(widths, default=0))
-        )
+        # An input that is split or joined before the first layer has a width that no weight shows.
+        pairs = list(itertools.combinations_with_replacement(widths, 2))
+        parts = [
+            *(a + b for a, b in pairs),
+            *(b - a for a, b in pairs if b > a),
+            *range(1, max(widths, default=0)),
+        ]
         inputs += [ops.Input((), "int64"), *(ops.Input((n,)) for n in parts)]
         known = [*examples.values()] or [_like(x) for x in self._traced if isinstance(x, Tensor)]
         options = [
@@ -139,6 +141,7 @@ class Script:
         )
         host.finish()
         results = dict(result) if isinstance(result, dict) else dict(enumerate(_flatten(result)))
+        results = {key: host.fresh(value) for key, value in results.items()}
         returned = {renewed(value) for value in results.values()}
         if lost := trace.owed - {name for name in returned if name not in self.weights.tensors}:
             raise unsupported(
