@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -108,13 +109,21 @@ def step_through(
     return {name: np.stack([results[name] for results in history]) for name in names}
 
 
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Hold NumPy's BLAS to one thread until the last of any concurrent callers leaves."""
-    from threadpoolctl import threadpool_limits
-
+    if os.environ.get("OPENBLAS_NUM_THREADS") == os.environ.get("MKL_NUM_THREADS") == "1":
+        yield  # as the command line sets them; finding the libraries would only cost time
+        return
     with _pin_lock:
-        _pins.append(_pins[0] if _pins else threadpool_limits(1, user_api="blas"))
+        _pins.append(_pins[0] if _pins else _blas().limit(limits=1))
     try:
         yield
     finally:
