@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from .ir import Stage
 
@@ -27,8 +28,7 @@ class Source(IntEnum):
     GUESS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Claim(Generic[T_co]):
+class Claim(Struct, Generic[T_co], frozen=True):
     """One source's answer. For an assumption, `why` completes "assumed X, as ...".
 
     A source that cannot be understood has a `problem`, which matters only if no stronger source answers.
@@ -40,8 +40,7 @@ class Claim(Generic[T_co]):
     problem: str | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Decision(Generic[T_co]):
+class Decision(Struct, Generic[T_co], frozen=True, eq=False):
     """A question about the network. With no claim, its alternatives are equally likely.
 
     `code` is the stable name that the manifest gives an assumption, and `subject` tells decisions of one

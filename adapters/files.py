@@ -2,9 +2,10 @@
 
 import os
 import stat
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
 
 from . import limits
 from .errors import RefusedError
@@ -12,8 +13,7 @@ from .errors import RefusedError
 Role: TypeAlias = Literal["checkpoint", "config", "normalizer", "spec", "samples"]
 
 
-@dataclass(frozen=True, slots=True)
-class File:
+class File(Struct, frozen=True):
     """A file as it was when first opened. `name` is relative to the checkpoint, or a base name."""
 
     path: Path
@@ -27,8 +27,7 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
-@dataclass(slots=True)
-class Files:
+class Files(Struct):
     """The files read so far. `folder` is one that was taken whole, with its name within the checkpoint."""
 
     seen: dict[tuple[Path, Role], File] = field(default_factory=dict)

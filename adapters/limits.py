@@ -1,12 +1,11 @@
 """Bounds on what a file may ask of us, all far above real use. docs/formats.md states them."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from .errors import RefusedError
 
 
-@dataclass(frozen=True, slots=True)
-class Limit:
+class Limit(Struct, frozen=True):
     """The most of something that is accepted."""
 
     unit: str

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from .containers.checkpoint import Checkpoint
 from .decisions import Choose
@@ -19,8 +20,7 @@ from .wiring.spec import Spec
 __all__ = ["Assembly", "Checkpoint", "Reading", "Request", "Spec", "Weights"]
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     """The user's reading options. `examples` are inputs whose shapes the weights may not give."""
 
     files: Files
@@ -45,8 +45,7 @@ class Request:
         return find_config(checkpoint.path, self.files, is_wanted)
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(Struct, frozen=True):
     """A model's weights, and how to build its network once each decision has an answer."""
 
     weights: Weights

@@ -1,8 +1,9 @@
 """The way in: which recogniser reads a checkpoint. A new library is one file and one line here."""
 
 import importlib
-from dataclasses import replace
 from types import ModuleType
+
+from msgspec.structs import replace
 
 from . import plain
 from .containers.checkpoint import Checkpoint, leaves

@@ -7,11 +7,12 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
 from . import manifest, pipeline, publish, report
 from .adapters import documents, errors, recognise

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from . import api, manifest, pipeline, publish, report, workers
 from .adapters import documents, errors
@@ -24,8 +26,7 @@ _INDEX_FORMAT = "ckpt2onnx-index-v1"
 Result = api.Export | errors.ExportError
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(Struct, frozen=True):
     """One checkpoint, whose files go to `folder`."""
 
     name: str
@@ -34,8 +35,7 @@ class Job:
     options: Options
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """What became of one policy of a job."""
 
     name: str

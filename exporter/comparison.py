@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from msgspec import Struct
 
 from .adapters import documents, errors, files, shapes, tensor
 from .checks import engines
@@ -20,8 +20,7 @@ _PASS_THROUGH = ("Cast", "Flatten", "Reshape", "Identity", "Clip")
 _Port = tuple[str, tuple[int | None, ...]]  # a dtype and a shape
 
 
-@dataclass(frozen=True, slots=True)
-class _Model:
+class _Model(Struct, frozen=True):
     path: Path
     graph: onnx.GraphProto
     engine: engines.Engine

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
+
+from msgspec import Struct, field
 
 from .adapters import activations, errors, ops
 
@@ -14,6 +15,7 @@ OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
 TARGETS = ("rllib", "schola", "isaac")
 LOADERS = ("builtin", "framework")
+_UNRECORDED = ("json", "quiet", "example_inputs")
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Pairs: TypeAlias = Mapping[str, str] | Iterable[str]
@@ -55,8 +57,7 @@ class Keywords(ReadingKeywords, total=False):
     quiet: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(Struct, frozen=True):
     """`Keywords` in one form each. `normalizer` is a path, "none", or a live VecNormalize."""
 
     config: Path | None = None
@@ -89,9 +90,7 @@ class Options:
     def recorded(self) -> dict[str, Any]:
         """The options that differ from their defaults and affect the result, without any path."""
         default, found = Options(), dict[str, Any]()
-        for name in (
-            member.name for member in fields(self) if member.name not in ("json", "quiet", "example_inputs")
-        ):
+        for name in (name for name in self.__struct_fields__ if name not in _UNRECORDED):
             value = getattr(self, name)
             if name in ("reference", "normalizer") and not isinstance(value, str | Path | None):
                 found[name] = "a Python object"
@@ -109,7 +108,7 @@ def _plain(value: object) -> object:
 
 
 def parse(keywords: Mapping[str, Any]) -> Options:
-    known = [member.name for member in fields(Options)]
+    known = Options.__struct_fields__
     given = {name: value for name, value in keywords.items() if value is not None}
     for name in keywords.keys() - set(known):
         raise errors.RefusedError(f"there is no option '{name}'. {errors.suggestion(name, known)}")

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import onnx
+from msgspec import Struct
 
 from . import describe, manifest, precision, publish, targets
 from .adapters import errors, files
@@ -27,8 +27,7 @@ _LONG_WORK_BYTES = 64 << 20
 _MOST_SAMPLE_ROWS = 64
 
 
-@dataclass(frozen=True, slots=True)
-class Prepared:
+class Prepared(Struct, frozen=True):
     """An export that only needs renaming into place."""
 
     model: Path

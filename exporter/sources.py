@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace as amend
 
 from .adapters import documents, errors, files, ir, ops, reading, recognise, tensor
 from .checks import inputs
@@ -17,8 +20,7 @@ from .resolve.samples import Samples
 Reference = Callable[[ir.Network, inputs.Feeds], dict[str, tensor.Array]]
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(Struct, frozen=True):
     """An opened checkpoint. `own_reference` gives a live object's forward, for a policy id."""
 
     checkpoint: reading.Checkpoint
@@ -43,8 +45,7 @@ def open_source(source: object, options: Options) -> Source:
     return Source(captured.checkpoint, read, None, captured.reference)
 
 
-@dataclass(frozen=True, slots=True)
-class Recognised:
+class Recognised(Struct, frozen=True):
     """One policy of a source, with the files that were read for it."""
 
     source: Source
@@ -59,7 +60,7 @@ class Recognised:
         if config and (config, "config") not in self.read.seen:
             self.read.add(config, "config")
             unused = f"{config.name} was not needed, as the {'spec' if self.options.spec else 'checkpoint'} describes the network"
-            resolution = replace(resolution, warnings=[*resolution.warnings, unused])
+            resolution = amend(resolution, warnings=[*resolution.warnings, unused])
         return resolution
 
     def _evidence(self) -> Callable[[ir.Network], Samples] | None:
@@ -91,7 +92,7 @@ class Recognised:
 
 
 def recognise_policy(source: Source, options: Options) -> Recognised:
-    read = replace(source.read, seen=dict(source.read.seen))
+    read = amend(source.read, seen=dict(source.read.seen))
     if options.config and not options.config.exists():
         raise errors.RefusedError(f"the config {options.config} does not exist. Check the path.")
     samples = (

@@ -3,7 +3,8 @@
 import struct
 import zipfile
 import zlib
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from .. import limits
 from ..errors import RefusedError

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import io
 import math
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import limits
 from ..errors import RefusedError
 from ..tensor import Array, Tensor, numpy_dtype
 
 
-@dataclass(frozen=True, slots=True)
-class Blob:
+class Blob(Struct, frozen=True):
     """Files are read rather than mapped: a trainer that truncates a mapped file would kill the process."""
 
     name: str

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from msgspec import Struct, field
 
 from .. import limits
 
@@ -15,8 +16,7 @@ Data: TypeAlias = Any
 Keys: TypeAlias = tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
+class Checkpoint(Struct, frozen=True):
     """An opened checkpoint.
 
     `ordered` says that the tree's keys are in the order in which they were made. `extras` holds what the
@@ -34,8 +34,7 @@ class Checkpoint:
     steps: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Global:
+class Global(Struct, frozen=True):
     """A class or function that a pickle names. It is never imported."""
 
     module: str
@@ -45,8 +44,7 @@ class Global:
         return f"{self.module}.{self.name}"
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Instance:
+class Instance(Struct, eq=False):
     """What a pickle would have got by calling `maker`: the call is recorded, not made."""
 
     maker: Global | Instance
@@ -54,6 +52,9 @@ class Instance:
     state: Data = None
     entries: dict[Data, Data] = field(default_factory=dict)
     items: list[Data] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}>"  # its parts may be shared without bound
 
     @property
     def kind(self) -> Global:

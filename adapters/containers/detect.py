@@ -2,9 +2,11 @@
 
 import importlib
 import os
+import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ..errors import RefusedError, listing, parsing
 from ..files import Files
@@ -70,9 +72,10 @@ def open_checkpoint(
 
 def run_steps(path: Path) -> dict[int, Path]:
     """The steps of a run's folder; empty for anything that is one checkpoint."""
-    if not path.is_dir() or is_orbax_tree(path) or _is_rllib(path) or any(path.glob("*.index.json")):
+    if not path.is_dir() or is_orbax_tree(path) or _is_rllib(path):
         return {}
-    return find_steps(path)
+    is_one_step = (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("*.index.json"))
+    return {} if is_one_step else find_steps(path)
 
 
 def _choose_step(root: Path, steps: dict[int, Path], step: int | None) -> Path:
@@ -130,6 +133,8 @@ def open_blob(blob: Blob) -> Checkpoint:
         raise RefusedError(
             f"{blob.name} is a Git LFS pointer, not the checkpoint itself. Run `git lfs pull`."
         )
+    if re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.", blob.name):
+        raise RefusedError(f"{blob.name} is one shard of a model. Give the folder that holds them all, with their index.")
     subject: Data = blob
     readers = [(module, function) for matches, module, function in _FILES if matches(head)]
     if head.startswith(b"PK\3\4"):

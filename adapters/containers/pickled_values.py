@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from .. import limits
 from ..tensor import Array, Tensor, numpy_dtype
@@ -14,13 +14,12 @@ from .blob import Blob
 from .checkpoint import Data, Global, Instance, Table, class_name
 
 
-@dataclass(frozen=True, slots=True)
-class Storage:
+class Storage(Struct, frozen=True):
     """The flat bytes behind torch tensors."""
 
     dtype: str
     size: int
-    open: Callable[[], Blob] = field(repr=False)
+    open: Callable[[], Blob]
     big_endian: bool = False
 
 

@@ -9,6 +9,7 @@ from .blob import Blob
 
 _UNFINISHED = ".orbax-checkpoint-tmp"
 _STEP = re.compile(r"(?:.*?[_-])??(\d{1,18})(?:_steps)?(?:\.[A-Za-z][\w.-]*)?")
+_NO_STEP = re.compile(r"vecnormalize|replay_buffer|tfevents|\d-of-\d", re.IGNORECASE)
 _SIDE_FILES = (".json", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".onnx", ".png", ".mp4", ".tmp")
 
 
@@ -39,7 +40,7 @@ def is_unfinished(path: Path) -> bool:
 def find_steps(folder: Path) -> dict[int, Path]:
     """The finished steps of a run, in ascending order. Empty if the folder is no run."""
     numbered = [(step, path) for path in sorted(folder.iterdir()) if (step := step_of(path)) is not None]
-    numbered = [(step, path) for step, path in numbered if "vecnormalize" not in path.name.lower()]
+    numbered = [(step, path) for step, path in numbered if not _NO_STEP.search(path.name)]
     finished = [(step, path) for step, path in numbered if not is_unfinished(path)]
     if numbered and not finished:
         raise RefusedError(

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..containers.checkpoint import Checkpoint, Data, Keys, dig, leaves, natural
 from ..errors import RefusedError
@@ -142,6 +142,8 @@ def _identify(model: Data, identifier: str, path: str) -> Iterator[tuple[str, tu
         name = join(path, clean_path(layer["config"]["name"]))
         seen[kind] += 1
         yield own, (name, layer["config"])
+        if kind == "time_distributed":
+            yield f"{own}/layer", (name, layer["config"]["layer"]["config"])
         yield from _identify(layer, own, name)
 
 

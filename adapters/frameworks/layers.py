@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
+from msgspec import Struct, field
 
 from ..containers.checkpoint import Data, natural
 from ..errors import RefusedError, suggestion
@@ -23,8 +23,7 @@ Kind: TypeAlias = Literal[
 ATTENTION = "an attention layer"
 
 
-@dataclass(frozen=True, slots=True)
-class Framework:
+class Framework(Struct, frozen=True):
     """How a framework lays tensors out, and its defaults. `dialect` is for `activations.lookup`."""
 
     name: str
@@ -36,8 +35,7 @@ class Framework:
     gate: str = "sigmoid"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Layer:
+class Layer(Struct, frozen=True, eq=False):
     """Tensors by role (weight, bias, mean, variance), or recurrent cells.
 
     `alias` is the name that its author gave it, where the path is not. `problem` says what an
@@ -60,8 +58,7 @@ class Layer:
         return self.tensors[role]
 
 
-@dataclass(frozen=True, slots=True)
-class Weights:
+class Weights(Struct, frozen=True):
     """The chosen model.
 
     `order` says what the order of `layers` shows: nothing, the order in which they were made, or the order

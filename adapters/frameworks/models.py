@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .. import limits
 from ..containers.checkpoint import Checkpoint, Data, Instance, Keys, Table, leaves
@@ -17,8 +19,7 @@ _COPIES = {"target", "ema", "old", "teacher", "swa", "best"}
 _NOT_LAYERS = ("other", "vector")
 
 
-@dataclass(slots=True)
-class Contents:
+class Contents(Struct):
     """Every tensor of a tree by path. `owners` has the path of the state_dict that held each."""
 
     tensors: dict[str, Tensor] = field(default_factory=dict)

@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from .. import activations, ir
 from ..containers.checkpoint import Data
@@ -24,8 +24,7 @@ _MERGES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     """One use of a layer. `operands` are its tensors and any plain numbers, in the order of the call."""
 
     net: Wiring

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import groupby
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .. import activations, ops
 from ..containers.checkpoint import Global
@@ -77,8 +79,7 @@ def _recorded(weights: Weights, path: str) -> list[spec.Entry] | None:
     return entries
 
 
-@dataclass(slots=True)
-class _Parts:
+class _Parts(Struct):
     """What a user's classes hold: runs of known layers, and activations whose place is not recorded."""
 
     weights: Weights

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace as amend
 from numpy.typing import ArrayLike
 
 from .. import activations, ir, ops
@@ -187,8 +189,7 @@ class Policy(Wiring):
         return self.finish(network)
 
 
-@dataclass(slots=True)
-class Steps:
+class Steps(Struct):
     """What happens to a Box action's mean, each step with its words for the manifest."""
 
     made: list[tuple[str, ops.Op]] = field(default_factory=list)
@@ -279,5 +280,5 @@ def reading(
     weights = weights_of(tree, checkpoint.name)
     if isinstance(tree, dict) and isinstance(checkpoint.tree, dict) and tree.keys() < checkpoint.tree.keys():
         rest = {key: value for key, value in checkpoint.tree.items() if key not in tree}
-        weights = replace(weights, outside=tuple(contents(rest, checkpoint.name).tensors))
+        weights = amend(weights, outside=tuple(contents(rest, checkpoint.name).tensors))
     return Reading(weights, lambda choose: build(Policy(weights, choose, request)), library)

@@ -1,9 +1,9 @@
 """rsl_rl 1 to 6."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from .. import activations, ir, ops
 from ..containers.checkpoint import Checkpoint, dig
@@ -30,8 +30,7 @@ _DISTRIBUTIONS = ("Gaussian", "HeteroscedasticGaussian", "SquashedGaussian", "Be
 _MODEL = "model_state_dict"
 
 
-@dataclass(frozen=True, slots=True)
-class _Tower:
+class _Tower(Struct, frozen=True):
     """Where one network's parts are stored, and its section of the config."""
 
     mlp: str

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct, field
 
 from .. import ir
 from ..containers.blob import Blob
@@ -21,8 +21,7 @@ from . import parts
 _NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 
 
-@dataclass(frozen=True, slots=True)
-class Normalizer:
+class Normalizer(Struct, frozen=True):
     """A pickled VecNormalize, or none, with what the run's config says happened round it."""
 
     name: str = ""

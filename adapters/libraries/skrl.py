@@ -70,6 +70,8 @@ def _build(config: Config | None, net: Policy) -> Assembly:
     net.leave_out("the scaler of the critic's own input", "state_preprocessor", "amp_state_preprocessor")
     raw = isaac.observe(net, actor[0])
     is_new = bool(net.weights.under("observation_preprocessor"))
+    if is_new and config and config.get(f"models.{role}.network.0.input") == "STATES":
+        raise parts.unknown("policy input", "STATES beside separate observations", net.weights.name)
     x = _scale(net, raw, "observation_preprocessor" if is_new else "state_preprocessor", config)
     reads_state = is_new and bool(net.weights.under("state_preprocessor"))
     if reads_state:
@@ -127,7 +129,7 @@ def _layers(net: Policy, role: str) -> list[Layer]:
 
 def _run(net: Policy, x: ir.Value, role: str, layers: list[Layer], config: Config | None) -> ir.Value:
     default = parts.configured(None, "", "elu", "Isaac Lab")
-    named: list[Data] = []
+    named: list[Data] = list(config.get(f"models.{role}.hidden_activation", [])) if config else []  # before 1.3
     previous = "STATES|OBSERVATIONS"
     for index, block in enumerate(dig(config.tree, "models", role, "network", default=[]) if config else []):
         if not re.fullmatch(previous, str(block.get("input"))):
@@ -165,6 +167,10 @@ def _act(net: Policy, logits: ir.Value, role: str, config: Config | None) -> Non
         return net.discrete("action", Discrete((logits.width,), is_scalar=True), logits)
     steps = Steps()
     output = str(config.get(f"models.{role}.output", "ACTIONS")) if config else "ACTIONS"
+    if config and (older := config.get(f"models.{role}.output_activation")):
+        output = f"{older}(ACTIONS)"
+    if config and (scale := config.get(f"models.{role}.output_scale", 1)) != 1:
+        output = f"{scale} * {output}"
     if output != "ACTIONS":
         call = re.fullmatch(r"(\w+)\(ACTIONS\)", output)
         if not (activation := call and activations.lookup(call[1])):

@@ -3,10 +3,10 @@
 import importlib.util
 import os
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..containers.blob import Blob
 from ..containers.checkpoint import Checkpoint, Data

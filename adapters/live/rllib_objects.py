@@ -1,11 +1,11 @@
 """Live RLlib policies, modules and algorithms."""
 
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from .. import evaluate, ir
 from ..containers import rllib_folder

@@ -2,10 +2,10 @@
 
 import io
 import pickle
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from .. import ir
 from ..containers.blob import Blob

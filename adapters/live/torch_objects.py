@@ -3,7 +3,8 @@
 import copy
 import inspect
 import io
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..containers.blob import Blob
 from ..containers.checkpoint import Checkpoint, Data, Global, Instance

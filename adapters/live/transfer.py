@@ -1,9 +1,10 @@
 """`load_into`: a checkpoint's weights into a live model of any framework."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..containers.checkpoint import Checkpoint
 from ..errors import UnsupportedSourceError
@@ -18,8 +19,7 @@ from .trees import to_numpy, to_tree
 _LAYERS = {"torch": torch.layers, "flax": flax.layers, "keras": keras.layers}
 
 
-@dataclass(frozen=True, slots=True)
-class _Target:
+class _Target(Struct, frozen=True):
     """A live model's weights, and how to give it new ones by name and get the result."""
 
     weights: Weights

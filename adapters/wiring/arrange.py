@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec import Struct
 
 from .. import ir, ops
 from ..containers.checkpoint import natural
@@ -24,8 +25,7 @@ _DRAFT = "Describe the wiring with --spec; `inspect --write-spec FILE` drafts on
 _UNSEEN_WIRING = re.compile(r"(lambda|add|subtract|multiply|concatenate|rescaling|tf[._]\w+.*)(_\d+)?")
 
 
-@dataclass(frozen=True, slots=True)
-class Arrangement:
+class Arrangement(Struct, frozen=True):
     """A model whose wiring is inferred. It is worked out once, and can be built many times."""
 
     units: Sequence[Unit]

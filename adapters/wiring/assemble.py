@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from msgspec import Struct
 from msgspec.structs import replace as amend
 
 from .. import activations, ir, limits, ops
@@ -24,8 +25,7 @@ _STATISTICS = re.compile(r"obs|input|state(?!_dict)|norm|running|(^|/)(x|in|feat
 _MEANINGS = {"logits": "the network's raw output", "value": "the critic's estimate"}
 
 
-@dataclass(frozen=True, slots=True)
-class Assembly:
+class Assembly(Struct, frozen=True):
     """A built network, why each weight outside it was left out, and how to write its spec."""
 
     network: ir.Network
@@ -34,8 +34,7 @@ class Assembly:
     spec: Callable[[], spec.Spec]
 
 
-@dataclass(frozen=True, slots=True)
-class _Step:
+class _Step(Struct, frozen=True):
     entry: spec.Entry
     sources: tuple[int | str, ...]  # earlier steps by index, and inputs by name
     label: str
@@ -216,7 +215,7 @@ def _merge_activations(steps: dict[int, _Step], names: Mapping[int | str, str]) 
         if readers[source] == 1 and steps[index - 1].entry.activation is None:
             before = steps.pop(index - 1)
             activation = None if step.entry.activation == "identity" else step.entry.activation
-            steps[index] = replace(before, entry=amend(before.entry, activation=activation))
+            steps[index] = amend(before, entry=amend(before.entry, activation=activation))
 
 
 def _declaration(value: ir.Value) -> list[int | None] | spec.Input:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from .. import activations
 from ..containers.checkpoint import Data, Global, Instance, Keys, class_name, dig, leaves
@@ -18,7 +19,7 @@ from ..ops import Activation
 from ..tensor import Tensor
 
 _OWNER = r"(actor|policy|pi|critic|value|vf|mlp|fc|fcnet|net|network|model|dense)?"
-_ACTIVATION = r"(activations?|act|actfn|nonlinearity|nonlin)(fn|func|function|name|class|cls|type)?"
+_ACTIVATION = r"((activations?|nonlinearity|nonlin)(name|class|cls|type)?|act)(fn|func|function)?"
 # What each setting may be called, once lower-cased and without punctuation.
 _SETTINGS = {
     "activation": rf"{_OWNER}(hidden)?{_ACTIVATION}",
@@ -34,8 +35,7 @@ _ELSEWHERE = {
 _UNWRAPPED = ("value", "_target_", "name", "type", "class_name")
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Struct, frozen=True, dict=True):
     """A parsed config, or the plain data inside a checkpoint."""
 
     name: str

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from .. import activations, ir, ops
 from ..decisions import Claim, Decision, Source, assume
@@ -18,8 +19,7 @@ _SPEC_REMEDY = "Confirm with --expect, or write the wiring out with --spec."
 _LONE_WEIGHTS = {"prelu": spec.PRelu, "rms_norm": spec.RmsNorm, "layer_norm": spec.LayerNorm}
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     """What is known beside the weights.
 
     `fallback` is the activation to take when nothing names one, and `after` has better ones by layer.

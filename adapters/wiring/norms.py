@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import combinations, islice
+
+from msgspec import Struct
 
 from ..containers.checkpoint import natural
 from ..decisions import Choose, Claim, Decision, Source
@@ -18,8 +19,7 @@ from .units import Unit
 _REMEDY = "Confirm with --expect, or write the wiring out with --spec."
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(Struct, frozen=True):
     """Directly after a main unit, or directly before it."""
 
     unit: Unit

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
+
+from msgspec import Struct
 
 from ..containers.checkpoint import natural
 from ..frameworks.layers import parent
@@ -14,8 +15,7 @@ from .units import Unit
 _LONGEST_CRITIC = 32
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """The policy's layers from the input on, and the critic's own."""
 
     policy: Chain
@@ -47,8 +47,7 @@ class Plan:
         return sorted(fits, key=lambda n: (n != mirrored, not (is_named and n == trunk), n != 0, -n))
 
 
-@dataclass(frozen=True, slots=True)
-class Plans:
+class Plans(Struct, frozen=True):
     """The likeliest plans; whether picking them is a guess; and others that only a config would pick."""
 
     likely: list[Plan]

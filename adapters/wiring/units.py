@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from ..frameworks.layers import Layer, Weights, join, parent
 from ..frameworks.roles import Role, role
 from . import spec
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Unit:
+class Unit(Struct, frozen=True, eq=False):
     """A layer, or a pickled Sequential taken whole.
 
     `main` units change the width, and the others follow one. `ending` is `open` if an activation may be

@@ -6,9 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import ArrayLike
 from onnx import NodeProto, helper
 
@@ -16,8 +16,7 @@ from .. import precision
 from ..adapters import errors, tensor
 
 
-@dataclass(frozen=True, slots=True)
-class Initializer:
+class Initializer(Struct, frozen=True):
     """A constant that is not read until it is written. Only a weight matrix may go to an external file."""
 
     name: str

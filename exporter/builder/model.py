@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from ..adapters import errors, ir, tensor
@@ -19,8 +19,7 @@ _PROTOBUF_LIMIT = (1 << 31) - (16 << 20)  # room is left for the nodes
 _ALIGNMENT = 1 << 16  # what Windows needs to map a tensor; Linux and macOS need less
 
 
-@dataclass(frozen=True, slots=True)
-class Built:
+class Built(Struct, frozen=True):
     """A model without its initializers, and the name that each IR value has in it."""
 
     proto: ModelProto

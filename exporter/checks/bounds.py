@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..adapters import evaluate, ir, ops, tensor
 from .inputs import Feeds
@@ -44,8 +44,7 @@ def rollout(
     return {value: np.stack([results[i] for results in history]) for i, value in enumerate(wanted)}
 
 
-@dataclass(frozen=True, slots=True)
-class Difference:
+class Difference(Struct, frozen=True):
     """How two arrays differ. `excess` is above 1 if any element is beyond what is allowed."""
 
     error: float

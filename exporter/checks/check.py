@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
+from msgspec import Struct
 
 from ..adapters import errors, ir, ops, tensor
 from ..builder.model import Built
@@ -15,11 +15,11 @@ from .bounds import TOLERANCE, Expectation
 from .inputs import Feeds
 
 _HIDING = (ops.ArgMax, ops.Positive, ops.Clip)
+_LARGEST = 1e30  # beyond this, sums on the way overflow float32
 _REPORT = "Nothing was written. Please report this, with the output of `inspect`."
 
 
-@dataclass(frozen=True, slots=True)
-class Checked:
+class Checked(Struct, frozen=True):
     """The largest error of each engine, and the IR's answers on the seeded inputs."""
 
     errors: Mapping[str, float]
@@ -109,12 +109,9 @@ def _results(
 
 
 def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str) -> float:
-    if (
-        not np.isfinite(answer := expectation.answers[value]).all()
-        or np.abs(answer).max() > np.finfo(np.float32).max
-    ):
+    if not (np.abs(expectation.answers[value]) < _LARGEST).all():
         raise errors.CheckError(
-            f"the network itself gives NaN or infinite values in '{name}' on ordinary inputs. Check --activation "
+            f"the network itself gives NaN or overflows float32 in '{name}' on ordinary inputs. Check --activation "
             "and the wiring with `inspect`, or export an earlier checkpoint."
         )
     difference = expectation.compare(value, got)

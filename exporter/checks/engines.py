@@ -79,7 +79,7 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
         op_domain = ""
 
         def _run(self, *inputs: Any, axis: int = 1, **newer_attributes: Any) -> Any:
-            return super()._run(*inputs, axis=axis)  # type: ignore[misc, no-untyped-call]
+            return super()._run(*inputs, axis=axis)  # type: ignore[misc]
 
     evaluator = ReferenceEvaluator(proto, new_ops=[DequantizeLinear])
 

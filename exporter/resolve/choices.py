@@ -1,9 +1,10 @@
 """Ranks what is claimed about each decision, and lays `--activation` over a network's hidden layers."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias, TypeVar, cast
+
+from msgspec import Struct
 
 from ..adapters import activations, decisions, errors, ir, ops, reading
 
@@ -13,8 +14,7 @@ Given: TypeAlias = Mapping[str, decisions.Claim[Hashable]]
 _WEIGHTED = (ops.Dense, ops.Conv, ops.Recurrent)
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     """A decision with its strongest claim."""
 
     decision: decisions.Decision[Hashable]
@@ -30,8 +30,7 @@ class Answer:
         return self.claim.source >= decisions.Source.DEFAULT
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
+class Draft(Struct, frozen=True):
     """A network as one set of answers builds it."""
 
     assembly: reading.Assembly

@@ -1,8 +1,9 @@
 """From a reading to the one network to export, with what was assumed on the way."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from .. import ports
 from ..adapters import decisions, errors, ir, ops, reading
@@ -13,8 +14,7 @@ from .samples import Finding, Samples
 Source = decisions.Source
 
 
-@dataclass(frozen=True, slots=True)
-class Resolution:
+class Resolution(Struct, frozen=True):
     """`answers` are the decisions that bear on `network`; `assumptions` are (code, message) pairs."""
 
     assembly: reading.Assembly

@@ -1,17 +1,16 @@
 """Recorded inputs and outputs, matched to a network's ports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..adapters import errors, ir, shapes, tensor
 from ..checks.inputs import Feeds, is_recurrent
 from .choices import Given
 
 
-@dataclass(frozen=True, slots=True)
-class Samples:
+class Samples(Struct, frozen=True):
     """Arrays by port name. `origin` is their file's name, or says that a model gave them."""
 
     origin: str
@@ -19,8 +18,7 @@ class Samples:
     is_model: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Trial:
+class Trial(Struct, frozen=True):
     """Samples as [time, batch, ...] arrays, with the part of a network that they speak of."""
 
     network: ir.Network
@@ -28,8 +26,7 @@ class Trial:
     outputs: Feeds
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Struct, frozen=True):
     """The decisions that the samples settle, and how well the result reproduces them."""
 
     given: Given

@@ -1,9 +1,9 @@
 """Scores many assignments of activations at once. Those that begin alike share that part of the work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..adapters import evaluate, ir, ops, shapes, tensor
 from ..checks.bounds import TOLERANCE
@@ -14,8 +14,7 @@ _CHUNK_ELEMENTS = 1 << 21
 _WRONG_CHOICE = 1e3
 
 
-@dataclass(slots=True)
-class Effort:
+class Effort(Struct):
     """Work done, in about nanoseconds. It is counted and not timed, so that results are reproducible."""
 
     spent: float = 0

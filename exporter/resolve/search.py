@@ -2,9 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..adapters import decisions, errors, ir, ops, tensor
 from ..checks import inputs

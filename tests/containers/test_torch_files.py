@@ -70,6 +70,13 @@ def test_safetensors_shards_in_numbered_order(home, export, refused):
     refused(home, "part-1.safetensors", "missing")
 
 
+def test_one_shard_is_not_taken_for_the_model(home, refused):
+    for index in (1, 2):
+        safetensors.torch.save_file(mlp(5, 5).state_dict(), home / f"model-0000{index}-of-00002.safetensors")
+    refused(home / "model-00002-of-00002.safetensors", "one shard")
+    refused(home, "incomplete")
+
+
 def test_folder_of_numbered_files_is_a_run(home, export):
     modules = {step: mlp(5, 8, 3, seed=step) for step in (9, 10)}
     for step, module in modules.items():

@@ -2,8 +2,9 @@
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from ... import limits
 from ...containers.checkpoint import Data, Instance
@@ -22,13 +23,11 @@ class Host(Protocol):
     def store(self, stored: Data, value: Data) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class _Dotted:
+class _Dotted(Struct, frozen=True):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class _Method:
+class _Method(Struct, frozen=True):
     owner: Instance
     definition: ast.FunctionDef
 

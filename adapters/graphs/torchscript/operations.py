@@ -88,6 +88,8 @@ def _extreme(kind: type[spec.Add], bound: str, trace: Trace, a: Data, b: Data = 
 
 
 def _activate(kind: str, trace: Trace, x: Flow, *parameters: float) -> Flow:
+    if kind == "elu" and parameters[1:] == (1, 1):  # older releases write the default scales out
+        parameters = parameters[:1]
     if len(parameters) > len(activations.PARAMETERS[kind]):
         raise unsupported(f"`{kind}` with unusual settings")
     return trace.add(spec.Activation(activation=activations.show(activations.make(kind, *parameters))), x)
@@ -119,6 +121,12 @@ def _matmul(trace: Trace, x: Flow, weight: Data, bias: Tensor | None = None) -> 
     return trace.add(
         spec.Dense(weights=paths(trace, weight=weight, bias=bias), layout=_layout(trace, "in_out")), x
     )
+
+
+def _addmm(trace: Trace, bias: Tensor, x: Flow, weight: Tensor, beta: float = 1, alpha: float = 1) -> Flow:
+    if (beta, alpha) != (1, 1):
+        raise unsupported("`addmm` with factors")
+    return _matmul(trace, x, weight, bias)
 
 
 def _conv(trace: Trace, x: Flow, weight: Tensor, bias: Data = None, *settings: Data) -> Flow:
@@ -209,6 +217,11 @@ def _flatten(trace: Trace, x: Flow, start_dim: int = 0, end_dim: int = -1) -> Fl
     return _viewed(trace, spec.Reshape(shape=[*map(_known, x.value.shape[: x.axis(start_dim)]), -1]), x)
 
 
+def _unflatten(trace: Trace, x: Flow, dim: int, shape: list[int]) -> Flow:
+    row, axis = list(map(_known, x.value.shape)), x.axis(dim)
+    return _viewed(trace, spec.Reshape(shape=[*row[:axis], *shape, *row[axis + 1 :]]), x)
+
+
 def _known(size: int | None) -> int:
     return -1 if size is None else size
 
@@ -271,17 +284,17 @@ def _transpose(trace: Trace, x: Flow, a: int, b: int) -> Flow:
     return _permute(trace, x, dims)
 
 
-def _mean(trace: Trace, x: Flow, dim: Data = None, keepdim: bool = False) -> Flow:
+def _mean(trace: Trace, x: Flow, dim: Data = None, keepdim: bool = False, dtype: None = None) -> Flow:
     if dim is None:
         raise unsupported("a mean over the whole batch")
-    for axis in sorted((x.axis(each) for each in dim), reverse=True):
+    for axis in sorted((x.axis(each) for each in np.ravel(dim).tolist()), reverse=True):
         x = trace.add(spec.Mean(axis=axis), x)
         x = x if keepdim else _without(trace, x, axis)
     return x
 
 
 def _argmax(trace: Trace, x: Flow, dim: int = -1) -> Flow:
-    x.axis(dim)
+    x.axis(dim)  # refuses an argmax over the batch
     return trace.add(spec.ArgMax(), x)
 
 
@@ -301,7 +314,7 @@ OPERATIONS: dict[str, Callable[..., Data]] = {
     "prelu": lambda trace, x, slope: trace.add(spec.PRelu(weights=paths(trace, weight=slope)), x),
     "linear": _linear,
     **dict.fromkeys(("matmul", "mm"), _matmul),
-    "addmm": lambda trace, bias, x, weight: _matmul(trace, x, weight, bias),
+    "addmm": _addmm,
     "embedding": lambda trace, table, x, *_: trace.add(spec.Embedding(weights=paths(trace, weight=table)), x),
     **dict.fromkeys(("conv1d", "conv2d", "_convolution_mode"), _conv),
     **dict.fromkeys(("_convolution", "convolution"), _convolution),
@@ -328,9 +341,7 @@ OPERATIONS: dict[str, Callable[..., Data]] = {
     ),
     **dict.fromkeys(("view", "reshape"), _reshape),
     "flatten": _flatten,
-    "unflatten": lambda trace, x, dim, shape: _reshape(
-        trace, x, [Batch(1), *x.value.shape[: x.axis(dim)], *shape]
-    ),
+    "unflatten": _unflatten,
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
     "slice": _slice,

@@ -1,8 +1,9 @@
 """torch's LSTM and GRU operations, and the state that passes through them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from ...containers.checkpoint import Data
 from ...errors import ShapeError

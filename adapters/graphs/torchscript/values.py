@@ -5,7 +5,7 @@ The code is followed as if it were called on a batch of one, and the graph does 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from ... import ir
 from ...containers.checkpoint import Data
@@ -29,8 +29,7 @@ def unsupported(what: str) -> RefusedError:
     )
 
 
-@dataclass(slots=True, eq=False)
-class Flow:
+class Flow(Struct, eq=False):
     """A tensor that depends on the input. `lead` counts axes of size 1 that stand before the batch.
 
     `family` holds the views of the same memory, which an in-place operation makes stale. `renews` names
@@ -62,8 +61,7 @@ class Flow:
         return self.family[-1]
 
 
-@dataclass(frozen=True, slots=True)
-class Memory:
+class Memory(Struct, frozen=True):
     """Recurrent state that is only handed on. `name` is its buffer or argument, and empty for zeros.
 
     `top` is the last layer's new h, which the code may go on to compute with.
@@ -79,8 +77,7 @@ class BufferWrittenError(Exception):
     """The code writes to a buffer that was taken for a constant, so it must be followed again."""
 
 
-@dataclass(slots=True)
-class Trace:
+class Trace(Struct):
     """One pass through the code. `owed` is the state that has been read and not yet renewed."""
 
     net: Wiring

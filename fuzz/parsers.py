@@ -1,0 +1,66 @@
+"""Coverage-guided fuzzing of the parsers that we wrote: `python fuzz/parsers.py TARGET CORPUS [flags]`.
+
+It needs atheris, and is run by hand. Anything but an ExportError is a finding: put the input, as a whole
+checkpoint, into tests/data/fuzz.
+"""
+
+import contextlib
+import io
+import sys
+import zipfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["exporter"]):
+    from exporter import options, ports
+    from exporter.adapters import errors, files, ops, reading, recognise
+    from exporter.adapters.containers import detect, text, torch_file, unpickle  # noqa: F401
+    from exporter.adapters.containers.blob import Blob
+    from exporter.adapters.graphs import torch_modules  # noqa: F401
+    from exporter.adapters.graphs.torchscript import model  # noqa: F401
+    from exporter.adapters.wiring.config import Config
+    from exporter.builder.model import build
+    from exporter.resolve.choices import realise
+
+
+def checkpoint(data):
+    """Any single-file checkpoint, as far as a built graph with its tensors read."""
+    with errors.parsing("input"):
+        opened = detect.open_blob(Blob.of("input", data))
+    draft = realise(recognise.read(opened, reading.Request(files.Files())), (), {})
+    network = ports.shape(draft.assembly.network, options.Options())
+    for node in network.nodes():
+        for tensor in ops.tensors(node.op):
+            tensor.read()
+    build(network, 17, "fp32", None, {})
+
+
+def member(data):
+    """One member of a zip, so that mutations get past its CRC. Give --zip=FILE and --member=SUFFIX."""
+    flags = dict(flag.split("=", 1) for flag in sys.argv if flag.startswith("--"))
+    rebuilt = io.BytesIO()
+    with zipfile.ZipFile(Path(flags["--zip"])) as original, zipfile.ZipFile(rebuilt, "w") as archive:
+        for name in original.namelist():
+            archive.writestr(name, data if name.endswith(flags["--member"]) else original.read(name))
+    checkpoint(rebuilt.getvalue())
+
+
+def config(data):
+    with errors.parsing("input"):
+        Config("input", 0, text.parse(data.decode(), "input")).setting("activation")
+
+
+def main():
+    target = {"checkpoint": checkpoint, "member": member, "config": config}[sys.argv.pop(1)]
+
+    def run(data):
+        with contextlib.suppress(errors.ExportError):
+            target(data)
+
+    atheris.Setup(sys.argv, run)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
