@@ -42,7 +42,10 @@ def in_an_empty_folder(home, monkeypatch):
 
 def test_the_demo_balances_the_pole():
     exporter.export(CARTPOLE, "cartpole.onnx", strict=True)
-    assert "500.0" in command(ROOT / "examples/cartpole/play.py", "cartpole.onnx", python=[sys.executable]).stdout
+    assert (
+        "500.0"
+        in command(ROOT / "examples/cartpole/play.py", "cartpole.onnx", python=[sys.executable]).stdout
+    )
 
 
 def test_python_examples(home):
@@ -53,7 +56,12 @@ def test_python_examples(home):
 
 def test_recording_samples_in_each_framework(home, export):
     flax_model = flax_models.Mlp((8, 2), flax_models.nn.tanh)
-    names = {"np": np, "torch": torch, "torch_model": mlp(4, 8, 2, activation=torch.nn.Tanh), "flax_model": flax_model}
+    names = {
+        "np": np,
+        "torch": torch,
+        "torch_model": mlp(4, 8, 2, activation=torch.nn.Tanh),
+        "flax_model": flax_model,
+    }
     names["variables"] = flax_models.initialised(flax_model, rows(1, 4))
     names["keras_model"] = keras_models.sequential((4,), keras.layers.Dense(8, "tanh"), keras.layers.Dense(2))
     exec(blocks("wiring.md", "python")[0], names)
@@ -68,7 +76,9 @@ def test_recording_samples_in_each_framework(home, export):
 @pytest.mark.parametrize("target", [None, "isaac"])
 def test_the_stepping_loop(target):
     checkpoint, _, answers = case("rslrl-v3-lstm")
-    exporter.export(checkpoint, "policy.onnx", target=target, rename={"actions": "action"} if target else None)
+    exporter.export(
+        checkpoint, "policy.onnx", target=target, rename={"actions": "action"} if target else None
+    )
     exec(blocks("graph.md", "python")[0], names := {})
     assert_close(np.stack(list(names["play"](answers["obs"][:, 0]))), answers["action"][:, 0])
 
@@ -90,7 +100,9 @@ def test_the_release_workflow():
 
 def test_tables_name_every_manifest_key_and_spec_op():
     assert [key for key in Manifest.__struct_fields__ if f"`{key}`" not in page("manifest.md")] == []
-    assert [name for name in map(spec.op_name, get_args(spec.AnyEntry)) if f"`{name}`" not in page("spec.md")] == []
+    assert [
+        name for name in map(spec.op_name, get_args(spec.AnyEntry)) if f"`{name}`" not in page("spec.md")
+    ] == []
 
 
 def test_links_lead_somewhere():
@@ -98,5 +110,10 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", path.read_text(encoding="utf-8")):
             linked = path.parent / target if target else path
             assert linked.exists(), (path.name, target)
-            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (path.name, anchor)
+            headings = (
+                re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+            )
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+                path.name,
+                anchor,
+            )

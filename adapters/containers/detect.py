@@ -134,7 +134,9 @@ def open_blob(blob: Blob) -> Checkpoint:
             f"{blob.name} is a Git LFS pointer, not the checkpoint itself. Run `git lfs pull`."
         )
     if re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.", blob.name):
-        raise RefusedError(f"{blob.name} is one shard of a model. Give the folder that holds them all, with their index.")
+        raise RefusedError(
+            f"{blob.name} is one shard of a model. Give the folder that holds them all, with their index."
+        )
     subject: Data = blob
     readers = [(module, function) for matches, module, function in _FILES if matches(head)]
     if head.startswith(b"PK\3\4"):

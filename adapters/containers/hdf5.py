@@ -1,8 +1,6 @@
 """HDF5 files as Keras writes them, and the .keras zip round one."""
 
-import io
 import json
-import struct
 
 import h5py
 import numpy as np
@@ -13,15 +11,15 @@ from ..tensor import Array, Tensor
 from .archive import Archive
 from .blob import Blob
 from .checkpoint import Checkpoint, Data, Table
+from .hdf5_guard import GuardedFile
 
 _TEXT_ATTRIBUTES = ("model_config", "keras_version", "layer_names", "weight_names", "name")
-_HEAP_HEADER = struct.Struct("<H6xQ")
 _BUILT_IN_FILTERS = (h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
 
 
 def read(blob: Blob) -> Checkpoint:
     """Groups become Tables, with the attributes that Keras uses."""
-    with h5py.File(_Guarded(blob), "r") as file:
+    with h5py.File(GuardedFile(blob), "r") as file:
         tree = _Walk(blob).group(file, depth=0)
     config = tree.attributes.get("model_config")
     extras = {
@@ -38,27 +36,6 @@ def read_keras_zip(archive: Archive) -> Checkpoint:
         "version": metadata.get("keras_version"),
     }
     return Checkpoint(archive.name, "keras", read(archive.member("model.weights.h5")).tree, extras=extras)
-
-
-class _Guarded(io.BufferedReader):
-    """HDF5 loops for ever on a damaged heap of strings, so each heap is walked here before it gets one."""
-
-    def __init__(self, blob: Blob) -> None:
-        super().__init__(blob.open().detach())
-        self._blob = blob
-
-    def readinto(self, buffer: Data) -> int:
-        start, count = self.tell(), super().readinto(buffer)
-        if bytes(buffer[:4]) == b"GCOL":
-            heap = self._blob.part(start, int.from_bytes(buffer[8:16], "little")).text()
-            position = _HEAP_HEADER.size
-            while position + _HEAP_HEADER.size <= len(heap):
-                index, size = _HEAP_HEADER.unpack_from(heap, position)
-                step = _HEAP_HEADER.size + -(-size // 8) * 8 if index else size  # object 0 is the free space
-                if not _HEAP_HEADER.size <= step <= len(heap) - position:
-                    raise ValueError("a heap of strings is corrupt")
-                position += step
-        return count
 
 
 class _Walk:
@@ -102,7 +79,7 @@ class _Walk:
             return blob.part(offset, dataset.nbytes).tensor(shape, "bfloat16" if is_bfloat16 else dtype)
 
         def load() -> Array:
-            with h5py.File(_Guarded(blob), "r") as file:
+            with h5py.File(GuardedFile(blob), "r") as file:
                 return _read_chunked(file[name], blob.name)
 
         return Tensor(shape, dtype.name, load)
@@ -141,6 +118,9 @@ def _attributes(group: Data) -> dict[str, Data]:
     for key in sorted(group.attrs, key=lambda key: (len(key), key)):
         # Keras splits a long list into layer_names0, layer_names1, ...
         if (name := key.rstrip("0123456789")) in _TEXT_ATTRIBUTES:
+            # HDF5 crashes on reading a damaged string type. An empty list of names is stored as floats.
+            if group.attrs.get_id(key).get_type().get_class() not in (h5py.h5t.STRING, h5py.h5t.FLOAT):
+                raise ValueError(f"the attribute {key} is not text")
             value = group.attrs[key]
             if isinstance(value, np.ndarray):
                 found.setdefault(name, []).extend(map(_text, value))

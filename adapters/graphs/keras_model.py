@@ -128,7 +128,9 @@ def _call(
     own = join(path, clean_path(config["name"]) if isinstance(config, dict) else "")
     if kind in _MODELS:
         return _run(net, layer, own, [operand for operand in operands if isinstance(operand, ir.Value)])
-    if kind == "TimeDistributed" and config["layer"]["class_name"] == "Dense":  # it acts on the last axis anyway
+    if (
+        kind == "TimeDistributed" and config["layer"]["class_name"] == "Dense"
+    ):  # it acts on the last axis anyway
         layer, kind, config = config["layer"], "Dense", config["layer"]["config"]
     kind = config["function"] if kind == "TFOpLambda" else kind
     call = keras_layers.Call(net, kind, config, lambda: _weights_of(own, net.weights), operands)

@@ -129,7 +129,9 @@ def _layers(net: Policy, role: str) -> list[Layer]:
 
 def _run(net: Policy, x: ir.Value, role: str, layers: list[Layer], config: Config | None) -> ir.Value:
     default = parts.configured(None, "", "elu", "Isaac Lab")
-    named: list[Data] = list(config.get(f"models.{role}.hidden_activation", [])) if config else []  # before 1.3
+    named: list[Data] = (
+        list(config.get(f"models.{role}.hidden_activation", [])) if config else []
+    )  # before 1.3
     previous = "STATES|OBSERVATIONS"
     for index, block in enumerate(dig(config.tree, "models", role, "network", default=[]) if config else []):
         if not re.fullmatch(previous, str(block.get("input"))):

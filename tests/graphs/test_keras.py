@@ -128,7 +128,8 @@ def test_mixed_precision_exports_its_float32_weights(home, export):
 def test_embedding_and_sequences(name, check):
     stack = [
         layers.Embedding(9, 4),
-        layers.LSTM(5, return_sequences=True), layers.TimeDistributed(layers.Dense(5, activation="relu")),
+        layers.LSTM(5, return_sequences=True),
+        layers.TimeDistributed(layers.Dense(5, activation="relu")),
         layers.GRU(4, reset_after=False),
         layers.Dense(2),
     ]
