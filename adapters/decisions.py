@@ -13,6 +13,8 @@ from .ir import Stage
 T = TypeVar("T", bound=Hashable)
 T_co = TypeVar("T_co", bound=Hashable, covariant=True)
 
+CONFIRM_OR_SPEC = "Confirm with --expect, or write the wiring out with --spec."
+
 
 class Source(IntEnum):
     """Where an answer comes from, the strongest first. The last two are assumptions."""

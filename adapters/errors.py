@@ -33,6 +33,7 @@ class ExportWarning(UserWarning):
 
 
 NEW_FORMAT = "Copy or save it again; if a newer release wrote it, try --loader framework."
+WRITE_A_SPEC = "Describe the wiring with --spec; `inspect --write-spec FILE` drafts one."
 
 
 @contextmanager

@@ -67,7 +67,7 @@ class Port:
 
 @dataclass(frozen=True, slots=True)
 class State:
-    """Two ports: what comes out of `new` goes into `old` on the next call. `kind` is h, c, buffer or packed."""
+    """What comes out of `new` goes into `old` on the next call. `kind` is h, c, buffer or packed."""
 
     old: Port
     new: Port

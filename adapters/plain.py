@@ -97,7 +97,7 @@ def _warn_of_surroundings(net: Wiring) -> None:
         )
     if any(path.endswith("actor_logstd") for path in weights.tensors):
         warning = (
-            "this looks like CleanRL's continuous PPO, whose wrappers normalise and clip observations and clip "
-            "actions; their statistics are not saved, so the graph has none of that"
+            "this looks like CleanRL's continuous PPO, whose wrappers normalise and clip observations and "
+            "clip actions; their statistics are not saved, so the graph has none of that"
         )
         net.notes.append(ir.Note("warning", "network", warning))

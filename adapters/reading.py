@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 from msgspec import Struct, field
 
@@ -11,13 +12,19 @@ from .containers.checkpoint import Checkpoint
 from .decisions import Choose
 from .files import Files
 from .frameworks.layers import Weights
+from .ir import Network
 from .ops import Input
+from .tensor import Array
 from .wiring.assemble import Assembly
 from .wiring.config import Config
 from .wiring.config_search import find_config, read_config
 from .wiring.spec import Spec
 
-__all__ = ["Assembly", "Checkpoint", "Reading", "Request", "Spec", "Weights"]
+__all__ = ["Assembly", "Checkpoint", "Reading", "Reference", "Request", "Spec", "Weights"]
+
+
+# Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
+Reference: TypeAlias = Callable[[Network, dict[str, Array]], dict[str, Array]]
 
 
 class Request(Struct, frozen=True):

@@ -86,8 +86,8 @@ def _check_options(checkpoint: Checkpoint, request: Request) -> None:
     """An option that would have no effect is refused, since its user expects one."""
     if request.normalizer and checkpoint.format != "stable-baselines3":
         raise RefusedError(
-            f"--normalizer takes a Stable-Baselines3 VecNormalize file, and {checkpoint.name} is not from that "
-            "library. Leave it out, or put the statistics in a spec as a `scale` layer."
+            f"--normalizer takes a Stable-Baselines3 VecNormalize file, and {checkpoint.name} is not from "
+            "that library. Leave it out, or put the statistics in a spec as a `scale` layer."
         )
     if request.weights and checkpoint.format.startswith(_SELF_DESCRIBING):
         raise RefusedError(

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     )
 
     __all__ = [
-        "activations", "decisions", "documents", "draft", "errors", "evaluate", "files", "ir", "live", "ops", "reading",
-        "recognise", "shapes", "spaces", "tensor",
+        "activations", "decisions", "documents", "draft", "errors", "evaluate", "files", "ir", "live",
+        "ops", "reading", "recognise", "shapes", "spaces", "tensor",
     ]  # fmt: skip
 
 __path__ = [str(Path(__file__).resolve().parent.parent / "adapters")]

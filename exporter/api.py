@@ -110,7 +110,8 @@ def plan(
         is_taken = sum(other.casefold() == name.casefold() for other in policies) > 1
         if is_taken or not documents.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
             raise errors.RefusedError(
-                f"the policy id '{name}' cannot be the name of a folder. Export it alone, with --policy and a .onnx output."
+                f"the policy id '{name}' cannot be the name of a folder. "
+                "Export it alone, with --policy and a .onnx output."
             )
     jobs = {
         name: (
@@ -164,7 +165,7 @@ def publish_all(
                 prepared[name] = pipeline.prepare(policy, model, cleanup, progress)
         for name, ready in prepared.items():
             publish.commit(ready.stage, ready.model, ready.written, jobs[name][0].options.checksums)
-    return {name: result(ready.model, ready.record) for name, ready in prepared.items()}
+    return {name: result(ready.model, ready.manifest) for name, ready in prepared.items()}
 
 
 def result(model: Path, record: manifest.Manifest) -> Export:

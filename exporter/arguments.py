@@ -97,8 +97,8 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add(
         "--activation",
         metavar="A[,B,...]",
-        help="one for all hidden layers, or one each: identity, relu, tanh, elu, selu, gelu, gelu_tanh, silu, "
-        "leaky_relu, sigmoid, softplus, mish",
+        help="one for all hidden layers, or one each: identity, relu, tanh, elu, selu, gelu, gelu_tanh, "
+        "silu, leaky_relu, sigmoid, softplus, mish",
     )
     add("--spec", metavar="FILE", help="the wiring, written out")
     add("--weights", metavar="KEY", help="which model, where the checkpoint holds several")

@@ -12,9 +12,10 @@ from typing import Any, Unpack
 from msgspec import Struct
 from msgspec.structs import replace
 
-from . import api, manifest, pipeline, publish, report, workers
+from . import api, manifest, publish, report, workers
 from .adapters import documents, errors
 from .options import Keywords, Options, PathLike, as_path, parse
+from .record import hash_sources
 from .resolve.choices import realise
 from .sources import Recognised
 from .verification import output_differences
@@ -44,13 +45,9 @@ class Outcome(Struct, frozen=True):
 
     @property
     def status(self) -> str:
-        return (
-            "failed"
-            if isinstance(self.result, errors.ExportError)
-            else "skipped"
-            if self.was_skipped
-            else "exported"
-        )
+        if isinstance(self.result, errors.ExportError):
+            return "failed"
+        return "skipped" if self.was_skipped else "exported"
 
 
 def export_many(
@@ -98,9 +95,8 @@ def plan(
     options, jobs = replace(options, **absolute), []
     for name, path in named.items():
         steps: dict[int, Path] = {}
-        with suppress(
-            errors.ExportError, OSError, ValueError, AttributeError
-        ):  # the job will say what is wrong
+        # The job will say what is wrong.
+        with suppress(errors.ExportError, OSError, ValueError, AttributeError):
             steps = documents.run_steps(path) if options.step is None else {}
         jobs += [
             Job(f"{name}/{step}", path, folder.absolute() / name / str(step), replace(options, step=step))
@@ -161,12 +157,8 @@ def run(
     for job, outcomes in workers.each(export_one, planned, jobs, executor):
         if isinstance(outcomes, BaseException):
             cause = f"{type(outcomes).__name__}: {outcomes}"
-            outcomes = [
-                Outcome(
-                    job.name,
-                    errors.RefusedError(f"the worker died or failed ({cause}). Export it alone to see why."),
-                )
-            ]
+            error = errors.RefusedError(f"the worker died or failed ({cause}). Export it alone to see why.")
+            outcomes = [Outcome(job.name, error)]
         for outcome in outcomes:
             rows[outcome.name] = _row(outcome, job, folder.absolute())
             yield outcome
@@ -223,15 +215,13 @@ def _current(policy: Recognised, model: Path) -> api.Export | None:
     options = policy.options
     try:
         record = manifest.read(model.with_suffix(".json"))
-        if options.reference is not None or (record.versions.get("ckpt2onnx"), record.options) != (
-            __version__,
-            options.recorded(),
-        ):
+        is_alike = record.versions.get("ckpt2onnx") == __version__ and record.options == options.recorded()
+        if not is_alike or options.reference is not None:
             return None
         realise(policy.reading, options.activation, {})  # a config is only looked for once it is needed
         if options.config:
             policy.read.add(options.config, "config")
-        is_same = record.source.files == pipeline.hash_sources(policy.read) and not any(
+        is_same = record.source.files == hash_sources(policy.read) and not any(
             output_differences(record, model.parent)
         )
     except errors.ExportError:

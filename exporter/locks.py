@@ -32,7 +32,7 @@ else:
 
     @contextmanager
     def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
-        """Gives whether the lock is held: not if it is busy and we do not wait, or if the file system has none."""
+        """Gives whether it is held: not if it is busy and we do not wait, or the file system has no locks."""
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             try:

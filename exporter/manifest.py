@@ -188,7 +188,8 @@ def read(path: Path) -> Manifest:
         )
     if named != FORMAT:
         raise errors.RefusedError(
-            f"{path.name} is not a ckpt2onnx manifest, or is damaged. Give the .json file that was written beside the model."
+            f"{path.name} is not a ckpt2onnx manifest, or is damaged. "
+            "Give the .json file that was written beside the model."
         )
     try:
         return msgspec.convert(json.loads(path.read_bytes()), Manifest)

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias, TypedDict
 from msgspec import Struct, field
 
 from .adapters import activations, errors, ops
+from .targets import TARGETS
 
 OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
-TARGETS = ("rllib", "schola", "isaac")
 LOADERS = ("builtin", "framework")
 _UNRECORDED = ("json", "quiet", "example_inputs")
 
@@ -138,13 +138,8 @@ def as_path(value: object, what: str) -> Path:
 
 
 def _names(value: object, flag: str) -> list[str]:
-    items = (
-        value.split(",")
-        if isinstance(value, str)
-        else list(value)
-        if isinstance(value, Iterable)
-        else [value]
-    )
+    listed = value.split(",") if isinstance(value, str) else value
+    items = list(listed) if isinstance(listed, Iterable) else [listed]
     if not items or not all(isinstance(item, str) and item.strip() for item in items):
         raise errors.RefusedError(f"{flag} takes names separated by commas, not {value!r:.60}. Correct it.")
     return [str(item).strip() for item in items]
@@ -170,10 +165,10 @@ def _pairs(value: Any, flag: str) -> dict[str, str]:
 def _check(options: Options) -> None:
     for flag, value, known in (
         ("--precision", options.precision, PRECISIONS),
-        ("--target", options.target or TARGETS[0], TARGETS),
+        ("--target", options.target, tuple(TARGETS)),
         ("--loader", options.loader, LOADERS),
     ):
-        if value not in known:
+        if value is not None and value not in known:
             raise errors.RefusedError(f"{flag} cannot be '{value}'. Choose from {errors.listing(known)}.")
     if type(options.opset) is not int or options.opset not in OPSETS:
         raise errors.RefusedError(
@@ -186,7 +181,8 @@ def _check(options: Options) -> None:
             )
     if options.precision == "int8" and options.opset < 13:
         raise errors.RefusedError(
-            f"--precision int8 needs per-channel DequantizeLinear, which opset {options.opset} lacks. Use --opset 13 or newer."
+            f"--precision int8 needs per-channel DequantizeLinear, which opset {options.opset} lacks. "
+            "Use --opset 13 or newer."
         )
     for first, second, clash in (
         ("--config", "--no-config", options.config and options.no_config),

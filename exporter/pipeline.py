@@ -1,26 +1,21 @@
 """One export, from a recognised policy to checked files that wait in a staging folder."""
 
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
-import onnx
 from msgspec import Struct
 
-from . import describe, manifest, precision, publish, targets
-from .adapters import errors, files
+from . import manifest, precision, publish, record, targets
 from .builder import model as builder
-from .checks import engines, inputs
-from .checks.bounds import TOLERANCE
-from .checks.check import Checked, check
+from .checks import inputs
+from .checks.check import check
 from .checks.loss import measure_loss
-from .hashing import Digest, source_digest
+from .hashing import Digest
 from .resolve.resolution import Resolution
 from .sources import Recognised
-from .version import __version__
 
 _ROLES: dict[str, Literal["model", "data", "test_vectors"]] = {".data": "data", ".npz": "test_vectors"}
 _LONG_WORK_BYTES = 64 << 20
@@ -33,7 +28,7 @@ class Prepared(Struct, frozen=True):
     model: Path
     stage: Path
     written: Sequence[Digest]
-    record: manifest.Manifest
+    manifest: manifest.Manifest
 
 
 def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Callable[[str], None]) -> Prepared:
@@ -48,7 +43,7 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
     progress = progress if built.size_bytes > _LONG_WORK_BYTES else lambda text: None
     stage = cleanup.enter_context(publish.staging(model))
     with publish.writing(model), ThreadPoolExecutor(2) as background:
-        sources = background.submit(hash_sources, policy.read)
+        sources = background.submit(record.hash_sources, policy.read)
         written = builder.write(built, stage / model.name, is_external, progress)
         synced = background.submit(publish.sync, stage / written[0].name)
         trials = [inputs.seeded(network), *_sample_inputs(resolution)]
@@ -62,21 +57,13 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
         progress("hashing the checkpoint")
         listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
         loss = None if stored is network else measure_loss(network, stored)
-        checks = _checks(checked, trials[0], resolution)
-        record = _manifest(
+        checks = record.of_checks(checked, trials[0], resolution)
+        made = record.make(
             policy, resolution, built, checks, batch_size, listed[::-1], sources.result(), loss
         )
-        written.append(_put((stage / model.name).with_suffix(".json"), manifest.to_json(record)))
+        written.append(_put((stage / model.name).with_suffix(".json"), manifest.to_json(made)))
         synced.result()
-    return Prepared(model, stage, written, record)
-
-
-def hash_sources(read: files.Files) -> list[manifest.Read]:
-    found = []
-    for file in sorted(read.seen.values(), key=lambda file: (file.role, file.name)):
-        with errors.parsing(file.name):
-            found.append(manifest.Read(file.name, file.role, *Digest.of(file.name, file.path)[1:]))
-    return found
+    return Prepared(model, stage, written, made)
 
 
 def _put(path: Path, content: bytes) -> Digest:
@@ -100,88 +87,3 @@ def _sample_inputs(resolution: Resolution) -> list[inputs.Feeds]:
             for port in ports
         }
     ]
-
-
-def _manifest(
-    policy: Recognised,
-    resolution: Resolution,
-    built: builder.Built,
-    checks: manifest.Checks,
-    batch_size: int | None,
-    written: list[manifest.Written],
-    read: list[manifest.Read],
-    loss: manifest.Loss | None,
-) -> manifest.Manifest:
-    network, options, samples = resolution.network, policy.options, resolution.samples
-    observation_size, action_size, hidden_size, num_layers = describe.sizes(resolution)
-    return manifest.Manifest(
-        format="ckpt2onnx-manifest-v1",
-        model_file=written[0].name,
-        model_size_bytes=written[0].size_bytes,
-        model_sha256=written[0].sha256,
-        source_checkpoint=policy.source.checkpoint.name if policy.source.path else None,
-        source_config=next((file.name for file in read if file.role == "config"), None),
-        observation_size=observation_size,
-        action_size=action_size,
-        hidden_size=hidden_size,
-        num_layers=num_layers,
-        dtype=precision.DTYPES[options.precision],
-        validation_max_abs_error=max(
-            *checks.engines.values(), checks.proof.max_abs_error if checks.proof else 0
-        ),
-        verified_against="weights" if samples is None else "model" if samples.is_model else "samples",
-        assumptions=[manifest.Assumption(*assumption) for assumption in resolution.assumptions],
-        warnings=list(resolution.warnings),
-        network=describe.outline(network),
-        inputs=describe.ports(network.all_inputs, batch_size),
-        outputs=describe.ports(network.all_outputs, batch_size),
-        state=[manifest.State(x.old.name, x.new.name, x.kind, x.old.batch_axis) for x in network.states],
-        processing=describe.processing(network),
-        decisions=describe.decisions(resolution),
-        left_out=describe.left_out(resolution, policy.reading.weights),
-        checks=checks,
-        precision_loss=loss,
-        opset=options.opset,
-        ir_version=built.proto.ir_version,
-        options=options.recorded(),
-        metadata=dict(options.metadata),
-        files=written,
-        source=_source(policy, read),
-        versions={
-            "ckpt2onnx": __version__,
-            "onnx": onnx.__version__,
-            "onnxruntime": engines.runtime_version(),
-        },
-    )
-
-
-def _checks(checked: Checked, feeds: inputs.Feeds, resolution: Resolution) -> manifest.Checks:
-    steps, rows = next(iter(feeds.values())).shape[:2]
-    proof, scale = None, checked.scale
-    if finding := resolution.finding:
-        proof = manifest.Proof(
-            outputs=list(finding.trial.outputs),
-            rows=next(iter(finding.trial.inputs.values())).shape[1],
-            max_abs_error=describe.rounded(finding.error),
-            found=list(resolution.found),
-            search="partial" if finding.is_partial else "complete",
-        )
-        scale = max(scale, finding.scale)
-    largest = {engine: describe.rounded(error) for engine, error in checked.errors.items()}
-    return manifest.Checks(largest, TOLERANCE, TOLERANCE, math.ceil(scale * 10) / 10, rows, steps, proof)
-
-
-def _source(policy: Recognised, read: list[manifest.Read]) -> manifest.Source:
-    checkpoint, weights = policy.source.checkpoint, policy.reading.weights
-    own = [Digest(file.name, file.size_bytes, file.sha256) for file in read if file.role == "checkpoint"]
-    return manifest.Source(
-        format=checkpoint.format,
-        framework=weights.framework.name,
-        library=policy.reading.library,
-        policy=policy.options.policy,
-        step=checkpoint.step,
-        weights=weights.chosen or None,
-        sha256=source_digest(own) if own else None,
-        folder=policy.read.folder[1] if policy.read.folder else None,
-        files=read,
-    )

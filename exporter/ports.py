@@ -19,7 +19,8 @@ def shape(network: ir.Network, options: Options, also: Iterable[str] = ()) -> ir
         shaped = select(network, wanted)
     if options.action_mask and not any(port.name == "action_mask" for port in shaped.inputs):
         raise errors.RefusedError(
-            "--action-mask changes only `action`, which is not among the outputs. Add it to --outputs, without --target."
+            "--action-mask changes only `action`, which is not among the outputs. "
+            "Add it to --outputs, without --target."
         )
     return _renamed(_with_relevant_notes(shaped), options.rename)
 

@@ -47,8 +47,8 @@ def check_targets(model: Path, read: files.Files) -> None:
             check_replaceable(target, read)
         if record.exists() and not manifest.format_of(record).startswith("ckpt2onnx-manifest"):
             raise errors.RefusedError(
-                f"the manifest would overwrite {record}, which is not a ckpt2onnx manifest. Give --output another "
-                "name, or move that file."
+                f"the manifest would overwrite {record}, which is not a ckpt2onnx manifest. "
+                "Give --output another name, or move that file."
             )
 
 

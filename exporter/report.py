@@ -28,15 +28,13 @@ def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:
     ]
     if used:
         yield f"read {', '.join(used)}"
-    widened = f"; float32 rounding widened the bound up to {checks['error_scale']:g} times" * (
-        checks["error_scale"] > 1
-    )
-    yield (
-        f"checked against {_AGAINST[record['verified_against']]}: max error "
-        f"{record['validation_max_abs_error']:.1e} ({', '.join(sorted(checks['engines'], reverse=True))}){widened}"
-    )
-    if (proof := checks["proof"]) and (proof["found"] or proof["search"] == "partial"):
-        yield f"found {'; '.join(proof['found']) or 'nothing new'}{' (the search was partial)' * (proof['search'] == 'partial')}"
+    yield _checked(record)
+    if proof := checks["proof"]:
+        found = f"found {'; '.join(proof['found']) or 'nothing new'}"
+        if proof["search"] == "partial":
+            yield f"{found} (the search was partial)"
+        elif proof["found"]:
+            yield found
     if loss := record["precision_loss"]:
         changed = (
             "" if loss["actions_changed"] is None else f", {loss['actions_changed']:.1%} of actions changed"
@@ -49,6 +47,13 @@ def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:
         owners = list(dict.fromkeys(name.rpartition("/")[0] or name for name in group["weights"]))
         more = f" and {len(owners) - 4} more" * (len(owners) > 4)
         yield f"left out {', '.join(owners[:4])}{more}: {group['reason']}"
+
+
+def _checked(record: Mapping[str, Any]) -> str:
+    against, error = _AGAINST[record["verified_against"]], record["validation_max_abs_error"]
+    engines, scale = sorted(record["checks"]["engines"], reverse=True), record["checks"]["error_scale"]
+    line = f"checked against {against}: max error {error:.1e} ({', '.join(engines)})"
+    return f"{line}; float32 rounding widened the bound up to {scale:g} times" if scale > 1 else line
 
 
 def warnings_of(record: Mapping[str, Any]) -> list[str]:

@@ -10,14 +10,11 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace as amend
 
-from .adapters import documents, errors, files, ir, ops, reading, recognise, tensor
+from .adapters import documents, errors, files, ir, ops, reading, recognise
 from .checks import inputs
 from .options import Options, as_path
 from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
-
-# Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
-Reference = Callable[[ir.Network, inputs.Feeds], dict[str, tensor.Array]]
 
 
 class Source(Struct, frozen=True):
@@ -26,7 +23,7 @@ class Source(Struct, frozen=True):
     checkpoint: reading.Checkpoint
     read: files.Files
     path: Path | None = None
-    own_reference: Callable[[str | None], Reference | None] = lambda policy: None
+    own_reference: Callable[[str | None], reading.Reference | None] = lambda policy: None
 
 
 def open_source(source: object, options: Options) -> Source:
@@ -59,7 +56,8 @@ class Recognised(Struct, frozen=True):
         config = self.options.config
         if config and (config, "config") not in self.read.seen:
             self.read.add(config, "config")
-            unused = f"{config.name} was not needed, as the {'spec' if self.options.spec else 'checkpoint'} describes the network"
+            describer = "spec" if self.options.spec else "checkpoint"
+            unused = f"{config.name} was not needed, as the {describer} describes the network"
             resolution = amend(resolution, warnings=[*resolution.warnings, unused])
         return resolution
 

@@ -82,7 +82,7 @@ def _differences(listed: Digest, path: Path) -> Iterator[str]:
     if not path.is_file():
         yield f"{listed.name} is missing"
     elif (size := path.stat().st_size) != listed.size_bytes:
-        yield f"{listed.name} has a size of {size:,} bytes, not {listed.size_bytes:,}, so its sha256 differs too"
+        yield f"{listed.name} has a size of {size:,} bytes, not {listed.size_bytes:,}, and so another sha256"
     elif (found := Digest.of(listed.name, path).sha256) != listed.sha256:
         yield f"{listed.name} has sha256 {found}, not {listed.sha256}"
 
@@ -94,7 +94,8 @@ def _source_differences(record: manifests.Manifest, checkpoint: Path) -> Iterato
     ]
     if not listed:
         raise errors.RefusedError(
-            "this model was exported from a live object, so it has no source to check. Leave --checkpoint out."
+            "this model was exported from a live object, so it has no source to check. "
+            "Leave --checkpoint out."
         )
     if not checkpoint.exists():
         raise errors.RefusedError(f"the checkpoint {checkpoint} does not exist. Check the path.")

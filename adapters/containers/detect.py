@@ -101,7 +101,8 @@ def _open_folder(
 ) -> Checkpoint:
     if is_unfinished(folder):
         raise RefusedError(
-            f"{folder.name} is an unfinished save: Orbax never committed it. Wait for it, or use an earlier step."
+            f"{folder.name} is an unfinished save: Orbax never committed it. "
+            "Wait for it, or use an earlier step."
         )
     if indexes := sorted(folder.glob("*.safetensors.index.json")):
         return _reader("safetensors_file", "read_shards")(indexes[0], files)

@@ -86,8 +86,8 @@ class _Walk:
 
     def _outside(self, name: str, kind: str) -> RefusedError:
         return RefusedError(
-            f"'{name}' in {self._blob.name} is {kind}, which can read files outside the checkpoint and is not "
-            "followed. Save the model again with Keras, which writes none."
+            f"'{name}' in {self._blob.name} is {kind}, which can read files outside the checkpoint and is "
+            "not followed. Save the model again with Keras, which writes none."
         )
 
 

@@ -44,8 +44,8 @@ def find_steps(folder: Path) -> dict[int, Path]:
     finished = [(step, path) for step, path in numbered if not is_unfinished(path)]
     if numbered and not finished:
         raise RefusedError(
-            f"{folder.name} has no finished step: the save of {listing(path.name for _, path in numbered)} was "
-            "interrupted or is still running. Wait for it, or use an earlier checkpoint."
+            f"{folder.name} has no finished step: the save of {listing(path.name for _, path in numbered)} "
+            "was interrupted or is still running. Wait for it, or use an earlier checkpoint."
         )
     series = {re.sub(r"\d+", "", path.name): path.name for _, path in finished}
     if len(series) > 1:

@@ -33,14 +33,9 @@ def _dtype(storage_class: Data, name: str) -> str:
     return dtype
 
 
-def top_folder(archive: Archive) -> str | None:
-    """The folder of a torch zip that holds data.pkl."""
-    found = [name for name in archive.names() if name.endswith("/data.pkl") and name.count("/") == 1]
-    return found[0].removesuffix("data.pkl") if found else None
-
-
 def read_zip(archive: Archive) -> Checkpoint:
-    top = top_folder(archive)
+    pickles = (name for name in archive.names() if name.endswith("/data.pkl") and name.count("/") == 1)
+    top = next(pickles).removesuffix("data.pkl")
     big_endian = f"{top}byteorder" in archive and archive.member(f"{top}byteorder").text() == b"big"
 
     def load(record: str) -> Data:

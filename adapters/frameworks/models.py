@@ -122,15 +122,11 @@ def choose_model(checkpoint: Checkpoint, key: str | None) -> Weights:
         holder, statistics, rest = f"/{path}".partition("/batch_stats/")
         # Running statistics sit beside the parameters, at the same paths.
         owner = plain_path(base.removeprefix(holder.strip("/")))
-        if statistics and _is_below(base, holder.strip("/")):
-            return (
-                plain_path(rest.removeprefix(owner))
-                if _is_below(rest, owner)
-                else plain_path(rest)
-                if base in roots
-                else None
-            )
-        return None
+        if not statistics or not _is_below(base, holder.strip("/")):
+            return None
+        if _is_below(rest, owner):
+            return plain_path(rest.removeprefix(owner))
+        return plain_path(rest) if base in roots else None
 
     own = {new: tensor for path, tensor in tensors.items() if (new := inside(path)) is not None}
     parts = [path.split("/") for path in tensors if inside(path) is not None]
@@ -191,9 +187,8 @@ def _roots(found: Contents, tensors: Mapping[str, Tensor]) -> list[str]:
 
 def _twins(root: str, layers: list[Layer]) -> list[str]:
     """The root, or its children if they are copies of one network, such as an online and a target net."""
-    depth = (
-        len(_common([layer.path for layer in layers]).split("/")) if _common([x.path for x in layers]) else 0
-    )
+    shared = _common([layer.path for layer in layers])
+    depth = len(shared.split("/")) if shared else 0
     shapes: dict[str, list[tuple[str, tuple[int, ...]]]] = {}
     for layer in layers:
         parts = layer.path.split("/")

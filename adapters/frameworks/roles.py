@@ -14,7 +14,7 @@ _OPTIMISER = re.compile(r"(^|_)(opt|optim|optimi[sz]er)s?(_?states?(_dicts?)?)?\
 
 
 def role(path: str) -> Role:
-    """The part named nearest to the layer: `actor_critic/critic/0` is the critic's, `policy/log_std` noise."""
+    """The nearest name decides: `actor_critic/critic/0` is the critic's, and `policy/log_std` is noise."""
     for part in reversed(path.split("/")):
         named = set(words(part))
         if named & _NOISE and not named & {"mean", "mu"}:

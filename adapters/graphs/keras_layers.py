@@ -13,7 +13,9 @@ from ..errors import RefusedError
 from ..wiring import spec
 from ..wiring.assemble import Wiring
 
-_NO_EFFECT = re.compile(r"\w*Dropout(\dD)?|GaussianNoise|ActivityRegularization|Identity|InputLayer")
+_NO_EFFECT = re.compile(
+    r"(Alpha|Gaussian|Spatial)?Dropout(\dD)?|GaussianNoise|ActivityRegularization|Identity|InputLayer"
+)
 _MERGES = {
     **dict.fromkeys(("Add", "__operators__.add", "math.add"), spec.Add),
     **dict.fromkeys(("Subtract", "math.subtract"), spec.Subtract),
@@ -73,8 +75,9 @@ class Call(Struct, frozen=True):
 
     def refusal(self, problem: str) -> RefusedError:
         return RefusedError(
-            f"the {self.kind} layer '{self.config.get('name')}' in {self.net.weights.name} {problem}, so it cannot "
-            "be exported from the file. Rebuild it from standard layers, or describe the wiring with --spec."
+            f"the {self.kind} layer '{self.config.get('name')}' in {self.net.weights.name} {problem}, so it "
+            "cannot be exported from the file. "
+            "Rebuild it from standard layers, or describe the wiring with --spec."
         )
 
 
@@ -84,8 +87,8 @@ def apply(call: Call) -> ir.Value:
     if call.kind in _MERGES:
         return _merge(call)
     if call.kind in _ACTIVATION_LAYERS:
-        if call.kind == "Softmax":
-            call.trailing_axes()
+        if call.kind == "Softmax" and call.trailing_axes() > 1:
+            raise call.refusal("acts on several axes at once")
         return call.add(spec.Activation(activation=_ACTIVATION_LAYERS[call.kind](call.config)))
     if call.kind not in _LAYERS:
         code = "holds Python code, which is never run" if "Lambda" in call.kind else "is of no supported kind"
@@ -94,11 +97,8 @@ def apply(call: Call) -> ir.Value:
 
 
 def _relu(config: Data) -> str:
-    slope, edge, cap = (
-        config.get("negative_slope") or 0,
-        config.get("threshold") or 0,
-        config.get("max_value"),
-    )
+    slope, edge = config.get("negative_slope") or 0, config.get("threshold") or 0
+    cap = config.get("max_value")
     if edge == 0 and cap is None:
         return f"leaky_relu:{slope}" if slope else "relu"
     return f"threshold_relu:{slope}:{edge}:{math.inf if cap is None else cap}"

@@ -128,9 +128,8 @@ def _call(
     own = join(path, clean_path(config["name"]) if isinstance(config, dict) else "")
     if kind in _MODELS:
         return _run(net, layer, own, [operand for operand in operands if isinstance(operand, ir.Value)])
-    if (
-        kind == "TimeDistributed" and config["layer"]["class_name"] == "Dense"
-    ):  # it acts on the last axis anyway
+    if kind == "TimeDistributed" and config["layer"]["class_name"] == "Dense":
+        # Dense acts on the last axis anyway.
         layer, kind, config = config["layer"], "Dense", config["layer"]["config"]
     kind = config["function"] if kind == "TFOpLambda" else kind
     call = keras_layers.Call(net, kind, config, lambda: _weights_of(own, net.weights), operands)
@@ -151,7 +150,7 @@ def _weights_of(path: str, weights: Weights) -> str:
     named = [member for member in named if member.endswith("/".join(path.split("/")[-2:]))] or named
     if len(named) != 1:
         raise RefusedError(
-            f"{weights.name} has no weights for the layer '{path}' (its group holds {listing(members)}), so the "
-            "file is incomplete or the model was never built. Save it again after a call."
+            f"{weights.name} has no weights for the layer '{path}' (its group holds {listing(members)}), so "
+            "the file is incomplete or the model was never built. Save it again after a call."
         )
     return named[0]

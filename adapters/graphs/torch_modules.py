@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -42,14 +43,11 @@ def build(net: Wiring, evidence: Callable[[], Evidence], example: ops.Input | No
     parts = _Parts(weights)
     for path in [""] if "" in weights.objects else [path for path in weights.objects if "/" not in path]:
         parts.collect(path)
-    why = f"the forward of {listing(parts.classes)} is not stored"
-    assume(
-        net.choose,
-        "custom_forward",
-        "a plain chain of the layers",
-        why,
+    why, remedy = (
+        f"the forward of {listing(parts.classes)} is not stored",
         "Confirm with --expect or --reference.",
     )
+    assume(net.choose, "custom_forward", "a plain chain of the layers", why, remedy)
     arrangement = arrange(weights, parts.units(), parts.evidence(evidence()))
     arrangement.wire(net, net.input("obs", arrangement.input(net, example)))
     return net.finish()
@@ -139,14 +137,8 @@ class _Parts(Struct):
                     raise torch_layers.refusal(
                         self.weights.objects[path], path, "is used in a custom forward"
                     )
-                units.append(
-                    replace(
-                        plain[path],
-                        kind="prelu" if isinstance(entries[0], spec.PRelu) else "norm",
-                        entries=(entries[0],),
-                        gap=None,
-                    )
-                )
+                kind: Literal["prelu", "norm"] = "prelu" if isinstance(entries[0], spec.PRelu) else "norm"
+                units.append(replace(plain[path], kind=kind, entries=(entries[0],), gap=None))
                 continue
             first, last = (plain.get(str(entry.weights)) for entry in (mains[0], mains[-1]))
             reads = 0 if isinstance(mains[0], spec.Embedding) else first.reads if first else None
@@ -174,8 +166,8 @@ class _Parts(Struct):
             return replace(evidence, after=after)
         if len(kinds) > 1:
             problem = (
-                f"{self.weights.name} holds the activations {listing(kinds)}, and only its forward says which goes "
-                "where. Give --activation one name a layer, or settle it with --expect."
+                f"{self.weights.name} holds the activations {listing(kinds)}, and only its forward says "
+                "which goes where. Give --activation one name a layer, or settle it with --expect."
             )
             return replace(evidence, fallback=replace(evidence.fallback, problem=problem))
         return evidence

@@ -29,7 +29,7 @@ def array(stored: Data) -> Array:
 
 
 def leaves(space: Data, lone: str, is_sorted: bool = False, name: str = "") -> Spaces:
-    """The parts of a space by port name: `lone` for a simple one, keys for a Dict, `lone_0` on for a Tuple."""
+    """A space's parts by port name: `lone` for a simple one, keys for a Dict, `lone_0` on for a Tuple."""
     limits.NESTING.check(name.count("."), "a space")
     kind = _kind(space)
     if kind not in ("dict", "tuple"):

@@ -160,7 +160,8 @@ class Policy(Wiring):
         except ShapeError as error:
             if "action" in default:
                 raise RefusedError(
-                    f"the network in {self.weights.name} does not fit its action space: {error}. Check --spec or --config."
+                    f"the network in {self.weights.name} does not fit its action space: {error}. "
+                    "Check --spec or --config."
                 ) from error
             self.missing["action"], self.heads = str(error), []
         taken = {port.name for port in self.observations} | set(self.outputs)
@@ -261,8 +262,8 @@ def check_sizes(config: Config | None, key: str, layers: Iterable[Layer], name: 
     widths = [layer.tensor("weight").shape[0] for layer in layers if layer.kind == "dense"]
     if config and isinstance(said, list) and -1 not in said and said != widths:
         raise RefusedError(
-            f"{config.name} contradicts the weights: {key} is {said}, but {name} has hidden layers of {widths}. "
-            "Give the config of this run with --config, or use --no-config."
+            f"{config.name} contradicts the weights: {key} is {said}, but {name} has hidden layers of "
+            f"{widths}. Give the config of this run with --config, or use --no-config."
         )
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from .. import activations, ir, ops
 from ..containers.checkpoint import Checkpoint, Data, dig
-from ..decisions import assume
 from ..frameworks.models import path_of
 from ..reading import Reading, Request
 from ..spaces import Box, Discrete
@@ -50,14 +49,7 @@ def _build(config: Config | None, net: Policy) -> Assembly:
         if others := [x.path for x in under(_NET) if "rnn" in x.path or "cnn" in x.path]:
             raise parts.unknown("recurrent or convolutional layer", others[0], name)
     if config is None:
-        why = "no params/agent.yaml was found"
-        assume(
-            net.choose,
-            "missing_config",
-            "rl_games' default settings",
-            why,
-            "Give it with --config, or confirm with --expect.",
-        )
+        isaac.assume_without_config(net, "rl_games' default settings")
     heads = under(f"{_NET}/mu") or under(f"{_NET}/logits")
     x = isaac.observe(net, [*under(f"{_NET}/actor_mlp"), *heads][0])
     if np.isfinite(limit := float(setting("env.clip_observations", np.inf))):

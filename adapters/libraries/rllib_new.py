@@ -89,8 +89,8 @@ def _connectors(net: Policy, around: Data, side: str, known: tuple[str, ...]) ->
         and not net.request.no_normalizer
     ):
         raise RefusedError(
-            f"{net.weights.name} has custom {side} connectors, but was saved without a local env runner and so "
-            "lacks their state. Save it with one, or say --normalizer none and apply them yourself."
+            f"{net.weights.name} has custom {side} connectors, but was saved without a local env runner and "
+            "so lacks their state. Save it with one, or say --normalizer none and apply them yourself."
         )
     listed = dig(around, f"{side}_connector", "1", "connectors", default=[])
     kinds = [entry.kind if isinstance(entry, Instance) else entry[0] for entry in listed]
@@ -135,8 +135,9 @@ def _agents_own(net: Policy, by_agent: Data, what: str) -> Data:
         return next(iter(by_agent.values()))
     if (policy := net.request.policy) not in by_agent:
         raise RefusedError(
-            f"{net.weights.name} keeps a {what} for each of the agents {listing(by_agent)}, and does not record "
-            f"which of them uses '{policy}'. Export the module's own folder, and apply the connectors yourself."
+            f"{net.weights.name} keeps a {what} for each of the agents {listing(by_agent)}, and does not "
+            f"record which of them uses '{policy}'. "
+            "Export the module's own folder, and apply the connectors yourself."
         )
     why = "the mapping from agents to modules is code"
     assume(

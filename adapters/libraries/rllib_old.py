@@ -23,18 +23,14 @@ _POLICIES = re.compile(
 )
 _FILTERS = ("MeanStdObservationFilterAgentConnector", "ConcurrentMeanStdObservationFilterAgentConnector")
 _CONNECTORS = (
-    *(
-        "ObsPreprocessorConnector",
-        "StateBufferConnector",
-        "ViewRequirementAgentConnector",
-        "ClipRewardAgentConnector",
-    ),
-    *(
-        "ConvertToNumpyConnector",
-        "NormalizeActionsConnector",
-        "ClipActionsConnector",
-        "ImmutableActionsConnector",
-    ),
+    "ObsPreprocessorConnector",
+    "StateBufferConnector",
+    "ViewRequirementAgentConnector",
+    "ClipRewardAgentConnector",
+    "ConvertToNumpyConnector",
+    "NormalizeActionsConnector",
+    "ClipActionsConnector",
+    "ImmutableActionsConnector",
     *_FILTERS,
 )
 _UNSUPPORTED = ("use_attention", "lstm_use_prev_action", "lstm_use_prev_reward")
@@ -54,9 +50,8 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if not isinstance(weights, dict):
         raise parts.unknown("unnamed weights of", dig(state, "policy_spec", "policy_class"), checkpoint.name)
     if len(scopes := {name.partition("/")[0] for name in weights}) == 1 and scopes != set(weights):
-        weights = {
-            name.partition("/")[2]: tensor for name, tensor in weights.items()
-        }  # TensorFlow's policy id
+        # TensorFlow puts the policy's id before each name.
+        weights = {name.partition("/")[2]: tensor for name, tensor in weights.items()}
     return parts.reading("rllib", checkpoint, weights, request, partial(_build, state))
 
 
@@ -74,10 +69,8 @@ def _build(state: Data, net: Policy) -> Assembly:
     stored = _custom if dig(model, "custom_model") else _dqn if kind.startswith("DQN") else _fully_connected
     logits = net.network({"obs": net.bare_input}, lambda: stored(net, config))
     actions = gym_spaces.leaves(described["action_space"]["space"], "action", is_sorted=True)
-    unsquash, clip = (
-        dig(config, "normalize_actions", default=True),
-        dig(config, "clip_actions", default=False),
-    )
+    unsquash = dig(config, "normalize_actions", default=True)
+    clip = dig(config, "clip_actions", default=False)
     return net.whole(lambda: rllib_shared.act(net, actions, logits, unsquash, clip))
 
 
@@ -85,7 +78,10 @@ def _preprocess(net: Policy, stored: Data, config: Data) -> ir.Value:
     original = dig(stored, "original_space", "space")
     spaces = gym_spaces.leaves(original or stored["space"], "obs", is_sorted=True)
     if list(spaces) != list(gym_spaces.leaves(original or stored["space"], "obs")):
-        warning = "the observation's keys were declared unsorted; they are joined sorted, unless the env gave an OrderedDict"
+        warning = (
+            "the observation's keys were declared unsorted; they are joined sorted, "
+            "unless the env gave an OrderedDict"
+        )
         net.note("warning", "observation", warning)
 
     def encoded(name: str, space: Space) -> ir.Value:
@@ -113,8 +109,9 @@ def _filter(net: Policy, x: ir.Value, state: Data, config: Data) -> ir.Value:
         )
     if (kind := dig(config, "observation_filter", default="NoFilter")) != "NoFilter":
         raise RefusedError(
-            f"{net.weights.name} was trained with the filter {class_name(kind)}, but the policy holds no statistics. "
-            "Save it with connectors enabled, or say --normalizer none and filter the observations yourself."
+            f"{net.weights.name} was trained with the filter {class_name(kind)}, but the policy holds no "
+            "statistics. Save it with connectors enabled, or say --normalizer none and filter the "
+            "observations yourself."
         )
     return x
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from .. import activations, ir, ops
 from ..containers.checkpoint import Checkpoint, dig
-from ..decisions import Claim, Decision, assume
+from ..decisions import Claim, Decision
 from ..errors import RefusedError
 from ..frameworks.layers import Layer
 from ..reading import Reading, Request
@@ -90,15 +90,7 @@ def _build(config: Config | None, net: Policy) -> Assembly:
     if kind.replace(":", ".").rpartition(".")[2] not in _CLASSES and not net.request.spec:
         raise parts.unknown("policy class", kind, net.weights.name)
     if config is None:
-        what, why = "unclipped actions", "no params/agent.yaml was found to say whether clip_actions was set"
-        assume(
-            net.choose,
-            "missing_config",
-            what,
-            why,
-            "Give it with --config, or confirm with --expect.",
-            "action",
-        )
+        isaac.assume_without_config(net, "unclipped actions", "action")
     net.leave_out(
         "the teacher", *(f"{_MODEL}/{part}" for part in ("teacher", "memory_t", "teacher_obs_normalizer"))
     )
@@ -131,8 +123,8 @@ def _normalise(net: Policy, x: ir.Value, tower: _Tower, config: Config | None) -
         and not net.request.no_normalizer
     ):
         raise RefusedError(
-            f"{config.name} says that observations were normalised, but {net.weights.name} has no statistics. "
-            "Give the config of this run with --config, or say --normalizer none."
+            f"{config.name} says that observations were normalised, but {net.weights.name} has no "
+            "statistics. Give the config of this run with --config, or say --normalizer none."
         )
     if path is None:
         return x

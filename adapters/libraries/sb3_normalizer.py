@@ -43,9 +43,8 @@ class Normalizer(Struct, frozen=True):
 
     def check_keys(self, observed: Collection[str]) -> None:
         statistics = dig(self.state, "obs_rms")
-        if strangers := set(statistics if isinstance(statistics, dict) else ["obs"] if statistics else []) - {
-            *observed
-        }:
+        keys = statistics if isinstance(statistics, dict) else ["obs"] if statistics else []
+        if strangers := set(keys) - set(observed):
             raise RefusedError(
                 f"{self.name} has statistics for {listing(sorted(strangers))}, but the policy observes "
                 f"{listing(observed)}. Use the statistics that were saved with this policy."
@@ -53,15 +52,10 @@ class Normalizer(Struct, frozen=True):
 
     def _stacked(self, tensor: Tensor) -> Tensor:
         """Frames are stacked after they are normalised, so each has the same statistics."""
-        return (
-            derive(
-                (*tensor.shape[:-1], tensor.shape[-1] * self.frames),
-                lambda x: np.tile(x, self.frames),
-                tensor,
-            )
-            if self.frames > 1
-            else tensor
-        )
+        if self.frames == 1:
+            return tensor
+        shape = (*tensor.shape[:-1], tensor.shape[-1] * self.frames)
+        return derive(shape, lambda x: np.tile(x, self.frames), tensor)
 
 
 def find_normalizer(checkpoint: Checkpoint, request: Request) -> Normalizer:
@@ -85,8 +79,9 @@ def find_normalizer(checkpoint: Checkpoint, request: Request) -> Normalizer:
         is_needed = was_normalised or (setting != "False" and not re.search(r"norm_obs\W+False", setting))
         if is_needed and not request.no_normalizer:
             raise RefusedError(
-                f"{checkpoint.name} was trained under VecNormalize, and its statistics were not found with it. Give "
-                "them with --normalizer FILE, or say --normalizer none if observations were not normalised."
+                f"{checkpoint.name} was trained under VecNormalize, and its statistics were not found with "
+                "it. Give them with --normalizer FILE, or say --normalizer none if observations were not "
+                "normalised."
             )
         if not (is_on_policy or config or request.no_normalizer):
             notes.append(
@@ -100,7 +95,7 @@ def find_normalizer(checkpoint: Checkpoint, request: Request) -> Normalizer:
         and path.name in _NAMES
         and path.parent.name != checkpoint.path.stem
     ):
-        warning = f"{path.name} is shared by the run's checkpoints, so it may be from another step than {checkpoint.name}"
+        warning = f"{path.name} is shared by the run's checkpoints, so it may be from another step"
         notes.append(ir.Note("warning", "observation", warning))
     return Normalizer(path.name, _load(path, request), frames, notes)
 

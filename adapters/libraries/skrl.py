@@ -5,7 +5,7 @@ from functools import partial
 
 from .. import activations, ir, ops
 from ..containers.checkpoint import Checkpoint, Data, dig
-from ..decisions import Claim, Decision, Source, assume
+from ..decisions import Claim, Decision, Source
 from ..frameworks.layers import Layer
 from ..reading import Reading, Request
 from ..spaces import Box, Discrete
@@ -58,8 +58,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
 def _build(config: Config | None, net: Policy) -> Assembly:
     role = next(key for key in _ACTORS if net.weights.under(key))
     if config is None:
-        what, why = "a linear output and default scalers", "no params/agent.yaml was found"
-        assume(net.choose, "missing_config", what, why, "Give it with --config, or confirm with --expect.")
+        isaac.assume_without_config(net, "a linear output and default scalers")
     actor, critic = _layers(net, role), _layers(net, "value")
     net.leave_out(
         "a second copy of a shared model, or the critic's",
@@ -129,17 +128,14 @@ def _layers(net: Policy, role: str) -> list[Layer]:
 
 def _run(net: Policy, x: ir.Value, role: str, layers: list[Layer], config: Config | None) -> ir.Value:
     default = parts.configured(None, "", "elu", "Isaac Lab")
-    named: list[Data] = (
-        list(config.get(f"models.{role}.hidden_activation", [])) if config else []
-    )  # before 1.3
+    # Before 1.3 a config had one list of activations in place of `network`.
+    named: list[Data] = list(config.get(f"models.{role}.hidden_activation", [])) if config else []
     previous = "STATES|OBSERVATIONS"
     for index, block in enumerate(dig(config.tree, "models", role, "network", default=[]) if config else []):
         if not re.fullmatch(previous, str(block.get("input"))):
             raise parts.unknown("network input", block.get("input"), net.weights.name)
-        previous, chosen = (
-            re.escape(str(block["name"])),
-            config and config.get(f"models.{role}.network.{index}.activations"),
-        )
+        previous = re.escape(str(block["name"]))
+        chosen = config and config.get(f"models.{role}.network.{index}.activations")
         chosen = chosen if isinstance(chosen, list) else [chosen]
         named += (
             chosen * len(block["layers"]) if len(chosen) == 1 else chosen or [None] * len(block["layers"])

@@ -7,19 +7,22 @@ import numpy as np
 
 from .. import ir
 from ..errors import RefusedError, listing
+from ..reading import Reference
 from ..shapes import show
 from ..tensor import Array
-from .kinds import Live, Reference, blamed_on
+from .kinds import Live, blamed_on
 from .trees import to_numpy
 
 Feeds = dict[str, Array]
-_REMEDY = "That is an error in the model's own code, or it takes other inputs; example_inputs= can give their shapes."
+_REMEDY = (
+    "That is an error in the model's own code, or it takes other shapes, which example_inputs= can give."
+)
 
 
 def as_reference(
     function: Callable[..., Live], who: str, converters: tuple[Callable[[Array], Live], ...] = (np.array,)
 ) -> Reference:
-    """One input is passed as an array, and several as a dict. `converters` are tried in turn on the arrays."""
+    """One input is passed as an array, and several as a dict. `converters` are tried in turn."""
 
     def reference(network: ir.Network, feeds: Feeds) -> Feeds:
         failures: list[RefusedError] = []

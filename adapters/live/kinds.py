@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import ir
 from ..containers.checkpoint import Checkpoint
 from ..errors import ExportError, RefusedError
-from ..tensor import Array
+from ..reading import Reference
 
 # An object of a framework, whose types are not visible from here.
 Live: TypeAlias = Any
-# Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
-Reference: TypeAlias = Callable[[ir.Network, dict[str, Array]], dict[str, Array]]
 
 # The first match wins: an RLModule is a torch Module too, and so is a Keras model on the torch backend.
 _CLASSES = (

@@ -30,7 +30,8 @@ def load_file(path: Path) -> Checkpoint:
         return _load_keras(path)
     if not head.startswith(b"\x80\x02\x8a") and not any(name.endswith("/data.pkl") for name in names):
         raise RefusedError(
-            f"--loader framework opens torch.save, Orbax and Keras checkpoints, and {path.name} is none of those. Leave it out."
+            f"--loader framework opens torch.save, Orbax and Keras checkpoints, and {path.name} is none of "
+            "those. Leave it out."
         )
     require("torch")
     import torch

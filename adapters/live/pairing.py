@@ -114,7 +114,8 @@ def _named(name: str, layers: list[Layer], side: str, problems: list[str]) -> La
     found = [layer for layer in layers if _name(layer) == path] or _ending_in(path, layers)
     if len(found) != 1:
         problems.append(
-            f"'{name}' in names= is not one free layer of the {side}, which has {listing(map(_name, layers), 20)}"
+            f"'{name}' in names= is not one free layer of the {side}, which has "
+            f"{listing(map(_name, layers), 20)}"
         )
     return found[0] if len(found) == 1 else None
 

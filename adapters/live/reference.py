@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import RefusedError
+from ..reading import Reference
 from . import torch_objects
 from .calling import as_reference
 from .capture import capture
-from .kinds import Live, Reference, blamed_on, kind_of
+from .kinds import Live, blamed_on, kind_of
 
 
 def user_reference(given: Live, checkpoint: Path | None, policy: str | None) -> Reference:
@@ -22,7 +23,8 @@ def user_reference(given: Live, checkpoint: Path | None, policy: str | None) -> 
         return own
     if not callable(given):
         raise RefusedError(
-            f"{who} gives an object of type {type(given).__name__}. Make it give a model or a function of the inputs."
+            f"{who} gives an object of type {type(given).__name__}. "
+            "Make it give a model or a function of the inputs."
         )
     # A function that wraps a torch model may take tensors only.
     return as_reference(

@@ -13,8 +13,9 @@ from ..containers.blob import Blob
 from ..containers.checkpoint import Checkpoint
 from ..containers.unpickle import unpickle
 from ..errors import RefusedError, listing
+from ..reading import Reference
 from ..tensor import Array
-from .kinds import Captured, Live, Reference, blamed_on, is_a
+from .kinds import Captured, Live, blamed_on, is_a
 from .torch_objects import evaluation_copy, from_numpy
 from .trees import to_numpy
 

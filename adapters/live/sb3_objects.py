@@ -20,17 +20,13 @@ def capture(model: Live, normalizer: Live) -> Captured:
     name, saved = f"the {type(model).__name__} model", io.BytesIO()
     model.save(saved, exclude=["tensorboard_log"])
     checkpoint = open_blob(Blob.of(name, saved.getvalue()))
-    statistics = (
-        model.get_vec_normalize_env()
-        if normalizer is None
-        else None
-        if isinstance(normalizer, str | Path)
-        else normalizer
-    )
+    given = None if isinstance(normalizer, str | Path) else normalizer
+    statistics = model.get_vec_normalize_env() if normalizer is None else given
     if statistics is not None:
         if not is_a(statistics, "stable_baselines3", "VecNormalize"):
             raise RefusedError(
-                f"normalizer= is of type {type(statistics).__name__}. Give a VecNormalize, its file, or 'none'."
+                f"normalizer= is of type {type(statistics).__name__}. "
+                "Give a VecNormalize, its file, or 'none'."
             )
         pickled = unpickle(Blob.of("VecNormalize", pickle.dumps(statistics)))
         checkpoint = replace(checkpoint, extras={**checkpoint.extras, "vec_normalize": pickled})

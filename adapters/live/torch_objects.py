@@ -9,10 +9,13 @@ from msgspec.structs import replace
 from ..containers.blob import Blob
 from ..containers.checkpoint import Checkpoint, Data, Global, Instance
 from ..containers.detect import open_blob
+from ..reading import Reference
 from ..tensor import Array
 from .calling import as_reference
-from .kinds import Captured, Live, Reference, is_a
+from .kinds import Captured, Live, is_a
 from .trees import to_tensor
+
+_WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel")
 
 
 def from_numpy(values: Array) -> Live:
@@ -55,11 +58,7 @@ def evaluation_copy(module: Live) -> Live:
 def capture(module: Live) -> Captured:
     import torch
 
-    while (
-        is_a(module, "torch", "OptimizedModule")
-        or is_a(module, "torch", "DataParallel")
-        or is_a(module, "torch", "DistributedDataParallel")
-    ):
+    while any(is_a(module, "torch", wrapper) for wrapper in _WRAPPERS):
         module = next(module.children())
     name = f"the {type(module).__name__}"
     if not isinstance(module, torch.jit.ScriptModule):

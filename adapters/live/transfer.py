@@ -113,8 +113,8 @@ def _open(target: Live, policy: str | None) -> _Target:
         case "tree" if isinstance(target, Mapping):
             return _flax_tree(target)
     raise UnsupportedSourceError(
-        f"weights cannot be loaded into an object of type {type(target).__name__}. Give a torch Module, a Keras "
-        "model, an NNX module, a Flax params tree, or a torch RLlib Policy, RLModule or Algorithm."
+        f"weights cannot be loaded into an object of type {type(target).__name__}. Give a torch Module, a "
+        "Keras model, an NNX module, a Flax params tree, or a torch RLlib Policy, RLModule or Algorithm."
     )
 
 

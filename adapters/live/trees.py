@@ -59,16 +59,9 @@ def checkpoint_of(tree: Live, name: str) -> Checkpoint:
 
 def example_arrays(examples: Live) -> dict[str, Array]:
     """One array, a tuple of them or a dict, each with its batch axis."""
+    is_several = isinstance(examples, tuple | list) and bool(examples) and hasattr(examples[0], "shape")
     named = (
-        examples
-        if isinstance(examples, Mapping)
-        else dict(
-            enumerate(
-                examples
-                if isinstance(examples, tuple | list) and hasattr(examples[0], "shape")
-                else [examples]
-            )
-        )
+        examples if isinstance(examples, Mapping) else dict(enumerate(examples if is_several else [examples]))
     )
     arrays = {str(name): to_numpy(value) for name, value in named.items()}
     if not all(array.ndim and array.dtype.kind in "fiub" for array in arrays.values()):

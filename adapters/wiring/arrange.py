@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from .. import ir, ops
 from ..containers.checkpoint import natural
-from ..decisions import Claim, Decision, Source, assume
-from ..errors import RefusedError, listing
+from ..decisions import CONFIRM_OR_SPEC, Claim, Decision, Source, assume
+from ..errors import WRITE_A_SPEC, RefusedError, listing
 from ..frameworks.layers import Weights, parent, words
 from . import infer, spec
 from . import units as units_of
@@ -20,7 +20,6 @@ from .orders import likely_orders
 from .plans import Plan, Plans, find_plans
 from .units import Unit
 
-_DRAFT = "Describe the wiring with --spec; `inspect --write-spec FILE` drafts one."
 # Keras names a layer after its class unless told otherwise, so these show even in a weights-only file.
 _UNSEEN_WIRING = re.compile(r"(lambda|add|subtract|multiply|concatenate|rescaling|tf[._]\w+.*)(_\d+)?")
 
@@ -40,13 +39,7 @@ class Arrangement(Struct, frozen=True):
     def wire(self, net: Wiring, x: ir.Value) -> None:
         if any("block" in words(parent(unit.path)) for unit in self.units):
             why = "no checkpoint records whether its blocks have any"
-            assume(
-                net.choose,
-                "skip_connections",
-                "no skip connections",
-                why,
-                "Confirm with --expect, or use --spec.",
-            )
+            assume(net.choose, "skip_connections", "no skip connections", why, CONFIRM_OR_SPEC)
         infer.wire(net, x, self.units, self.plan, self.evidence)
 
 
@@ -59,7 +52,7 @@ def input_for(entries: Sequence[spec.Entry], weights: Weights, example: ops.Inpu
         and isinstance(entry.weights, str)
     ]
     if not sized:
-        raise RefusedError(f"{weights.name} has no layer that tells the size of its input. {_DRAFT}")
+        raise RefusedError(f"{weights.name} has no layer that tells the size of its input. {WRITE_A_SPEC}")
     first, layer = sized[0]
     if layer.cells:
         return ir.apply(ops.Input(layer.cells[0].input_weight.shape[1:]))
@@ -124,8 +117,7 @@ def _arrangement(
             if not likely_orders([unit for unit in units if unit in policy], weights.order)[1]:
                 source, why = Source.FOUND_CONFIG, f"the sizes in {config.name}"
     claims = (Claim(likely[0], source, why),) if len(likely) == 1 else ()
-    remedy = "Settle it with --expect, or write the wiring out with --spec."
-    return Arrangement(units, Decision("wiring", "", claims, remedy, plans.alternatives), evidence)
+    return Arrangement(units, Decision("wiring", "", claims, CONFIRM_OR_SPEC, plans.alternatives), evidence)
 
 
 def _sizes(plan: Plan) -> list[int | None]:
@@ -159,8 +151,8 @@ def _fitting(config: Config, plans: Plans, name: str) -> list[Plan] | None:
     said = " and ".join(f"{settings[key][0]} is {value}" for key, value in values.items())
     hidden = _sizes(plans.likely[0])
     raise RefusedError(
-        f"{config.name} contradicts the weights: {said}, but {name} has {len(hidden)} hidden layers of widths "
-        f"{hidden}. Give the config of this run with --config, or use --no-config."
+        f"{config.name} contradicts the weights: {said}, but {name} has {len(hidden)} hidden layers of "
+        f"widths {hidden}. Give the config of this run with --config, or use --no-config."
     )
 
 
@@ -169,9 +161,10 @@ def _refuse_unknowable(weights: Weights) -> None:
         refuse_unsupported(layer, weights.name)
     if convs := [layer.path for layer in weights.layers.values() if layer.kind == "conv"]:
         raise RefusedError(
-            f"{weights.name} has the convolutions {listing(convs)}, but records no stride, padding or pooling, and "
-            "those are never guessed. Give --spec with the input's shape, the stride and padding of each conv, "
-            "and any max_pool or average_pool; `inspect --write-spec FILE` writes a draft to fill in."
+            f"{weights.name} has the convolutions {listing(convs)}, but records no stride, padding or "
+            "pooling, and those are never guessed. "
+            "Give --spec with the input's shape, the stride and padding of each conv, and any max_pool or "
+            "average_pool; `inspect --write-spec FILE` writes a draft to fill in."
         )
     names = [*weights.modules] if weights.framework.name == "keras" else []
     unseen = [name for name in names if _UNSEEN_WIRING.fullmatch(name.rpartition("/")[2])]
@@ -182,7 +175,8 @@ def _refuse_unknowable(weights: Weights) -> None:
     ]
     if unseen:
         raise RefusedError(
-            f"the name '{unseen[0]}' shows that {weights.name} is no plain chain, but not how it is wired. {_DRAFT}"
+            f"the name '{unseen[0]}' shows that {weights.name} is no plain chain, but not how it is wired. "
+            f"{WRITE_A_SPEC}"
         )
 
 
@@ -190,7 +184,8 @@ def _no_chain(units: Sequence[Unit], weights: Weights) -> RefusedError:
     mains = [unit for unit in units if unit.kind == "main"]
     if not mains:
         return RefusedError(
-            f"{weights.name} has no layers that are known by their names, only {listing(weights.tensors)}. {_DRAFT}"
+            f"{weights.name} has no layers that are known by their names, only {listing(weights.tensors)}. "
+            f"{WRITE_A_SPEC}"
         )
     if weights.order == "none":
         mains.sort(key=lambda unit: natural(unit.path))
@@ -202,5 +197,5 @@ def _no_chain(units: Sequence[Unit], weights: Weights) -> RefusedError:
     )
     return RefusedError(
         f"the shapes of the layers in {weights.name} do not chain in any order{cause}. "
-        f"If it holds several models, choose one with --weights. {_DRAFT}"
+        f"If it holds several models, choose one with --weights. {WRITE_A_SPEC}"
     )

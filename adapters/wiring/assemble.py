@@ -12,7 +12,7 @@ from msgspec.structs import replace as amend
 
 from .. import activations, ir, limits, ops
 from ..decisions import Choose, Claim, Decision, Source
-from ..errors import RefusedError, ShapeError, listing
+from ..errors import WRITE_A_SPEC, RefusedError, ShapeError, listing
 from ..frameworks.layers import Weights, parent
 from ..frameworks.roles import role
 from . import spec
@@ -111,7 +111,7 @@ class Wiring:
         self._excuses.update(dict.fromkeys(paths, reason))
 
     def finish(self, network: ir.Network | None = None) -> Assembly:
-        """Add state and notes to the network, which by default is the bare one, and account for each weight."""
+        """Add state and notes to the network, by default the bare one, and account for each weight."""
         network = network or self.bare_network()
         states = tuple(
             ir.State(ir.Port("", old, f"recurrent state {kind}"), ir.Port("", new, f"the new {kind}"), kind)
@@ -175,8 +175,8 @@ class Wiring:
                 f"the spec does not use {listing(strays)}. Add layers for them, or list them in `unused`."
             )
         raise RefusedError(
-            f"{self.weights.name} holds {listing(strays)}, whose place in the network is not known, and leaving "
-            "them out could change its answers. Describe the wiring with --spec; `inspect --write-spec` drafts one."
+            f"{self.weights.name} holds {listing(strays)}, whose place in the network is not known, and "
+            f"leaving them out could change its answers. {WRITE_A_SPEC}"
         )
 
     def _spec(self, network: ir.Network, left_out: Mapping[str, str]) -> spec.Spec:

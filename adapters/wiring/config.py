@@ -19,13 +19,14 @@ from ..ops import Activation
 from ..tensor import Tensor
 
 _OWNER = r"(actor|policy|pi|critic|value|vf|mlp|fc|fcnet|net|network|model|dense)?"
+_WIDTH = r"(num)?hidden(layer)?(sizes?|dims?|units|widths?)|hiddens|hiddenlayers|layer(size|width)"
 _ACTIVATION = r"((activations?|nonlinearity|nonlin)(name|class|cls|type)?|act)(fn|func|function)?"
 # What each setting may be called, once lower-cased and without punctuation.
 _SETTINGS = {
     "activation": rf"{_OWNER}(hidden)?{_ACTIVATION}",
     "final_activation": rf"{_OWNER}(final|output|out|last)(layer)?{_ACTIVATION}",
     "depth": rf"{_OWNER}((num|n)(hidden)?layers|hiddenlayers)",
-    "width": rf"{_OWNER}((num)?hidden(layer)?(sizes?|dims?|units|widths?)|hiddens|hiddenlayers|layer(size|width))",
+    "width": rf"{_OWNER}({_WIDTH})",
     "norm_placement": r"norm(position|placement)|norm(after|before)(activation|act)",
 }
 _ELSEWHERE = {
@@ -105,16 +106,16 @@ class Config(Struct, frozen=True, dict=True):
         by_role: dict[str, list[tuple[Keys, Data]]] = {"actor": [], "critic": [], "shared": [], "noise": []}
         for keys, value in self._entries[setting]:
             # W&B wraps each top-level entry in `value`, which is no critic.
-            by_role[role("/".join(keys[:1] + keys[2:] if keys[1:2] == ("value",) else keys))].append(
-                (keys, value)
-            )
+            named = keys[:1] + keys[2:] if keys[1:2] == ("value",) else keys
+            by_role[role("/".join(named))].append((keys, value))
         entries = (by_role["critic"] or by_role["shared"]) if critic else []
         entries = entries or by_role["actor"] or by_role["shared"]
         for keys, value in entries[1:]:
             if not _agree(value, entries[0][1]):
                 raise RefusedError(
                     f"{self.name} contradicts itself: {'.'.join(entries[0][0])} is {entries[0][1]} but "
-                    f"{'.'.join(keys)} is {value}. Correct one, or give the value by flag or with --no-config."
+                    f"{'.'.join(keys)} is {value}. "
+                    "Correct one, or give the value by flag or with --no-config."
                 )
         return (".".join(entries[0][0]), entries[0][1]) if entries else None
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, field
 
 from .. import activations, ir, ops
-from ..decisions import Claim, Decision, Source, assume
+from ..decisions import CONFIRM_OR_SPEC, Claim, Decision, Source, assume
 from ..frameworks.layers import parent, words
 from . import spec
 from .assemble import Wiring
@@ -15,7 +15,6 @@ from .norms import Place, place_followers
 from .plans import Plan
 from .units import Unit
 
-_SPEC_REMEDY = "Confirm with --expect, or write the wiring out with --spec."
 _LONE_WEIGHTS = {"prelu": spec.PRelu, "rms_norm": spec.RmsNorm, "layer_norm": spec.LayerNorm}
 
 
@@ -70,7 +69,9 @@ class _Inference:
         claim = Claim(
             next(iter(starts)), Source.CONVENTION if is_clear else Source.GUESS, "several widths fit it"
         )
-        fork = starts[net.choose(Decision("value_branch", "", (claim,), _SPEC_REMEDY, starts.keys, "value"))]
+        fork = starts[
+            net.choose(Decision("value_branch", "", (claim,), CONFIRM_OR_SPEC, starts.keys, "value"))
+        ]
         x = taps[fork]
         for unit in self.places.get(Place(policy[0], is_before=True), []) if fork == 0 else []:
             if unit.role != "actor" and Place(critic[0], is_before=True) not in self.places:
@@ -80,7 +81,11 @@ class _Inference:
         net.outputs["value"] = x
         if {"advantage", "adv"} & set(words(policy[-1].name)):
             assume(
-                net.choose, "dueling", "Q = V + A - mean(A)", "a head is named as the advantage", _SPEC_REMEDY
+                net.choose,
+                "dueling",
+                "Q = V + A - mean(A)",
+                "a head is named as the advantage",
+                CONFIRM_OR_SPEC,
             )
             net.outputs["logits"] = dueling(net, taps[-1], x)
 
@@ -94,7 +99,7 @@ class _Inference:
             x = self.net.add(entry, x)
         if isinstance(unit.entries[0], spec.Lstm) and self.net.weights.framework.gate != "sigmoid":
             why = "that was this Keras release's default"
-            assume(self.net.choose, "gate_activation", "hard-sigmoid gates", why, _SPEC_REMEDY)
+            assume(self.net.choose, "gate_activation", "hard-sigmoid gates", why, CONFIRM_OR_SPEC)
         followers = [(follower, self._entry(follower)) for follower in self.places.get(Place(unit), [])]
         has_prelu = any(isinstance(entry, spec.PRelu) for _, entry in followers)
         members = [unit, *(follower for follower, _ in followers)]
@@ -116,7 +121,7 @@ class _Inference:
         claims.append(Claim("before", Source.GUESS, f"{self.net.weights.name} does not record the order"))
         sides = [Claim(f"norms {claim.value} their activation", claim.source, claim.why) for claim in claims]
         options = ("norms before their activation", "norms after their activation")
-        side = self.net.choose(Decision("norm_placement", "", tuple(sides), _SPEC_REMEDY, lambda: options))
+        side = self.net.choose(Decision("norm_placement", "", tuple(sides), CONFIRM_OR_SPEC, lambda: options))
         return len(members) - 1 if side == options[0] else 0
 
     def _hidden(
@@ -166,7 +171,7 @@ class _Inference:
         ]
 
     def _entry(self, unit: Unit) -> spec.Entry:
-        """A follower's entry. A lone 1-D weight is a PReLU unless its name or an activation after it says no."""
+        """A lone 1-D weight is a PReLU, unless its name or an activation after it says no."""
         if unit.kind != "vector":
             return unit.entries[0]
         is_norm = (
@@ -174,16 +179,11 @@ class _Inference:
             or re.search(r"norm|ln|rms", unit.path, re.IGNORECASE)
             or not self.net.weights.framework.out_first
         )
-        claims = (
-            []
-            if is_norm
-            else [
-                Claim("prelu", Source.GUESS, f"'{unit.path}' is a lone weight where an activation would be")
-            ]
-        )
+        why = f"'{unit.path}' is a lone weight where an activation would be"
+        claims = [] if is_norm else [Claim("prelu", Source.GUESS, why)]
         claims += [Claim("rms_norm", Source.CONVENTION)] if "rms" in unit.path.lower() else []
         kind = self.net.choose(
-            Decision("layer_kind", unit.path, tuple(claims), _SPEC_REMEDY, _LONE_WEIGHTS.keys)
+            Decision("layer_kind", unit.path, tuple(claims), CONFIRM_OR_SPEC, _LONE_WEIGHTS.keys)
         )
         entry: spec.Entry = _LONE_WEIGHTS[kind](weights=unit.path)
         return entry
@@ -193,7 +193,7 @@ class _Inference:
             framework, kind = self.net.weights.framework, spec.op_name(entry)
             what = f"epsilon {framework.epsilons[kind]:g} in each {kind}"
             claim = Claim(what, Source.DEFAULT, f"that is {framework.name}'s default")
-            self.net.choose(Decision("epsilon", kind, (claim,), _SPEC_REMEDY))
+            self.net.choose(Decision("epsilon", kind, (claim,), CONFIRM_OR_SPEC))
         return self.net.add(entry, x)
 
 

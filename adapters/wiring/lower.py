@@ -87,8 +87,8 @@ def lower(entry: spec.Entry, inputs: Sequence[ir.Value], weights: Weights, memor
 def refuse_unsupported(layer: Layer, source: str) -> None:
     if layer.kind == "unsupported":
         raise RefusedError(
-            f"'{layer.path}' in {source} is {layer.problem}, which cannot be exported. Use the framework's own "
-            "exporter, or --weights to choose a part without it."
+            f"'{layer.path}' in {source} is {layer.problem}, which cannot be exported. "
+            "Use the framework's own exporter, or --weights to choose a part without it."
         )
 
 

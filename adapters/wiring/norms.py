@@ -9,14 +9,12 @@ from itertools import combinations, islice
 from msgspec import Struct
 
 from ..containers.checkpoint import natural
-from ..decisions import Choose, Claim, Decision, Source
-from ..errors import RefusedError, listing
+from ..decisions import CONFIRM_OR_SPEC, Choose, Claim, Decision, Source
+from ..errors import WRITE_A_SPEC, RefusedError, listing
 from ..frameworks.layers import parent
 from .orders import Chain, numbered
 from .plans import Plan
 from .units import Unit
-
-_REMEDY = "Confirm with --expect, or write the wiring out with --spec."
 
 
 class Place(Struct, frozen=True):
@@ -59,7 +57,7 @@ def place_followers(units: Sequence[Unit], plan: Plan, order: str, choose: Choos
         claim = Claim(
             f"'{shared.path}' after every hidden layer", Source.GUESS, "it is the model's only PReLU"
         )
-        choose(Decision("norm_position", shared.path, (claim,), _REMEDY))
+        choose(Decision("norm_position", shared.path, (claim,), CONFIRM_OR_SPEC))
         for place in hidden:
             places.setdefault(place, []).append(shared)
     return places
@@ -112,8 +110,8 @@ def _by_width(series: Chain, plan: Plan, choose: Choose) -> tuple[Place, ...]:
     likely = next(filter(None, (list(assignments(p)) for p in (hidden, [start, *hidden], everywhere))), [])
     if not likely:
         raise RefusedError(
-            f"{listing(unit.path for unit in series)} match the width of no layer, so their place is not known. "
-            "Describe the wiring with --spec; `inspect --write-spec` drafts one."
+            f"{listing(unit.path for unit in series)} match the width of no layer, so their place is not "
+            f"known. {WRITE_A_SPEC}"
         )
     # bn2 belongs to fc2. Flax's automatic names count each class apart, so there a number shows nothing.
     matched = [option for option in likely if all(map(_shares_suffix, option, series))]
@@ -123,7 +121,9 @@ def _by_width(series: Chain, plan: Plan, choose: Choose) -> tuple[Place, ...]:
     elif len(matched) == 1 and not series[0].path.rpartition("/")[2][0].isupper():
         claims = [Claim(matched[0], Source.GUESS, "the names pair them so")]
     return choose(
-        Decision("norm_position", series[0].path, tuple(claims), _REMEDY, lambda: assignments(everywhere))
+        Decision(
+            "norm_position", series[0].path, tuple(claims), CONFIRM_OR_SPEC, lambda: assignments(everywhere)
+        )
     )
 
 

@@ -226,8 +226,8 @@ class Store(Entry, tag="store", frozen=True, kw_only=True):
 AnyEntry: TypeAlias = (
     Dense | Conv | BatchNorm | LayerNorm | RmsNorm | Standardize | PRelu | Embedding | Lstm | Gru | MaxPool
     | AveragePool | GlobalMaxPool | GlobalAveragePool | Activation | Flatten | Reshape | Transpose | Slice
-    | Concat | Mean | Add | Subtract | Multiply | Divide | Maximum | Minimum | Scale | Clip | Constant | ArgMax
-    | Recall | Store
+    | Concat | Mean | Add | Subtract | Multiply | Divide | Maximum | Minimum | Scale | Clip | Constant
+    | ArgMax | Recall | Store
 )  # fmt: skip
 
 

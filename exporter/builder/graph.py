@@ -143,7 +143,9 @@ def as_float32(values: tensor.Tensor) -> tensor.Array:
         narrowed = array.astype(np.float32)
     if not np.isfinite(narrowed).all():
         raise errors.RefusedError(
-            f"the numbers computed from {errors.listing(values.origins) if values.origins else 'the settings'} are not finite in float32: "
-            "a value is too large, or a variance is zero or negative. Export an earlier checkpoint."
+            "the numbers computed from "
+            f"{errors.listing(values.origins) if values.origins else 'the settings'} are not finite in "
+            "float32: a value is too large, or a variance is zero or negative. "
+            "Export an earlier checkpoint."
         )
     return narrowed

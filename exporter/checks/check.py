@@ -111,8 +111,8 @@ def _results(
 def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str) -> float:
     if not (np.abs(expectation.answers[value]) < _LARGEST).all():
         raise errors.CheckError(
-            f"the network itself gives NaN or overflows float32 in '{name}' on ordinary inputs. Check --activation "
-            "and the wiring with `inspect`, or export an earlier checkpoint."
+            f"the network itself gives NaN or overflows float32 in '{name}' on ordinary inputs. "
+            "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
         )
     difference = expectation.compare(value, got)
     if difference.excess > 1:

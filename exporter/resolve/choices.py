@@ -72,7 +72,8 @@ def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:
     """Any one answer, so that building can go on; it is refused later unless samples settle it."""
     options = list(islice(decision.alternatives(), 4))
     named = "; or ".join(map(show, options[:3])) + ("; and more" if len(options) > 3 else "")
-    problem = f"the {decision.key.replace('_', ' ')} is not recorded, and these are equally likely: {named}. {decision.remedy}"
+    what = decision.key.replace("_", " ")
+    problem = f"the {what} is not recorded, and these are equally likely: {named}. {decision.remedy}"
     return decisions.Claim(options[0], decisions.Source.GUESS, problem=problem)
 
 
@@ -108,13 +109,7 @@ def _spread(flags: Sequence[ops.Activation], draft: Draft) -> dict[str, ops.Acti
         if len(keys) == len(flags):
             critic = usual(slots([port.value])[0]) if (port := network.output("value")) else []
             shared = [flag for key, flag in zip(keys, flags, strict=True) if key not in final]
-            alike = (
-                shared * len(critic)
-                if len(set(shared)) == 1
-                else shared
-                if len(critic) == len(shared)
-                else []
-            )
+            alike = shared * len(critic) if len(set(shared)) == 1 else shared * (len(critic) == len(shared))
             return dict(zip(critic, alike, strict=False)) | dict(zip(keys, flags, strict=True))
     raise errors.RefusedError(
         f"--activation has {len(flags)} names, but the network has {len(usual(hidden))} hidden layers. "

@@ -73,7 +73,8 @@ def _require_relevance(finding: Finding, samples: Samples, exported: ir.Network)
     )
     if not sampled & shipped:
         raise errors.RefusedError(
-            f"{samples.origin} has none of the exported outputs, so it proves nothing of them. Record one of them."
+            f"{samples.origin} has none of the exported outputs, so it proves nothing of them. "
+            "Record one of them."
         )
 
 
@@ -129,7 +130,8 @@ def _overruled(answers: Sequence[Answer]) -> list[str]:
         Source.FOUND_CONFIG: "the config that was found",
     }
     texts = [
-        f"using {show(answer.claim.value)} from {names[answer.claim.source]}, although {names[claim.source]} says {show(claim.value)}"
+        f"using {show(answer.claim.value)} from {names[answer.claim.source]}, although "
+        f"{names[claim.source]} says {show(claim.value)}"
         for answer in answers
         for claim in answer.decision.claims
         if claim.source in names and not claim.problem and claim.value != answer.claim.value
@@ -145,7 +147,8 @@ def _flag_warnings(source: reading.Reading, options: Options, answers: Sequence[
         answer.claim.value == ops.Activation("gelu") for answer in is_stated
     ):
         return [
-            "gelu is the exact form here, but Flax's nn.gelu is the tanh approximation; for that, say gelu_tanh"
+            "gelu is the exact form here, but Flax's nn.gelu is the tanh approximation; for that, say "
+            "gelu_tanh"
         ]
     return []
 

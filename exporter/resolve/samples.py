@@ -46,7 +46,8 @@ def match(samples: Samples, network: ir.Network) -> Trial:
         raise errors.RefusedError(
             f"{samples.origin} has the arrays {errors.listing(arrays)}, but the graph takes "
             f"{errors.listing(port.name for port in network.inputs)} and gives "
-            f"{errors.listing(port.name for port in network.outputs)}. Name its arrays after the inputs and at least one output."
+            f"{errors.listing(port.name for port in network.outputs)}. "
+            "Name its arrays after the inputs and at least one output."
         )
     lead = _lead(samples, kept.inputs[0], is_recurrent(kept))
     inputs, wanted = (
@@ -57,7 +58,8 @@ def match(samples: Samples, network: ir.Network) -> Trial:
         inputs[port.name] = values.astype(port.value.dtype)
         if port.value.dtype != "float32" and (inputs[port.name] != values).any():
             raise errors.RefusedError(
-                f"'{port.name}' in {samples.origin} must hold {port.value.dtype} values. Record it as the model takes it."
+                f"'{port.name}' in {samples.origin} must hold {port.value.dtype} values. "
+                "Record it as the model takes it."
             )
     return Trial(kept, inputs, {name: values.astype(np.float64) for name, values in wanted.items()})
 
@@ -68,7 +70,8 @@ def _lead(samples: Samples, port: ir.Port, has_time: bool) -> tuple[int, ...]:
     if len(lead) != 1 + has_time or 0 in shape:
         wanted = ", ".join([*["time"] * has_time, "batch", *(str(n or "?") for n in port.value.shape)])
         raise errors.ShapeError(
-            f"'{port.name}' in {samples.origin} is {shapes.show(shape)}, but the graph needs [{wanted}]. Record it in that shape."
+            f"'{port.name}' in {samples.origin} is {shapes.show(shape)}, but the graph needs [{wanted}]. "
+            "Record it in that shape."
         )
     return lead
 

@@ -156,8 +156,9 @@ def _nothing_fits(
         show(values[key]) for key in ("wiring", "norm_placement") if key in values
     ]
     return (
-        f"no reading of the checkpoint reproduces {samples.origin}{' (the search was partial)' * is_partial}. "
-        f"The closest ({'; '.join(parts) or 'as recorded'}) has an error of {worst.error:.3g}: it gives "
+        "no reading of the checkpoint reproduces "
+        f"{samples.origin}{' (the search was partial)' * is_partial}. The closest "
+        f"({'; '.join(parts) or 'as recorded'}) has an error of {worst.error:.3g}: it gives "
         f"{worst.wanted:.7g} for {name}{list(worst.place[1:])}, where {samples.origin} has {worst.got:.7g}. "
         "Check that it is this checkpoint's model in evaluation mode; if its forward does more than chain "
         "the layers, describe it with --spec."
@@ -187,8 +188,8 @@ def _doubted(
         answer = likely.answers.get(key)
         if answer is None or answer.claim.problem or answer.claim.value != values[key]:
             raise errors.RefusedError(
-                f"{origin} fits several readings that are different functions: the {key.replace('_', ' ')} could be "
-                f"{show(values[key])} or {show(rival_value)}. Record more varied samples, of raw outputs, or set "
-                "--activation or --spec."
+                f"{origin} fits several readings that are different functions: the {key.replace('_', ' ')} "
+                f"could be {show(values[key])} or {show(rival_value)}. "
+                "Record more varied samples, of raw outputs, or set --activation or --spec."
             )
     return set(doubted)

@@ -42,7 +42,7 @@ def test_layers_without_bias(home, export):
         lambda: [nn.ReLU(), nn.LayerNorm(8)],
         lambda: [nn.PReLU()],
         lambda: [nn.BatchNorm1d(8), nn.PReLU(8)],
-        lambda: [],
+        list,
     ],
 )
 def test_sequential_indices_place_norms_and_activations(middle, home, export):

@@ -67,7 +67,8 @@ def test_a_rerun_skips_only_what_would_be_the_same(change, sources, tmp_path, mo
 
 def test_a_worker_that_dies_stops_no_other(home, tmp_path):
     (home / "killer.py").write_text(
-        "import os\ndef load(path):\n    if 'm2' in os.path.basename(path): os._exit(9)\n    return lambda x: x\n"
+        "import os\ndef load(path):\n    if 'm2' in os.path.basename(path): os._exit(9)\n    return lambda "
+        "x: x\n"
     )
     for index in range(6):
         np.savez(home / f"m{index}.npz", **{"fc/kernel": np.eye(3)})

@@ -102,8 +102,8 @@ class Interpreter:
     def _truth(self, value: Data) -> bool:
         if not isinstance(value, int | float):
             raise RefusedError(
-                "the TorchScript code has a branch (`if`) that depends on the data, which one fixed graph cannot "
-                "follow. Rewrite it without the branch, or use torch.onnx.export."
+                "the TorchScript code has a branch (`if`) that depends on the data, which one fixed graph "
+                "cannot follow. Rewrite it without the branch, or use torch.onnx.export."
             )
         return bool(value)
 

@@ -55,17 +55,13 @@ class Script:
             net = trace.net
             if trace.slices_input and not (examples or self._traced):
                 sizes = listing(list(value.shape) for value in net.inputs.values())
-                assume(
-                    choose,
-                    "input_size",
-                    f"an input of {sizes}",
-                    "the code only takes slices of it",
-                    "Give --expect.",
-                )
+                why = "the code only takes slices of it"
+                assume(choose, "input_size", f"an input of {sizes}", why, "Give --expect.")
             return net.finish()
+        cause = str(failures[0]).rstrip(".") if failures else "it has no layers"
         raise RefusedError(
-            f"no input shape could be found that the code in {self.weights.name} takes "
-            f"({str(failures[0]).rstrip('.') if failures else 'it has no layers'}). Give the shape through --expect or example_inputs=."
+            f"no input shape could be found that the code in {self.weights.name} takes ({cause}). "
+            "Give the shape through --expect or example_inputs=."
         )
 
     def _trials(self, names: list[str], examples: Mapping[str, ops.Input]) -> Iterator[tuple[_Argument, ...]]:
@@ -84,9 +80,8 @@ class Script:
             elif tensor.ndim > 2:
                 sizes = [None] * (tensor.ndim - 2)
                 inputs += [ops.Input((channels, *sizes)) for channels in (tensor.shape[1], tensor.shape[0])]
-        widths = sorted({x.shape[0] or 0 for x in inputs if isinstance(x, ops.Input) and len(x.shape) == 1})[
-            :12
-        ]
+        flat = [x.shape for x in inputs if isinstance(x, ops.Input) and len(x.shape) == 1]
+        widths = sorted({width or 0 for (width,) in flat})[:12]
         # An input that is split or joined before the first layer has a width that no weight shows.
         pairs = list(itertools.combinations_with_replacement(widths, 2))
         parts = [
@@ -156,13 +151,8 @@ class Script:
         net.leave_out("state, which the graph takes as an input", *trace.written, *kept)
         net.leave_out("not used by the module's forward", "")
         if filled := [name for name in (*trace.written, *kept) if self.weights.tensors[name].read().any()]:
-            net.notes.append(
-                ir.Note(
-                    "warning",
-                    "network",
-                    f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros",
-                )
-            )
+            warning = f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros"
+            net.notes.append(ir.Note("warning", "network", warning))
         return trace
 
     def _spend(self) -> None:

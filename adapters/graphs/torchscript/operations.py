@@ -1,6 +1,5 @@
 """The table of torch operations on tensors that depend on the input."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -8,15 +7,12 @@ import numpy as np
 
 from ... import activations
 from ...containers.checkpoint import Data
-from ...errors import ShapeError
 from ...frameworks.layers import parent
-from ...shapes import size as size_of
 from ...tensor import Tensor
 from ...wiring import spec
 from ..torch_layers import pool, sizes
-from .values import Batch, Flow, Trace, unsupported
-
-_END = 1 << 62  # the code writes an open end as the largest int64
+from .values import Flow, Trace, unsupported
+from .views import VIEWS, without
 
 
 def paths(trace: Trace, **tensors: Tensor | None) -> str | dict[str, str]:
@@ -197,99 +193,12 @@ def _rms_norm(trace: Trace, x: Flow, shape: Data, weight: Data = None, eps: floa
     )
 
 
-def _viewed(trace: Trace, entry: spec.Entry, x: Flow) -> Flow:
-    return x.view(trace.add(entry, x).value, x.lead)
-
-
-def _reshape(trace: Trace, x: Flow, shape: list[Data]) -> Flow:
-    first, *rest = shape
-    row = size_of(x.value.shape)
-    rest = [n if isinstance(n, int) else -1 for n in rest]
-    is_whole = -1 not in rest and row in (None, math.prod(rest))
-    if not (isinstance(first, Batch) or is_whole or (first == 1 and -1 in rest)):
-        raise ShapeError(f"a reshape to {shape} mixes the rows of a batch")
-    return x.view(trace.add(spec.Reshape(shape=rest), x).value, 0)
-
-
-def _flatten(trace: Trace, x: Flow, start_dim: int = 0, end_dim: int = -1) -> Flow:
-    if end_dim % len(x.shape) != len(x.shape) - 1:
-        raise unsupported("a flatten that stops before the last axis")
-    return _viewed(trace, spec.Reshape(shape=[*map(_known, x.value.shape[: x.axis(start_dim)]), -1]), x)
-
-
-def _unflatten(trace: Trace, x: Flow, dim: int, shape: list[int]) -> Flow:
-    row, axis = list(map(_known, x.value.shape)), x.axis(dim)
-    return _viewed(trace, spec.Reshape(shape=[*row[:axis], *shape, *row[axis + 1 :]]), x)
-
-
-def _known(size: int | None) -> int:
-    return -1 if size is None else size
-
-
-def _unsqueeze(trace: Trace, x: Flow, dim: int) -> Flow:
-    axis = dim % (len(x.shape) + 1) - x.lead - 1
-    if axis < 0:
-        return x.view(x.value, x.lead + 1)
-    row = list(map(_known, x.value.shape))
-    return _viewed(trace, spec.Reshape(shape=[*row[:axis], 1, *row[axis:]]), x)
-
-
-def _without(trace: Trace, x: Flow, axis: int) -> Flow:
-    return _viewed(
-        trace, spec.Reshape(shape=[_known(n) for i, n in enumerate(x.value.shape) if i != axis]), x
-    )
-
-
-def _squeeze(trace: Trace, x: Flow, dim: int | None = None) -> Flow:
-    if dim is None:
-        return x.view(trace.add(spec.Reshape(shape=[_known(n) for n in x.value.shape if n != 1]), x).value, 0)
-    if dim % len(x.shape) <= x.lead:  # squeezing the batch of one away leaves each row as it is
-        return x.view(x.value, max(x.lead - 1, 0))
-    return _without(trace, x, x.axis(dim)) if x.shape[dim] == 1 else x
-
-
-def _slice(trace: Trace, x: Flow, dim: int = 0, start: Data = None, end: Data = None, step: int = 1) -> Flow:
-    end = None if end is None or end >= _END else end
-    if step != 1:
-        raise unsupported("a slice with a step")
-    trace.slices_input |= end is not None and not x.value.node.inputs
-    return (
-        _viewed(trace, spec.Slice(start=start or 0, stop=end, axis=x.axis(dim)), x)
-        if start or end is not None
-        else x
-    )
-
-
-def _select(trace: Trace, x: Flow, dim: int, index: int) -> Flow:
-    if dim % len(x.shape) < x.lead:
-        return x.view(x.value, x.lead - 1)
-    return _without(trace, _slice(trace, x, dim, index, index + 1 or None), x.axis(dim))
-
-
-def _split(trace: Trace, x: Flow, widths: Data, dim: int = 0) -> list[Flow]:
-    total = _known(x.shape[dim])
-    edges = [*range(0, total, widths), total] if isinstance(widths, int) else np.cumsum([0, *widths]).tolist()
-    return [_slice(trace, x, dim, edges[i], edges[i + 1]) for i in range(len(edges) - 1)]
-
-
-def _permute(trace: Trace, x: Flow, dims: list[int]) -> Flow:
-    if [dim % len(x.shape) for dim in dims[: x.lead + 1]] != list(range(x.lead + 1)):
-        raise ShapeError("a permutation moves the batch")
-    return _viewed(trace, spec.Transpose(axes=[x.axis(dim) for dim in dims[x.lead + 1 :]]), x)
-
-
-def _transpose(trace: Trace, x: Flow, a: int, b: int) -> Flow:
-    dims = list(range(len(x.shape)))
-    dims[a], dims[b] = dims[b], dims[a]
-    return _permute(trace, x, dims)
-
-
 def _mean(trace: Trace, x: Flow, dim: Data = None, keepdim: bool = False, dtype: None = None) -> Flow:
     if dim is None:
         raise unsupported("a mean over the whole batch")
     for axis in sorted((x.axis(each) for each in np.ravel(dim).tolist()), reverse=True):
         x = trace.add(spec.Mean(axis=axis), x)
-        x = x if keepdim else _without(trace, x, axis)
+        x = x if keepdim else without(trace, x, axis)
     return x
 
 
@@ -339,16 +248,6 @@ OPERATIONS: dict[str, Callable[..., Data]] = {
     **dict.fromkeys(
         ("cat", "concat"), lambda trace, xs, dim=0: trace.add(spec.Concat(axis=xs[0].axis(dim)), *xs)
     ),
-    **dict.fromkeys(("view", "reshape"), _reshape),
-    "flatten": _flatten,
-    "unflatten": _unflatten,
-    "unsqueeze": _unsqueeze,
-    "squeeze": _squeeze,
-    "slice": _slice,
-    "select": _select,
-    **dict.fromkeys(("split", "split_with_sizes"), _split),
-    "chunk": lambda trace, x, chunks, dim=0: _split(trace, x, -(-x.shape[dim] // chunks), dim),
-    "permute": _permute,
-    "transpose": _transpose,
+    **VIEWS,
     "clone": lambda trace, x, **_: Flow(x.value, x.lead, x.renews),
 }
