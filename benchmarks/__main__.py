@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from .measure import OUT, ROOT, WORK, Result, environment, in_turn, once, table
+from .measure import OUT, ROOT, WORK, Result, environment, in_turn, once, seconds_to_hash, table
 
 SMALL = [454, 512, 512, 512, 96]
 GIB = [4096] * 17
@@ -107,7 +107,7 @@ def plot(results: dict[str, Result]):
 def large():
     """1 GiB of 4096-wide layers."""
     commands = {f"ckpt2onnx, {kind}": ours(checkpoint(kind, GIB)) for kind in (*FORMATS, "safetensors")}
-    commands |= {name: peer(name, GIB) for name in PEERS if PEERS[name][0] == "torch"}
+    commands |= {name: peer(name, GIB) for name in PEERS}
     against_peers(in_turn(commands, rounds=3, warm_up=False))
 
 
@@ -139,10 +139,7 @@ def scaling():
         ).values()
         rows.append([name, few, many, f"{many.median / few.median:.1f}"])
     table(["Work", "Before", "Ten times", "Ratio"], rows)
-    code = "import hashlib, sys, time; t = time.time(); hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256'); print(time.time() - t)"
-    hashing = [
-        float(subprocess.check_output([sys.executable, "-c", code, checkpoint(*size)])) for size in sizes
-    ]
+    hashing = [seconds_to_hash(checkpoint(*size)) for size in sizes]
     print(f"Hashing the extra optimiser state alone takes {hashing[1] - hashing[0]:.2f} s.\n")
 
 

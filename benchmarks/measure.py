@@ -1,5 +1,6 @@
 """Times whole processes and records their peak memory."""
 
+import hashlib
 import os
 import shutil
 import statistics
@@ -69,6 +70,13 @@ def in_turn(commands: dict[str, list], rounds: int, warm_up: bool = True) -> dic
         name: Result([seconds for seconds, _ in measured[warm_up:]], max(peak for _, peak in measured))
         for name, measured in runs.items()
     }
+
+
+def seconds_to_hash(path: Path) -> float:
+    start = time.perf_counter()
+    with path.open("rb") as file:
+        hashlib.file_digest(file, "sha256")
+    return time.perf_counter() - start
 
 
 def table(header: list[str], rows: list[list]) -> None:

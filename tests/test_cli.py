@@ -32,9 +32,9 @@ def test_summary_says_what_was_exported_checked_and_assumed(cli):
         r"exported out.deep.m.onnx \([\d,]+ bytes\): obs\[5\] -> 2 x 8 relu -> logits\[3\]\n", out
     )
     assert "checked against the weights only: max error" in out
-    assert (
-        err
-        == "warning: assumed relu, as model.pt records no activation. Set --activation, or confirm with --expect.\n"
+    assert err == (
+        "warning: assumed relu, as model.pt records no activation. "
+        "Set --activation, or confirm with --expect.\n"
     )
 
 

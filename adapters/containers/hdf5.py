@@ -11,9 +11,8 @@ from ..tensor import Array, Tensor
 from .archive import Archive
 from .blob import Blob
 from .checkpoint import Checkpoint, Data, Table
-from .hdf5_guard import GuardedFile
+from .hdf5_guard import TEXT_ATTRIBUTES, GuardedFile
 
-_TEXT_ATTRIBUTES = ("model_config", "keras_version", "layer_names", "weight_names", "name")
 _BUILT_IN_FILTERS = (h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
 
 
@@ -117,7 +116,7 @@ def _attributes(group: Data) -> dict[str, Data]:
     found: dict[str, Data] = {}
     for key in sorted(group.attrs, key=lambda key: (len(key), key)):
         # Keras splits a long list into layer_names0, layer_names1, ...
-        if (name := key.rstrip("0123456789")) in _TEXT_ATTRIBUTES:
+        if (name := key.rstrip("0123456789")) in TEXT_ATTRIBUTES:
             # HDF5 crashes on reading a damaged string type. An empty list of names is stored as floats.
             if group.attrs.get_id(key).get_type().get_class() not in (h5py.h5t.STRING, h5py.h5t.FLOAT):
                 raise ValueError(f"the attribute {key} is not text")

@@ -1,16 +1,21 @@
 """Catches, as HDF5 reads a file, the damaged strings that would hang it or exhaust memory."""
 
 import io
+import re
 import struct
-
-import numpy as np
 
 from .blob import Blob
 from .checkpoint import Data
 
+TEXT_ATTRIBUTES = ("model_config", "keras_version", "layer_names", "weight_names", "name")
+
 _HEAP = b"GCOL"
 _HEAP_OBJECT = struct.Struct("<H6xQ")  # an index and a size; the heap's own header is as long
-_STRING = np.dtype([("length", "<u4"), ("heap", "<u8"), ("index", "<u4")])
+# An attribute message of version 1, up to its name. Later versions are under a checksum.
+_ATTRIBUTE = re.compile(rb"\x01\x00(.{6})(?:%b)\d*\x00" % "|".join(TEXT_ATTRIBUTES).encode(), re.DOTALL)
+_OVERLAP = 32  # a match may straddle two reads
+_VARIABLE_LENGTH = 9  # a class of data type
+_STRING = struct.Struct("<I12x")  # a length, and a place in a heap
 
 
 class GuardedFile(io.BufferedReader):
@@ -25,18 +30,19 @@ class GuardedFile(io.BufferedReader):
         if bytes(buffer[:4]) == _HEAP:
             _check_heap(self._blob.part(start, int.from_bytes(buffer[8:16], "little")).text())
         elif count:
-            before = min(start, _STRING.itemsize)  # a string's record may straddle two reads
-            self._check_lengths(self._blob.part(start - before, before + count).read())
+            first = max(start - _OVERLAP, 0)
+            for match in _ATTRIBUTE.finditer(self._blob.part(first, start + count - first).read()):
+                self._check_lengths(first + match.end(1), *map(_padded, struct.unpack("<3H", match[1])))
         return count
 
-    def _check_lengths(self, data: bytes) -> None:
+    def _check_lengths(self, start: int, name_size: int, type_size: int, shape_size: int) -> None:
         """HDF5 allocates and clears a string's declared length before it looks at the string."""
-        records = np.ndarray(max(len(data) - _STRING.itemsize + 1, 0), _STRING, data, strides=(1,))
-        is_suspect = (records["length"] > self._blob.size) & (records["heap"] < self._blob.size - len(_HEAP))
-        for address in np.unique(
-            records["heap"][is_suspect & (records["index"] > 0) & (records["index"] < 1 << 16)]
-        ):
-            if self._blob.part(int(address), len(_HEAP)).read() == _HEAP:
+        header = self._blob.part(start + name_size, type_size + shape_size)
+        kind, shape = header.head(1), header.part(type_size, shape_size).read()
+        if kind[0] & 15 == _VARIABLE_LENGTH:
+            count = int.from_bytes(shape[8:16], "little") if shape[1] else 1
+            strings = self._blob.part(start + name_size + header.size, count * _STRING.size).text()
+            if any(length > self._blob.size for (length,) in _STRING.iter_unpack(strings)):
                 raise ValueError("a string is declared longer than the file")
 
 
@@ -45,7 +51,11 @@ def _check_heap(heap: bytes) -> None:
     position = _HEAP_OBJECT.size
     while position + _HEAP_OBJECT.size <= len(heap):
         index, size = _HEAP_OBJECT.unpack_from(heap, position)
-        step = _HEAP_OBJECT.size + -(-size // 8) * 8 if index else size  # object 0 is the free space
+        step = _HEAP_OBJECT.size + _padded(size) if index else size  # object 0 is the free space
         if not _HEAP_OBJECT.size <= step <= len(heap) - position:
             raise ValueError("a heap of strings is corrupt")
         position += step
+
+
+def _padded(size: int) -> int:
+    return -(-size // 8) * 8

@@ -1,6 +1,6 @@
 """One spec entry to IR nodes, with the source framework's layout and defaults."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, cast
@@ -213,7 +213,10 @@ def _window(
     size: spec.Sizes, stride: spec.Sizes, dilation: spec.Sizes, padding: spec.Padding, x: ir.Value
 ) -> ops.Window:
     image = x.shape[1:]
-    each: Callable[[Any], tuple[Any, ...]] = lambda n: tuple(n) if isinstance(n, list) else (n,) * len(image)  # noqa: E731
+
+    def each(setting: Any) -> tuple[Any, ...]:
+        return tuple(setting) if isinstance(setting, list) else (setting,) * len(image)
+
     sizes, strides, dilations, pads = map(each, (size, stride, dilation, padding))
     if {len(part) for part in (sizes, strides, dilations, pads)} != {len(image)}:
         raise ShapeError(f"its size, stride, dilation and padding need {len(image)} numbers each, or one")

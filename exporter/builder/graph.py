@@ -142,10 +142,9 @@ def as_float32(values: tensor.Tensor) -> tensor.Array:
     with np.errstate(over="ignore"):
         narrowed = array.astype(np.float32)
     if not np.isfinite(narrowed).all():
+        origins = errors.listing(values.origins) if values.origins else "the settings"
         raise errors.RefusedError(
-            "the numbers computed from "
-            f"{errors.listing(values.origins) if values.origins else 'the settings'} are not finite in "
-            "float32: a value is too large, or a variance is zero or negative. "
-            "Export an earlier checkpoint."
+            f"the numbers computed from {origins} are not finite in float32: a value is too large, or a "
+            "variance is zero or negative. Export an earlier checkpoint."
         )
     return narrowed

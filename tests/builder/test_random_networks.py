@@ -18,8 +18,9 @@ from tests.torch_models import assert_same, lively, mlp, pickled, saved
 OPSETS = st.integers(11, 23)
 WIDTHS = st.lists(st.integers(2, 9), min_size=3, max_size=6)
 FLAGS = {
-    "identity": nn.Identity, "relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "selu": nn.SELU, "gelu": nn.GELU,
-    "gelu_tanh": lambda: nn.GELU("tanh"), "Swish": nn.SiLU, "leaky-relu": nn.LeakyReLU, "sigmoid": nn.Sigmoid,
+    "identity": nn.Identity, "relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "selu": nn.SELU,
+    "gelu": nn.GELU, "gelu_tanh": lambda: nn.GELU("tanh"), "Swish": nn.SiLU,
+    "leaky-relu": nn.LeakyReLU, "sigmoid": nn.Sigmoid,
     "softplus": nn.Softplus, "mish": nn.Mish, "celu": nn.CELU, "hard_swish": nn.Hardswish, "relu6": nn.ReLU6,
 }  # fmt: skip
 

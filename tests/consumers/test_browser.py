@@ -21,14 +21,17 @@ REPLAY = """async (steps) => {
   const { manifest, session } = await loadVerified("../../out/model.json");
   const batch = Object.values(steps[0])[0].shape[0], state = {}, history = [];
   for (const { input } of manifest.state) {
-    const shape = manifest.inputs.find((port) => port.name === input).shape.map((n) => (n === "batch" ? batch : n));
+    const port = manifest.inputs.find(({ name }) => name === input);
+    const shape = port.shape.map((n) => (n === "batch" ? batch : n));
     state[input] = new ort.Tensor("float32", new Float32Array(shape.reduce((a, b) => a * b)), shape);
   }
   for (const step of steps) {
-    const feeds = Object.entries(step).map(([name, x]) => [name, new ort.Tensor("float32", x.values, x.shape)]);
+    const feeds = Object.entries(step)
+      .map(([name, x]) => [name, new ort.Tensor("float32", x.values, x.shape)]);
     const results = await session.run({ ...Object.fromEntries(feeds), ...state });
     for (const { input, output } of manifest.state) state[input] = results[output];
-    history.push(Object.fromEntries(Object.entries(results).map(([name, y]) => [name, Array.from(y.data, Number)])));
+    const outputs = Object.entries(results).map(([name, y]) => [name, Array.from(y.data, Number)]);
+    history.push(Object.fromEntries(outputs));
   }
   return history;
 }"""

@@ -237,6 +237,15 @@ def test_damage_ends_in_an_export_or_a_refusal(kind, valid, tmp_path, random):
         victim.write_bytes(original)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests/data/fuzz").glob("*")), ids=lambda path: path.name)
-def test_what_fuzzing_found_is_refused(path, tmp_path):
-    assert command("--checkpoint", path, "--output", tmp_path / "m.onnx").returncode == 2
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("damaged-string-type.h5", "is not text"),
+        ("endless-string-heap.h5", "heap of strings is corrupt"),
+        ("huge-string-length.h5", "longer than the file"),
+    ],
+)
+def test_what_fuzzing_found_is_refused(name, cause, tmp_path):
+    result = command("--checkpoint", ROOT / "tests/data/fuzz" / name, "--output", tmp_path / "m.onnx")
+    assert result.returncode == 2
+    assert cause in result.stderr

@@ -198,6 +198,8 @@ class Doubling(layers.Dense):
         (lambda: Doubling(4), "Doubling"),
         (lambda: layers.Bidirectional(layers.LSTM(4)), "Bidirectional"),
         (lambda: layers.LSTM(4, go_backwards=True), "go_backwards"),
+        (lambda: layers.Softmax(axis=[1, 2]), "several axes"),
+        (lambda: type("MonteCarloDropout", (layers.Dropout,), {})(0.5), "MonteCarloDropout"),
     ],
 )
 def test_what_cannot_be_read_is_refused_by_name(layer, word, name, home, refused):

@@ -163,7 +163,8 @@ def test_zoo_layout(home, export, refused):
     (home / "Env-v0").mkdir()
     (home / "Env-v0/args.yml").write_text("algo: sac")
     (home / "Env-v0/config.yml").write_text(
-        '!!python/object/apply:collections.OrderedDict\n- - [normalize, "dict(norm_reward=False)"]\n  - [env_wrapper, my.Wrapper]'
+        "!!python/object/apply:collections.OrderedDict\n"
+        '- - [normalize, "dict(norm_reward=False)"]\n  - [env_wrapper, my.Wrapper]'
     )
     refused(saved(model, home, "Env-v0.zip"), "--normalizer")
     model.get_vec_normalize_env().save(home / "Env-v0/vecnormalize.pkl")

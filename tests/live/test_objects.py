@@ -287,5 +287,6 @@ def test_an_export_from_files_imports_no_framework(home):
         keras_models.saved(keras_models.sequential((5,), keras.layers.Dense(3)), home),
     ]
     code = f"import exporter, sys\nfor path in {list(map(str, paths))}: exporter.export(path, 'm.onnx')\n"
-    code += "print(*{'torch', 'jax', 'flax', 'orbax', 'keras', 'ray', 'gymnasium'} & set(sys.modules), end='clean')"
+    frameworks = {"torch", "jax", "flax", "orbax", "keras", "ray", "gymnasium"}
+    code += f"print(*{frameworks} & set(sys.modules), end='clean')"
     assert command("-c", code, python=[sys.executable], cwd=home).stdout == "clean"

@@ -114,7 +114,10 @@ def test_a_read_only_folder(replacing, tmp_path):
 
 
 def test_exports_racing_to_one_output(home, tmp_path):
-    code = "import exporter, sys\nfor _ in range(25): exporter.export(sys.argv[1], sys.argv[2], activation='relu', external_data=True, checksums=True)"
+    code = (
+        "import exporter, sys\nfor _ in range(25): "
+        "exporter.export(sys.argv[1], sys.argv[2], activation='relu', external_data=True, checksums=True)"
+    )
     racers = [
         subprocess.Popen(
             [

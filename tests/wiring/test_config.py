@@ -22,10 +22,14 @@ FORMS = {
     "toml": b'title = "x"\n[network]\nactivation = "tanh"\nhidden_sizes = [8, 8]\n',
     "dotted": b"network.activation_fn: nn.Tanh\nnetwork.hidden_dims: '8,8'",
     "hydra": b"width: 8\nmodel:\n  hidden_size: ${width}\n  activation:\n    _target_: torch.nn.Tanh\n",
-    "wandb": b"wandb_version: 1\nactivation:\n  desc: null\n  value: tanh\nnet:\n  value:\n    num_layers: 2\n",
-    "python tags": b"!!python/object:argparse.Namespace\nact: !!python/name:torch.nn.modules.activation.Tanh ''\nhidden_sizes: !!python/tuple [8, 8]\nx: !!python/object/apply:os.abort []\n",
+    "wandb": b"wandb_version: 1\nactivation:\n  desc: null\n  value: tanh\n"
+    b"net:\n  value:\n    num_layers: 2\n",
+    "python tags": b"!!python/object:argparse.Namespace\n"
+    b"act: !!python/name:torch.nn.modules.activation.Tanh ''\n"
+    b"hidden_sizes: !!python/tuple [8, 8]\nx: !!python/object/apply:os.abort []\n",
     "anchors": b"base: &base {lr: 1}\nmodel:\n  <<: *base\n  lr: 2\n  activation: [tanh, tanh]\n",
-    "decoys": f"{CLEAN}critic: {{activation: relu, num_layers: 5}}\ndiscriminator: {{hidden_dims: [9]}}".encode(),
+    "decoys": CLEAN.encode()
+    + b"critic: {activation: relu, num_layers: 5}\ndiscriminator: {hidden_dims: [9]}",
 }
 
 

@@ -64,7 +64,10 @@ def test_tensors_of_any_name(home, export, refused):
     w, b, mean, x = rows(5, 3), rows(3), rows(5, seed=2), rows(7, 5, seed=1)
     np.savez(home / "raw.npz", W1=w, b1=b, centre=mean)
     refused(home / "raw.npz", "W1", "--spec")
-    layers = "[{op: scale, mean: centre, factor: 1e-1}, {op: dense, weights: {weight: W1, bias: b1}}, {name: action, op: argmax}]"
+    layers = (
+        "[{op: scale, mean: centre, factor: 1e-1}, {op: dense, weights: {weight: W1, bias: b1}}, "
+        "{name: action, op: argmax}]"
+    )
     model = export(
         home / "raw.npz", spec=written(home, f"inputs: {{obs: [5]}}\nlayers: {layers}\noutputs: [action]")
     )
