@@ -107,7 +107,8 @@ def plot(results: dict[str, Result]):
 def large():
     """1 GiB of 4096-wide layers."""
     commands = {f"ckpt2onnx, {kind}": ours(checkpoint(kind, GIB)) for kind in (*FORMATS, "safetensors")}
-    commands |= {name: peer(name, GIB) for name in PEERS}
+    # tf2onnx is killed for want of memory at this size, on a machine with 24 GiB.
+    commands |= {name: peer(name, GIB) for name in PEERS if PEERS[name][0] != "keras"}
     against_peers(in_turn(commands, rounds=3, warm_up=False))
 
 
@@ -135,7 +136,7 @@ def scaling():
     rows = []
     for name, sizes in pairs.items():
         few, many = in_turn(
-            {str(i): ours(checkpoint(*size), "--activation", "tanh") for i, size in enumerate(sizes)}, 3
+            {str(i): ours(checkpoint(*size)) for i, size in enumerate(sizes)}, 3
         ).values()
         rows.append([name, few, many, f"{many.median / few.median:.1f}"])
     table(["Work", "Before", "Ten times", "Ratio"], rows)

@@ -53,7 +53,7 @@ def once(command: list) -> tuple[float, float]:
         seconds, process.returncode = time.perf_counter() - start, status
         if status:
             log.seek(0)
-            raise RuntimeError(f"{command} failed:\n{log.read().decode()[-3000:]}")
+            raise RuntimeError(f"{command} ended with status {status}:\n{log.read().decode()[-3000:]}")
     return seconds, usage.ru_maxrss / 1024
 
 

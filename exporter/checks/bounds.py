@@ -75,6 +75,10 @@ class Expectation:
             self.scale = max(self.scale, float((self._widened(value) / self._plain(value)).max()))
         return widened
 
+    def is_unstable(self, value: ir.Value) -> bool:
+        """Whether float32 rounding alone moves the value by more than any graph is allowed."""
+        return bool(self._rounding(value).max() > self._ceiling(value))
+
     def clear_rows(self) -> tensor.Array:
         """Which rows have no discrete answer that rounding could change."""
         clear = np.ones(next(iter(self._feeds.values())).shape[1], bool)
@@ -98,13 +102,16 @@ class Expectation:
         return np.asarray(TOLERANCE * (1 + np.abs(self.answers[self._scores(value)])))
 
     def _widened(self, value: ir.Value) -> tensor.Array:
+        rounding = np.minimum(self._rounding(value), self._ceiling(value))
+        return np.asarray(np.maximum(self._plain(value), rounding))
+
+    def _rounding(self, value: ir.Value) -> tensor.Array:
         if self._noise is None:
             self._noise = _rounding_noise(self._network, self._feeds, self.answers)
-        scores = self._scores(value)
-        ceiling = _MOST_ALLOWED * (1 + np.abs(self.answers[scores]).max())
-        return np.asarray(
-            np.maximum(self._plain(value), np.minimum(_DEVIATIONS * self._noise[scores], ceiling))
-        )
+        return _DEVIATIONS * self._noise[self._scores(value)]
+
+    def _ceiling(self, value: ir.Value) -> float:
+        return _MOST_ALLOWED * (1 + float(np.abs(self.answers[self._scores(value)]).max()))
 
     def _difference(self, value: ir.Value, got: tensor.Array, allowed: tensor.Array) -> Difference:
         rows = slice(None), slice(got.shape[1])

@@ -115,6 +115,12 @@ def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: s
             "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
         )
     difference = expectation.compare(value, got)
+    if difference.excess > 1 and expectation.is_unstable(value):
+        raise errors.CheckError(
+            f"the network itself amplifies float32 rounding until '{name}' is {difference.got:.8g} instead "
+            f"of {difference.wanted:.8g}, so no float32 graph of it can be checked. "
+            "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
+        )
     if difference.excess > 1:
         raise errors.CheckError(
             f"in {engine}, '{name}' differs from the checkpoint's network: {difference.got:.8g} instead of "

@@ -82,6 +82,13 @@ def test_large_outputs_pass_with_a_recorded_scale(home, export):
     assert export(saved(module, home)).manifest["checks"]["error_scale"] > 1
 
 
+def test_a_chaotic_network_is_not_blamed_on_the_builder(home, refused):
+    module = mlp(*[32] * 60, activation=nn.Tanh)
+    for layer in module[::2]:
+        nn.init.normal_(layer.weight, generator=torch.Generator().manual_seed(0))
+    refused(saved(module, home), "amplifies float32 rounding", error=exporter.CheckError, activation="tanh")
+
+
 def test_an_error_of_one_part_in_a_thousand_fails_under_a_widened_bound(mutate, home, refused):
     def nudged(op, every):
         return replace(op, weight=tensor.Tensor.of(op.weight.read() * 1.001)) if op is dense(every)[0] else op
