@@ -43,8 +43,9 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
     progress = progress if built.size_bytes > _LONG_WORK_BYTES else lambda text: None
     stage = cleanup.enter_context(publish.staging(model))
     with publish.writing(model), ThreadPoolExecutor(2) as background:
-        sources = background.submit(record.hash_sources, policy.read)
         written = builder.write(built, stage / model.name, is_external, progress)
+        # Writing keeps two cores busy and checking one, so these wait for the checks.
+        sources = background.submit(record.hash_sources, policy.read)
         synced = background.submit(publish.sync, stage / written[0].name)
         trials = [inputs.seeded(network), *_sample_inputs(resolution)]
         stored = precision.rounded(network, options.precision)
