@@ -135,9 +135,7 @@ def scaling():
     }
     rows = []
     for name, sizes in pairs.items():
-        few, many = in_turn(
-            {str(i): ours(checkpoint(*size)) for i, size in enumerate(sizes)}, 3
-        ).values()
+        few, many = in_turn({str(i): ours(checkpoint(*size)) for i, size in enumerate(sizes)}, 3).values()
         rows.append([name, few, many, f"{many.median / few.median:.1f}"])
     table(["Work", "Before", "Ten times", "Ratio"], rows)
     hashing = [seconds_to_hash(checkpoint(*size)) for size in sizes]
