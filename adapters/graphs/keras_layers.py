@@ -76,8 +76,7 @@ class Call(Struct, frozen=True):
     def refusal(self, problem: str) -> RefusedError:
         return RefusedError(
             f"the {self.kind} layer '{self.config.get('name')}' in {self.net.weights.name} {problem}, so it "
-            "cannot be exported from the file. "
-            "Rebuild it from standard layers, or describe the wiring with --spec."
+            "cannot be exported from the file. Describe the wiring with --spec, or use Keras's own exporter."
         )
 
 
