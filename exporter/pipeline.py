@@ -55,9 +55,12 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
 
             content = vectors.encode(stored, trials[0], checked.expectation, batch_size)
             written.insert(0, _put(publish.vectors_path(stage / model.name), content))
+        loss = None
+        if stored is not network:
+            progress("measuring the loss from rounding")
+            loss = measure_loss(network, stored)
         progress("hashing the checkpoint")
         listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
-        loss = None if stored is network else measure_loss(network, stored)
         checks = record.of_checks(checked, trials[0], resolution)
         made = record.make(
             policy, resolution, built, checks, batch_size, listed[::-1], sources.result(), loss
