@@ -121,6 +121,11 @@ class Network:
     def all_outputs(self) -> tuple[Port, ...]:
         return (*self.outputs, *(state.new for state in self.states))
 
+    @property
+    def stages(self) -> set[Stage]:
+        """The stages that the outputs pass through."""
+        return {"observation", "network", *(port.stage for port in self.outputs)}
+
     def nodes(self) -> list[Node]:
         return order(port.value for port in self.all_outputs)
 

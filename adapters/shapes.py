@@ -17,6 +17,12 @@ def size(shape: Shape) -> int | None:
     return None if None in shape else math.prod(n for n in shape if n is not None)
 
 
+def admits(shape: Shape, row: tuple[int, ...]) -> bool:
+    """Whether a row of data can stand for this shape. A value is as often [batch] as [batch, 1]."""
+    is_alike = len(row) == len(shape) and all(n in (m, None) for m, n in zip(row, shape, strict=True))
+    return is_alike or {row, shape} == {(), (1,)}
+
+
 def infer(op: ops.Op, inputs: Sequence[Shape]) -> tuple[Shape, ...]:
     """The shapes of an operation's results."""
     if isinstance(op, ops.Input):

@@ -40,25 +40,17 @@ class _Model(Struct, frozen=True):
             for name, (dtype, _) in self.inputs.items()
             if name not in self.state
         }
-        total = next(iter(feeds.values())).shape[1]
-        size = self.inputs[next(iter(feeds))][1][0] or total
+        size = self.inputs[next(iter(feeds))][1][0] or next(iter(feeds.values())).shape[1]
         state = {
             (old, new): np.zeros([n or size for n in self.inputs[old][1]], self.inputs[old][0])
             for old, new in self.state.items()
         }
-        parts = [
-            engines.step_through(
-                self.engine,
-                names,
-                {name: x[:, np.arange(start, start + size) % total] for name, x in feeds.items()},
-                state,
-            )
-            for start in range(0, total, size)
-        ]
-        return {
-            name: np.concatenate([np.atleast_2d(part[name]) for part in parts], 1)[:, :total]
-            for name in names
-        }
+
+        def turn(part: Mapping[str, tensor.Array]) -> dict[str, tensor.Array]:
+            results = engines.step_through(self.engine, names, part, state)
+            return {name: np.atleast_2d(x) for name, x in results.items()}
+
+        return engines.in_turns(turn, feeds, size)
 
 
 def compare(

@@ -3,14 +3,14 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Final, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
 
 from .adapters import errors
 
-FORMAT = "ckpt2onnx-manifest-v1"
+FORMAT: Final = "ckpt2onnx-manifest-v1"
 _LARGEST = 256 << 20
 
 Sha256: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
@@ -170,18 +170,22 @@ def to_json(value: object) -> bytes:
 
 def format_of(path: Path) -> str:
     """The `format` of one of our JSON files; empty for any other file."""
+    return _load(path)[0]
+
+
+def _load(path: Path) -> tuple[str, object]:
     try:
         data = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= _LARGEST else None
     except (OSError, ValueError, RecursionError):
-        return ""
+        return "", None
     named = data.get("format") if isinstance(data, dict) else None
-    return named if isinstance(named, str) and named.startswith("ckpt2onnx-") else ""
+    return named if isinstance(named, str) and named.startswith("ckpt2onnx-") else "", data
 
 
 def read(path: Path) -> Manifest:
     if not path.is_file():
         raise errors.RefusedError(f"the manifest {path} does not exist or is not a file. Check the path.")
-    named = format_of(path)
+    named, data = _load(path)
     if named != FORMAT and re.fullmatch(r"ckpt2onnx-manifest-v\d+", named):
         raise errors.RefusedError(
             f"{path.name} is in the format {named}, newer than this release reads. Upgrade ckpt2onnx."
@@ -192,7 +196,7 @@ def read(path: Path) -> Manifest:
             "Give the .json file that was written beside the model."
         )
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), Manifest)
+        return msgspec.convert(data, Manifest)
     except msgspec.ValidationError as error:
         raise errors.RefusedError(
             f"{path.name} does not follow the manifest's schema: {error}. Restore it, or export again."

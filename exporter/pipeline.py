@@ -44,7 +44,7 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
     stage = cleanup.enter_context(publish.staging(model))
     with publish.writing(model), ThreadPoolExecutor(2) as background:
         written = builder.write(built, stage / model.name, is_external, progress)
-        # Writing keeps two cores busy and checking one, so these wait for the checks.
+        # Writing keeps two cores busy and checking one, so these run beside the checks.
         sources = background.submit(record.hash_sources, policy.read)
         synced = background.submit(publish.sync, stage / written[0].name)
         trials = [inputs.seeded(network), *_sample_inputs(resolution)]

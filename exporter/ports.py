@@ -70,7 +70,7 @@ def _masked(network: ir.Network) -> ir.Network:
 
 def _with_relevant_notes(network: ir.Network) -> ir.Network:
     """What would have been inside an `action` that is not exported is the caller's to do."""
-    stages = {"observation", "network", *(port.stage for port in network.outputs)}
+    stages = network.stages
     notes = [note for note in network.notes if note.stage in stages]
     steps = [note.text for note in network.notes if note.kind == "inside" and note.stage == "action"]
     if steps and "action" not in stages:

@@ -37,7 +37,7 @@ def make(
     network, options, samples = resolution.network, policy.options, resolution.samples
     observation_size, action_size, hidden_size, num_layers = describe.sizes(resolution)
     return manifest.Manifest(
-        format="ckpt2onnx-manifest-v1",
+        format=manifest.FORMAT,
         model_file=written[0].name,
         model_size_bytes=written[0].size_bytes,
         model_sha256=written[0].sha256,

@@ -27,16 +27,8 @@ def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
             )
             for piece in record.state
         }
-        parts = [
-            engines.step_through(
-                engine, names, {key: x[:, start : start + size] for key, x in feeds.items()}, state
-            )
-            for start in range(0, total, size)
-        ]
-        gaps = {
-            key: np.abs(np.concatenate([part[key] for part in parts], 1) - arrays[key].astype(np.float64))
-            for key in names
-        }
+        results = engines.in_turns(lambda part: engines.step_through(engine, names, part, state), feeds, size)
+        gaps = {key: np.abs(results[key] - arrays[key].astype(np.float64)) for key in names}
     checks, failures = record.checks, []
     for key, gap in gaps.items():
         allowed = (

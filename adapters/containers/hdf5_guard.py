@@ -31,7 +31,8 @@ class GuardedFile(io.BufferedReader):
             _check_heap(self._blob.part(start, int.from_bytes(buffer[8:16], "little")).text())
         elif count:
             first = max(start - _OVERLAP, 0)
-            for match in _ATTRIBUTE.finditer(self._blob.part(first, start + count - first).read()):
+            data = self._blob.part(first, start - first).read() + bytes(buffer[:count])
+            for match in _ATTRIBUTE.finditer(data):
                 self._check_lengths(first + match.end(1), *map(_padded, struct.unpack("<3H", match[1])))
         return count
 

@@ -43,10 +43,8 @@ def build(net: Wiring, evidence: Callable[[], Evidence], example: ops.Input | No
     parts = _Parts(weights)
     for path in [""] if "" in weights.objects else [path for path in weights.objects if "/" not in path]:
         parts.collect(path)
-    why, remedy = (
-        f"the forward of {listing(parts.classes)} is not stored",
-        "Confirm with --expect or --reference.",
-    )
+    why = f"the forward of {listing(parts.classes)} is not stored"
+    remedy = "Confirm with --expect or --reference."
     assume(net.choose, "custom_forward", "a plain chain of the layers", why, remedy)
     arrangement = arrange(weights, parts.units(), parts.evidence(evidence()))
     arrangement.wire(net, net.input("obs", arrangement.input(net, example)))

@@ -18,7 +18,7 @@ from ..frameworks.layers import Layer, Weights
 from ..frameworks.models import contents, weights_of
 from ..reading import Reading, Request
 from ..shapes import show
-from ..spaces import Box, Discrete, Space, Spaces
+from ..spaces import Box, Discrete, Space
 from ..tensor import Tensor, derive
 from ..wiring import spec
 from ..wiring.assemble import Assembly, Wiring
@@ -223,13 +223,6 @@ def columns(x: ir.Value, start: int, stop: int) -> ir.Value:
     if stop > x.width:
         raise ShapeError(f"the head gives {x.width} numbers but {stop} are needed")
     return ir.apply(ops.Slice(0, start, stop), x)
-
-
-def joined(net: Policy, spaces: Spaces) -> ir.Value:
-    """The whole observation, each part flat, side by side."""
-    return ir.apply(
-        ops.Concat(0), *(net.encode(net.observe(name, space), space) for name, space in spaces.items())
-    )
 
 
 def deviation(variance: Tensor, inside: float = 0, outside: float = 0) -> Tensor:

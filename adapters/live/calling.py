@@ -8,7 +8,7 @@ import numpy as np
 from .. import ir
 from ..errors import RefusedError, listing
 from ..reading import Reference
-from ..shapes import show
+from ..shapes import admits, show
 from ..tensor import Array
 from .kinds import Live, blamed_on
 from .trees import to_numpy
@@ -138,11 +138,5 @@ def name_outputs(result: Live, network: ir.Network, lead: tuple[int, ...]) -> Fe
 
 
 def _fits(array: Array, value: ir.Value, lead: tuple[int, ...]) -> bool:
-    row = array.shape[len(lead) :]
-    is_alike = len(row) == len(value.shape) and all(
-        n in (m, None) for m, n in zip(row, value.shape, strict=True)
-    )
     is_same_kind = (array.dtype.kind in "iub") == (value.dtype == "int64")
-    return (
-        array.shape[: len(lead)] == lead and is_same_kind and (is_alike or {row, value.shape} == {(), (1,)})
-    )
+    return array.shape[: len(lead)] == lead and is_same_kind and admits(value.shape, array.shape[len(lead) :])

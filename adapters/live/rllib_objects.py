@@ -16,7 +16,7 @@ from ..errors import RefusedError, listing
 from ..reading import Reference
 from ..tensor import Array
 from .kinds import Captured, Live, blamed_on, is_a
-from .torch_objects import evaluation_copy, from_numpy
+from .torch_objects import evaluation_copy, from_numpy, modes_kept
 from .trees import to_numpy
 
 
@@ -70,17 +70,15 @@ def _logits(policy: Live, name: str, network: ir.Network, feeds: dict[str, Array
 
 def _old_stack(policy: Live, observations: Array) -> Array:
     rows, timestep = observations.shape[1], policy.global_timestep
-    modes = [(part, part.training) for part in getattr(policy.model, "modules", list)()]
     state = [np.stack([to_numpy(piece)] * rows) for piece in policy.get_initial_state()]
     logits = []
     try:
-        for now in observations:
-            _, state, extra = policy.compute_actions(now, state or None, explore=False)
-            logits.append(extra["action_dist_inputs"])
+        with modes_kept(getattr(policy.model, "modules", list)()):
+            for now in observations:
+                _, state, extra = policy.compute_actions(now, state or None, explore=False)
+                logits.append(extra["action_dist_inputs"])
     finally:
         policy.global_timestep = timestep
-        for part, was_training in modes:
-            part.training = was_training
     return np.stack(logits)
 
 

@@ -14,6 +14,7 @@ from ..containers.unpickle import unpickle
 from ..errors import RefusedError
 from ..tensor import Array
 from .kinds import Captured, Live, blamed_on, is_a
+from .torch_objects import modes_kept
 
 
 def capture(model: Live, normalizer: Live) -> Captured:
@@ -32,13 +33,11 @@ def capture(model: Live, normalizer: Live) -> Captured:
         checkpoint = replace(checkpoint, extras={**checkpoint.extras, "vec_normalize": pickled})
 
     def reference(network: ir.Network, feeds: dict[str, Array]) -> dict[str, Array]:
-        modes = [(part, part.training) for part in model.policy.modules()]
-        try:
-            with blamed_on(f"predict of {name}", "Save it and export the file."):
-                return {"action": _predict(model, statistics, feeds)}
-        finally:
-            for part, was_training in modes:  # predict switches to eval mode
-                part.training = was_training
+        with (
+            modes_kept(model.policy.modules()),
+            blamed_on(f"predict of {name}", "Save it and export the file."),
+        ):
+            return {"action": _predict(model, statistics, feeds)}
 
     # Statistics in a file could only reach the library's own code by really unpickling them.
     return Captured(checkpoint, lambda policy: None if isinstance(normalizer, Path) else reference)

@@ -3,6 +3,8 @@
 import copy
 import inspect
 import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -53,6 +55,17 @@ def evaluation_copy(module: Live) -> Live:
                     torch.nn.Parameter(plain, False) if isinstance(x, torch.nn.Parameter) else plain
                 )
     return copy.deepcopy(module, copies).eval()
+
+
+@contextmanager
+def modes_kept(modules: Iterable[Live]) -> Iterator[None]:
+    """For a library's own inference, which switches its modules to eval mode."""
+    modes = [(part, part.training) for part in modules]
+    try:
+        yield
+    finally:
+        for part, was_training in modes:
+            part.training = was_training
 
 
 def capture(module: Live) -> Captured:

@@ -59,8 +59,7 @@ class Expectation:
 
     def __init__(self, network: ir.Network, values: Sequence[ir.Value], feeds: Feeds) -> None:
         self._network, self._feeds = network, feeds
-        scores = [value.node.inputs[0] for value in values if value.dtype == "int64" and value.node.inputs]
-        self._values = list(dict.fromkeys([*values, *scores]))
+        self._values = list(dict.fromkeys([*values, *map(self._scores, values)]))
         self.answers = rollout(network, self._values, feeds)
         self._noise: dict[ir.Value, tensor.Array] | None = None
         self.scale = 1.0

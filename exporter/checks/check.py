@@ -16,6 +16,7 @@ from .inputs import Feeds
 
 _HIDING = (ops.ArgMax, ops.Positive, ops.Clip)
 _LARGEST = 1e30  # beyond this, sums on the way overflow float32
+_RECHECK = "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
 _REPORT = "Nothing was written. Please report this, with the output of `inspect`."
 
 
@@ -90,36 +91,30 @@ def _results(
     """The results for all rows at once and then for the first alone; a fixed batch takes them in turns."""
     swapped = {port.name for port in network.all_outputs if port.batch_axis}
 
-    def run(rows: slice, size: int) -> Feeds:
-        part = {name: x[:, np.resize(np.arange(x.shape[1])[rows], size)] for name, x in feeds.items()}
+    def run(part: Feeds) -> Feeds:
         state = {}
         for piece in network.states:
             shape = [n or 0 for n in piece.old.value.shape]
-            shape.insert(piece.old.batch_axis, size)
+            shape.insert(piece.old.batch_axis, next(iter(part.values())).shape[1])
             state[piece.old.name, piece.new.name] = np.zeros(shape, np.float32)
         results = engines.step_through(engine, names, part, state)
         return {name: x.swapaxes(1, 2) if name in swapped else x for name, x in results.items()}
 
-    total = next(iter(feeds.values())).shape[1]
+    yield engines.in_turns(run, feeds, batch_size or next(iter(feeds.values())).shape[1])
     if batch_size is None:
-        yield from (run(slice(size), size) for size in (total, 1))
-    else:
-        parts = [run(slice(start, start + batch_size), batch_size) for start in range(0, total, batch_size)]
-        yield {name: np.concatenate([part[name] for part in parts], 1)[:, :total] for name in names}
+        yield engines.in_turns(run, {name: x[:, :1] for name, x in feeds.items()}, 1)
 
 
 def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str) -> float:
     if not (np.abs(expectation.answers[value]) < _LARGEST).all():
         raise errors.CheckError(
-            f"the network itself gives NaN or overflows float32 in '{name}' on ordinary inputs. "
-            "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
+            f"the network itself gives NaN or overflows float32 in '{name}' on ordinary inputs. {_RECHECK}"
         )
     difference = expectation.compare(value, got)
     if difference.excess > 1 and expectation.is_unstable(value):
         raise errors.CheckError(
             f"the network itself amplifies float32 rounding until '{name}' is {difference.got:.8g} instead "
-            f"of {difference.wanted:.8g}, so no float32 graph of it can be checked. "
-            "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
+            f"of {difference.wanted:.8g}, so no float32 graph of it can be checked. {_RECHECK}"
         )
     if difference.excess > 1:
         raise errors.CheckError(

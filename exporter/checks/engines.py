@@ -109,6 +109,20 @@ def step_through(
     return {name: np.stack([results[name] for results in history]) for name in names}
 
 
+def in_turns(
+    run: Callable[[dict[str, tensor.Array]], Mapping[str, tensor.Array]],
+    feeds: Mapping[str, tensor.Array],
+    size: int,
+) -> dict[str, tensor.Array]:
+    """Run [time, batch, ...] inputs `size` rows at a time. The last turn is filled up with the first rows."""
+    total = next(iter(feeds.values())).shape[1]
+    parts = [
+        run({name: x[:, np.arange(start, start + size) % total] for name, x in feeds.items()})
+        for start in range(0, total, size)
+    ]
+    return {name: np.concatenate([part[name] for part in parts], 1)[:, :total] for name in parts[0]}
+
+
 @cache
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController

@@ -97,7 +97,7 @@ def _carried_over(draft: Draft, given: Given) -> Given:
 
 def _relevant(draft: Draft, network: ir.Network) -> list[Answer]:
     used = {key for keys in slots([port.value for port in network.all_outputs]) for key in keys}
-    stages = {"observation", "network", *(port.stage for port in network.outputs)}
+    stages = network.stages
     return [
         answer
         for key, answer in draft.answers.items()

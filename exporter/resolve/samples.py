@@ -83,14 +83,10 @@ def _fitted(samples: Samples, port: ir.Port, lead: tuple[int, ...]) -> tensor.Ar
             f"'{port.name}' in {samples.origin} holds NaN or infinite values. Record it again."
         )
     row = values.shape[len(lead) :]
-    if {row, port.value.shape} == {(), (1,)}:  # a value is as often [batch] as [batch, 1]
-        row = (1,) * len(port.value.shape)
-    fits = len(row) == len(port.value.shape) and all(
-        n in (m, None) for m, n in zip(row, port.value.shape, strict=True)
-    )
-    if values.shape[: len(lead)] != lead or not fits:
+    if values.shape[: len(lead)] != lead or not shapes.admits(port.value.shape, row):
         raise errors.ShapeError(
             f"'{port.name}' in {samples.origin} is {shapes.show(values.shape)}, but the graph's is "
             f"{shapes.show([*lead, *port.value.shape])}. Check that it comes from this model."
         )
+    row = row if len(row) == len(port.value.shape) else (1,) * len(port.value.shape)
     return values.reshape(*(1, *lead)[-2:], *row)

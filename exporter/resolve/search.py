@@ -38,10 +38,10 @@ def search(
     fits = _fits(structures, min(1, max(10 * best, 0.1)) if best <= 1 else 1.5 * best)
     chosen, row, _ = min(fits, key=lambda fit: (fit[2] if best > 1 else 0, *_oddness(fit, explorer.likely)))
     trial = match(samples, view(realise(chosen.claims(row)).assembly.network))
-    error, scale = _confirm(trial, samples, chosen.values(row), is_partial)
     values = chosen.values(row)
+    error, scale = _confirm(trial, samples, values, is_partial)
     doubted = _doubted(fits, values, trial, explorer.likely, samples.origin)
-    stages = {"observation", "network", *(port.stage for port in trial.network.outputs)}
+    stages = trial.network.stages
     given = {
         key: claim
         for key, claim in chosen.claims(row).items()
