@@ -16,7 +16,7 @@ T_co = TypeVar("T_co", bound=Hashable, covariant=True)
 CONFIRM_OR_SPEC = "Confirm with --expect, or write the wiring out with --spec."
 
 
-class Source(IntEnum):
+class Basis(IntEnum):
     """Where an answer comes from, the strongest first. The last two are assumptions."""
 
     FLAG = 0
@@ -37,7 +37,7 @@ class Claim(Struct, Generic[T_co], frozen=True):
     """
 
     value: T_co
-    source: Source
+    basis: Basis
     why: str = ""
     problem: str | None = None
 
@@ -69,4 +69,4 @@ class Choose(Protocol):
 
 def assume(choose: Choose, code: str, what: str, why: str, remedy: str, stage: Stage = "network") -> None:
     """State an assumption that has no alternatives to try."""
-    choose(Decision(code, "", (Claim(what, Source.GUESS, why),), remedy, stage=stage))
+    choose(Decision(code, "", (Claim(what, Basis.GUESS, why),), remedy, stage=stage))

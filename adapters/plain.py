@@ -5,17 +5,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from . import activations, ir, ops
+from . import ir
+from .configs.config import Config
 from .containers.checkpoint import Checkpoint
-from .decisions import Choose, Claim, Source, assume
+from .decisions import Basis, Choose, Claim, assume
 from .errors import listing
-from .frameworks import keras, models
-from .frameworks.layers import Weights
+from .guessing.arrange import Arrangement, arrange_layers
+from .guessing.infer import Evidence
+from .ir import activations, ops
 from .reading import Reading, Request
-from .wiring.arrange import Arrangement, arrange_layers
+from .weights import keras, models
+from .weights.layers import Weights
 from .wiring.assemble import Assembly, Wiring
-from .wiring.config import Config
-from .wiring.infer import Evidence
 from .wiring.written import declared_inputs, follow
 
 _STATISTICS = re.compile(r"(obs|state|input)\w*(rms|norm|mean|stat|scaler)|normali[sz]er", re.IGNORECASE)
@@ -28,24 +29,24 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     example = next(iter(request.examples.values()), None)
     recorded: Callable[[Wiring], Assembly] | None = None
     if checkpoint.format == "torchscript":
-        from .graphs.torchscript.model import Script
+        from .graphs.torch.script.model import Script
 
         script = Script(checkpoint)
         weights = script.weights
         recorded = lambda net: script.build(net.choose, request.examples)  # noqa: E731
     elif checkpoint.format.startswith("keras"):
-        from .graphs import keras_model
+        from .graphs.keras import model
 
         weights = keras.weights(checkpoint)
-        if keras_model.describes_wiring(config := checkpoint.extras.get("config")):
-            recorded = lambda net: keras_model.build(net, config, example)  # noqa: E731
+        if model.describes_wiring(config := checkpoint.extras.get("config")):
+            recorded = lambda net: model.build(net, config, example)  # noqa: E731
     else:
         weights = models.choose_model(checkpoint, request.weights)
 
     @cache
     def evidence() -> Evidence:
         configs = [
-            Config(checkpoint.name, Source.CHECKPOINT, checkpoint.tree),
+            Config(checkpoint.name, Basis.CHECKPOINT, checkpoint.tree),
             request.run_config(checkpoint),
         ]
         return Evidence([config for config in configs if config], _fallback(weights))
@@ -65,9 +66,9 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             return recorded(net)
         _warn_of_surroundings(net)
         if weights.objects:
-            from .graphs import torch_modules
+            from .graphs.torch import modules
 
-            return torch_modules.build(net, evidence, example)
+            return modules.build(net, evidence, example)
         arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
         return net.finish()
 
@@ -78,8 +79,8 @@ def _fallback(weights: Weights) -> Claim[ops.Activation]:
     kinds = {re.sub(r"_\d+$", "", name.rpartition("/")[2]) for name in weights.modules}
     if weights.framework.name == "keras" and len(named := kinds & set(_KERAS_ACTIVATIONS)) == 1:
         why = f"{weights.name} has a layer of that name, but records neither its place nor its settings"
-        return Claim(activations.parse(_KERAS_ACTIVATIONS[named.pop()], "Keras"), Source.GUESS, why)
-    return Claim(activations.RELU, Source.GUESS, f"{weights.name} records no activation")
+        return Claim(activations.parse(_KERAS_ACTIVATIONS[named.pop()], "Keras"), Basis.GUESS, why)
+    return Claim(activations.RELU, Basis.GUESS, f"{weights.name} records no activation")
 
 
 def _warn_of_surroundings(net: Wiring) -> None:

@@ -8,20 +8,17 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
+from .configs.config import Config
+from .configs.search import find_config, read_config
 from .containers.checkpoint import Checkpoint
 from .decisions import Choose
 from .files import Files
-from .frameworks.layers import Weights
 from .ir import Network
-from .ops import Input
-from .tensor import Array
+from .ir.ops import Input
+from .ir.tensor import Array
+from .weights.layers import Weights
 from .wiring.assemble import Assembly
-from .wiring.config import Config
-from .wiring.config_search import find_config, read_config
 from .wiring.spec import Spec
-
-__all__ = ["Assembly", "Checkpoint", "Reading", "Reference", "Request", "Spec", "Weights"]
-
 
 # Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
 Reference: TypeAlias = Callable[[Network, dict[str, Array]], dict[str, Array]]

@@ -9,9 +9,9 @@ from . import plain
 from .containers.checkpoint import Checkpoint, leaves
 from .decisions import Choose
 from .errors import RefusedError, listing, parsing
-from .frameworks.models import contents, model_names
+from .ir.tensor import Tensor
 from .reading import Reading, Request
-from .tensor import Tensor
+from .weights.models import contents, model_names
 from .wiring.assemble import Assembly
 
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and

@@ -31,20 +31,20 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .api import Export, export, load_into
-    from .batch import export_many
-    from .comparison import compare
-    from .inspection import inspect
-    from .verification import verify
+    from .commands.batch import export_many
+    from .commands.comparison import compare
+    from .commands.inspection import inspect
+    from .commands.verification import verify
 else:
     # Each command pays only for the imports that it needs.
     _HOMES = {
         "Export": "api",
         "export": "api",
         "load_into": "api",
-        "export_many": "batch",
-        "compare": "comparison",
-        "inspect": "inspection",
-        "verify": "verification",
+        "export_many": "commands.batch",
+        "compare": "commands.comparison",
+        "inspect": "commands.inspection",
+        "verify": "commands.verification",
     }
 
     def __getattr__(name: str) -> object:

@@ -16,7 +16,7 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    from .cli import main
+    from .cli.main import main
 
     try:
         status = main(sys.argv[1:])

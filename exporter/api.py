@@ -14,11 +14,13 @@ from typing import Any, TypeVar, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from . import manifest, pipeline, publish, report
-from .adapters import documents, errors, recognise
+from . import pipeline
+from .adapters import errors, recognise
+from .adapters.containers import checkpoint
 from .checks import engines
 from .options import Keywords, Options, PathLike, as_path, parse
-from .sources import Recognised, Source, open_source, recognise_policy
+from .release import manifest, publish, report
+from .sources import Opened, Recognised, open_source, recognise_policy
 
 Target = TypeVar("Target")
 LONE_POLICY = "Policy"
@@ -108,7 +110,7 @@ def plan(
         )
     for name in () if is_file else policies:
         is_taken = sum(other.casefold() == name.casefold() for other in policies) > 1
-        if is_taken or not documents.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
+        if is_taken or not checkpoint.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
             raise errors.RefusedError(
                 f"the policy id '{name}' cannot be the name of a folder. "
                 "Export it alone, with --policy and a .onnx output."
@@ -125,7 +127,7 @@ def plan(
 
 def _policies(
     source: object, options: Options, is_file: bool
-) -> tuple[dict[str, tuple[Source, str | None]], bool]:
+) -> tuple[dict[str, tuple[Opened, str | None]], bool]:
     """By folder name, each opened source with the id of the policy to read from it."""
     if isinstance(source, Mapping):
         from .adapters import live

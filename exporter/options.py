@@ -9,8 +9,10 @@ from typing import Any, TypeAlias, TypedDict
 
 from msgspec import Struct, field
 
-from .adapters import activations, errors, ops
-from .targets import TARGETS
+from .adapters import errors
+from .adapters.ir import activations, ops
+from .ports.shaping import Interface
+from .ports.targets import TARGETS
 
 OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -86,6 +88,10 @@ class Options(Struct, frozen=True):
     strict: bool = False
     json: bool = False
     quiet: bool = True
+
+    @property
+    def interface(self) -> Interface:
+        return Interface(self.target, self.outputs, self.action_mask, self.rename)
 
     def recorded(self) -> dict[str, Any]:
         """The options that differ from their defaults and affect the result, without any path."""

@@ -8,12 +8,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from . import manifest, precision, publish, record, targets
-from .builder import model as builder
+from .builder import model as builder, precision
 from .checks import inputs
 from .checks.check import check
 from .checks.loss import measure_loss
 from .hashing import Digest
+from .ports import targets
+from .release import manifest, publish, record
 from .resolve.resolution import Resolution
 from .sources import Recognised
 
@@ -51,14 +52,14 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
         stored = precision.rounded(network, options.precision)
         checked = check(network, stored, built, stage / model.name, trials, batch_size, progress)
         if options.test_vectors:
-            from . import vectors
+            from .release import vectors
 
             content = vectors.encode(stored, trials[0], checked.expectation, batch_size)
             written.insert(0, _put(publish.vectors_path(stage / model.name), content))
         loss = None
         if stored is not network:
             progress("measuring the loss from rounding")
-            loss = measure_loss(network, stored)
+            loss = record.of_loss(*measure_loss(network, stored))
         progress("hashing the checkpoint")
         listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
         checks = record.of_checks(checked, trials[0], resolution)

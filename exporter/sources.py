@@ -10,23 +10,26 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace as amend
 
-from .adapters import documents, errors, files, ir, ops, reading, recognise
+from .adapters import errors, files, ir, reading, recognise
+from .adapters.containers import checkpoint, detect, samples_file
+from .adapters.ir import ops
+from .adapters.wiring import spec_file
 from .checks import inputs
 from .options import Options, as_path
 from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
 
 
-class Source(Struct, frozen=True):
+class Opened(Struct, frozen=True):
     """An opened checkpoint. `own_reference` gives a live object's forward, for a policy id."""
 
-    checkpoint: reading.Checkpoint
+    checkpoint: checkpoint.Checkpoint
     read: files.Files
     path: Path | None = None
     own_reference: Callable[[str | None], reading.Reference | None] = lambda policy: None
 
 
-def open_source(source: object, options: Options) -> Source:
+def open_source(source: object, options: Options) -> Opened:
     read = files.Files()
     if isinstance(source, str | os.PathLike):
         loader = None
@@ -35,17 +38,17 @@ def open_source(source: object, options: Options) -> Source:
 
             loader = live.load_file
         path = as_path(source, "--checkpoint")
-        return Source(documents.open_checkpoint(path, options.step, read, loader), read, path)
+        return Opened(detect.open_checkpoint(path, options.step, read, loader), read, path)
     from .adapters import live
 
     captured = live.capture(source, options.normalizer)
-    return Source(captured.checkpoint, read, None, captured.reference)
+    return Opened(captured.checkpoint, read, None, captured.reference)
 
 
 class Recognised(Struct, frozen=True):
     """One policy of a source, with the files that were read for it."""
 
-    source: Source
+    source: Opened
     options: Options
     reading: reading.Reading
     read: files.Files
@@ -89,12 +92,14 @@ class Recognised(Struct, frozen=True):
         return run
 
 
-def recognise_policy(source: Source, options: Options) -> Recognised:
+def recognise_policy(source: Opened, options: Options) -> Recognised:
     read = amend(source.read, seen=dict(source.read.seen))
     if options.config and not options.config.exists():
         raise errors.RefusedError(f"the config {options.config} does not exist. Check the path.")
     samples = (
-        Samples(options.expect.name, documents.read_arrays(options.expect, read)) if options.expect else None
+        Samples(options.expect.name, samples_file.read_arrays(options.expect, read))
+        if options.expect
+        else None
     )
     if source.path and not isinstance(options.normalizer, Path | str | None):
         raise errors.RefusedError(
@@ -104,7 +109,7 @@ def recognise_policy(source: Source, options: Options) -> Recognised:
         files=read,
         config=options.config,
         no_config=options.no_config,
-        spec=documents.read_spec(options.spec, read) if options.spec else None,
+        spec=spec_file.read(options.spec, read) if options.spec else None,
         spec_name=options.spec.name if options.spec else "",
         weights=options.weights,
         policy=options.policy,

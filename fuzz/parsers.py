@@ -13,14 +13,20 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["exporter"]):
-    from exporter import options, ports
-    from exporter.adapters import errors, files, ops, reading, recognise
-    from exporter.adapters.containers import detect, text, torch_file, unpickle  # noqa: F401
+    from exporter.adapters import errors, files, reading, recognise
+    from exporter.adapters.configs.config import Config
+    from exporter.adapters.containers import (
+        detect,
+        text,
+        torch_file,  # noqa: F401
+        unpickle,  # noqa: F401
+    )
     from exporter.adapters.containers.blob import Blob
-    from exporter.adapters.graphs import torch_modules  # noqa: F401
-    from exporter.adapters.graphs.torchscript import model  # noqa: F401
-    from exporter.adapters.wiring.config import Config
+    from exporter.adapters.graphs.torch import modules  # noqa: F401
+    from exporter.adapters.graphs.torch.script import model  # noqa: F401
+    from exporter.adapters.ir import ops
     from exporter.builder.model import build
+    from exporter.ports import shaping
     from exporter.resolve.choices import realise
 
 
@@ -29,7 +35,7 @@ def checkpoint(data):
     with errors.parsing("input"):
         opened = detect.open_blob(Blob.of("input", data))
     draft = realise(recognise.read(opened, reading.Request(files.Files())), (), {})
-    network = ports.shape(draft.assembly.network, options.Options())
+    network = shaping.shape(draft.assembly.network, shaping.Interface())
     for node in network.nodes():
         for tensor in ops.tensors(node.op):
             tensor.read()

@@ -5,7 +5,7 @@ import json
 import msgspec
 
 from exporter.adapters.wiring.spec import Spec
-from exporter.manifest import Manifest
+from exporter.release.manifest import Manifest
 from tests.support import ROOT
 
 

@@ -16,7 +16,7 @@ import yaml
 
 import exporter
 from exporter.adapters.wiring import spec
-from exporter.manifest import Manifest
+from exporter.release.manifest import Manifest
 from tests import flax_models, keras_models
 from tests.support import CARTPOLE, ROOT, assert_close, case, command, rows
 from tests.torch_models import mlp, saved

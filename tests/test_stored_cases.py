@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from exporter.cli import main
+from exporter.cli.main import main
 from tests.support import CASES, Model, assert_close, case
 
 NAMES = sorted(path.name for path in CASES.iterdir())

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from .. import limits
 from ..errors import RefusedError
-from ..tensor import Array, Tensor, numpy_dtype
+from ..ir.tensor import Array, Tensor, numpy_dtype
 
 
 class Blob(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Blob(Struct, frozen=True):
             file.seek(self.start)
             return file.read(self.size)
 
-    def text(self) -> bytes:
+    def small_bytes(self) -> bytes:
         """The bytes of something that ought to be small."""
         limits.TEXT_BYTES.check(self.size, self.name)
         return self.read()

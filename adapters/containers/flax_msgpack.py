@@ -3,7 +3,7 @@
 import msgpack
 import numpy as np
 
-from ..tensor import Tensor
+from ..ir.tensor import Tensor
 from .blob import Blob
 from .checkpoint import Checkpoint, Data
 

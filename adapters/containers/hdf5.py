@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import limits
 from ..errors import RefusedError
-from ..tensor import Array, Tensor
+from ..ir.tensor import Array, Tensor
 from .archive import Archive
 from .blob import Blob
 from .checkpoint import Checkpoint, Data, Table
@@ -29,9 +29,9 @@ def read(blob: Blob) -> Checkpoint:
 
 
 def read_keras_zip(archive: Archive) -> Checkpoint:
-    metadata = json.loads(archive.member("metadata.json").text()) if "metadata.json" in archive else {}
+    metadata = json.loads(archive.member("metadata.json").small_bytes()) if "metadata.json" in archive else {}
     extras = {
-        "config": json.loads(archive.member("config.json").text()),
+        "config": json.loads(archive.member("config.json").small_bytes()),
         "version": metadata.get("keras_version"),
     }
     return Checkpoint(archive.name, "keras", read(archive.member("model.weights.h5")).tree, extras=extras)

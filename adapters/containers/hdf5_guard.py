@@ -28,7 +28,7 @@ class GuardedFile(io.BufferedReader):
     def readinto(self, buffer: Data) -> int:
         start, count = self.tell(), super().readinto(buffer)
         if bytes(buffer[:4]) == _HEAP:
-            _check_heap(self._blob.part(start, int.from_bytes(buffer[8:16], "little")).text())
+            _check_heap(self._blob.part(start, int.from_bytes(buffer[8:16], "little")).small_bytes())
         elif count:
             first = max(start - _OVERLAP, 0)
             data = self._blob.part(first, start - first).read() + bytes(buffer[:count])
@@ -42,7 +42,7 @@ class GuardedFile(io.BufferedReader):
         kind, shape = header.head(1), header.part(type_size, shape_size).read()
         if kind[0] & 15 == _VARIABLE_LENGTH:
             count = int.from_bytes(shape[8:16], "little") if shape[1] else 1
-            strings = self._blob.part(start + name_size + header.size, count * _STRING.size).text()
+            strings = self._blob.part(start + name_size + header.size, count * _STRING.size).small_bytes()
             if any(length > self._blob.size for (length,) in _STRING.iter_unpack(strings)):
                 raise ValueError("a string is declared longer than the file")
 

@@ -4,7 +4,7 @@ import math
 
 from numpy.lib import format as npy
 
-from ..tensor import Tensor
+from ..ir.tensor import Tensor
 from .archive import Archive
 from .blob import Blob
 from .checkpoint import Checkpoint, Data

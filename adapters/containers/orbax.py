@@ -8,7 +8,7 @@ import tensorstore
 
 from .. import limits
 from ..errors import RefusedError
-from ..tensor import Array, Tensor
+from ..ir.tensor import Array, Tensor
 from . import flax_msgpack
 from .blob import Blob
 from .checkpoint import Checkpoint, Data, Keys, is_safe_name, leaves
@@ -38,7 +38,7 @@ def read_items(folder: Path, read_tree: Callable[[Path], Data]) -> Checkpoint:
 
 
 def _json(path: Path) -> Data:
-    return json.loads(Blob.of(path.name, path).text())
+    return json.loads(Blob.of(path.name, path).small_bytes())
 
 
 class _Tree:

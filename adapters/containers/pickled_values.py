@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from .. import limits
-from ..tensor import Array, Tensor, numpy_dtype
+from ..ir.tensor import Array, Tensor, numpy_dtype
 from .blob import Blob
 from .checkpoint import Data, Global, Instance, Table, class_name
 

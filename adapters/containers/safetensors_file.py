@@ -7,7 +7,7 @@ from safetensors import safe_open
 
 from ..errors import RefusedError
 from ..files import Files
-from ..tensor import Tensor
+from ..ir.tensor import Tensor
 from .blob import Blob
 from .checkpoint import Checkpoint, is_safe_name
 
@@ -24,7 +24,7 @@ def read(blob: Blob) -> Checkpoint:
         metadata = file.metadata() or {}
     size = int.from_bytes(blob.head(8), "little")
     tree: dict[str, Tensor | dict[str, str]] = {"__metadata__": metadata}
-    for name, entry in sorted(json.loads(blob.part(8, size).text()).items()):
+    for name, entry in sorted(json.loads(blob.part(8, size).small_bytes()).items()):
         if name != "__metadata__":
             start, stop = entry["data_offsets"]
             data = blob.part(8 + size + start, stop - start)
@@ -34,7 +34,7 @@ def read(blob: Blob) -> Checkpoint:
 
 def read_shards(index: Path, files: Files) -> Checkpoint:
     files.add_inside(index, index.parent)
-    shard_of = json.loads(Blob.of(index.name, index).text())["weight_map"]
+    shard_of = json.loads(Blob.of(index.name, index).small_bytes())["weight_map"]
     shards = {}
     for name in sorted(set(shard_of.values())):
         if not is_safe_name(name):

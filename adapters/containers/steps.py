@@ -34,7 +34,7 @@ def is_unfinished(path: Path) -> bool:
     record = path / "_CHECKPOINT_METADATA"
     if not record.is_file():
         return False
-    return json.loads(Blob.of(record.name, record).text()).get("commit_timestamp_nsecs", 0) is None
+    return json.loads(Blob.of(record.name, record).small_bytes()).get("commit_timestamp_nsecs", 0) is None
 
 
 def find_steps(folder: Path) -> dict[int, Path]:

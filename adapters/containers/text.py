@@ -20,7 +20,7 @@ _MARKS = (
 
 def read_text(path: Path) -> str:
     """A file's text, in any Unicode encoding or in Windows' Western one."""
-    data = Blob.of(path.name, path).text()
+    data = Blob.of(path.name, path).small_bytes()
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"

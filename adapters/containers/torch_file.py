@@ -1,7 +1,7 @@
 """What `torch.save` and `torch.jit.save` write, and plain pickles, which the legacy format begins as."""
 
 from ..errors import RefusedError
-from ..tensor import numpy_dtype
+from ..ir.tensor import numpy_dtype
 from .archive import Archive
 from .blob import Blob
 from .checkpoint import Checkpoint, Data, class_name
@@ -36,7 +36,7 @@ def _dtype(storage_class: Data, name: str) -> str:
 def read_zip(archive: Archive) -> Checkpoint:
     pickles = (name for name in archive.names() if name.endswith("/data.pkl") and name.count("/") == 1)
     top = next(pickles).removesuffix("data.pkl")
-    big_endian = f"{top}byteorder" in archive and archive.member(f"{top}byteorder").text() == b"big"
+    big_endian = f"{top}byteorder" in archive and archive.member(f"{top}byteorder").small_bytes() == b"big"
 
     def load(record: str) -> Data:
         def storage(identifier: Data) -> Storage:
@@ -53,7 +53,9 @@ def read_zip(archive: Archive) -> Checkpoint:
     if f"{top}constants.pkl" not in archive:
         return Checkpoint(archive.name, "torch", load("data"), ordered=True)
     code = {
-        name.removeprefix(f"{top}code/").removesuffix(".py").replace("/", "."): archive.member(name).text()
+        name.removeprefix(f"{top}code/").removesuffix(".py").replace("/", "."): archive.member(
+            name
+        ).small_bytes()
         for name in archive.names()
         if name.startswith(f"{top}code/") and name.endswith(".py")
     }

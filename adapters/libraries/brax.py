@@ -2,18 +2,19 @@
 
 from functools import partial
 
-from .. import activations, ir, ops
+from .. import ir
+from ..configs.config import Config
 from ..containers.checkpoint import Checkpoint, Data, children, dig
-from ..decisions import Claim, Decision, Source, assume
+from ..decisions import Basis, Claim, Decision, assume
 from ..errors import RefusedError, listing
+from ..ir import activations, ops
+from ..ir.spaces import Box
+from ..ir.tensor import Tensor
 from ..reading import Reading, Request
-from ..spaces import Box
-from ..tensor import Tensor
 from ..wiring import spec
 from ..wiring.assemble import Assembly
-from ..wiring.config import Config
 from . import parts
-from .parts import Claims, Policy, Steps
+from .parts import Claims, PolicyBuilder, Steps
 
 _REMEDY = "Give the run's network config with --config, or confirm with --expect."
 
@@ -24,7 +25,7 @@ def matches(checkpoint: Checkpoint) -> bool:
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     saved = next(iter(checkpoint.extras.items()), None)
-    config = Config(saved[0], Source.CHECKPOINT, saved[1]) if saved else None
+    config = Config(saved[0], Basis.CHECKPOINT, saved[1]) if saved else None
     config = config or request.run_config(checkpoint, lambda found: "network_factory_kwargs" in found.tree)
     networks = dig(checkpoint.tree, "1")  # some releases save the policy and the critic as one item
     tree = {
@@ -40,7 +41,7 @@ def _option(config: Config | None, key: str, default: Data = None) -> Data:
     return config.get(f"network_factory_kwargs.{key}", default) if config else default
 
 
-def _build(config: Config | None, keys: list[str], net: Policy) -> Assembly:
+def _build(config: Config | None, keys: list[str], net: PolicyBuilder) -> Assembly:
     under = net.weights.under
     is_normal = bool(under("policy/MLP_0"))
     if (kind := _option(config, "distribution_type", "tanh_normal")) not in ("normal", "tanh_normal"):
@@ -82,7 +83,7 @@ def _build(config: Config | None, keys: list[str], net: Policy) -> Assembly:
     )
 
 
-def _observe(net: Policy, config: Config | None, keys: list[str], role: str, body: str) -> ir.Value:
+def _observe(net: PolicyBuilder, config: Config | None, keys: list[str], role: str, body: str) -> ir.Value:
     key = _option(config, f"{role}_obs_key", "state") if keys else "obs"
     if keys and key not in keys:
         raise RefusedError(
@@ -99,10 +100,10 @@ def _observe(net: Policy, config: Config | None, keys: list[str], role: str, bod
     mean, std = (net.weights.tensor(f"statistics/{part}/{key if keys else ''}") for part in ("mean", "std"))
     is_filled = bool(mean.read().any() or (std.read() != 1).any())
     claims = [
-        Claim("normalised observations", Source.GUESS, "statistics were saved and no config was")
+        Claim("normalised observations", Basis.GUESS, "statistics were saved and no config was")
     ] * is_filled
     if config and (said := config.get("normalize_observations")) is not None:
-        claims = [Claim("normalised observations" if said else "raw observations", config.source)]
+        claims = [Claim("normalised observations" if said else "raw observations", config.basis)]
     options = ("normalised observations", "raw observations")
     if net.request.no_normalizer or not claims:
         return x
@@ -111,7 +112,7 @@ def _observe(net: Policy, config: Config | None, keys: list[str], role: str, bod
     return net.normalise(x, mean, std, None, "running statistics")
 
 
-def _mlp(net: Policy, x: ir.Value, module: str, claims: Claims, activate_last: bool) -> ir.Value:
+def _mlp(net: PolicyBuilder, x: ir.Value, module: str, claims: Claims, activate_last: bool) -> ir.Value:
     """Brax puts its layer norms after the activation."""
     layers = [layer for layer in net.weights.under(module) if layer.path.startswith(f"{module}/hidden_")]
     for index, layer in enumerate(layers):

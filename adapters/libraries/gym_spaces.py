@@ -10,8 +10,8 @@ from ..containers.blob import Blob
 from ..containers.checkpoint import Data, Instance, dig
 from ..containers.npz import read_array
 from ..errors import RefusedError
-from ..spaces import Box, Discrete, MultiBinary, Space, Spaces
-from ..tensor import Array, Tensor
+from ..ir.spaces import Box, Discrete, MultiBinary, Space, Spaces
+from ..ir.tensor import Array, Tensor
 
 
 def array(stored: Data) -> Array:

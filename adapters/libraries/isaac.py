@@ -2,24 +2,24 @@
 
 from .. import ir
 from ..decisions import assume
-from ..frameworks.layers import Layer
-from ..spaces import Box
+from ..ir.spaces import Box
+from ..weights.layers import Layer
 from . import parts
-from .parts import Policy
+from .parts import PolicyBuilder
 
 
-def observe(net: Policy, first: Layer) -> ir.Value:
+def observe(net: PolicyBuilder, first: Layer) -> ir.Value:
     """The observation, whose space these trainers do not save."""
     net.note("unknown", "action", "the environment's action scale and offsets, and the order of its joints")
     return net.observe("obs", Box.unbounded(parts.reads(first, net.weights)))
 
 
-def assume_without_config(net: Policy, what: str, stage: ir.Stage = "network") -> None:
+def assume_without_config(net: PolicyBuilder, what: str, stage: ir.Stage = "network") -> None:
     remedy = "Give it with --config, or confirm with --expect."
     assume(net.choose, "missing_config", what, "no params/agent.yaml was found", remedy, stage)
 
 
-def critic_shares_input(net: Policy, first: Layer, *paths: str) -> bool:
+def critic_shares_input(net: PolicyBuilder, first: Layer, *paths: str) -> bool:
     """Whether the critic can read `obs`. If not, its weights at these paths are left out."""
     if parts.reads(first, net.weights) != net.observations[0].value.width:
         net.missing["value"] = "its critic reads other, privileged observations"

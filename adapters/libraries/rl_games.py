@@ -4,16 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from .. import activations, ir, ops
+from .. import ir
+from ..configs.config import Config
 from ..containers.checkpoint import Checkpoint, Data, dig
-from ..frameworks.models import path_of
+from ..ir import activations, ops
+from ..ir.spaces import Box, Discrete
 from ..reading import Reading, Request
-from ..spaces import Box, Discrete
+from ..weights.models import path_of
 from ..wiring import spec
 from ..wiring.assemble import Assembly
-from ..wiring.config import Config
 from . import isaac, parts
-from .parts import Policy, Steps
+from .parts import PolicyBuilder, Steps
 
 _MODELS = ("continuous_a2c", "continuous_a2c_logstd", "discrete_a2c", "multi_discrete_a2c")
 _NET = "a2c_network"
@@ -34,7 +35,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     return parts.reading("rl_games", checkpoint, tree, request, partial(_build, config))
 
 
-def _build(config: Config | None, net: Policy) -> Assembly:
+def _build(config: Config | None, net: PolicyBuilder) -> Assembly:
     def setting(key: str, default: Data = None) -> Data:
         return config.get(f"params.{key}", default) if config else default
 

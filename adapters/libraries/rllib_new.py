@@ -3,17 +3,18 @@
 import re
 from functools import partial
 
-from .. import ir, ops
+from .. import ir
 from ..containers.checkpoint import Checkpoint, Data, Global, Instance, class_name, dig
 from ..decisions import assume
 from ..errors import RefusedError, listing
+from ..guessing.infer import dueling
+from ..ir import ops
+from ..ir.spaces import Box, Spaces
 from ..reading import Reading, Request
-from ..spaces import Box, Spaces
 from ..wiring import spec
 from ..wiring.assemble import Assembly
-from ..wiring.infer import dueling
 from . import gym_spaces, parts, rllib_shared
-from .parts import Policy
+from .parts import PolicyBuilder
 
 _MODULES = re.compile(r"(?:Default)?(PPO|APPO|IMPALA|DQN|SAC)(?:Rainbow)?TorchRLModule")
 # Connectors that only move data about.
@@ -41,7 +42,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     )
 
 
-def _build(made: Data, around: Data, net: Policy) -> Assembly:
+def _build(made: Data, around: Data, net: PolicyBuilder) -> Assembly:
     kind, settings = made["class"], made["ctor_args_and_kwargs"][1]
     family = (
         _MODULES.fullmatch(class_name(kind))
@@ -81,7 +82,7 @@ def _build(made: Data, around: Data, net: Policy) -> Assembly:
     return net.whole(lambda: rllib_shared.act(net, actions, logits, unsquash, clip))
 
 
-def _connectors(net: Policy, around: Data, side: str, known: tuple[str, ...]) -> list[str]:
+def _connectors(net: PolicyBuilder, around: Data, side: str, known: tuple[str, ...]) -> list[str]:
     """The connectors of a pipeline that change the numbers, all of which must be known."""
     if (
         f"{side}_connector" not in around
@@ -100,7 +101,7 @@ def _connectors(net: Policy, around: Data, side: str, known: tuple[str, ...]) ->
     return [class_name(kind) for kind in kinds if class_name(kind) in known]
 
 
-def _observe(net: Policy, space: Data, around: Data) -> ir.Value:
+def _observe(net: PolicyBuilder, space: Data, around: Data) -> ir.Value:
     connectors = _connectors(net, around, "env_to_module", known=("FlattenObservations", "MeanStdFilter"))
     if "config" not in around and not net.request.no_normalizer:
         why = "a module's folder does not record its connectors"
@@ -129,7 +130,7 @@ def _observe(net: Policy, space: Data, around: Data) -> ir.Value:
     return values[0] if is_flat else ir.apply(ops.Concat(0), *map(net.encode, values, spaces.values()))
 
 
-def _agents_own(net: Policy, by_agent: Data, what: str) -> Data:
+def _agents_own(net: PolicyBuilder, by_agent: Data, what: str) -> Data:
     """Connectors keep things by agent, and only code says which agent uses which module."""
     if len(by_agent) == 1:
         return next(iter(by_agent.values()))
@@ -150,13 +151,13 @@ def _agents_own(net: Policy, by_agent: Data, what: str) -> Data:
     return by_agent[policy]
 
 
-def _stack(net: Policy, x: ir.Value, part: str, config: Data, is_encoder: bool) -> ir.Value:
+def _stack(net: PolicyBuilder, x: ir.Value, part: str, config: Data, is_encoder: bool) -> ir.Value:
     key = "fcnet_activation" if is_encoder else "head_fcnet_activation"
     claims = parts.recorded(dig(config, key, default=_DEFAULTS[key]), key)
     return net.mlp(x, net.weights.under(f"{part}/net/mlp"), claims, activate_last=is_encoder, epsilon=1e-3)
 
 
-def _encode(net: Policy, part: str, config: Data) -> ir.Value:
+def _encode(net: PolicyBuilder, part: str, config: Data) -> ir.Value:
     if others := [
         layer.path
         for layer in net.weights.under(part)
@@ -167,7 +168,7 @@ def _encode(net: Policy, part: str, config: Data) -> ir.Value:
     return net.recur(net.recur(x, f"{part}/lstm"), f"{part}/gru")
 
 
-def _policy(actions: Spaces, net: Policy, config: Data) -> None:
+def _policy(actions: Spaces, net: PolicyBuilder, config: Data) -> None:
     under = net.weights.under
     encoder = next(part for part in ("encoder/encoder", "encoder/actor_encoder", "pi_encoder") if under(part))
     features = _encode(net, encoder, config)
@@ -187,7 +188,7 @@ def _policy(actions: Spaces, net: Policy, config: Data) -> None:
         net.outputs["value"] = _stack(net, features, "vf", config, is_encoder=False)
 
 
-def _dqn(net: Policy, config: Data) -> None:
+def _dqn(net: PolicyBuilder, config: Data) -> None:
     if dig(config, "num_atoms", default=1) > 1 or dig(config, "noisy"):
         raise parts.unknown(
             "distribution", "of a noisy or distributional DQN (num_atoms > 1)", net.weights.name

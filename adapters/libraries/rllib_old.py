@@ -3,20 +3,21 @@
 import re
 from functools import partial
 
-from .. import activations, ir, ops
+from .. import ir
 from ..containers.checkpoint import Checkpoint, Data, class_name, dig
-from ..decisions import Claim, Source
+from ..decisions import Basis, Claim
 from ..errors import RefusedError
-from ..frameworks.layers import Layer
+from ..guessing.arrange import arrange_layers
+from ..guessing.infer import Evidence, dueling
+from ..ir import activations, ops
+from ..ir.spaces import Space
+from ..ir.tensor import Tensor
 from ..reading import Reading, Request
-from ..spaces import Space
-from ..tensor import Tensor
+from ..weights.layers import Layer
 from ..wiring import spec
-from ..wiring.arrange import arrange_layers
 from ..wiring.assemble import Assembly
-from ..wiring.infer import Evidence, dueling
 from . import gym_spaces, parts, rllib_shared
-from .parts import Policy
+from .parts import PolicyBuilder
 
 _POLICIES = re.compile(
     r"(PPO|APPO|I[Mm][Pp][Aa][Ll][Aa]|VTrace|A[23]C|PG|MARWIL|BC|DQN)(Torch|TF[12]?)Policy(_\w+)?"
@@ -55,7 +56,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     return parts.reading("rllib", checkpoint, weights, request, partial(_build, state))
 
 
-def _build(state: Data, net: Policy) -> Assembly:
+def _build(state: Data, net: PolicyBuilder) -> Assembly:
     described, name = state["policy_spec"], net.weights.name
     config, kind = described["config"], class_name(described["policy_class"]).rpartition(".")[2]
     model = dig(config, "model")
@@ -74,7 +75,7 @@ def _build(state: Data, net: Policy) -> Assembly:
     return net.whole(lambda: rllib_shared.act(net, actions, logits, unsquash, clip))
 
 
-def _preprocess(net: Policy, stored: Data, config: Data) -> ir.Value:
+def _preprocess(net: PolicyBuilder, stored: Data, config: Data) -> ir.Value:
     original = dig(stored, "original_space", "space")
     spaces = gym_spaces.leaves(original or stored["space"], "obs", is_sorted=True)
     if list(spaces) != list(gym_spaces.leaves(original or stored["space"], "obs")):
@@ -94,7 +95,7 @@ def _preprocess(net: Policy, stored: Data, config: Data) -> ir.Value:
     return ir.apply(ops.Concat(0), *(encoded(name, space) for name, space in spaces.items()))
 
 
-def _filter(net: Policy, x: ir.Value, state: Data, config: Data) -> ir.Value:
+def _filter(net: PolicyBuilder, x: ir.Value, state: Data, config: Data) -> ir.Value:
     pipelines = [dig(state, "connector_configs", side, "1", default=[]) for side in ("agent", "action")]
     connectors = {name: settings for pipeline in pipelines for name, settings in pipeline}
     if strangers := [name for name in connectors if name not in _CONNECTORS]:
@@ -116,12 +117,12 @@ def _filter(net: Policy, x: ir.Value, state: Data, config: Data) -> ir.Value:
     return x
 
 
-def _named(net: Policy, pattern: str) -> list[Layer]:
+def _named(net: PolicyBuilder, pattern: str) -> list[Layer]:
     """The layers under either framework's name for a part, in numbered order."""
     return [layer for layer in net.weights.under("") if re.fullmatch(pattern, layer.path)]
 
 
-def _trunk(net: Policy, model: Data, pattern: str) -> ir.Value:
+def _trunk(net: PolicyBuilder, model: Data, pattern: str) -> ir.Value:
     if settings := [
         key for key in _UNSUPPORTED if dig(model, key) and (key == "use_attention" or dig(model, "use_lstm"))
     ]:
@@ -134,7 +135,7 @@ def _trunk(net: Policy, model: Data, pattern: str) -> ir.Value:
     )
 
 
-def _fully_connected(net: Policy, config: Data) -> None:
+def _fully_connected(net: PolicyBuilder, config: Data) -> None:
     model = dig(config, "model")
     if dig(model, "no_final_linear"):
         raise parts.unknown("model setting", "no_final_linear", net.weights.name)
@@ -152,7 +153,7 @@ def _fully_connected(net: Policy, config: Data) -> None:
     )
 
 
-def _dqn(net: Policy, config: Data) -> None:
+def _dqn(net: PolicyBuilder, config: Data) -> None:
     if dig(config, "num_atoms", default=1) > 1 or dig(config, "noisy"):
         raise parts.unknown(
             "distribution", "of a noisy or distributional DQN (num_atoms > 1)", net.weights.name
@@ -175,7 +176,7 @@ def _dqn(net: Policy, config: Data) -> None:
     net.outputs["logits"] = dueling(net, q, stream("value_module", "V")) if dig(config, "dueling") else q
 
 
-def _custom(net: Policy, config: Data) -> None:
+def _custom(net: PolicyBuilder, config: Data) -> None:
     why = f"the custom model {class_name(dig(config, 'model', 'custom_model'))} records no activation"
-    evidence = Evidence((), Claim(activations.RELU, Source.GUESS, why))
+    evidence = Evidence((), Claim(activations.RELU, Basis.GUESS, why))
     arrange_layers(net.weights, evidence).wire(net, net.inputs["obs"])

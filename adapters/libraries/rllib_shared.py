@@ -5,14 +5,14 @@ import numpy as np
 from .. import ir
 from ..containers.checkpoint import Data
 from ..errors import ShapeError
-from ..spaces import Box, Discrete, Spaces
-from ..tensor import Tensor
+from ..ir.spaces import Box, Discrete, Spaces
+from ..ir.tensor import Tensor
 from . import gym_spaces, parts
-from .parts import Policy, Steps
+from .parts import PolicyBuilder, Steps
 
 
 def mean_std_filter(
-    net: Policy, x: ir.Value, statistics: Data, demean: bool, destd: bool, clip: Data
+    net: PolicyBuilder, x: ir.Value, statistics: Data, demean: bool, destd: bool, clip: Data
 ) -> ir.Value:
     count, mean = int(gym_spaces.array(statistics["num_pushes"])), gym_spaces.array(statistics["mean_array"])
     # Despite its name, `std_array` holds the sum of squared differences too.
@@ -23,7 +23,7 @@ def mean_std_filter(
     return net.normalise(x, centre, deviation, float(clip) if clip else None, "MeanStdFilter")
 
 
-def act(net: Policy, spaces: Spaces, logits: ir.Value, unsquash: bool, clip: bool) -> None:
+def act(net: PolicyBuilder, spaces: Spaces, logits: ir.Value, unsquash: bool, clip: bool) -> None:
     """The parts lie side by side by sorted key; a Box has its means, then its log deviations."""
     offset = 0
     for name, space in spaces.items():

@@ -5,18 +5,19 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
-from .. import activations, ir, ops
+from .. import ir
+from ..configs.config import Config
 from ..containers.checkpoint import Checkpoint, dig
 from ..decisions import Claim, Decision
 from ..errors import RefusedError
-from ..frameworks.layers import Layer
+from ..ir import activations, ops
+from ..ir.spaces import Box
+from ..ir.tensor import Tensor, derive
 from ..reading import Reading, Request
-from ..spaces import Box
-from ..tensor import Tensor, derive
+from ..weights.layers import Layer
 from ..wiring.assemble import Assembly
-from ..wiring.config import Config
 from . import isaac, parts
-from .parts import Policy, Steps
+from .parts import PolicyBuilder, Steps
 
 _CLASSES = (
     "ActorCritic",
@@ -39,11 +40,11 @@ class _Tower(Struct, frozen=True):
     section: str
     sizes: str
 
-    def first(self, net: Policy) -> Layer:
+    def first(self, net: PolicyBuilder) -> Layer:
         return [*net.weights.under(self.memory), *net.weights.under(self.mlp)][0]
 
 
-def _tower(net: Policy, name: str) -> _Tower:
+def _tower(net: PolicyBuilder, name: str) -> _Tower:
     if net.weights.under(own := f"{name}_state_dict"):
         return _Tower(f"{own}/mlp", f"{own}/rnn/rnn", (f"{own}/obs_normalizer",), name, "hidden_dims")
     outside = (
@@ -83,7 +84,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     return parts.reading("rsl_rl", checkpoint, tree, request, partial(_build, config))
 
 
-def _build(config: Config | None, net: Policy) -> Assembly:
+def _build(config: Config | None, net: PolicyBuilder) -> Assembly:
     is_student = bool(net.weights.under("student_state_dict") or net.weights.under(f"{_MODEL}/student"))
     actor, critic = _tower(net, "student" if is_student else "actor"), _tower(net, "critic")
     kind = str(config.get(f"{actor.section}.class_name", "MLPModel")) if config else "MLPModel"
@@ -112,7 +113,7 @@ def _build(config: Config | None, net: Policy) -> Assembly:
     return net.whole(lambda: _act(net, logits, actor, config))
 
 
-def _normalise(net: Policy, x: ir.Value, tower: _Tower, config: Config | None) -> ir.Value:
+def _normalise(net: PolicyBuilder, x: ir.Value, tower: _Tower, config: Config | None) -> ir.Value:
     tensors = net.weights.tensors
     path = next((path for path in tower.normalisers if f"{path}/_mean" in tensors), None)
     keys = ("empirical_normalization", "policy.actor_obs_normalization", f"{tower.section}.obs_normalization")
@@ -136,7 +137,7 @@ def _normalise(net: Policy, x: ir.Value, tower: _Tower, config: Config | None) -
     return net.normalise(x, tensors[f"{path}/_mean"], deviation, None, "EmpiricalNormalization")
 
 
-def _run(net: Policy, x: ir.Value, tower: _Tower, config: Config | None) -> ir.Value:
+def _run(net: PolicyBuilder, x: ir.Value, tower: _Tower, config: Config | None) -> ir.Value:
     layers = net.weights.under(tower.mlp)
     if strangers := [
         layer.path for layer in layers if not layer.path.removeprefix(f"{tower.mlp}/").isdecimal()
@@ -147,7 +148,7 @@ def _run(net: Policy, x: ir.Value, tower: _Tower, config: Config | None) -> ir.V
     return net.mlp(net.recur(x, tower.memory), layers, claims, activate_last=False)
 
 
-def _distribution(net: Policy, tower: _Tower, config: Config | None) -> str:
+def _distribution(net: PolicyBuilder, tower: _Tower, config: Config | None) -> str:
     leaves = {name.rpartition("/")[2] for name in net.weights.tensors}
     if "range_scale" in leaves:
         return "SquashedGaussian"
@@ -159,7 +160,7 @@ def _distribution(net: Policy, tower: _Tower, config: Config | None) -> str:
         return "Gaussian"
     if tower.section == "policy":
         return "HeteroscedasticGaussian"
-    claims = (Claim(kind if named else "Gaussian", config.source),) if config else ()
+    claims = (Claim(kind if named else "Gaussian", config.basis),) if config else ()
     remedy = "Give the run's params/agent.yaml with --config, or settle it with --expect."
     return net.choose(
         Decision(
@@ -173,7 +174,7 @@ def _distribution(net: Policy, tower: _Tower, config: Config | None) -> str:
     )
 
 
-def _act(net: Policy, logits: ir.Value, tower: _Tower, config: Config | None) -> None:
+def _act(net: PolicyBuilder, logits: ir.Value, tower: _Tower, config: Config | None) -> None:
     kind, steps = _distribution(net, tower, config), Steps()
     width = logits.width if kind == "Gaussian" else logits.width // 2
     mean = parts.columns(logits, 0, width)

@@ -2,17 +2,18 @@
 
 from functools import partial
 
-from .. import activations, ir, ops
+from .. import ir
 from ..containers.checkpoint import Checkpoint, Data, Global, class_name, dig
 from ..errors import ShapeError
-from ..frameworks.layers import clean_path
+from ..ir import activations, ops
+from ..ir.spaces import Box, Discrete, MultiBinary, Space
+from ..ir.tensor import Tensor
 from ..reading import Reading, Request
-from ..spaces import Box, Discrete, MultiBinary, Space
-from ..tensor import Tensor
+from ..weights.layers import clean_path
 from ..wiring import spec
 from ..wiring.assemble import Assembly
 from . import gym_spaces, parts
-from .parts import Claims, Policy, Steps
+from .parts import Claims, PolicyBuilder, Steps
 from .sb3_normalizer import Normalizer, find_normalizer
 
 _PACKAGES = ("stable_baselines3", "sb3_contrib", "torchy_baselines")
@@ -39,7 +40,7 @@ def _is_theirs(kind: Data) -> bool:
     return isinstance(kind, Global) and kind.module.partition(".")[0] in _PACKAGES
 
 
-def _build(data: Data, normalizer: Normalizer, net: Policy) -> Assembly:
+def _build(data: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
     options, kind = dig(data, "policy_kwargs", default={}), data["policy_class"]
     has = {path.partition("/")[0] for path in net.weights.layers}
     family = next((f for f in ("action_net", "q_net", "quantile_net", "actor") if f in has), None)
@@ -70,7 +71,7 @@ def _build(data: Data, normalizer: Normalizer, net: Policy) -> Assembly:
     return net.whole(lambda: _act(net, space, logits, options, is_off_policy=family == "actor"))
 
 
-def _observe(net: Policy, name: str, space: Space, options: Data, normalizer: Normalizer) -> ir.Value:
+def _observe(net: PolicyBuilder, name: str, space: Space, options: Data, normalizer: Normalizer) -> ir.Value:
     is_bytes = isinstance(space, Box) and space.dtype == "uint8" and len(space.shape) == 3
     is_image = is_bytes and isinstance(space, Box) and (space.low == 0).all() and (space.high == 255).all()
     x = normalizer.apply(net, name, net.observe(name, space, "uint8" if is_image else "float32"))
@@ -82,7 +83,7 @@ def _observe(net: Policy, name: str, space: Space, options: Data, normalizer: No
     return ir.apply(ops.ToFloat(), x) if len(space.shape) == 3 else net.encode(x, space, from_start=False)
 
 
-def _features(net: Policy, extractor: str) -> ir.Value:
+def _features(net: PolicyBuilder, extractor: str) -> ir.Value:
     """Each part of the observation flattened, or through a NatureCNN where one is stored."""
     features = []
     for name, x in net.inputs.items():
@@ -97,7 +98,7 @@ def _features(net: Policy, extractor: str) -> ir.Value:
     return net.add(spec.Concat(), *features) if len(features) > 1 else features[0]
 
 
-def _actor_critic(net: Policy, claims: Claims, options: Data) -> None:
+def _actor_critic(net: PolicyBuilder, claims: Claims, options: Data) -> None:
     under = net.weights.under
     is_shared = options.get("share_features_extractor", True)
     copies = ("pi_features_extractor", "vf_features_extractor") if is_shared else ("features_extractor",)
@@ -119,7 +120,7 @@ def _actor_critic(net: Policy, claims: Claims, options: Data) -> None:
     )
 
 
-def _q_network(family: str | None, space: Space, net: Policy, claims: Claims, options: Data) -> None:
+def _q_network(family: str | None, space: Space, net: PolicyBuilder, claims: Claims, options: Data) -> None:
     x = _features(net, f"{family}/features_extractor")
     x = net.mlp(x, net.weights.under(f"{family}/{family}"), claims, activate_last=False)
     if family == "quantile_net":
@@ -129,14 +130,14 @@ def _q_network(family: str | None, space: Space, net: Policy, claims: Claims, op
     net.outputs["logits"] = x
 
 
-def _actor(net: Policy, claims: Claims, options: Data) -> None:
+def _actor(net: PolicyBuilder, claims: Claims, options: Data) -> None:
     layers = [*net.weights.under("actor/latent_pi"), *net.weights.under("actor/mu")]
     net.outputs["logits"] = net.mlp(
         _features(net, "actor/features_extractor"), layers, claims, activate_last=False
     )
 
 
-def _act(net: Policy, space: Space, logits: ir.Value, options: Data, is_off_policy: bool) -> None:
+def _act(net: PolicyBuilder, space: Space, logits: ir.Value, options: Data, is_off_policy: bool) -> None:
     if isinstance(space, MultiBinary) and net.needs_mask:
         space = Discrete((2,) * space.width)
     if isinstance(space, Discrete):

@@ -8,14 +8,14 @@ import numpy as np
 from msgspec import Struct, field
 
 from .. import ir
+from ..configs.config import Config
+from ..configs.search import read_config
 from ..containers.blob import Blob
 from ..containers.checkpoint import Checkpoint, Data, Instance, dig
 from ..containers.unpickle import unpickle
 from ..errors import RefusedError, listing, parsing
+from ..ir.tensor import Tensor, derive
 from ..reading import Request
-from ..tensor import Tensor, derive
-from ..wiring.config import Config
-from ..wiring.config_search import read_config
 from . import parts
 
 _NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
@@ -29,7 +29,7 @@ class Normalizer(Struct, frozen=True):
     frames: int = 1
     notes: list[ir.Note] = field(default_factory=list)
 
-    def apply(self, net: parts.Policy, key: str, x: ir.Value) -> ir.Value:
+    def apply(self, net: parts.PolicyBuilder, key: str, x: ir.Value) -> ir.Value:
         statistics = dig(self.state, "obs_rms") if dig(self.state, "norm_obs", default=True) else None
         if isinstance(statistics, dict):
             statistics = statistics.get(key)

@@ -3,18 +3,19 @@
 import re
 from functools import partial
 
-from .. import activations, ir, ops
+from .. import ir
+from ..configs.config import Config
 from ..containers.checkpoint import Checkpoint, Data, dig
-from ..decisions import Claim, Decision, Source
-from ..frameworks.layers import Layer
+from ..decisions import Basis, Claim, Decision
+from ..guessing.orders import likely_orders
+from ..guessing.units import from_layers
+from ..ir import activations, ops
+from ..ir.spaces import Box, Discrete
 from ..reading import Reading, Request
-from ..spaces import Box, Discrete
+from ..weights.layers import Layer
 from ..wiring.assemble import Assembly
-from ..wiring.config import Config
-from ..wiring.orders import likely_orders
-from ..wiring.units import from_layers
 from . import isaac, parts
-from .parts import Policy, Steps
+from .parts import PolicyBuilder, Steps
 
 _ACTORS = ("policy", "q_network")
 _KINDS = {
@@ -55,7 +56,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     return parts.reading("skrl", checkpoint, tree, request, partial(_build, config))
 
 
-def _build(config: Config | None, net: Policy) -> Assembly:
+def _build(config: Config | None, net: PolicyBuilder) -> Assembly:
     role = next(key for key in _ACTORS if net.weights.under(key))
     if config is None:
         isaac.assume_without_config(net, "a linear output and default scalers")
@@ -98,7 +99,7 @@ def _setting(config: Config | None, scaler: str, key: str, default: float) -> fl
     return float(config.get(f"agent.{scaler}_kwargs.{key}", default)) if config else default
 
 
-def _scale(net: Policy, x: ir.Value, scaler: str, config: Config | None) -> ir.Value:
+def _scale(net: PolicyBuilder, x: ir.Value, scaler: str, config: Config | None) -> ir.Value:
     if not net.weights.under(scaler) or net.request.no_normalizer:
         net.leave_out("left out by --normalizer none", scaler)
         return x
@@ -109,7 +110,7 @@ def _scale(net: Policy, x: ir.Value, scaler: str, config: Config | None) -> ir.V
     )
 
 
-def _layers(net: Policy, role: str) -> list[Layer]:
+def _layers(net: PolicyBuilder, role: str) -> list[Layer]:
     """A model's layers in running order. A shared model is stored whole under both roles."""
     other = "policy_layer" if role == "value" else "value_layer"
     held = {
@@ -126,7 +127,7 @@ def _layers(net: Policy, role: str) -> list[Layer]:
     return [held[unit.path] for unit in chains[0]] if len(chains) == 1 else []
 
 
-def _run(net: Policy, x: ir.Value, role: str, layers: list[Layer], config: Config | None) -> ir.Value:
+def _run(net: PolicyBuilder, x: ir.Value, role: str, layers: list[Layer], config: Config | None) -> ir.Value:
     default = parts.configured(None, "", "elu", "Isaac Lab")
     # Before 1.3 a config had one list of activations in place of `network`.
     named: list[Data] = list(config.get(f"models.{role}.hidden_activation", [])) if config else []
@@ -150,13 +151,13 @@ def _run(net: Policy, x: ir.Value, role: str, layers: list[Layer], config: Confi
     return net.dense(x, layers[-1].path)
 
 
-def _act(net: Policy, logits: ir.Value, role: str, config: Config | None) -> None:
+def _act(net: PolicyBuilder, logits: ir.Value, role: str, config: Config | None) -> None:
     named = config.get(f"models.{role}.class") if config else None
     if named and named not in _KINDS:
         raise parts.unknown("model class", named, net.weights.name)
-    claims = [Claim(_KINDS[named], config.source)] if config and named else []
+    claims = [Claim(_KINDS[named], config.basis)] if config and named else []
     if role == "q_network" or f"{role}/log_std_parameter" in net.weights.tensors:
-        claims = [Claim("Discrete" if role == "q_network" else "Box", Source.CHECKPOINT)]
+        claims = [Claim("Discrete" if role == "q_network" else "Box", Basis.CHECKPOINT)]
     remedy = "Give the run's params/agent.yaml with --config."
     if (
         net.choose(Decision("action_space", "", tuple(claims), remedy, lambda: ("Box", "Discrete"), "action"))

@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import ir
 from ..errors import RefusedError, listing
+from ..ir.shapes import admits, show
+from ..ir.tensor import Array
 from ..reading import Reference
-from ..shapes import admits, show
-from ..tensor import Array
 from .kinds import Live, blamed_on
 from .trees import to_numpy
 

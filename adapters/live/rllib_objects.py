@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from .. import evaluate, ir
+from .. import ir
 from ..containers import rllib_folder
 from ..containers.blob import Blob
 from ..containers.checkpoint import Checkpoint
 from ..containers.unpickle import unpickle
 from ..errors import RefusedError, listing
+from ..ir import evaluate
+from ..ir.tensor import Array
 from ..reading import Reference
-from ..tensor import Array
 from .kinds import Captured, Live, blamed_on, is_a
 from .torch_objects import evaluation_copy, from_numpy, modes_kept
 from .trees import to_numpy

@@ -12,7 +12,7 @@ from ..containers.blob import Blob
 from ..containers.detect import open_blob
 from ..containers.unpickle import unpickle
 from ..errors import RefusedError
-from ..tensor import Array
+from ..ir.tensor import Array
 from .kinds import Captured, Live, blamed_on, is_a
 from .torch_objects import modes_kept
 

@@ -1,7 +1,6 @@
 """Live torch modules."""
 
 import copy
-import inspect
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,13 +8,13 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from ..containers.blob import Blob
-from ..containers.checkpoint import Checkpoint, Data, Global, Instance
+from ..containers.checkpoint import Checkpoint
 from ..containers.detect import open_blob
+from ..ir.tensor import Array
 from ..reading import Reference
-from ..tensor import Array
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
-from .trees import to_tensor
+from .trees import stand_in
 
 _WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel")
 
@@ -24,22 +23,6 @@ def from_numpy(values: Array) -> Live:
     import torch
 
     return torch.tensor(values)
-
-
-def stand_in(module: Live) -> Instance:
-    """What unpickling the module would give. Hooks are left out, since the forward itself is the proof."""
-    state: dict[str, Data] = {}
-    for name, value in vars(module).items():
-        if isinstance(value, str | int | float | tuple | None):
-            state[name] = value
-        elif inspect.isroutine(value):
-            state[name] = Global(getattr(value, "__module__", None) or "", value.__name__)
-    for group in ("_parameters", "_buffers"):
-        state[group] = {name: to_tensor(x) for name, x in vars(module)[group].items() if x is not None}
-    state["_modules"] = {
-        name: stand_in(child) for name, child in module._modules.items() if child is not None
-    }
-    return Instance(Global(type(module).__module__, type(module).__name__), state=state)
 
 
 def evaluation_copy(module: Live) -> Live:

@@ -1,14 +1,15 @@
 """Live arrays and nested containers as lazy tensors in plain dicts."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 
 import numpy as np
 
 from .. import limits
-from ..containers.checkpoint import Checkpoint, Data, Table
+from ..containers.checkpoint import Checkpoint, Data, Global, Instance, Table
 from ..errors import RefusedError
-from ..tensor import Array, Tensor
+from ..ir.tensor import Array, Tensor
 from .kinds import Live, is_a
 
 
@@ -27,13 +28,27 @@ def to_tensor(value: Live) -> Tensor | None:
     return Tensor(tuple(value.shape), dtype, lambda: to_numpy(value))
 
 
+def stand_in(module: Live) -> Instance:
+    """What unpickling the module would give. Hooks are left out, since the forward itself is the proof."""
+    state: dict[str, Data] = {}
+    for name, value in vars(module).items():
+        if isinstance(value, str | int | float | tuple | None):
+            state[name] = value
+        elif inspect.isroutine(value):
+            state[name] = Global(getattr(value, "__module__", None) or "", value.__name__)
+    for group in ("_parameters", "_buffers"):
+        state[group] = {name: to_tensor(x) for name, x in vars(module)[group].items() if x is not None}
+    state["_modules"] = {
+        name: stand_in(child) for name, child in module._modules.items() if child is not None
+    }
+    return Instance(Global(type(module).__module__, type(module).__name__), state=state)
+
+
 def to_tree(value: Live, depth: int = 0) -> Data:
     limits.NESTING.check(depth, "the object")
     if is_a(value, "flax.nnx", "Variable") or is_a(value, "flax.nnx", "VariableState"):
         value = value.get_value() if hasattr(value, "get_value") else value.value
     if is_a(value, "torch", "Module"):
-        from .torch_objects import stand_in
-
         return stand_in(value)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         return to_tensor(value)

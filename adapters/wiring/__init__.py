@@ -1,1 +1,1 @@
-"""Layers to a graph. Every network is put together from spec entries, whoever works them out."""
+"""The spec and its lowering to the IR. Every network is put together from spec entries."""

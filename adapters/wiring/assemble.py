@@ -10,11 +10,12 @@ from dataclasses import replace
 from msgspec import Struct
 from msgspec.structs import replace as amend
 
-from .. import activations, ir, limits, ops
-from ..decisions import Choose, Claim, Decision, Source
+from .. import ir, limits
+from ..decisions import Basis, Choose, Claim, Decision
 from ..errors import WRITE_A_SPEC, RefusedError, ShapeError, listing
-from ..frameworks.layers import Weights, parent
-from ..frameworks.roles import role
+from ..ir import activations, ops
+from ..weights.layers import Weights, parent
+from ..weights.roles import role
 from . import spec
 from .lower import Memory, lower, refuse_unsupported
 
@@ -41,12 +42,12 @@ class _Step(Struct, frozen=True):
 
 
 class Wiring:
-    """A network under construction. `source` is where activations that are simply stated come from."""
+    """A network under construction. `basis` is where activations that are simply stated come from."""
 
-    def __init__(self, weights: Weights, choose: Choose, source: Source = Source.CHECKPOINT) -> None:
+    def __init__(self, weights: Weights, choose: Choose, basis: Basis = Basis.CHECKPOINT) -> None:
         self.weights = weights
         self.choose = choose
-        self.source = source
+        self.basis = basis
         self.inputs: dict[str, ir.Value] = {}
         self.outputs: dict[str, ir.Value] = {}
         self.notes: list[ir.Note] = []
@@ -80,7 +81,7 @@ class Wiring:
         return self.stated(value, activations.parse(entry.activation, "it")) if entry.activation else value
 
     def stated(self, x: ir.Value, activation: ops.Activation) -> ir.Value:
-        return self.activate(x, [Claim(activation, self.source)])
+        return self.activate(x, [Claim(activation, self.basis)])
 
     def activate(
         self,
@@ -170,7 +171,7 @@ class Wiring:
         for name in strays:
             if parent(name) in self.weights.layers:
                 refuse_unsupported(self.weights.layers[parent(name)], self.weights.name)
-        if self.source == Source.SPEC:
+        if self.basis == Basis.SPEC:
             raise RefusedError(
                 f"the spec does not use {listing(strays)}. Add layers for them, or list them in `unused`."
             )

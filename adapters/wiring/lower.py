@@ -7,12 +7,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from .. import activations, ir, ops
+from .. import ir
 from ..errors import RefusedError, ShapeError
-from ..frameworks import torch
-from ..frameworks.layers import Layer, Weights
-from ..shapes import show
-from ..tensor import Array, Tensor, derive
+from ..ir import activations, ops
+from ..ir.shapes import show
+from ..ir.tensor import Array, Tensor, derive
+from ..weights import torch
+from ..weights.layers import Layer, Weights
 from . import spec
 
 # Old and new value of each piece of recurrent state, with its kind.

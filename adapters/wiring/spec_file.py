@@ -9,7 +9,8 @@ import msgspec
 
 from ..containers import text
 from ..containers.checkpoint import Data, leaves
-from ..errors import RefusedError, suggestion
+from ..errors import RefusedError, parsing, suggestion
+from ..files import Files
 from . import spec
 
 # Stands in a draft for what no file records.
@@ -18,7 +19,13 @@ BLANK = "FILL_IN"
 _ENTRIES: dict[str, type[spec.Entry]] = {spec.op_name(kind): kind for kind in get_args(spec.AnyEntry)}
 
 
-def read(path: Path) -> spec.Spec:
+def read(path: Path, files: Files) -> spec.Spec:
+    files.add(path, "spec")
+    with parsing(path.name, "See docs/spec.md."):
+        return _parse(path)
+
+
+def _parse(path: Path) -> spec.Spec:
     data = text.parse(text.read_text(path), path.name)
     if not isinstance(data, dict):
         raise RefusedError(

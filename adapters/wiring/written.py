@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from .. import ir, ops
-from ..decisions import Source
+from .. import ir
+from ..decisions import Basis
 from ..errors import RefusedError, ShapeError, suggestion
-from ..frameworks.layers import clean_path
-from ..shapes import show
+from ..ir import ops
+from ..ir.shapes import show
+from ..weights.layers import clean_path
 from . import spec
 from .assemble import Wiring
 
@@ -33,7 +34,7 @@ def declared_inputs(written: spec.Spec, name: str) -> dict[str, ir.Value]:
 
 def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) -> None:
     """Add the spec's layers after the wiring's inputs, and name its outputs."""
-    net.source = Source.SPEC
+    net.basis = Basis.SPEC
     values = dict(net.inputs)
     for key, declared in written.inputs.items():
         shape = declared.shape if isinstance(declared, spec.Input) else declared

@@ -2,7 +2,7 @@
 
 import math
 
-from ..adapters import ops
+from ..adapters.ir import ops
 from .graph import Graph
 
 _DIRECT = {

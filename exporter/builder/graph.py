@@ -12,8 +12,9 @@ from msgspec import Struct
 from numpy.typing import ArrayLike
 from onnx import NodeProto, helper
 
-from .. import precision
-from ..adapters import errors, tensor
+from ..adapters import errors
+from ..adapters.ir import tensor
+from . import precision
 
 
 class Initializer(Struct, frozen=True):

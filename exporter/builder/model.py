@@ -9,7 +9,8 @@ import numpy as np
 from msgspec import Struct
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from ..adapters import errors, ir, tensor
+from ..adapters import errors, ir
+from ..adapters.ir import tensor
 from ..hashing import Digest
 from .graph import Graph, Initializer
 from .nodes import emit

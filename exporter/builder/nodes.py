@@ -7,8 +7,9 @@ from typing import assert_never
 import numpy as np
 from onnx import TensorProto
 
-from .. import precision
-from ..adapters import ir, ops, tensor
+from ..adapters import ir
+from ..adapters.ir import ops, tensor
+from . import precision
 from .functions import activate
 from .graph import Graph, as_float32
 from .recurrent import recur

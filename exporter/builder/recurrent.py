@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto, helper
 
-from ..adapters import activations, ops, tensor
+from ..adapters.ir import activations, ops, tensor
 from .functions import activate
 from .graph import Graph
 

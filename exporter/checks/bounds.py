@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from ..adapters import evaluate, ir, ops, tensor
+from ..adapters import ir
+from ..adapters.ir import evaluate, ops, tensor
 from .inputs import Feeds
 
 TOLERANCE = 2e-5

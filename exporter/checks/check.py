@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from msgspec import Struct
 
-from ..adapters import errors, ir, ops, tensor
+from ..adapters import errors, ir
+from ..adapters.ir import ops, tensor
 from ..builder.model import Built
 from . import engines
 from .bounds import TOLERANCE, Expectation

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..adapters import tensor
+from ..adapters.ir import tensor
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..adapters import errors, ir, ops, shapes, spaces, tensor
+from ..adapters import errors, ir
+from ..adapters.ir import ops, shapes, spaces, tensor
 
 # Arrays by port name, each [time, batch, ...].
 Feeds = dict[str, tensor.Array]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .. import describe, manifest
-from ..adapters import ir, shapes, tensor
+from ..adapters import ir
+from ..adapters.ir import shapes, tensor
 from . import inputs
 from .bounds import rollout
 
@@ -11,7 +11,7 @@ _ROWS = 256
 _LARGE_INPUT = 4096
 
 
-def measure_loss(original: ir.Network, stored: ir.Network) -> manifest.Loss:
+def measure_loss(original: ir.Network, stored: ir.Network) -> tuple[float, float | None]:
     """The largest change in any output or score, and the share of rows whose discrete action changes.
 
     Where no output is discrete and none is known to be continuous, the action is the first one's argmax.
@@ -36,4 +36,4 @@ def measure_loss(original: ir.Network, stored: ir.Network) -> manifest.Loss:
         choices = [(pairs[0][0].argmax(-1), pairs[0][1].argmax(-1))]
     changed = np.any([(a != b).reshape(*a.shape[:2], -1).any(-1) for a, b in choices], axis=0)
     error = max(float(np.abs(a - b).max()) for a, b in pairs if a.dtype != np.int64)
-    return manifest.Loss(describe.rounded(error), round(float(changed.mean()), 4) if choices else None)
+    return error, float(changed.mean()) if choices else None

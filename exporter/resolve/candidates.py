@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..adapters import activations, decisions, evaluate, ops, tensor
-from .choices import Draft, slots
+from ..adapters import decisions
+from ..adapters.ir import activations, evaluate, ops, tensor
+from .choices import Realised, slots
 from .samples import Trial
 from .scoring import Effort, Scorer
 
@@ -19,14 +20,16 @@ _MOST_RESCORED = 4096
 class Structure:
     """One answer to the decisions that are not activations, with the open activations on it."""
 
-    def __init__(self, fixed: Mapping[str, Hashable], draft: Draft, trial: Trial, effort: Effort) -> None:
-        self.draft, self.trial, self._fixed, self._effort = draft, trial, fixed, effort
+    def __init__(
+        self, fixed: Mapping[str, Hashable], realised: Realised, trial: Trial, effort: Effort
+    ) -> None:
+        self.realised, self.trial, self._fixed, self._effort = realised, trial, fixed, effort
         self.hidden, self.final = (
-            [key for key in keys if draft.answers[key].is_open]
+            [key for key in keys if realised.answers[key].is_open]
             for keys in slots([port.value for port in trial.network.all_outputs])
         )
         self.keys = [*self.hidden, *self.final]
-        likely = [draft.answers[key].claim.value for key in self.keys]
+        likely = [realised.answers[key].claim.value for key in self.keys]
         self.options = list(
             dict.fromkeys(
                 [
@@ -58,7 +61,7 @@ class Structure:
         """Every open decision's answer in one candidate."""
         answers = {
             key: answer.claim.value
-            for key, answer in self.draft.answers.items()
+            for key, answer in self.realised.answers.items()
             if answer.is_open and not isinstance(answer.claim.value, ops.Activation)
         }
         return {
@@ -69,7 +72,7 @@ class Structure:
 
     def claims(self, row: tensor.Array) -> dict[str, decisions.Claim[Hashable]]:
         return {
-            key: decisions.Claim(value, decisions.Source.SAMPLES) for key, value in self.values(row).items()
+            key: decisions.Claim(value, decisions.Basis.SAMPLES) for key, value in self.values(row).items()
         }
 
     def try_round(self, number: int) -> None:

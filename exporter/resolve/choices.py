@@ -6,7 +6,9 @@ from typing import TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 
-from ..adapters import activations, decisions, errors, ir, ops, reading
+from ..adapters import decisions, errors, ir, reading
+from ..adapters.ir import activations, ops
+from ..adapters.wiring import assemble
 
 T = TypeVar("T", bound=Hashable)
 Given: TypeAlias = Mapping[str, decisions.Claim[Hashable]]
@@ -23,17 +25,17 @@ class Answer(Struct, frozen=True):
     @property
     def is_open(self) -> bool:
         """Whether samples would outrank it."""
-        return self.claim.source > decisions.Source.SAMPLES
+        return self.claim.basis > decisions.Basis.SAMPLES
 
     @property
     def is_assumed(self) -> bool:
-        return self.claim.source >= decisions.Source.DEFAULT
+        return self.claim.basis >= decisions.Basis.DEFAULT
 
 
-class Draft(Struct, frozen=True):
+class Realised(Struct, frozen=True):
     """A network as one set of answers builds it."""
 
-    assembly: reading.Assembly
+    assembly: assemble.Assembly
     answers: Mapping[str, Answer]
 
 
@@ -43,29 +45,29 @@ def show(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def realise(source: reading.Reading, flags: Sequence[ops.Activation], given: Given) -> Draft:
+def realise(read: reading.Reading, flags: Sequence[ops.Activation], given: Given) -> Realised:
     """Build with the strongest claims. Where flags belong only shows once the layers are in place."""
-    draft = _build(source, given)
+    realised = _build(read, given)
     if not flags:
-        return draft
+        return realised
     by_flag = {
-        key: decisions.Claim(value, decisions.Source.FLAG) for key, value in _spread(flags, draft).items()
+        key: decisions.Claim(value, decisions.Basis.FLAG) for key, value in _spread(flags, realised).items()
     }
-    return _build(source, {**given, **by_flag})
+    return _build(read, {**given, **by_flag})
 
 
-def _build(source: reading.Reading, given: Given) -> Draft:
+def _build(read: reading.Reading, given: Given) -> Realised:
     answers: dict[str, Answer] = {}
 
     def choose(decision: decisions.Decision[T]) -> T:
         if decision.key not in answers or answers[decision.key].decision is not decision:
             claims = [*decision.claims, *([given[decision.key]] if decision.key in given else [])]
             answers[decision.key] = Answer(
-                decision, min(claims, key=lambda claim: claim.source) if claims else _tie(decision)
+                decision, min(claims, key=lambda claim: claim.basis) if claims else _tie(decision)
             )
         return cast(T, answers[decision.key].claim.value)
 
-    return Draft(source.build(choose), answers)
+    return Realised(read.build(choose), answers)
 
 
 def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:
@@ -74,7 +76,7 @@ def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:
     named = "; or ".join(map(show, options[:3])) + ("; and more" if len(options) > 3 else "")
     what = decision.key.replace("_", " ")
     problem = f"the {what} is not recorded, and these are equally likely: {named}. {decision.remedy}"
-    return decisions.Claim(options[0], decisions.Source.GUESS, problem=problem)
+    return decisions.Claim(options[0], decisions.Basis.GUESS, problem=problem)
 
 
 def slots(values: Sequence[ir.Value]) -> tuple[list[str], list[str]]:
@@ -89,11 +91,11 @@ def slots(values: Sequence[ir.Value]) -> tuple[list[str], list[str]]:
     return [key for key in keyed if keyed[key]], [key for key in keyed if not keyed[key]]
 
 
-def _spread(flags: Sequence[ops.Activation], draft: Draft) -> dict[str, ops.Activation]:
-    network = draft.assembly.network
+def _spread(flags: Sequence[ops.Activation], realised: Realised) -> dict[str, ops.Activation]:
+    network = realised.assembly.network
 
     def usual(keys: list[str]) -> list[str]:
-        return [key for key in keys if draft.answers[key].decision.code == "activation"]
+        return [key for key in keys if realised.answers[key].decision.code == "activation"]
 
     everywhere = slots([port.value for port in network.outputs])[0]
     if len(flags) == 1:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import Struct
 
-from ..adapters import errors, ir, shapes, tensor
+from ..adapters import errors, ir
+from ..adapters.ir import shapes, tensor
 from ..checks.inputs import Feeds, is_recurrent
 from .choices import Given
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from ..adapters import evaluate, ir, ops, shapes, tensor
+from ..adapters import ir
+from ..adapters.ir import evaluate, ops, shapes, tensor
 from ..checks.bounds import TOLERANCE
 from .samples import Trial
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ..adapters import decisions, errors, ir, ops, tensor
+from ..adapters import decisions, errors, ir
+from ..adapters.ir import ops, tensor
 from ..checks import inputs
 from ..checks.bounds import Difference, Expectation, rollout
 from .candidates import Structure
-from .choices import Draft, Given, show
+from .choices import Given, Realised, show
 from .samples import Finding, Samples, Trial, match
 from .scoring import Effort
 
@@ -20,7 +21,7 @@ _Fit = tuple[Structure, tensor.Array, float]
 
 
 def search(
-    realise: Callable[[Given], Draft], view: Callable[[ir.Network], ir.Network], samples: Samples
+    realise: Callable[[Given], Realised], view: Callable[[ir.Network], ir.Network], samples: Samples
 ) -> Finding:
     effort = Effort()
     explorer = _Explorer(realise, view, samples, effort)
@@ -45,7 +46,7 @@ def search(
     given = {
         key: claim
         for key, claim in chosen.claims(row).items()
-        if key not in doubted and chosen.draft.answers[key].decision.stage in stages
+        if key not in doubted and chosen.realised.answers[key].decision.stage in stages
     }
     return Finding(given, trial, error, scale, is_partial)
 
@@ -55,7 +56,7 @@ class _Explorer:
 
     def __init__(
         self,
-        realise: Callable[[Given], Draft],
+        realise: Callable[[Given], Realised],
         view: Callable[[ir.Network], ir.Network],
         samples: Samples,
         effort: Effort,
@@ -74,23 +75,26 @@ class _Explorer:
             if len(self._seen) > _MOST_STRUCTURES or (fixed and self._effort.is_exhausted):
                 self.was_cut = True
                 return
-            draft = self.likely
+            realised = self.likely
             is_new = frozenset(fixed.items()) not in self._seen
             self._seen.add(frozenset(fixed.items()))
             try:
-                draft = self._realise(
-                    {k: decisions.Claim(v, decisions.Source.SAMPLES) for k, v in fixed.items()}
+                realised = self._realise(
+                    {k: decisions.Claim(v, decisions.Basis.SAMPLES) for k, v in fixed.items()}
                 )
-                self._effort.spent += _BUILD_EFFORT * len(draft.answers)
+                self._effort.spent += _BUILD_EFFORT * len(realised.answers)
                 if is_new:
                     yield Structure(
-                        fixed, draft, match(self._samples, self._view(draft.assembly.network)), self._effort
+                        fixed,
+                        realised,
+                        match(self._samples, self._view(realised.assembly.network)),
+                        self._effort,
                     )
             except errors.RefusedError as error:
                 if not fixed and not isinstance(error, errors.ShapeError):
                     raise
                 self.misfits.append(error)
-            for key, answer in draft.answers.items():
+            for key, answer in realised.answers.items():
                 is_doubted = answer.is_assumed or (doubt_conventions and answer.is_open)
                 if is_doubted and key not in fixed and not isinstance(answer.claim.value, ops.Activation):
                     for option in answer.decision.alternatives() if len(queued) <= _MOST_STRUCTURES else ():
@@ -120,7 +124,7 @@ def _fits(structures: Sequence[Structure], bound: float) -> list[_Fit]:
     ]
 
 
-def _oddness(fit: _Fit, likely: Draft) -> tuple[bool, int, int, float]:
+def _oddness(fit: _Fit, likely: Realised) -> tuple[bool, int, int, float]:
     """The likely reading comes first, and then the simplest."""
     structure, row, error = fit
     changes = sum(
@@ -166,7 +170,7 @@ def _nothing_fits(
 
 
 def _doubted(
-    fits: Sequence[_Fit], values: Mapping[str, Hashable], trial: Trial, likely: Draft, origin: str
+    fits: Sequence[_Fit], values: Mapping[str, Hashable], trial: Trial, likely: Realised, origin: str
 ) -> set[str]:
     """The decisions on which another fit, one that computes a different function, disagrees."""
     if len(fits) == 1:

@@ -7,8 +7,7 @@ import onnx
 import pytest
 import torch
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from torch import nn
 
 from tests import flax_models, keras_models

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 import exporter
-from exporter.adapters import activations, ir, ops, tensor
-from exporter.builder import model as builder
-from exporter.builder import nodes, recurrent
+from exporter.adapters import ir
+from exporter.adapters.ir import activations, ops, tensor
+from exporter.builder import model as builder, nodes, recurrent
 from tests import keras_models
 from tests.support import case
 from tests.torch_models import Custom, mlp, saved

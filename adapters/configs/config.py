@@ -1,0 +1,164 @@
+"""What a training run's config says about its network, in whatever nesting and spelling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec import Struct
+
+from ..containers.checkpoint import Data, Global, Instance, Keys, class_name, dig, leaves
+from ..decisions import Basis, Claim
+from ..errors import RefusedError, suggestion
+from ..ir import activations
+from ..ir.ops import Activation
+from ..ir.tensor import Tensor
+from ..weights.layers import words
+from ..weights.models import is_module, is_optimiser_state
+from ..weights.roles import role
+
+_OWNER = r"(actor|policy|pi|critic|value|vf|mlp|fc|fcnet|net|network|model|dense)?"
+_WIDTH = r"(num)?hidden(layer)?(sizes?|dims?|units|widths?)|hiddens|hiddenlayers|layer(size|width)"
+_ACTIVATION = r"((activations?|nonlinearity|nonlin)(name|class|cls|type)?|act)(fn|func|function)?"
+# What each setting may be called, once lower-cased and without punctuation.
+_SETTINGS = {
+    "activation": rf"{_OWNER}(hidden)?{_ACTIVATION}",
+    "final_activation": rf"{_OWNER}(final|output|out|last)(layer)?{_ACTIVATION}",
+    "depth": rf"{_OWNER}((num|n)(hidden)?layers|hiddenlayers)",
+    "width": rf"{_OWNER}({_WIDTH})",
+    "norm_placement": r"norm(position|placement)|norm(after|before)(activation|act)",
+}
+_ELSEWHERE = {
+    *("discriminator", "rnd", "reward", "optimizer", "optimiser", "teacher", "env", "environment", "wandb"),
+    *("hydra", "estimator", "dynamics", "curiosity", "icm", "callbacks", "sweep", "sweeper"),
+}
+_UNWRAPPED = ("value", "_target_", "name", "type", "class_name")
+
+
+class Config(Struct, frozen=True, dict=True):
+    """A parsed config, or the plain data inside a checkpoint."""
+
+    name: str
+    basis: Basis
+    tree: Data
+
+    def get(self, path: str, default: Data = None) -> Data:
+        """The value at a dotted path, whatever its letter case and with quoted numbers read."""
+        node = self.tree
+        for key in path.split("."):
+            spelled = [name for name in node if str(name).lower() == key] if isinstance(node, dict) else []
+            node = node[spelled[0]] if spelled else dig(node, key)
+        return default if (value := self._plain(node)) is None else value
+
+    @cached_property
+    def _entries(self) -> dict[str, list[tuple[Keys, Data]]]:
+        found: dict[str, list[tuple[Keys, Data]]] = {setting: [] for setting in _SETTINGS}
+
+        def visit(keys: Keys, node: Data) -> bool:
+            if isinstance(node, Tensor) or is_optimiser_state(keys, node):
+                return True
+            path = tuple(part for key in keys for part in key.split("."))
+            word = re.sub(r"[^a-z]", "", path[-1].lower()) if path else ""
+            if path and _ELSEWHERE & set(words(path[-1])) and isinstance(node, dict):
+                return True
+            settings = [setting for setting, pattern in _SETTINGS.items() if re.fullmatch(pattern, word)]
+            value = self._plain(node) if settings else None
+            for setting in settings if value is not None else ():
+                if word.endswith("hiddenlayers") and isinstance(value, list) != (setting == "width"):
+                    continue
+                found[setting].append((path, value))
+            return value is not None or is_module(node)
+
+        for _ in leaves(self.tree, self.name, visit):
+            pass
+        return found
+
+    def _plain(self, node: Data, hops: int = 0) -> Data:
+        """A setting's value as a number, a name or a list of them; None if it is anything else."""
+        if isinstance(node, dict) and (key := next((key for key in _UNWRAPPED if key in node), None)):
+            slope = node.get("negative_slope", node.get("alpha"))
+            node = node[key] if slope is None else f"{node[key]}:{slope}"
+        if isinstance(node, Instance | Global):
+            slope = dig(node, "negative_slope") or dig(node, "alpha")
+            kind = class_name(node.kind if isinstance(node, Instance) else node)
+            return f"{kind}:{slope}" if isinstance(slope, float) else kind
+        if isinstance(node, list | tuple) and len(node) <= 1024 and hops < 4:
+            items = [self._plain(item, 4) for item in node]
+            return None if None in items else items
+        if not isinstance(node, str):
+            return node if isinstance(node, int | float) else None
+        text = node.strip()
+        if (link := re.fullmatch(r"\$\{([\w.]+)\}", text)) and hops < 3:
+            return self._plain(dig(self.tree, *link[1].split(".")), hops + 1)
+        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?\.?inf", text, re.IGNORECASE):
+            number = float(text.replace(".inf", "inf"))
+            return int(number) if number.is_integer() else number
+        if re.fullmatch(r"[\[(]?\d+(\s*,\s*\d+)*\s*,?[\])]?", text):
+            return [int(number) for number in re.findall(r"\d{1,18}", text)]
+        return {"true": True, "false": False, "null": None, "": None}.get(text.lower(), text)
+
+    def describes_network(self) -> bool:
+        return any(self._entries.values())
+
+    def setting(self, setting: str, critic: bool = False) -> tuple[str, Data] | None:
+        """A setting's key and value for the policy or its critic, refusing values that conflict."""
+        by_role: dict[str, list[tuple[Keys, Data]]] = {"actor": [], "critic": [], "shared": [], "noise": []}
+        for keys, value in self._entries[setting]:
+            # W&B wraps each top-level entry in `value`, which is no critic.
+            named = keys[:1] + keys[2:] if keys[1:2] == ("value",) else keys
+            by_role[role("/".join(named))].append((keys, value))
+        entries = (by_role["critic"] or by_role["shared"]) if critic else []
+        entries = entries or by_role["actor"] or by_role["shared"]
+        for keys, value in entries[1:]:
+            if not _agree(value, entries[0][1]):
+                raise RefusedError(
+                    f"{self.name} contradicts itself: {'.'.join(entries[0][0])} is {entries[0][1]} but "
+                    f"{'.'.join(keys)} is {value}. "
+                    "Correct one, or give the value by flag or with --no-config."
+                )
+        return (".".join(entries[0][0]), entries[0][1]) if entries else None
+
+    def activation(
+        self, setting: str, dialect: str, place: tuple[int, int], critic: bool
+    ) -> list[Claim[Activation]]:
+        """The claim on one activation. `place` is its index among the hidden layers, and their number."""
+        try:
+            key, value = self.setting(setting, critic) or ("", None)
+        except RefusedError as error:
+            return [Claim(activations.RELU, self.basis, problem=str(error))]
+        if isinstance(value, list):
+            if len(value) not in (1, place[1], place[1] + 1) and not critic:
+                problem = f"{self.name} lists {len(value)} activations in {key} for {place[1]} hidden layers."
+                return [Claim(activations.RELU, self.basis, problem=f"{problem} Set --activation.")]
+            value = value[min(place[0], len(value) - 1)] if value else None
+        return self.claim(key, value, dialect)
+
+    def claim(self, key: str, value: Data, dialect: str) -> list[Claim[Activation]]:
+        if not isinstance(value, str):
+            return []
+        if activation := activations.lookup(value, dialect):
+            return [Claim(activation, self.basis, f"{key} in {self.name}")]
+        advice = suggestion(value, activations.PARAMETERS)
+        problem = f"{key} in {self.name} is the unknown activation '{value}'. {advice} Or set --activation."
+        return [Claim(activations.RELU, self.basis, problem=problem)]
+
+    def norm_placement(self) -> list[Claim[str]]:
+        key, value = self.setting("norm_placement") or ("", None)
+        if isinstance(value, bool):
+            value = "after" if value == ("after" in key.lower()) else "before"
+        side = re.match(r"after|before|p(re|ost)(?=.?act)", str(value).lower())
+        return [Claim("after" if side[0] in ("after", "post") else "before", self.basis, key)] if side else []
+
+
+def _agree(a: Data, b: Data) -> bool:
+    first, second = ([*value] if isinstance(value, list) else [value] for value in (a, b))
+    if not (isinstance(a, list) and isinstance(b, list)):
+        first, second = list(dict.fromkeys(first)), list(dict.fromkeys(second))
+    return _meanings(first) == _meanings(second)
+
+
+def _meanings(values: Iterable[Data]) -> list[Data]:
+    return [
+        (activations.lookup(value) or value.lower()) if isinstance(value, str) else value for value in values
+    ]

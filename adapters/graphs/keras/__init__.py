@@ -1,0 +1,1 @@
+"""The graph in a Keras model's config."""

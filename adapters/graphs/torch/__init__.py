@@ -1,0 +1,1 @@
+"""The graphs that torch records, all read through one table of operations."""

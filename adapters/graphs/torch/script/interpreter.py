@@ -1,0 +1,193 @@
+"""Follows the statements of TorchScript's code. Operations are handed to a table."""
+
+import ast
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from .... import limits
+from ....containers.checkpoint import Data, Instance
+from ....errors import RefusedError, ShapeError
+from .values import Flow, Memory, unsupported
+
+_NAMESPACES = ("torch", "ops", "__torch__", "CONSTANTS")
+_NAMED_CONSTANTS = {"inf": float("inf"), "nan": float("nan")}
+
+
+class Host(Protocol):
+    """What the interpreter leaves to its user: tensors."""
+
+    def operate(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data: ...
+    def load(self, stored: Data) -> Data: ...
+    def store(self, stored: Data, value: Data) -> None: ...
+
+
+class _Dotted(Struct, frozen=True):
+    name: str
+
+
+class _Method(Struct, frozen=True):
+    owner: Instance
+    definition: ast.FunctionDef
+
+
+class Code:
+    """The definitions in a file's code, parsed as they are needed."""
+
+    def __init__(self, sources: Mapping[str, bytes]) -> None:
+        self._sources = sources
+        self._modules: dict[str, dict[str, ast.FunctionDef]] = {}
+
+    def find(self, module: str, name: str) -> ast.FunctionDef | None:
+        """A function, or a method as `Class.method`."""
+        if module not in self._modules:
+            found = self._modules[module] = {}
+            for node in ast.parse(self._sources.get(module, b"")).body:
+                members = node.body if isinstance(node, ast.ClassDef) else [node]
+                prefix = f"{node.name}." if isinstance(node, ast.ClassDef) else ""
+                found |= {prefix + x.name: x for x in members if isinstance(x, ast.FunctionDef)}
+        return self._modules[module].get(name)
+
+    def method(self, owner: Instance, name: str) -> ast.FunctionDef | None:
+        return self.find(owner.kind.module, f"{owner.kind.name}.{name}")
+
+
+class Interpreter:
+    """Runs nothing of Python's: it walks syntax trees, and only plain data and stand-ins pass through it."""
+
+    def __init__(self, code: Code, constants: Data, host: Host, spend: Callable[[], None]) -> None:
+        self._code, self._constants, self._host, self._spend = code, constants, host, spend
+        self._depth = 0
+
+    def call(self, function: ast.FunctionDef, arguments: list[Data], keywords: Mapping[str, Data]) -> Data:
+        self._depth += 1
+        limits.NESTING.check(self._depth, "the TorchScript code")
+        names = [argument.arg for argument in function.args.args]
+        defaults = [self._value(default, {}) for default in function.args.defaults]
+        scope = dict(zip(names[::-1], defaults[::-1], strict=False)) | dict(
+            zip(names, arguments, strict=False)
+        )
+        scope |= keywords
+        self._block(function.body, scope)
+        self._depth -= 1
+        return scope.get("return")
+
+    def _block(self, statements: list[ast.stmt], scope: dict[str, Data]) -> None:
+        for statement in statements:
+            match statement:
+                case (
+                    ast.Assign(targets=[target], value=value)
+                    | ast.AnnAssign(target=target, value=ast.expr() as value)
+                ):
+                    self._assign(target, self._value(value, scope), scope)
+                case ast.If(test=test, body=body, orelse=otherwise):
+                    self._block(body if self._truth(self._value(test, scope)) else otherwise, scope)
+                case ast.For(target=target, iter=ast.Call(func=ast.Name("range"), args=[count]), body=body):
+                    for index in range(self._value(count, scope)):
+                        self._spend()
+                        self._assign(target, index, scope)
+                        self._block(body, scope)
+                case ast.Return(value=ast.expr() as value):
+                    scope["return"] = self._value(value, scope)
+                case ast.Expr(value=value):
+                    self._value(value, scope)
+                case ast.Pass():
+                    pass
+                case _:
+                    raise unsupported(f"a `{type(statement).__name__.lower()}` statement")
+            if "return" in scope:
+                return
+
+    def _truth(self, value: Data) -> bool:
+        if not isinstance(value, int | float):
+            raise RefusedError(
+                "the TorchScript code has a branch (`if`) that depends on the data, which one fixed graph "
+                "cannot follow. Rewrite it without the branch, or use torch.onnx.export."
+            )
+        return bool(value)
+
+    def _assign(self, target: ast.expr, value: Data, scope: dict[str, Data]) -> None:
+        match target:
+            case ast.Name(name):
+                scope[name] = value
+            case ast.Tuple(targets):
+                for inner, item in zip(targets, value, strict=True):
+                    self._assign(inner, item, scope)
+            case ast.Attribute(value=owner, attr=name):
+                self._host.store(self._value(owner, scope).attributes[name], value)
+            case _:
+                raise unsupported(f"an assignment to `{ast.unparse(target)}`")
+
+    def _value(self, node: ast.expr, scope: dict[str, Data]) -> Data:
+        self._spend()
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name) if name in scope:
+                return scope[name]
+            case ast.Name(name):
+                return _NAMED_CONSTANTS.get(name, _Dotted(name))
+            case ast.List(items):
+                return [self._value(item, scope) for item in items]
+            case ast.Tuple(items):
+                return tuple(self._value(item, scope) for item in items)
+            case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
+                return {
+                    self._value(k, scope): self._value(v, scope)
+                    for k, v in zip(keys, values, strict=True)
+                    if k
+                }
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self._value(operand, scope)
+            case ast.Subscript(value=holder, slice=index):
+                return self._host.operate(
+                    "__getitem__", [self._value(holder, scope), self._value(index, scope)], {}
+                )
+            case ast.Attribute(value=owner, attr=name):
+                return self._attribute(self._value(owner, scope), name)
+            case ast.Call(func=ast.Name("annotate" | "unchecked_cast"), args=[_, value]):
+                return self._value(value, scope)
+            case ast.Call(func=ast.Name("uninitialized")):
+                return None
+            case ast.Call(func=function, args=arguments, keywords=keywords):
+                named = {
+                    keyword.arg: self._value(keyword.value, scope) for keyword in keywords if keyword.arg
+                }
+                return self._apply(
+                    self._value(function, scope), [self._value(x, scope) for x in arguments], named
+                )
+        raise unsupported(f"the expression `{ast.unparse(node)[:60]}`")
+
+    def _attribute(self, owner: Data, name: str) -> Data:
+        if owner == _Dotted("CONSTANTS"):
+            return self._host.load(self._constants[int(name[1:])])
+        if isinstance(owner, _Dotted):
+            return _Dotted(f"{owner.name}.{name}")
+        if not isinstance(owner, Instance):
+            raise unsupported(f"the attribute `{name}` of a value")
+        if name == "training":
+            return False
+        if name in owner.attributes:
+            return self._host.load(owner.attributes[name])
+        if method := self._code.method(owner, name):
+            return _Method(owner, method)
+        raise unsupported(
+            f"`{name}` of {owner.kind}, whose state is not stored plainly (a quantised module, say)"
+        )
+
+    def _apply(self, function: Data, arguments: list[Data], keywords: dict[str, Data]) -> Data:
+        if isinstance(function, _Method):
+            return self.call(function.definition, [function.owner, *arguments], keywords)
+        module, _, name = function.name.rpartition(".")
+        if module.startswith("__torch__") and (definition := self._code.find(module, name)):
+            return self.call(definition, arguments, keywords)
+        if name == "getattr":
+            return self._attribute(*arguments)
+        if name == "RaiseException":
+            raise ShapeError(f"the model's own code objects: {str(arguments[0])[:200]}")
+        if name in ("bool", "Bool") and isinstance(arguments[0], Flow | Memory):
+            self._truth(arguments[0])
+        if module and module.partition(".")[0] not in _NAMESPACES:
+            raise unsupported(f"`{function.name}`")
+        return self._host.operate(name, arguments, keywords)

@@ -1,0 +1,1 @@
+"""All inference from names and shapes, for files that record no graph."""

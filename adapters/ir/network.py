@@ -1,0 +1,149 @@
+"""A graph with named ends, and what those ends mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from . import ops, shapes
+from .graph import Node, Value, apply_all, order
+from .spaces import Space
+
+# The part of a policy that a note or a decision is about.
+Stage: TypeAlias = Literal["observation", "network", "action", "value"]
+NoteKind: TypeAlias = Literal["inside", "caller", "unknown", "warning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """A named end of the graph. An `unbatched` input may have any length, whatever the batch."""
+
+    name: str
+    value: Value
+    meaning: str
+    stage: Stage = "network"
+    batch_axis: int = 0
+    unbatched: bool = False
+
+    def dimensions(self, batch_size: int | None) -> list[int | str]:
+        """The whole shape, with a name for each symbolic size."""
+        sizes: list[int | str] = [n or f"{self.name}_{axis + 1}" for axis, n in enumerate(self.value.shape)]
+        sizes.insert(self.batch_axis, "length" if self.unbatched else batch_size or "batch")
+        return sizes
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """What comes out of `new` goes into `old` on the next call. `kind` is h, c, buffer or packed."""
+
+    old: Port
+    new: Port
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """One part of a policy's action. `scores` are its logits or means, from `offset` in the logits."""
+
+    name: str
+    space: Space
+    scores: Value
+    action: Value
+    unclipped: Value
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something done inside the graph, left to the caller, unknown to the checkpoint, or to warn of."""
+
+    kind: NoteKind
+    stage: Stage
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """A graph with named ends.
+
+    `default` names the outputs that are exported unless others are asked for, and `missing` says why an
+    output cannot be had. `bare_input` is where RLlib's own export begins, after its preprocessing.
+    """
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[State, ...] = ()
+    default: tuple[str, ...] = ()
+    heads: tuple[Head, ...] = ()
+    notes: tuple[Note, ...] = ()
+    missing: Mapping[str, str] = field(default_factory=dict)
+    needs_mask: bool = False
+    bare_input: Value | None = None
+
+    @property
+    def all_inputs(self) -> tuple[Port, ...]:
+        return (*self.inputs, *(state.old for state in self.states))
+
+    @property
+    def all_outputs(self) -> tuple[Port, ...]:
+        return (*self.outputs, *(state.new for state in self.states))
+
+    @property
+    def stages(self) -> set[Stage]:
+        """The stages that the outputs pass through."""
+        return {"observation", "network", *(port.stage for port in self.outputs)}
+
+    def nodes(self) -> list[Node]:
+        return order(port.value for port in self.all_outputs)
+
+    def output(self, name: str) -> Port | None:
+        return next((port for port in self.outputs if port.name == name), None)
+
+
+def keep_only(network: Network, outputs: Iterable[Port]) -> Network:
+    """The network with these outputs, and only the inputs and state that they read, numbered from 0."""
+    outputs = tuple(outputs)
+    states: list[State] = []
+    while True:
+        used = set(order(port.value for port in (*outputs, *(state.new for state in states))))
+        if len(read := [state for state in network.states if state.old.value.node in used]) == len(states):
+            break
+        states = read
+    return replace(
+        network,
+        outputs=outputs,
+        inputs=tuple(port for port in network.inputs if port.value.node in used),
+        states=tuple(
+            State(
+                replace(state.old, name=f"state_in_{i}"),
+                replace(state.new, name=f"state_out_{i}"),
+                state.kind,
+            )
+            for i, state in enumerate(states)
+        ),
+    )
+
+
+def rewrite(
+    network: Network, swaps: Mapping[Value, Value], change: Callable[[ops.Op], ops.Op] = lambda op: op
+) -> Network:
+    """The network with some values replaced by others, and each operation passed through `change`."""
+    new = dict(swaps)
+    for node in network.nodes():
+        if node.inputs:
+            results = apply_all(change(node.op), *(new.get(value, value) for value in node.inputs))
+            olds = shapes.infer(node.op, [value.shape for value in node.inputs])
+            for result, shape in zip(results, olds, strict=True):
+                new.setdefault(Value(node, result.index, shape, result.dtype), result)
+
+    def moved(port: Port) -> Port:
+        return replace(port, value=new.get(port.value, port.value))
+
+    return replace(
+        network,
+        outputs=tuple(map(moved, network.outputs)),
+        states=tuple(replace(state, new=moved(state.new)) for state in network.states),
+        heads=(),
+        bare_input=None,
+    )

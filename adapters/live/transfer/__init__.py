@@ -1,0 +1,1 @@
+"""`load_into`: a checkpoint's weights into a live model of any framework."""

@@ -1,0 +1,220 @@
+"""Keras's two ways of storing weights: named, in the legacy .h5, and numbered, under `vars`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..containers.checkpoint import Checkpoint, Data, Keys, dig, leaves, natural
+from ..errors import RefusedError
+from ..ir.ops import Cell
+from ..ir.tensor import Array, Tensor, derive
+from .layers import ATTENTION, Framework, Layer, Weights, by_role, clean_path, group, join, linear, zeros
+
+KERAS = Framework(
+    name="keras",
+    dialect="keras",
+    out_first=False,
+    channels="last",
+    conv_padding="valid",
+    epsilons={"batch_norm": 1e-3, "layer_norm": 1e-3, "rms_norm": 1e-6},
+)
+
+ROLES = {
+    **dict.fromkeys(("kernel", "gamma", "scale", "alpha", "embeddings"), "weight"),
+    **dict.fromkeys(("bias", "beta"), "bias"),
+    **dict.fromkeys(("moving_mean", "mean"), "mean"),
+    **dict.fromkeys(("moving_variance", "variance"), "variance"),
+}
+
+# The variables of each class in stored order. Those that a layer lacks shift the numbers of the rest.
+_VARIABLES = {
+    **dict.fromkeys(("dense", "conv1d", "conv2d"), ("kernel", "bias")),
+    **dict.fromkeys(("lstm", "gru", "rnn"), ("kernel", "recurrent_kernel", "bias")),
+    "batch_normalization": ("gamma", "beta", "moving_mean", "moving_variance"),
+    "layer_normalization": ("gamma", "beta"),
+    "rms_normalization": ("scale",),
+    "normalization": ("mean", "variance", "count"),
+    "p_re_lu": ("alpha",),
+    "embedding": ("embeddings",),
+}
+_CONTAINERS = ("layers", "_layer_checkpoint_dependencies", "cell")
+
+
+def framework(version: str | None) -> Framework:
+    release = [int(number) for number in re.findall(r"\d+", version or "3")[:2]]
+    if release >= [3]:
+        return KERAS
+    return replace(KERAS, dialect="keras2", gate="hard_sigmoid:0.2" if release < [2, 3] else "sigmoid")
+
+
+def config_layers(model: Data) -> list[Data]:
+    """The layers in a model's config. The oldest Sequential configs are the bare list."""
+    return model["config"] if isinstance(model["config"], list) else model["config"].get("layers", [])
+
+
+def weights(checkpoint: Checkpoint) -> Weights:
+    root = checkpoint.tree.get("model_weights", checkpoint.tree)
+    kind = framework(checkpoint.extras.get("version"))
+    if "layer_names" in root.attributes:
+        names = [name for name in root.attributes["layer_names"] if name]
+        tensors = _checked(dict(_named(root, names)))
+        is_flat = all(name.count("/") == 1 for name in tensors)
+        return Weights(
+            checkpoint.name, kind, tensors, layers(tensors), "run" if is_flat else "made", (*names,)
+        )
+    stored = {".".join(keys): (keys, group) for keys, group in _variable_groups(root, checkpoint.name)}
+    if not stored:
+        raise RefusedError(
+            f"{checkpoint.name} is an HDF5 file of data sets, not a model: it has no Keras layers. "
+            "Point --checkpoint at a file from model.save or model.save_weights."
+        )
+    config = checkpoint.extras.get("config")
+    described = dict(_identify(config, "", "")) if config else {}
+    tensors, aliases = {}, dict[str, str]()
+    for keys, variables in sorted(stored.values(), key=lambda entry: natural("/".join(entry[0]))):
+        identifier = join(*(key for key in keys if key not in _CONTAINERS))
+        path, settings = described.get(identifier, (identifier, {}))
+        aliases.setdefault(path, variables.attributes.get("name", ""))
+        for name, tensor in zip(
+            _variable_names(keys, variables, settings), _in_order(variables), strict=True
+        ):
+            tensors[join(path, name)] = tensor
+    tensors = _checked(tensors)
+    found = {path: replace(layer, alias=aliases[path]) for path, layer in layers(tensors).items()}
+    return Weights(checkpoint.name, kind, tensors, found, modules=tuple(aliases))
+
+
+def _checked(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.as_weight(name) for name, tensor in tensors.items()}
+
+
+def _named(root: Data, names: list[str]) -> Iterator[tuple[str, Tensor]]:
+    """A layer's group holds its weights under their scopes; a nested model is one group of many owners."""
+    for name in names:
+        holder = dig(root, *name.split("/"))
+        scopes = {
+            weight: [part for part in weight.split("/")[:-1] if not re.fullmatch(r"\w*_cell(_\d+)?", part)]
+            for weight in holder.attributes.get("weight_names", [])
+        }
+        is_nested = len({tuple(scope) for scope in scopes.values()}) > 1
+        for weight, scope in scopes.items():
+            tensor = dig(holder, *weight.split("/"))
+            if not isinstance(tensor, Tensor):
+                raise RefusedError(
+                    f"the weight '{weight}' is listed but missing, so the file is incomplete. Save it again."
+                )
+            leaf = re.sub(r"(_\d+)?(:\d+)?$", "", weight.rpartition("/")[2])
+            inner = scope[scope.index(name) + 1 :] if name in scope else scope
+            yield clean_path(join(name, *(inner if is_nested else ()), leaf)), tensor
+
+
+def _variable_groups(root: Data, name: str) -> Iterator[tuple[Keys, Data]]:
+    found: list[tuple[Keys, Data]] = []
+
+    def skip(keys: Keys, node: Data) -> bool:
+        parts = tuple(re.split(r"\\", "\\".join(keys)))  # some releases wrote backslashes on Windows
+        if parts[-1] == "vars" and len(parts) > 1:
+            found.append((parts[:-1], node))
+        return parts[-1] in ("vars", "seed_generator") or bool(
+            re.match("optimizer|_?(compile_)?metrics|_?loss", parts[0])
+        )
+
+    for _ in leaves(root, name, skip):
+        pass
+    return iter(found)
+
+
+def _in_order(variables: Data) -> list[Tensor]:
+    return [variables[str(i)] for i in range(len(variables))]
+
+
+def _identify(model: Data, identifier: str, path: str) -> Iterator[tuple[str, tuple[str, Data]]]:
+    """Each layer's stored id, which is its class in snake case counted in config order, with its name."""
+    seen: Counter[str] = Counter()
+    for layer in config_layers(model):
+        kind = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", layer["class_name"]).lower()
+        if str(layer.get("module")).startswith("keras.src.ops"):
+            continue
+        own = join(identifier, f"{kind}_{seen[kind]}" if seen[kind] else kind)
+        name = join(path, clean_path(layer["config"]["name"]))
+        seen[kind] += 1
+        yield own, (name, layer["config"])
+        if kind == "time_distributed":
+            yield f"{own}/layer", (name, layer["config"]["layer"]["config"])
+        yield from _identify(layer, own, name)
+
+
+def _variable_names(keys: Keys, variables: Data, settings: Data) -> list[str]:
+    tensors = _in_order(variables)
+    kind = re.sub(r"_\d+$", "", keys[-2] if keys[-1] == "cell" and len(keys) > 1 else keys[-1])
+    ranks = tuple(tensor.ndim for tensor in tensors)
+    if kind not in _VARIABLES and keys[-2:-1] != ("layers",):
+        # A subclassed model stores its layers under its attributes' names, so only the shapes tell.
+        by_ranks = {
+            (2,): "dense",
+            (2, 1): "dense",
+            (1, 1): "layer_normalization",
+            (1,) * 4: "batch_normalization",
+        }
+        kind = "rnn" if keys[-1] == "cell" else by_ranks.get(ranks, kind)
+    absent = [name for name, flag in (("gamma", "scale"), ("beta", "center")) if settings.get(flag) is False]
+    names = [name for name in _VARIABLES.get(kind, ()) if name not in absent]
+    if len(tensors) == len(names) - 1 and (names[-1] == "bias" or settings.get("rms_scaling")):
+        names.pop()
+    return names if len(names) == len(tensors) else [f"variable_{i}" for i in range(len(tensors))]
+
+
+def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
+    return {path: _layer(path, found) for path, found in group(tensors).items()}
+
+
+def _layer(path: str, found: Mapping[str, Tensor]) -> Layer:
+    tensors = by_role(found, ROLES)
+    if re.search(r"attention|(^|/)query", path):
+        return Layer(path, "unsupported", problem=ATTENTION)
+    if re.search(r"(^|/)backward_|_transpose|group_normalization", path):
+        return Layer(path, "unsupported", problem="a bidirectional, transposed or group-norm layer")
+    if "recurrent_kernel" in found:
+        return _recurrent(path, found)
+    if "kernel" in found and found["kernel"].ndim > 1:
+        return linear(path, tensors)
+    if "moving_mean" in found:
+        return Layer(path, "batch_norm", tensors)
+    if "gamma" in found or "beta" in found:
+        return Layer(path, "layer_norm", tensors)
+    if "variance" in found:
+        return Layer(path, "standardize", tensors)
+    if "alpha" in found:
+        return Layer(path, "prelu", tensors)
+    if "embeddings" in found:
+        return Layer(path, "embedding", tensors)
+    return Layer(path, "rms_norm" if list(found) == ["scale"] else "other", tensors)
+
+
+def swap_gru_gates(rows: Array) -> Array:
+    """Between Keras's z, r, h and the IR's r, z, n; it is its own inverse."""
+    first, second, third = np.split(rows, 3)
+    return np.concatenate([second, first, third])
+
+
+def _recurrent(path: str, found: Mapping[str, Tensor]) -> Layer:
+    kernel, hidden = found["kernel"], found["recurrent_kernel"]
+    if hidden.ndim != 2 or hidden.shape[1] not in (3 * hidden.shape[0], 4 * hidden.shape[0]):
+        return Layer(path, "unsupported", problem="a recurrent layer that is neither an LSTM nor a GRU")
+    units, height = hidden.shape
+    bias = found.get("bias") or zeros(height)
+    if bias.shape not in ((height,), (2, height)):
+        return Layer(path, "unsupported", problem="a CuDNN recurrent layer")
+    order = swap_gru_gates if height == 3 * units else np.asarray
+    cell = Cell(
+        kind="gru" if height == 3 * units else "lstm",
+        input_weight=derive(kernel.shape[::-1], lambda w: order(w.T), kernel),
+        hidden_weight=derive((height, units), lambda w: order(w.T), hidden),
+        input_bias=derive((height,), lambda b: order(b.reshape(-1, height)[0]), bias),
+        hidden_bias=derive((height,), lambda b: order(b[1]), bias) if bias.ndim == 2 else zeros(height),
+        reset_after=bias.ndim == 2 or "bias" not in found,
+    )
+    return Layer(path, cell.kind, cells=(cell,))

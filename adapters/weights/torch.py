@@ -1,0 +1,106 @@
+"""torch's state_dict names, including what weight norm, spectral norm and pruning leave behind."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..ir.ops import Cell
+from ..ir.tensor import Array, Tensor, derive
+from .layers import ATTENTION, Framework, Layer, by_role, group, linear, words, zeros
+
+TORCH = Framework(
+    name="torch",
+    dialect="torch",
+    out_first=True,
+    channels="first",
+    conv_padding="valid",
+    epsilons={"batch_norm": 1e-5, "layer_norm": 1e-5, "rms_norm": 2.0**-23},
+)
+
+ROLES = {"weight": "weight", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
+_PARAMETRIZED = {"original0": "_g", "original1": "_v", "original": "_orig", "0/_u": "_u", "0/_v": "_v"}
+_ATTENTION = re.compile(r"attn|attention|in_proj_|(^|/)([qk]_proj|qkv|query)(/|$)", re.IGNORECASE)
+
+
+def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
+    groups = group({_unparametrized(name): tensor for name, tensor in tensors.items()})
+    return {path: _layer(path, _effective(found)) for path, found in groups.items()}
+
+
+def _unparametrized(name: str) -> str:
+    """The name that the older hook-based utilities give the same tensor."""
+    match = re.fullmatch(r"(.*?)parametrizations/(\w+)/(.+)", name)
+    return f"{match[1]}{match[2]}{_PARAMETRIZED[match[3]]}" if match and match[3] in _PARAMETRIZED else name
+
+
+def weight_norm(g: Array, v: Array) -> Array:
+    sizes = g.shape or (1,) * v.ndim
+    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+    return np.asarray(g * v / np.sqrt((v * v).sum(axes, keepdims=True)))
+
+
+def _spectral_norm(weight: Array, u: Array, v: Array) -> Array:
+    # The stored u and v, not the true singular value, are what torch uses in eval mode.
+    return np.asarray(weight / (u * (weight.reshape(len(u), -1) * v).sum(1)).sum())
+
+
+def _effective(found: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors that the layer computes with."""
+    tensors = dict(found)
+    for name, tensor in found.items():
+        base, _, suffix = name.rpartition("_")
+        if suffix == "orig" and f"{base}_mask" in found:
+            tensors[base] = derive(tensor.shape, np.multiply, tensor, found[f"{base}_mask"])
+        elif suffix == "orig" and f"{base}_u" in found and f"{base}_v" in found:
+            tensors[base] = derive(
+                tensor.shape, _spectral_norm, tensor, found[f"{base}_u"], found[f"{base}_v"]
+            )
+        elif suffix == "v" and f"{base}_g" in found:
+            tensors[base] = derive(tensor.shape, weight_norm, found[f"{base}_g"], tensor)
+    return tensors
+
+
+def _layer(path: str, found: Mapping[str, Tensor]) -> Layer:
+    tensors = by_role(found, ROLES)
+    if any(_ATTENTION.search(f"{path}/{name}") for name in found):
+        return Layer(path, "unsupported", tensors, problem=ATTENTION)
+    if "weight_hh" in found or "weight_hh_l0" in found:
+        return _recurrent(path, found)
+    if "mean" in tensors and "variance" in tensors and ("weight" in found or "num_batches_tracked" in found):
+        return Layer(path, "batch_norm", tensors)
+    if "weight" not in tensors:
+        if "weight_orig" in found:
+            return Layer(
+                path, "unsupported", tensors, problem="parametrized by code that the file does not hold"
+            )
+        return Layer(path, "other", tensors)
+    if tensors["weight"].ndim > 1:
+        is_norm = "bias" in tensors and tensors["bias"].shape == tensors["weight"].shape
+        return Layer(path, "layer_norm", tensors) if is_norm else linear(path, tensors)
+    if {"gn", "group", "groupnorm", "instance"} & set(words(path)):
+        return Layer(path, "unsupported", tensors, problem="a group or instance norm")
+    return Layer(path, "layer_norm" if "bias" in tensors else "vector", tensors)
+
+
+def cell(found: Mapping[str, Tensor], suffix: str = "") -> Cell | None:
+    """One LSTM or GRU layer; torch's gate order is the IR's."""
+    hidden = found[f"weight_hh{suffix}"]
+    rows, units = hidden.shape
+    if rows not in (3 * units, 4 * units):
+        return None
+    biases = [found.get(f"bias_{side}{suffix}") or zeros(rows) for side in ("ih", "hh")]
+    return Cell(
+        "lstm" if rows == 4 * units else "gru", found[f"weight_ih{suffix}"], hidden, biases[0], biases[1]
+    )
+
+
+def _recurrent(path: str, found: Mapping[str, Tensor]) -> Layer:
+    if any(name.endswith("_reverse") for name in found):
+        return Layer(path, "unsupported", problem="bidirectional, so it cannot run a step at a time")
+    count = sum(bool(re.fullmatch(r"weight_hh_l\d+", name)) for name in found)
+    suffixes = [f"_l{i}" for i in range(count)] or [""]
+    cells = tuple(filter(None, (cell(found, suffix) for suffix in suffixes)))
+    if len(cells) < len(suffixes) or "weight_hr_l0" in found:
+        return Layer(path, "unsupported", problem="a plain RNN or an LSTM with a projection")
+    return Layer(path, cells[0].kind, cells=cells)

@@ -1,0 +1,1 @@
+from adapters.containers import checkpoint as checkpoint, detect as detect, samples_file as samples_file

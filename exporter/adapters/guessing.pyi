@@ -1,0 +1,1 @@
+from adapters.guessing import draft as draft

@@ -1,0 +1,9 @@
+from adapters.ir import *  # noqa: F403
+from adapters.ir import (
+    activations as activations,
+    evaluate as evaluate,
+    ops as ops,
+    shapes as shapes,
+    spaces as spaces,
+    tensor as tensor,
+)

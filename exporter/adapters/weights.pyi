@@ -1,0 +1,1 @@
+from adapters.weights import layers as layers

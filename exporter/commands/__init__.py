@@ -1,0 +1,1 @@
+"""What can be done beside one export: batch, compare, inspect and verify."""

@@ -1,0 +1,149 @@
+"""`inspect`: what a checkpoint holds, and how it would be read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import msgspec
+
+from ..adapters import errors, ir, recognise
+from ..adapters.guessing import draft
+from ..adapters.ir import ops, shapes
+from ..adapters.weights import layers
+from ..adapters.wiring import spec_file
+from ..options import PathLike, ReadingKeywords, as_path, parse
+from ..release import describe, publish
+from ..resolve.resolution import Resolution
+from ..sources import open_source, recognise_policy
+
+
+def inspect(
+    source: object, *, write_spec: PathLike | None = None, **options: Unpack[ReadingKeywords]
+) -> dict[str, Any]:
+    """Describe a checkpoint as plain data, and write its spec if asked.
+
+    One that opens but cannot be exported is still described; `problem` then says why.
+    """
+    parsed = parse(options)
+    opened = open_source(source, parsed)
+    checkpoint = opened.checkpoint
+    found: dict[str, Any] = {
+        "checkpoint": checkpoint.name,
+        "format": checkpoint.format,
+        **dict.fromkeys(("framework", "library", "config", "network", "problem")),
+        "step": checkpoint.step,
+        "steps": list(checkpoint.steps),
+        "policies": recognise.policies(checkpoint),
+        "models": recognise.models(checkpoint),
+        **{
+            key: []
+            for key in ("inputs", "outputs", "layers", "decisions", "assumptions", "warnings", "left_out")
+        },
+    }
+    policy = resolution = None
+    try:
+        policy = recognise_policy(opened, parsed)
+        found |= {"framework": policy.reading.weights.framework.name, "library": policy.reading.library}
+        resolution = policy.resolve()
+        found["config"] = next(
+            (file.name for file in policy.read.seen.values() if file.role == "config"), None
+        )
+        found |= _resolved(resolution, policy.reading.weights)
+    except errors.ExportError as error:
+        if write_spec is not None and policy is None:
+            raise
+        found["problem"] = str(error)
+    tensors = policy.reading.weights.tensors if policy else recognise.tensors(checkpoint)
+    found["tensors"] = [
+        {"name": name, "shape": list(x.shape), "dtype": x.dtype} for name, x in tensors.items()
+    ]
+    found["parameters"] = sum(x.size for x in tensors.values())
+    if write_spec is not None and policy:
+        path = as_path(write_spec, "--write-spec")
+        publish.check_replaceable(path, policy.read)
+        _check_is_spec(path)
+        spec = resolution.assembly.spec() if resolution else draft.draft(policy.reading.weights)
+        publish.write_one(path, spec_file.render(spec, as_json=path.suffix == ".json").encode())
+    return found
+
+
+def _check_is_spec(path: Path) -> None:
+    if (
+        path.is_file()
+        and path.stat().st_size
+        and not all(word in path.read_bytes() for word in (b"layers", b"op"))
+    ):
+        raise errors.RefusedError(f"{path} exists and is not a spec. Give --write-spec another name.")
+
+
+def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]:
+    network = resolution.network
+    described = {
+        "network": describe.outline(network),
+        "inputs": describe.ports(network.all_inputs, None),
+        "outputs": describe.ports(network.all_outputs, None),
+        "layers": list(_layers(network)),
+        "decisions": describe.decisions(resolution),
+        "assumptions": [{"code": code, "message": text} for code, text in resolution.assumptions],
+        "warnings": list(resolution.warnings),
+        "left_out": describe.left_out(resolution, weights),
+    }
+    return {key: msgspec.to_builtins(value) for key, value in described.items()}
+
+
+def _layers(network: ir.Network) -> Iterator[dict[str, Any]]:
+    for node in network.nodes():
+        op = node.op
+        if not node.inputs or (isinstance(op, ops.Activation) and op.kind == "identity"):
+            continue
+        stored = [held for held in ops.tensors(op) if held.origins]
+        names = [origin.rpartition("/")[0] or origin for held in stored for origin in held.origins]
+        yield {
+            "op": describe.kind(op),
+            "weights": ", ".join(dict.fromkeys(names)),
+            "input": list(node.inputs[0].shape),
+            "output": list(shapes.infer(op, [value.shape for value in node.inputs])[0]),
+            "parameters": sum(held.size for held in stored),
+        }
+
+
+def render(found: Mapping[str, Any]) -> str:
+    kinds = dict.fromkeys(filter(None, (found["format"], found["framework"], found["library"])))
+    lines = [f"{found['checkpoint']}: {', '.join(kinds)}; {found['parameters']:,} parameters"]
+    for key in ("steps", "policies", "models"):
+        if found[key]:
+            lines.append(
+                f"{key}: {', '.join(map(str, found[key]))}" + f" (reading {found['step']})" * (key == "steps")
+            )
+    lines += [f"{key}: {found[key]}" for key in ("config", "network") if found[key]]
+    layers = [
+        (
+            x["op"],
+            x["weights"],
+            shapes.show(x["input"]),
+            shapes.show(x["output"]),
+            f"{x['parameters']:,}" * bool(x["parameters"]),
+        )
+        for x in found["layers"]
+    ]
+    lines += _table(("layer", "weights", "in", "out", "parameters"), layers)
+    decisions = [(f"{x['code']} {x['subject']}", x["source"], x["value"]) for x in found["decisions"]]
+    lines += _table(("decision", "source", "answer"), decisions)
+    lines += _table(
+        ("left out", "why"),
+        [(name, group["reason"]) for group in found["left_out"] for name in group["weights"]],
+    )
+    if found["problem"]:
+        lines += _table(
+            ("tensor", "shape", "dtype"),
+            [(x["name"], shapes.show(x["shape"]), x["dtype"]) for x in found["tensors"]],
+        )
+        lines += ["", f"cannot be exported as it is: {found['problem']}"]
+    warnings = [*(assumption["message"] for assumption in found["assumptions"]), *found["warnings"]]
+    return "\n".join([*lines, *[""] * bool(warnings), *(f"warning: {text}" for text in warnings)])
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(len(row[i]) for row in (header, *rows)) for i in range(len(header))]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]
+    return ["", *lines] if rows else []

@@ -1,0 +1,123 @@
+"""Gives a network the ports that the user asked for: outputs, a mask, a target, new names."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from msgspec import Struct, field
+
+from ..adapters import errors, ir
+from ..adapters.ir import ops, spaces
+from . import targets
+
+
+class Interface(Struct, frozen=True):
+    """The options that say which ports the graph has."""
+
+    target: str | None = None
+    outputs: tuple[str, ...] = ()
+    action_mask: bool = False
+    rename: Mapping[str, str] = field(default_factory=dict)
+
+
+def shape(network: ir.Network, asked: Interface, also: Iterable[str] = ()) -> ir.Network:
+    """The network to export. `also` names further outputs to keep if it has them."""
+    if asked.target:
+        shaped = targets.TARGETS[asked.target](_masked(network) if asked.action_mask else network)
+    else:
+        wanted = list(asked.outputs or network.default)
+        wanted += [name for name in also if network.output(name) and name not in wanted]
+        network = _masked(network) if asked.action_mask or network.needs_mask else network
+        shaped = select(network, wanted)
+    if asked.action_mask and not any(port.name == "action_mask" for port in shaped.inputs):
+        raise errors.RefusedError(
+            "--action-mask changes only `action`, which is not among the outputs. "
+            "Add it to --outputs, without --target."
+        )
+    return _renamed(_with_relevant_notes(shaped), asked.rename)
+
+
+def select(network: ir.Network, names: Iterable[str]) -> ir.Network:
+    """Only these outputs. `action` means all its parts."""
+    ports: dict[str, ir.Port] = {}
+    for name in names:
+        parts = [head.name for head in network.heads] if name == "action" and network.heads else [name]
+        for port in map(network.output, parts):
+            if port is None:
+                raise _no_output(network, name)
+            ports[port.name] = port
+    return ir.keep_only(network, ports.values())
+
+
+def _no_output(network: ir.Network, name: str) -> errors.RefusedError:
+    reason = network.missing.get(name) or ("no action space is recorded" if name == "action" else "")
+    return errors.RefusedError(
+        f"this checkpoint cannot give the output '{name}'{f': {reason}' if reason else ''}. "
+        f"Give --outputs any of {errors.listing(port.name for port in network.outputs)}."
+    )
+
+
+def _masked(network: ir.Network) -> ir.Network:
+    discrete = [head for head in network.heads if isinstance(head.space, spaces.Discrete)]
+    logits = network.output("logits")
+    if not discrete or logits is None:
+        raise errors.RefusedError(
+            "--action-mask needs a policy with discrete actions, and this has none. Leave it out."
+        )
+    mask = ir.apply(ops.Input(logits.value.shape, space=spaces.MultiBinary((logits.value.width,))))
+    actions = {}
+    for head in discrete:
+        part = ir.apply(ops.Slice(0, head.offset, head.offset + head.space.width), mask)
+        actions[head.name] = ir.apply(head.action.op, head.scores, part)
+    return replace(
+        network,
+        inputs=(
+            *network.inputs,
+            ir.Port("action_mask", mask, "1 where an action is legal, else 0", "action"),
+        ),
+        outputs=tuple(replace(port, value=actions.get(port.name, port.value)) for port in network.outputs),
+        notes=(*network.notes, ir.Note("inside", "action", "masking of illegal actions")),
+    )
+
+
+def _with_relevant_notes(network: ir.Network) -> ir.Network:
+    """What would have been inside an `action` that is not exported is the caller's to do."""
+    stages = network.stages
+    notes = [note for note in network.notes if note.stage in stages]
+    steps = [note.text for note in network.notes if note.kind == "inside" and note.stage == "action"]
+    if steps and "action" not in stages:
+        notes.append(
+            ir.Note("caller", "network", f"to act as the library does, apply {', then '.join(steps)}")
+        )
+    if any(not isinstance(state.new.value.op, ops.Input) for state in network.states):
+        notes.append(
+            ir.Note(
+                "caller",
+                "network",
+                "feed each state output back on the next call, from zeros at each episode's start",
+            )
+        )
+    return replace(network, notes=tuple(notes))
+
+
+def _renamed(network: ir.Network, names: Mapping[str, str]) -> ir.Network:
+    old = [port.name for port in (*network.all_inputs, *network.all_outputs)]
+    for name in names.keys() - set(old):
+        raise errors.RefusedError(f"--rename: the graph has no port '{name}'. {errors.suggestion(name, old)}")
+    new = [names.get(name, name) for name in old]
+    if len(set(new)) < len(new):
+        twice = next(name for name in new if new.count(name) > 1)
+        raise errors.RefusedError(
+            f"two ports would both be named '{twice}'. Give each its own name with --rename."
+        )
+
+    def renamed(port: ir.Port) -> ir.Port:
+        return replace(port, name=names.get(port.name, port.name))
+
+    return replace(
+        network,
+        inputs=tuple(map(renamed, network.inputs)),
+        outputs=tuple(map(renamed, network.outputs)),
+        states=tuple(
+            replace(state, old=renamed(state.old), new=renamed(state.new)) for state in network.states
+        ),
+    )

@@ -1,0 +1,1 @@
+"""What an export leaves behind: the manifest, its side files, and their safe publication."""

@@ -1,0 +1,203 @@
+"""The manifest as a plain value. manifests/manifest.schema.json is generated from these types."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ..adapters import errors
+
+FORMAT: Final = "ckpt2onnx-manifest-v1"
+_LARGEST = 256 << 20
+
+Sha256: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Count: TypeAlias = Annotated[int, Meta(ge=0)]
+
+
+class Written(Struct, frozen=True):
+    """A file beside the manifest."""
+
+    name: str
+    role: Literal["model", "data", "test_vectors"]
+    size_bytes: Count
+    sha256: Sha256
+
+
+class Read(Struct, frozen=True):
+    """A file that was read, named relative to the checkpoint or by its base name."""
+
+    name: str
+    role: Literal["checkpoint", "config", "normalizer", "spec", "samples"]
+    size_bytes: Count
+    sha256: Sha256
+
+
+class Source(Struct, frozen=True):
+    """Where the weights came from. `folder` is the part of the checkpoint whose every file is listed."""
+
+    format: str
+    framework: str
+    library: str | None
+    policy: str | None
+    step: int | None
+    weights: str | None
+    sha256: Sha256 | None
+    folder: str | None
+    files: list[Read]
+
+
+class Assumption(Struct, frozen=True):
+    """Something that nothing confirmed. The code is stable; the message is not."""
+
+    code: str
+    message: str
+
+
+class Decision(Struct, frozen=True):
+    """One thing that the weights do not say, and what settled it."""
+
+    code: str
+    subject: str
+    value: str
+    source: str
+
+
+class Port(Struct, frozen=True):
+    """An input or an output. A size given as text is symbolic."""
+
+    name: str
+    dtype: str
+    shape: list[int | str]
+    meaning: str
+
+
+class State(Struct, frozen=True):
+    """An output to feed back into an input on the next call."""
+
+    input: str
+    output: str
+    kind: str
+    batch_axis: Count
+
+
+class Processing(Struct, frozen=True):
+    """What the graph does round the network, what the caller must do, and what the checkpoint cannot tell."""
+
+    inside: list[str]
+    caller: list[str]
+    unknown: list[str]
+
+
+class LeftOut(Struct, frozen=True):
+    """Stored tensors that the graph does not use."""
+
+    reason: str
+    weights: list[str]
+
+
+class Proof(Struct, frozen=True):
+    """What the samples or the user's model showed."""
+
+    outputs: list[str]
+    rows: Count
+    max_abs_error: float
+    found: list[str]
+    search: Literal["complete", "partial"]
+
+
+class Checks(Struct, frozen=True):
+    """The largest error in each engine. `error_scale` is above 1 where float32 rounding widened the bound."""
+
+    engines: dict[str, float]
+    rtol: float
+    atol: float
+    error_scale: float
+    rows: Count
+    steps: Count
+    proof: Proof | None
+
+
+class Loss(Struct, frozen=True):
+    """What fp16 or int8 weights cost against the original ones, on the seeded inputs."""
+
+    max_abs_error: float
+    actions_changed: float | None
+
+
+class Manifest(Struct, frozen=True):
+    """What ckpt2onnx exported, from what, and what it proved. docs/manifest.md describes each key."""
+
+    format: Literal["ckpt2onnx-manifest-v1"]
+    model_file: str
+    model_size_bytes: Count
+    model_sha256: Sha256
+    source_checkpoint: str | None
+    source_config: str | None
+    observation_size: Count | None
+    action_size: Count | None
+    hidden_size: Count | None
+    num_layers: Count | None
+    dtype: str
+    validation_max_abs_error: float
+    verified_against: Literal["weights", "samples", "model"]
+    assumptions: list[Assumption]
+    warnings: list[str]
+    network: str
+    inputs: list[Port]
+    outputs: list[Port]
+    state: list[State]
+    processing: Processing
+    decisions: list[Decision]
+    left_out: list[LeftOut]
+    checks: Checks
+    precision_loss: Loss | None
+    opset: Count
+    ir_version: Count
+    options: dict[str, Any]
+    metadata: dict[str, str]
+    files: list[Written]
+    source: Source
+    versions: dict[str, str]
+
+
+def to_json(value: object) -> bytes:
+    """ASCII, so that the bytes and their reading are the same in every locale."""
+    return (json.dumps(msgspec.to_builtins(value), indent=2) + "\n").encode()
+
+
+def format_of(path: Path) -> str:
+    """The `format` of one of our JSON files; empty for any other file."""
+    return _load(path)[0]
+
+
+def _load(path: Path) -> tuple[str, object]:
+    try:
+        data = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= _LARGEST else None
+    except (OSError, ValueError, RecursionError):
+        return "", None
+    named = data.get("format") if isinstance(data, dict) else None
+    return named if isinstance(named, str) and named.startswith("ckpt2onnx-") else "", data
+
+
+def read(path: Path) -> Manifest:
+    if not path.is_file():
+        raise errors.RefusedError(f"the manifest {path} does not exist or is not a file. Check the path.")
+    named, data = _load(path)
+    if named != FORMAT and re.fullmatch(r"ckpt2onnx-manifest-v\d+", named):
+        raise errors.RefusedError(
+            f"{path.name} is in the format {named}, newer than this release reads. Upgrade ckpt2onnx."
+        )
+    if named != FORMAT:
+        raise errors.RefusedError(
+            f"{path.name} is not a ckpt2onnx manifest, or is damaged. "
+            "Give the .json file that was written beside the model."
+        )
+    try:
+        return msgspec.convert(data, Manifest)
+    except msgspec.ValidationError as error:
+        raise errors.RefusedError(
+            f"{path.name} does not follow the manifest's schema: {error}. Restore it, or export again."
+        ) from error

@@ -1,0 +1,113 @@
+"""Puts an export's manifest together from what was read, built, checked and written."""
+
+import math
+
+import onnx
+
+from ..adapters import errors, files
+from ..builder import model as builder, precision
+from ..checks import engines, inputs
+from ..checks.bounds import TOLERANCE
+from ..checks.check import Checked
+from ..hashing import Digest, source_digest
+from ..resolve.resolution import Resolution
+from ..sources import Recognised
+from ..version import __version__
+from . import describe, manifest
+
+
+def hash_sources(read: files.Files) -> list[manifest.Read]:
+    found = []
+    for file in sorted(read.seen.values(), key=lambda file: (file.role, file.name)):
+        with errors.parsing(file.name):
+            found.append(manifest.Read(file.name, file.role, *Digest.of(file.name, file.path)[1:]))
+    return found
+
+
+def make(
+    policy: Recognised,
+    resolution: Resolution,
+    built: builder.Built,
+    checks: manifest.Checks,
+    batch_size: int | None,
+    written: list[manifest.Written],
+    read: list[manifest.Read],
+    loss: manifest.Loss | None,
+) -> manifest.Manifest:
+    network, options, samples = resolution.network, policy.options, resolution.samples
+    observation_size, action_size, hidden_size, num_layers = describe.sizes(resolution)
+    return manifest.Manifest(
+        format=manifest.FORMAT,
+        model_file=written[0].name,
+        model_size_bytes=written[0].size_bytes,
+        model_sha256=written[0].sha256,
+        source_checkpoint=policy.source.checkpoint.name if policy.source.path else None,
+        source_config=next((file.name for file in read if file.role == "config"), None),
+        observation_size=observation_size,
+        action_size=action_size,
+        hidden_size=hidden_size,
+        num_layers=num_layers,
+        dtype=precision.DTYPES[options.precision],
+        validation_max_abs_error=max(
+            *checks.engines.values(), checks.proof.max_abs_error if checks.proof else 0
+        ),
+        verified_against="weights" if samples is None else "model" if samples.is_model else "samples",
+        assumptions=[manifest.Assumption(*assumption) for assumption in resolution.assumptions],
+        warnings=list(resolution.warnings),
+        network=describe.outline(network),
+        inputs=describe.ports(network.all_inputs, batch_size),
+        outputs=describe.ports(network.all_outputs, batch_size),
+        state=[manifest.State(x.old.name, x.new.name, x.kind, x.old.batch_axis) for x in network.states],
+        processing=describe.processing(network),
+        decisions=describe.decisions(resolution),
+        left_out=describe.left_out(resolution, policy.reading.weights),
+        checks=checks,
+        precision_loss=loss,
+        opset=options.opset,
+        ir_version=built.proto.ir_version,
+        options=options.recorded(),
+        metadata=dict(options.metadata),
+        files=written,
+        source=_source(policy, read),
+        versions={
+            "ckpt2onnx": __version__,
+            "onnx": onnx.__version__,
+            "onnxruntime": engines.runtime_version(),
+        },
+    )
+
+
+def of_checks(checked: Checked, feeds: inputs.Feeds, resolution: Resolution) -> manifest.Checks:
+    steps, rows = next(iter(feeds.values())).shape[:2]
+    proof, scale = None, checked.scale
+    if finding := resolution.finding:
+        proof = manifest.Proof(
+            outputs=list(finding.trial.outputs),
+            rows=next(iter(finding.trial.inputs.values())).shape[1],
+            max_abs_error=describe.rounded(finding.error),
+            found=list(resolution.found),
+            search="partial" if finding.is_partial else "complete",
+        )
+        scale = max(scale, finding.scale)
+    largest = {engine: describe.rounded(error) for engine, error in checked.errors.items()}
+    return manifest.Checks(largest, TOLERANCE, TOLERANCE, math.ceil(scale * 10) / 10, rows, steps, proof)
+
+
+def of_loss(error: float, changed: float | None) -> manifest.Loss:
+    return manifest.Loss(describe.rounded(error), None if changed is None else round(changed, 4))
+
+
+def _source(policy: Recognised, read: list[manifest.Read]) -> manifest.Source:
+    checkpoint, weights = policy.source.checkpoint, policy.reading.weights
+    own = [Digest(file.name, file.size_bytes, file.sha256) for file in read if file.role == "checkpoint"]
+    return manifest.Source(
+        format=checkpoint.format,
+        framework=weights.framework.name,
+        library=policy.reading.library,
+        policy=policy.options.policy,
+        step=checkpoint.step,
+        weights=weights.chosen or None,
+        sha256=source_digest(own) if own else None,
+        folder=policy.read.folder[1] if policy.read.folder else None,
+        files=read,
+    )

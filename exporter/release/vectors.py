@@ -1,0 +1,32 @@
+"""Test vectors: inputs with their expected outputs, in an .npz whose bytes depend on nothing else."""
+
+import io
+import zipfile
+
+import numpy as np
+
+from ..adapters import ir
+from ..checks.bounds import Expectation
+from ..checks.inputs import Feeds, is_recurrent
+
+
+def encode(network: ir.Network, feeds: Feeds, expectation: Expectation, batch_size: int | None) -> bytes:
+    """Arrays are [batch, ...], or [time, batch, ...] from a zero state. Rows with a near tie are left out."""
+    clear = expectation.clear_rows()
+    rows = np.flatnonzero(clear) if clear.any() else np.arange(len(clear))
+    if batch_size:
+        rows = np.resize(rows, -(-len(rows) // batch_size) * batch_size)
+    arrays = feeds | {
+        port.name: expectation.answers[port.value].astype(port.value.dtype) for port in network.outputs
+    }
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, values in arrays.items():
+            member = io.BytesIO()
+            np.save(
+                member, np.ascontiguousarray(values[:, rows] if is_recurrent(network) else values[0, rows])
+            )
+            entry = zipfile.ZipInfo(f"{name}.npy", date_time=(1980, 1, 1, 0, 0, 0))
+            entry.create_system = 3  # or it would tell which system wrote it
+            archive.writestr(entry, member.getvalue())
+    return content.getvalue()
