@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-consumers lint bench schemas
+.PHONY: demo test test-consumers test-sweeps lint bench schemas
 
 demo: .venv/.demo
 	$(BIN)/python -m exporter --checkpoint examples/cartpole/run/checkpoint --output out/cartpole.onnx
@@ -15,11 +15,19 @@ test: .venv/.dev
 test-consumers: .venv/.dev .venv/old-runtime/.done examples/web/node_modules
 	$(BIN)/python -m pytest -m consumer tests/consumers
 
+# Each folder of tests/sweeps has its trainer's packages laid over .venv, since their releases conflict.
+SWEEPS := $(patsubst tests/sweeps/%/requirements.txt,%,$(wildcard tests/sweeps/*/requirements.txt))
+
+test-sweeps: $(SWEEPS:%=sweep-%)
+
+sweep-%: .venv/.dev .venv/sweeps/%/.done
+	PYTHONPATH=$(CURDIR)/.venv/sweeps/$* $(BIN)/python -m pytest tests/sweeps/$*
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict exporter adapters
-	$(BIN)/lint-imports
+	$(BIN)/python tools/check_imports.py
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -42,6 +50,12 @@ $(BIN)/python:
 .venv/old-runtime/.done: | $(BIN)/python
 	$(PYTHON) -m venv .venv/old-runtime
 	.venv/old-runtime/bin/python -m pip install --quiet onnxruntime==1.15.1 "numpy<2"
+	touch $@
+
+.PRECIOUS: .venv/sweeps/%/.done
+.venv/sweeps/%/.done: tests/sweeps/%/requirements.txt | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python --target $(@D) --requirement $<
 	touch $@
 
 examples/web/node_modules: examples/web/package.json
