@@ -106,7 +106,7 @@ def test_tables_name_every_manifest_key_and_spec_op():
 
 
 def test_links_lead_somewhere():
-    for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for path in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
         for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", path.read_text(encoding="utf-8")):
             linked = path.parent / target if target else path
             assert linked.exists(), (path.name, target)
