@@ -8,7 +8,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from ..containers.checkpoint import Data, Global, Instance, Keys, class_name, dig, leaves
+from ..containers.checkpoint import Data, Global, Instance, Keys, class_name, dig, leaves, stated
 from ..decisions import Basis, Claim
 from ..errors import RefusedError, suggestion
 from ..ir import activations
@@ -34,6 +34,8 @@ _ELSEWHERE = {
     *("hydra", "estimator", "dynamics", "curiosity", "icm", "callbacks", "sweep", "sweeper"),
 }
 _UNWRAPPED = ("value", "_target_", "name", "type", "class_name")
+_ABSENT = object()
+_NOT_PLAIN = object()
 
 
 class Config(Struct, frozen=True, dict=True):
@@ -43,13 +45,30 @@ class Config(Struct, frozen=True, dict=True):
     basis: Basis
     tree: Data
 
+    def has(self, path: str) -> bool:
+        """Whether the config has this key, even with a null for its value."""
+        return self._node(path) is not _ABSENT
+
+    def stated(self, path: str, default: Data = None) -> Data:
+        """The value at a dotted path, whatever its letter case and with quoted numbers read.
+
+        A null or an empty string is None, in a list too. The default is for a key that is absent, or whose
+        value is no number, name or list of them.
+        """
+        value = self._plain(self._node(path))
+        return default if value is _NOT_PLAIN else value
+
     def get(self, path: str, default: Data = None) -> Data:
-        """The value at a dotted path, whatever its letter case and with quoted numbers read."""
+        """As `stated`, for a setting whose library takes a null to mean the default."""
+        value = self.stated(path)
+        return default if value is None else value
+
+    def _node(self, path: str) -> Data:
         node = self.tree
         for key in path.split("."):
             spelled = [name for name in node if str(name).lower() == key] if isinstance(node, dict) else []
-            node = node[spelled[0]] if spelled else dig(node, key)
-        return default if (value := self._plain(node)) is None else value
+            node = node[spelled[0]] if spelled else stated(node, key, default=_ABSENT)
+        return node
 
     @cached_property
     def _entries(self) -> dict[str, list[tuple[Keys, Data]]]:
@@ -64,18 +83,19 @@ class Config(Struct, frozen=True, dict=True):
                 return True
             settings = [setting for setting, pattern in _SETTINGS.items() if re.fullmatch(pattern, word)]
             value = self._plain(node) if settings else None
-            for setting in settings if value is not None else ():
-                if word.endswith("hiddenlayers") and isinstance(value, list) != (setting == "width"):
-                    continue
-                found[setting].append((path, value))
-            return value is not None or is_module(node)
+            if value is None or value is _NOT_PLAIN:
+                return is_module(node)
+            for setting in settings:
+                if _fits(setting, word, value):
+                    found[setting].append((path, value))
+            return True
 
         for _ in leaves(self.tree, self.name, visit):
             pass
         return found
 
     def _plain(self, node: Data, hops: int = 0) -> Data:
-        """A setting's value as a number, a name or a list of them; None if it is anything else."""
+        """A setting's value as a number, a name, None or a list of them; else _NOT_PLAIN."""
         if isinstance(node, dict) and (key := next((key for key in _UNWRAPPED if key in node), None)):
             slope = node.get("negative_slope", node.get("alpha"))
             node = node[key] if slope is None else f"{node[key]}:{slope}"
@@ -85,12 +105,12 @@ class Config(Struct, frozen=True, dict=True):
             return f"{kind}:{slope}" if isinstance(slope, float) else kind
         if isinstance(node, list | tuple) and len(node) <= 1024 and hops < 4:
             items = [self._plain(item, 4) for item in node]
-            return None if None in items else items
+            return _NOT_PLAIN if _NOT_PLAIN in items else items
         if not isinstance(node, str):
-            return node if isinstance(node, int | float) else None
+            return node if isinstance(node, int | float | None) else _NOT_PLAIN
         text = node.strip()
         if (link := re.fullmatch(r"\$\{([\w.]+)\}", text)) and hops < 3:
-            return self._plain(dig(self.tree, *link[1].split(".")), hops + 1)
+            return self._plain(stated(self.tree, *link[1].split("."), default=_ABSENT), hops + 1)
         if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?\.?inf", text, re.IGNORECASE):
             number = float(text.replace(".inf", "inf"))
             return int(number) if number.is_integer() else number
@@ -131,7 +151,10 @@ class Config(Struct, frozen=True, dict=True):
             if len(value) not in (1, place[1], place[1] + 1) and not critic:
                 problem = f"{self.name} lists {len(value)} activations in {key} for {place[1]} hidden layers."
                 return [Claim(activations.RELU, self.basis, problem=f"{problem} Set --activation.")]
-            value = value[min(place[0], len(value) - 1)] if value else None
+            if not value:
+                return []
+            # A gap in a list of activations is a layer that has none.
+            value = value[min(place[0], len(value) - 1)] or "identity"
         return self.claim(key, value, dialect)
 
     def claim(self, key: str, value: Data, dialect: str) -> list[Claim[Activation]]:
@@ -149,6 +172,16 @@ class Config(Struct, frozen=True, dict=True):
             value = "after" if value == ("after" in key.lower()) else "before"
         side = re.match(r"after|before|p(re|ost)(?=.?act)", str(value).lower())
         return [Claim("after" if side[0] in ("after", "post") else "before", self.basis, key)] if side else []
+
+
+def _fits(setting: str, word: str, value: Data) -> bool:
+    """Whether a value can be this setting's. `hidden_layers` is a depth as a number, and widths as a list."""
+    is_list = isinstance(value, list)
+    if is_list and None in value:
+        return setting == "activation" and any(value)
+    if word.endswith("hiddenlayers"):
+        return is_list == (setting == "width")
+    return True
 
 
 def _agree(a: Data, b: Data) -> bool:

@@ -97,12 +97,23 @@ def children(node: Data) -> Mapping[Data, Data] | None:
     return None
 
 
-def dig(node: Data, *keys: str, default: Data = None) -> Data:
-    """The value at a path, or the default if it is absent or null."""
+def stated(node: Data, *keys: str, default: Data = None) -> Data:
+    """The value at a path, null included. The default is only for a path that is absent."""
     for key in keys:
         branch = children(node) or {}
-        node = branch.get(key, branch.get(int(key)) if key.isdecimal() else None)
-    return default if node is None else node
+        if key in branch:
+            node = branch[key]
+        elif key.isdecimal() and int(key) in branch:
+            node = branch[int(key)]
+        else:
+            return default
+    return node
+
+
+def dig(node: Data, *keys: str, default: Data = None) -> Data:
+    """The value at a path, or the default if it is absent or null. Where null has a meaning, use `stated`."""
+    value = stated(node, *keys)
+    return default if value is None else value
 
 
 def leaves(

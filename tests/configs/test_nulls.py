@@ -1,0 +1,30 @@
+"""A null, an empty item and an absent key are three different things."""
+
+from adapters.configs.config import Config
+from adapters.containers.checkpoint import dig, stated
+from adapters.decisions import Basis
+
+TREE = {
+    "net": {"Activation": None, "activations": ["elu", "", None], "block": {"a": 1}, "link": "${net.gone}"}
+}
+CONFIG = Config("agent.yaml", Basis.CONFIG, TREE)
+
+
+def test_a_stored_null_is_not_the_default():
+    assert stated(TREE, "net", "Activation", default="tanh") is None
+    assert stated(TREE, "net", "absent", default="tanh") == "tanh"
+    assert dig(TREE, "net", "Activation", default="tanh") == "tanh"
+
+
+def test_a_config_tells_null_from_absent():
+    assert CONFIG.has("net.activation")
+    assert not CONFIG.has("net.absent")
+    assert CONFIG.stated("net.activation", "tanh") is None
+    assert CONFIG.get("net.activation", "tanh") == "tanh"
+    assert [CONFIG.stated(f"net.{key}", "tanh") for key in ("absent", "block", "link")] == ["tanh"] * 3
+
+
+def test_empty_items_keep_their_places():
+    assert CONFIG.get("net.activations") == ["elu", None, None]
+    kinds = [CONFIG.activation("activation", "torch", (i, 3), False)[0].value.kind for i in range(3)]
+    assert kinds == ["elu", "identity", "identity"]
