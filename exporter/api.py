@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from . import pipeline
 from .adapters import errors, recognise
 from .adapters.containers import checkpoint
 from .checks import engines
-from .options import Keywords, Options, PathLike, as_path, parse
+from .options import Options, PathLike, as_path, parse
 from .release import manifest, publish, report
 from .sources import Opened, Recognised, open_source, recognise_policy
 
@@ -35,7 +35,7 @@ class Export:
     manifest: dict[str, Any] = field(repr=False)
 
 
-def export(source: object, output: PathLike, **options: Unpack[Keywords]) -> Any:
+def export(source: object, output: PathLike, **options: object) -> Any:
     """Export a checkpoint or a live model to a checked ONNX file, with its manifest.
 
     An `output` that ends in .onnx is one file; any other is a folder of `<policy id>/model.onnx`. The

@@ -1,93 +1,174 @@
-"""The options of an export, checked before any file is opened."""
-
-from __future__ import annotations
+"""The options of an export. Each is one field of `Options`, which gives its flag, keyword and help."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from . import option_values as values
 from .adapters import errors
 from .adapters.ir import activations, ops
+from .option_values import as_path as as_path
 from .ports.shaping import Interface
 from .ports.targets import TARGETS
 
 OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
 LOADERS = ("builtin", "framework")
-_UNRECORDED = ("json", "quiet", "example_inputs")
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Pairs: TypeAlias = Mapping[str, str] | Iterable[str]
+Group: TypeAlias = Literal["reading", "writing", "printing", "python"]
 
 
-class ReadingKeywords(TypedDict, total=False):
-    """The options that say how a source is read. docs/python.md describes each."""
+@dataclass(frozen=True, slots=True)
+class Option:
+    """How a field of `Options` is given, checked and recorded."""
 
-    config: PathLike | None
-    no_config: bool
-    activation: str | Iterable[str] | None
-    spec: PathLike | None
-    weights: str | None
-    step: int | None
-    policy: str | None
-    normalizer: object
-    expect: PathLike | None
-    reference: object
-    loader: str
-    example_inputs: object
-
-
-class Keywords(ReadingKeywords, total=False):
-    """All the options of an export."""
-
-    outputs: str | Iterable[str] | None
-    action_mask: bool
-    target: str | None
-    rename: Pairs | None
-    batch_size: int | None
-    opset: int
-    precision: str
-    external_data: bool | None
-    metadata: Pairs | None
-    checksums: bool
-    test_vectors: bool
-    strict: bool
-    json: bool
-    quiet: bool
+    group: Group  # `inspect` has no "writing" options, and a "python" one has no flag
+    metavar: str | None  # None for a switch, which takes no value
+    help: str
+    parse: values.Parser = values.as_given
+    form: Literal["plain", "number", "repeated", "negatable"] = "plain"
+    is_recorded: bool = True  # in the manifest's `options`
 
 
 class Options(Struct, frozen=True):
-    """`Keywords` in one form each. `normalizer` is a path, "none", or a live VecNormalize."""
+    """The options, parsed. They are checked before any file is opened."""
 
-    config: Path | None = None
-    no_config: bool = False
-    activation: tuple[ops.Activation, ...] = ()
-    spec: Path | None = None
-    weights: str | None = None
-    step: int | None = None
-    policy: str | None = None
-    normalizer: object = None
-    expect: Path | None = None
-    reference: object = None
-    loader: str = "builtin"
-    example_inputs: object = None
-    outputs: tuple[str, ...] = ()
-    action_mask: bool = False
-    target: str | None = None
-    rename: Mapping[str, str] = field(default_factory=dict)
-    batch_size: int | None = None
-    opset: int = 17
-    precision: str = "fp32"
-    external_data: bool | None = None
-    metadata: Mapping[str, str] = field(default_factory=dict)
-    checksums: bool = False
-    test_vectors: bool = False
-    strict: bool = False
-    json: bool = False
-    quiet: bool = True
+    config: Annotated[
+        Path | None,
+        Option(
+            "reading",
+            "FILE",
+            "the run's YAML, JSON or TOML (default: look beside the checkpoint)",
+            values.as_path,
+        ),
+    ] = None
+    no_config: Annotated[bool, Option("reading", None, "do not look for a config")] = False
+    activation: Annotated[
+        tuple[ops.Activation, ...],
+        Option(
+            "reading",
+            "A[,B,...]",
+            "one for all hidden layers, or one each: identity, relu, tanh, elu, selu, gelu, gelu_tanh, "
+            "silu, leaky_relu, sigmoid, softplus, mish",
+            values.activation_list,
+        ),
+    ] = ()
+    spec: Annotated[Path | None, Option("reading", "FILE", "the wiring, written out", values.as_path)] = None
+    weights: Annotated[
+        str | None, Option("reading", "KEY", "which model, where the checkpoint holds several")
+    ] = None
+    step: Annotated[
+        int | None,
+        Option(
+            "reading",
+            "N",
+            "which step of a run (default: the latest finished one)",
+            values.at_least(0),
+            "number",
+        ),
+    ] = None
+    policy: Annotated[str | None, Option("reading", "ID", "which policy of a multi-agent checkpoint")] = None
+    normalizer: Annotated[
+        object,
+        Option(
+            "reading",
+            "FILE|none",
+            "VecNormalize statistics, or a word that there are none",
+            values.normalizer,
+        ),
+    ] = None
+    expect: Annotated[
+        Path | None,
+        Option(
+            "reading", "FILE.npz", "recorded inputs and outputs, which settle what is unknown", values.as_path
+        ),
+    ] = None
+    reference: Annotated[
+        object, Option("reading", "MODULE:FUNCTION", "your own model: FUNCTION(checkpoint) gives a callable")
+    ] = None
+    loader: Annotated[
+        str,
+        Option(
+            "reading",
+            "|".join(LOADERS),
+            "`framework` opens the file with torch, Orbax or Keras",
+            values.one_of(LOADERS),
+        ),
+    ] = "builtin"
+    example_inputs: Annotated[
+        object, Option("python", None, "inputs to run a live model on", is_recorded=False)
+    ] = None
+
+    outputs: Annotated[
+        tuple[str, ...],
+        Option(
+            "writing",
+            "A,B",
+            "any of action, logits, value, or the model's own output names",
+            values.distinct_names,
+        ),
+    ] = ()
+    action_mask: Annotated[
+        bool, Option("writing", None, "add an input that says which discrete actions are legal")
+    ] = False
+    target: Annotated[
+        str | None,
+        Option("writing", "NAME", f"a consumer's interface: {', '.join(TARGETS)}", values.one_of(TARGETS)),
+    ] = None
+    rename: Annotated[
+        Mapping[str, str],
+        Option("writing", "OLD=NEW", "rename a port; repeatable", values.renames, "repeated"),
+    ] = field(default_factory=dict)
+    batch_size: Annotated[
+        int | None,
+        Option("writing", "N", "a fixed batch in place of a dynamic one", values.at_least(1), "number"),
+    ] = None
+    opset: Annotated[
+        int,
+        Option("writing", "N", f"{OPSETS[0]} to {OPSETS[-1]} (default: 17)", values.within(OPSETS), "number"),
+    ] = 17
+    precision: Annotated[
+        str,
+        Option(
+            "writing",
+            "|".join(PRECISIONS),
+            "how the weights are stored (default: fp32)",
+            values.one_of(PRECISIONS),
+        ),
+    ] = "fp32"
+    external_data: Annotated[
+        bool | None,
+        Option("writing", None, "weights in a file of their own (default: above 256 MiB)", form="negatable"),
+    ] = None
+    metadata: Annotated[
+        Mapping[str, str],
+        Option(
+            "writing",
+            "KEY=VALUE",
+            "for the model and the manifest; repeatable",
+            values.key_values,
+            "repeated",
+        ),
+    ] = field(default_factory=dict)
+    checksums: Annotated[bool, Option("writing", None, "also write SHA256SUMS")] = False
+    test_vectors: Annotated[
+        bool, Option("writing", None, "also write inputs with their expected outputs")
+    ] = False
+    strict: Annotated[bool, Option("writing", None, "refuse to export with an unconfirmed assumption")] = (
+        False
+    )
+
+    json: Annotated[
+        bool, Option("printing", None, "print the result as JSON on stdout", is_recorded=False)
+    ] = False
+    quiet: Annotated[bool, Option("printing", None, "print errors and warnings only", is_recorded=False)] = (
+        True
+    )
 
     @property
     def interface(self) -> Interface:
@@ -95,16 +176,28 @@ class Options(Struct, frozen=True):
 
     def recorded(self) -> dict[str, Any]:
         """The options that differ from their defaults and affect the result, without any path."""
-        default, found = Options(), dict[str, Any]()
-        for name in (name for name in self.__struct_fields__ if name not in _UNRECORDED):
+        default = Options()
+        found: dict[str, Any] = {}
+        for name, option in DECLARED.items():
             value = getattr(self, name)
+            if not option.is_recorded:
+                continue
             if name in ("reference", "normalizer") and not isinstance(value, str | Path | None):
                 found[name] = "a Python object"
             elif name == "reference" and value:
-                found[name] = os.path.basename(value)  # noqa: PTH119
+                found[name] = Path(value).name
             elif value != getattr(default, name):
                 found[name] = _plain(value)
         return found
+
+
+DECLARED: Mapping[str, Option] = {
+    name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _plain(value: object) -> object:
@@ -113,78 +206,20 @@ def _plain(value: object) -> object:
     return value.name if isinstance(value, Path) else value
 
 
-def parse(keywords: Mapping[str, Any]) -> Options:
-    known = Options.__struct_fields__
-    given = {name: value for name, value in keywords.items() if value is not None}
-    for name in keywords.keys() - set(known):
-        raise errors.RefusedError(f"there is no option '{name}'. {errors.suggestion(name, known)}")
-    for name in given.keys() & {"config", "spec", "expect"}:
-        given[name] = as_path(given[name], f"--{name}")
-    if isinstance(normalizer := given.get("normalizer"), str | os.PathLike):
-        given["normalizer"] = "none" if str(normalizer).lower() == "none" else Path(normalizer)
-    for name in given.keys() & {"rename", "metadata"}:
-        given[name] = _pairs(given[name], f"--{name}")
-    if "outputs" in given:
-        given["outputs"] = tuple(dict.fromkeys(_names(given["outputs"], "--outputs")))
-    if "activation" in given:
-        given["activation"] = tuple(
-            activations.parse(x, "--activation") for x in _names(given["activation"], "--activation")
-        )
+def parse(keywords: Mapping[str, object]) -> Options:
+    """Check the keywords of a call, or the flags of a command. None stands for an option's default."""
+    given: dict[str, Any] = {}
+    for name, value in keywords.items():
+        if name not in DECLARED:
+            raise errors.RefusedError(f"there is no option '{name}'. {errors.suggestion(name, DECLARED)}")
+        if value is not None:
+            given[name] = DECLARED[name].parse(value, flag(name))
     options = Options(**given)
-    _check(options)
+    _check_together(options)
     return options
 
 
-def as_path(value: object, what: str) -> Path:
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
-        raise errors.RefusedError(
-            f"{what} takes a path, not {value!r:.60}. Give the name of a file or folder."
-        )
-    return Path(value)
-
-
-def _names(value: object, flag: str) -> list[str]:
-    listed = value.split(",") if isinstance(value, str) else value
-    items = list(listed) if isinstance(listed, Iterable) else [listed]
-    if not items or not all(isinstance(item, str) and item.strip() for item in items):
-        raise errors.RefusedError(f"{flag} takes names separated by commas, not {value!r:.60}. Correct it.")
-    return [str(item).strip() for item in items]
-
-
-def _pairs(value: Any, flag: str) -> dict[str, str]:
-    if isinstance(value, Mapping):
-        value = [
-            f"{key}={','.join(map(str, x)) if isinstance(x, list | tuple) else x}" for key, x in value.items()
-        ]
-    pairs: dict[str, str] = {}
-    for item in [value] if isinstance(value, str) or not isinstance(value, Iterable) else value:
-        for part in str(item).split(",") if flag == "--rename" else [str(item)]:
-            key, equals, text = part.partition("=")
-            if not (key and equals) or (flag == "--rename" and not text) or not part.isprintable():
-                form = "OLD=NEW" if flag == "--rename" else "KEY=VALUE"
-                raise errors.RefusedError(f"{flag} takes {form} in printable text, not {part!r}. Correct it.")
-            if pairs.setdefault(key, text) != text:
-                raise errors.RefusedError(f"{flag} gives '{key}' both '{pairs[key]}' and '{text}'. Keep one.")
-    return dict(sorted(pairs.items()))
-
-
-def _check(options: Options) -> None:
-    for flag, value, known in (
-        ("--precision", options.precision, PRECISIONS),
-        ("--target", options.target, tuple(TARGETS)),
-        ("--loader", options.loader, LOADERS),
-    ):
-        if value is not None and value not in known:
-            raise errors.RefusedError(f"{flag} cannot be '{value}'. Choose from {errors.listing(known)}.")
-    if type(options.opset) is not int or options.opset not in OPSETS:
-        raise errors.RefusedError(
-            f"--opset {options.opset!r} is not supported. Choose from {OPSETS[0]} to {OPSETS[-1]}."
-        )
-    for flag, number, least in (("--batch-size", options.batch_size, 1), ("--step", options.step, 0)):
-        if number is not None and (type(number) is not int or number < least):
-            raise errors.RefusedError(
-                f"{flag} cannot be {number!r}. Give a whole number of at least {least}."
-            )
+def _check_together(options: Options) -> None:
     if options.precision == "int8" and options.opset < 13:
         raise errors.RefusedError(
             f"--precision int8 needs per-channel DequantizeLinear, which opset {options.opset} lacks. "

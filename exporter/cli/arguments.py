@@ -1,9 +1,10 @@
 """The command line's flags and help."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
+from .. import options
 from ..adapters import errors
 from ..version import __version__
 
@@ -29,6 +30,12 @@ _DESCRIPTIONS = {
     "compare": "Show how the ports and the answers of two ONNX files differ.",
     "batch": "Export many checkpoints, or every step of a run, each to DIR/<name>/model.onnx.",
 }
+_FORMS: Mapping[str, Mapping[str, object]] = {
+    "plain": {},
+    "number": {"type": int},
+    "repeated": {"action": "append"},
+    "negatable": {"action": argparse.BooleanOptionalAction},
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,10 +45,9 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
     """The command, and the flags that were given, under their keyword names."""
-    is_named = bool(argv) and argv[0] in _DESCRIPTIONS
-    command = argv[0] if is_named else "export"
+    command, flags = _split(argv)
     parser = _Parser(
-        prog="ckpt2onnx" + f" {command}" * (command != "export"),
+        prog="ckpt2onnx" if command == "export" else f"ckpt2onnx {command}",
         usage="%(prog)s --checkpoint X --output Y [options]" if command == "export" else None,
         description=_DESCRIPTIONS[command],
         epilog=_EXAMPLES if command == "export" else None,
@@ -82,51 +88,27 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
             add("--output-dir", metavar="DIR", required=True)
             add("--jobs", metavar="N", type=int, help="worker processes (default: one a core, at most 8)")
     if command in ("export", "inspect", "batch"):
-        _add_reading(parser)
+        _add_options(parser.add_argument_group("reading").add_argument, "reading")
     if command in ("export", "batch"):
-        _add_writing(parser)
-    add("--json", action="store_true", help="print the result as JSON on stdout")
-    add("--quiet", action="store_true", help="print errors and warnings only")
-    return command, vars(parser.parse_args(argv[is_named:]))
+        _add_options(parser.add_argument_group("writing").add_argument, "writing")
+    _add_options(add, "printing")
+    return command, vars(parser.parse_args(flags))
 
 
-def _add_reading(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading").add_argument
-    add("--config", metavar="FILE", help="the run's YAML, JSON or TOML (default: look beside the checkpoint)")
-    add("--no-config", action="store_true", help="do not look for a config")
-    add(
-        "--activation",
-        metavar="A[,B,...]",
-        help="one for all hidden layers, or one each: identity, relu, tanh, elu, selu, gelu, gelu_tanh, "
-        "silu, leaky_relu, sigmoid, softplus, mish",
-    )
-    add("--spec", metavar="FILE", help="the wiring, written out")
-    add("--weights", metavar="KEY", help="which model, where the checkpoint holds several")
-    add("--step", metavar="N", type=int, help="which step of a run (default: the latest finished one)")
-    add("--policy", metavar="ID", help="which policy of a multi-agent checkpoint")
-    add("--normalizer", metavar="FILE|none", help="VecNormalize statistics, or a word that there are none")
-    add("--expect", metavar="FILE.npz", help="recorded inputs and outputs, which settle what is unknown")
-    add(
-        "--reference", metavar="MODULE:FUNCTION", help="your own model: FUNCTION(checkpoint) gives a callable"
-    )
-    add("--loader", metavar="builtin|framework", help="`framework` opens the file with torch, Orbax or Keras")
+def _split(argv: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """The command and what follows it. An export needs no name."""
+    if not argv or argv[0].startswith("-"):
+        return "export", argv
+    if argv[0] not in _DESCRIPTIONS:
+        raise errors.RefusedError(
+            f"there is no command '{argv[0]}'. {errors.suggestion(argv[0], _DESCRIPTIONS)} "
+            "To export a checkpoint, run `ckpt2onnx --checkpoint X --output Y`."
+        )
+    return argv[0], argv[1:]
 
 
-def _add_writing(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("writing").add_argument
-    add("--outputs", metavar="A,B", help="any of action, logits, value, or the model's own output names")
-    add("--action-mask", action="store_true", help="add an input that says which discrete actions are legal")
-    add("--target", metavar="NAME", help="a consumer's interface: rllib, schola or isaac")
-    add("--rename", metavar="OLD=NEW", action="append", help="rename a port; repeatable")
-    add("--batch-size", metavar="N", type=int, help="a fixed batch in place of a dynamic one")
-    add("--opset", metavar="N", type=int, help="11 to 23 (default: 17)")
-    add("--precision", metavar="fp32|fp16|int8", help="how the weights are stored (default: fp32)")
-    add(
-        "--external-data",
-        action=argparse.BooleanOptionalAction,
-        help="weights in a file of their own (default: above 256 MiB)",
-    )
-    add("--metadata", metavar="KEY=VALUE", action="append", help="for the model and the manifest; repeatable")
-    add("--checksums", action="store_true", help="also write SHA256SUMS")
-    add("--test-vectors", action="store_true", help="also write inputs with their expected outputs")
-    add("--strict", action="store_true", help="refuse to export with an unconfirmed assumption")
+def _add_options(add: Callable[..., object], group: options.Group) -> None:
+    for name, option in options.DECLARED.items():
+        if option.group == group:
+            takes = {"action": "store_true"} if option.metavar is None else {"metavar": option.metavar}
+            add(options.flag(name), help=option.help, **{**takes, **_FORMS[option.form]})

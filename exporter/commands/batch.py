@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from .. import api
 from ..adapters import errors
 from ..adapters.containers import checkpoint, detect
-from ..options import Keywords, Options, PathLike, as_path, parse
+from ..options import Options, PathLike, as_path, parse
 from ..release import manifest, publish, report
 from ..release.record import hash_sources
 from ..resolve.choices import realise
@@ -59,7 +59,7 @@ def export_many(
     *,
     jobs: int | None = None,
     executor: Executor | None = None,
-    **options: Unpack[Keywords],
+    **options: object,
 ) -> dict[str, Result]:
     """Export each source, or each step of a run, to `<output_dir>/<name>/model.onnx`.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import msgspec
 
@@ -11,15 +11,13 @@ from ..adapters.guessing import draft
 from ..adapters.ir import ops, shapes
 from ..adapters.weights import layers
 from ..adapters.wiring import spec_file
-from ..options import PathLike, ReadingKeywords, as_path, parse
+from ..options import PathLike, as_path, parse
 from ..release import describe, publish
 from ..resolve.resolution import Resolution
 from ..sources import open_source, recognise_policy
 
 
-def inspect(
-    source: object, *, write_spec: PathLike | None = None, **options: Unpack[ReadingKeywords]
-) -> dict[str, Any]:
+def inspect(source: object, *, write_spec: PathLike | None = None, **options: object) -> dict[str, Any]:
     """Describe a checkpoint as plain data, and write its spec if asked.
 
     One that opens but cannot be exported is still described; `problem` then says why.

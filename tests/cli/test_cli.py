@@ -96,6 +96,12 @@ def test_an_unknown_keyword_is_refused(home, refused):
     refused(saved(mlp(5, 3), home), "Did you mean 'opset'", opsets=12)
 
 
+def test_an_unknown_command_is_named_as_one(cli):
+    status, _, err = cli("inspcet model.pt")
+    assert status == 2
+    assert "there is no command 'inspcet'. Did you mean 'inspect'?" in err
+
+
 def test_help_and_version():
     assert command("--version").stdout == f"ckpt2onnx {exporter.__version__}\n"
     assert "examples:" in command("--help").stdout

@@ -1,0 +1,109 @@
+"""Parsers for the values of options. Each takes what the caller gave, and the flag to name in a refusal."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from .adapters import errors
+from .adapters.ir import activations, ops
+
+Parser: TypeAlias = Callable[[object, str], object]
+
+
+def as_given(value: object, flag: str) -> object:
+    return value
+
+
+def as_path(value: object, flag: str) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise errors.RefusedError(
+            f"{flag} takes a path, not {value!r:.60}. Give the name of a file or folder."
+        )
+    return Path(value)
+
+
+def one_of(known: Collection[str]) -> Parser:
+    def parse(value: object, flag: str) -> object:
+        if not isinstance(value, str) or value not in known:
+            raise errors.RefusedError(f"{flag} cannot be '{value}'. Choose from {errors.listing(known)}.")
+        return value
+
+    return parse
+
+
+def at_least(least: int) -> Parser:
+    def parse(value: object, flag: str) -> object:
+        if type(value) is not int or value < least:
+            raise errors.RefusedError(f"{flag} cannot be {value!r}. Give a whole number of at least {least}.")
+        return value
+
+    return parse
+
+
+def within(known: range) -> Parser:
+    def parse(value: object, flag: str) -> object:
+        if type(value) is not int or value not in known:
+            raise errors.RefusedError(
+                f"{flag} {value!r} is not supported. Choose from {known[0]} to {known[-1]}."
+            )
+        return value
+
+    return parse
+
+
+def normalizer(value: object, flag: str) -> object:
+    """A path, the word "none", or a live VecNormalize."""
+    if not isinstance(value, str | os.PathLike):
+        return value
+    return "none" if str(value).lower() == "none" else Path(value)
+
+
+def distinct_names(value: object, flag: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_names(value, flag)))
+
+
+def activation_list(value: object, flag: str) -> tuple[ops.Activation, ...]:
+    return tuple(activations.parse(name, flag) for name in _names(value, flag))
+
+
+def _names(value: object, flag: str) -> list[str]:
+    listed = value.split(",") if isinstance(value, str) else value
+    items = list(listed) if isinstance(listed, Iterable) else [listed]
+    if not items or not all(isinstance(item, str) and item.strip() for item in items):
+        raise errors.RefusedError(f"{flag} takes names separated by commas, not {value!r:.60}. Correct it.")
+    return [str(item).strip() for item in items]
+
+
+def renames(value: object, flag: str) -> dict[str, str]:
+    """One item may hold several, as in `obs=state,logits=q`."""
+    items = [part for item in texts(value) for part in item.split(",")]
+    return _pairs(items, flag, "OLD=NEW", allow_empty=False)
+
+
+def key_values(value: object, flag: str) -> dict[str, str]:
+    return _pairs(texts(value), flag, "KEY=VALUE", allow_empty=True)
+
+
+def texts(value: object) -> list[str]:
+    """The items of a repeatable option, which Python callers may also give alone or as a mapping."""
+    if isinstance(value, Mapping):
+        return [f"{key}={_joined(item)}" for key, item in value.items()]
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [str(value)]
+    return [str(item) for item in value]
+
+
+def _joined(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _pairs(items: Iterable[str], flag: str, form: str, *, allow_empty: bool) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items:
+        key, equals, text = item.partition("=")
+        if not (key and equals and (text or allow_empty) and item.isprintable()):
+            raise errors.RefusedError(f"{flag} takes {form} in printable text, not {item!r}. Correct it.")
+        if pairs.setdefault(key, text) != text:
+            raise errors.RefusedError(f"{flag} gives '{key}' both '{pairs[key]}' and '{text}'. Keep one.")
+    return dict(sorted(pairs.items()))
