@@ -25,7 +25,11 @@ Reference: TypeAlias = Callable[[Network, dict[str, Array]], dict[str, Array]]
 
 
 class Request(Struct, frozen=True):
-    """The user's reading options. `examples` are inputs whose shapes the weights may not give."""
+    """The user's reading options. `examples` are inputs whose shapes the weights may not give.
+
+    With `examples_are_stated` they come from --input and are exact. Otherwise they come from samples, whose
+    rows may have a time axis that the input lacks.
+    """
 
     files: Files
     config: Path | None = None
@@ -37,6 +41,7 @@ class Request(Struct, frozen=True):
     normalizer: Path | None = None
     no_normalizer: bool = False
     examples: Mapping[str, Input] = field(default_factory=dict)
+    examples_are_stated: bool = False
 
     def run_config(
         self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool] = Config.describes_network

@@ -1,14 +1,19 @@
 """Parsers for the values of options. Each takes what the caller gave, and the flag to name in a refusal."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 from .adapters import errors
 from .adapters.ir import activations, ops
+from .ports.sizes import Stated
 
 Parser: TypeAlias = Callable[[object, str], object]
+
+_INPUT_DTYPES = ("float32", "int64", "uint8", "bool")
+_INPUT = re.compile(r"([^=]+)=[\[(]?((?:[1-9]\d{0,8}[,x])*(?:[1-9]\d{0,8})?)[\])]?(?::(\w+))?", re.ASCII)
 
 
 def as_given(value: object, flag: str) -> object:
@@ -83,6 +88,28 @@ def renames(value: object, flag: str) -> dict[str, str]:
 
 def key_values(value: object, flag: str) -> dict[str, str]:
     return _pairs(texts(value), flag, "KEY=VALUE", allow_empty=True)
+
+
+def input_rows(value: object, flag: str) -> tuple[Stated, ...]:
+    """`obs=4,84,84:uint8` is an image of bytes, and `time=` is one number a row."""
+    rows: dict[str, Stated] = {}
+    for item in texts(value):
+        name, equals, rest = item.partition("=")
+        match = _INPUT.fullmatch(name.strip() + equals + rest.replace(" ", ""))
+        if match is None:
+            raise errors.RefusedError(
+                f"{flag} takes NAME=SHAPE[:DTYPE] with sizes of at least 1, not {item!r:.60}. "
+                f"Give one row without the batch, as in `{flag} obs=3,84,84`."
+            )
+        name, sizes, dtype = match.groups()
+        if dtype and dtype not in _INPUT_DTYPES:
+            raise errors.RefusedError(
+                f"{flag} cannot have the dtype '{dtype}'. Choose from {errors.listing(_INPUT_DTYPES)}."
+            )
+        if name in rows:
+            raise errors.RefusedError(f"{flag} gives '{name}' twice. Keep one.")
+        rows[name] = Stated(name, tuple(map(int, re.findall(r"\d+", sizes))), dtype)
+    return tuple(rows.values())
 
 
 def texts(value: object) -> list[str]:

@@ -13,6 +13,7 @@ from .adapters import errors
 from .adapters.ir import activations, ops
 from .option_values import as_path as as_path
 from .ports.shaping import Interface
+from .ports.sizes import Stated
 from .ports.targets import TARGETS
 
 OPSETS = range(11, 24)
@@ -100,6 +101,16 @@ class Options(Struct, frozen=True):
             values.one_of(LOADERS),
         ),
     ] = "builtin"
+    input: Annotated[
+        tuple[Stated, ...],
+        Option(
+            "reading",
+            "NAME=SHAPE[:DTYPE]",
+            "one row of an input, as in obs=4,84,84:uint8; repeatable, in the order of the arguments",
+            values.input_rows,
+            "repeated",
+        ),
+    ] = ()
     example_inputs: Annotated[
         object, Option("python", None, "inputs to run a live model on", is_recorded=False)
     ] = None
@@ -202,7 +213,7 @@ def flag(name: str) -> str:
 
 def _plain(value: object) -> object:
     if isinstance(value, tuple):
-        return [activations.show(item) if isinstance(item, ops.Activation) else item for item in value]
+        return [activations.show(item) if isinstance(item, ops.Activation) else str(item) for item in value]
     return value.name if isinstance(value, Path) else value
 
 
@@ -228,6 +239,7 @@ def _check_together(options: Options) -> None:
     for first, second, clash in (
         ("--config", "--no-config", options.config and options.no_config),
         ("--expect", "--reference", options.expect and options.reference is not None),
+        ("--input", "example_inputs=", options.input and options.example_inputs is not None),
         ("--outputs", "--target", options.outputs and options.target),
     ):
         if clash:

@@ -16,6 +16,7 @@ from .adapters.ir import ops
 from .adapters.wiring import spec_file
 from .checks import inputs
 from .options import Options, as_path
+from .ports import sizes
 from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
 
@@ -116,12 +117,16 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         normalizer=options.normalizer if isinstance(options.normalizer, Path) else None,
         no_normalizer=isinstance(options.normalizer, str),
         examples=_examples(options, samples),
+        examples_are_stated=bool(options.input),
     )
-    return Recognised(source, options, recognise.read(source.checkpoint, request), read, samples)
+    recognised = sizes.fixed(recognise.read(source.checkpoint, request), options.input)
+    return Recognised(source, options, recognised, read, samples)
 
 
 def _examples(options: Options, samples: Samples | None) -> dict[str, ops.Input]:
     """The shapes of inputs that the user gave, for networks whose weights do not show them."""
+    if options.input:
+        return sizes.examples(options.input)
     if options.example_inputs is not None:
         from .adapters import live
 

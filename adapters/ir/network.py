@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from . import ops, shapes
 from .graph import Node, Value, apply_all, order
 from .spaces import Space
+from .tensor import Array
 
 # The part of a policy that a note or a decision is about.
 Stage: TypeAlias = Literal["observation", "network", "action", "value"]
@@ -16,8 +17,22 @@ NoteKind: TypeAlias = Literal["inside", "caller", "unknown", "warning"]
 
 
 @dataclass(frozen=True, slots=True)
+class Part:
+    """The columns of an output that belong to one action."""
+
+    name: str
+    start: int
+    stop: int
+    meaning: str
+
+
+@dataclass(frozen=True, slots=True)
 class Port:
-    """A named end of the graph. An `unbatched` input may have any length, whatever the batch."""
+    """A named end of the graph. An `unbatched` input may have any length, whatever the batch.
+
+    `parts` divide an output that packs several actions. `stands_for` names the inputs that this one
+    replaces because the file does not give their shapes, such as "sensors 0 and 1, side by side".
+    """
 
     name: str
     value: Value
@@ -25,12 +40,23 @@ class Port:
     stage: Stage = "network"
     batch_axis: int = 0
     unbatched: bool = False
+    parts: tuple[Part, ...] = ()
+    stands_for: str = ""
 
     def dimensions(self, batch_size: int | None) -> list[int | str]:
         """The whole shape, with a name for each symbolic size."""
         sizes: list[int | str] = [n or f"{self.name}_{axis + 1}" for axis, n in enumerate(self.value.shape)]
         sizes.insert(self.batch_axis, "length" if self.unbatched else batch_size or "batch")
         return sizes
+
+
+@dataclass(frozen=True, slots=True)
+class Fixed:
+    """An output that has no batch and never changes: a number that a consumer reads from the model."""
+
+    name: str
+    values: Array
+    meaning: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +70,10 @@ class State:
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """One part of a policy's action. `scores` are its logits or means, from `offset` in the logits."""
+    """One part of a policy's action. `scores` are its logits or means, from `offset` in the logits.
+
+    `clips` has the words of each note whose step is in `action` and not in `unclipped`.
+    """
 
     name: str
     space: Space
@@ -52,6 +81,7 @@ class Head:
     action: Value
     unclipped: Value
     offset: int = 0
+    clips: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +110,7 @@ class Network:
     missing: Mapping[str, str] = field(default_factory=dict)
     needs_mask: bool = False
     bare_input: Value | None = None
+    fixed: tuple[Fixed, ...] = ()
 
     @property
     def all_inputs(self) -> tuple[Port, ...]:
@@ -125,17 +156,25 @@ def keep_only(network: Network, outputs: Iterable[Port]) -> Network:
     )
 
 
-def rewrite(
-    network: Network, swaps: Mapping[Value, Value], change: Callable[[ops.Op], ops.Op] = lambda op: op
-) -> Network:
-    """The network with some values replaced by others, and each operation passed through `change`."""
+def substitute(
+    ends: Iterable[Value], swaps: Mapping[Value, Value], change: Callable[[ops.Op], ops.Op] = lambda op: op
+) -> dict[Value, Value]:
+    """What each value up to the ends becomes, once some are swapped and each operation is changed."""
     new = dict(swaps)
-    for node in network.nodes():
+    for node in order(ends):
         if node.inputs:
             results = apply_all(change(node.op), *(new.get(value, value) for value in node.inputs))
             olds = shapes.infer(node.op, [value.shape for value in node.inputs])
             for result, shape in zip(results, olds, strict=True):
                 new.setdefault(Value(node, result.index, shape, result.dtype), result)
+    return new
+
+
+def rewrite(
+    network: Network, swaps: Mapping[Value, Value], change: Callable[[ops.Op], ops.Op] = lambda op: op
+) -> Network:
+    """The network with some values replaced by others, and each operation passed through `change`."""
+    new = substitute((port.value for port in network.all_outputs), swaps, change)
 
     def moved(port: Port) -> Port:
         return replace(port, value=new.get(port.value, port.value))

@@ -134,8 +134,8 @@ def _fitting_shapes(network: ir.Network) -> dict[ir.Value, ops.Shape]:
             for value in (*inputs, *(x for node in nodes for x in node.inputs))
         }
     raise errors.RefusedError(
-        "no input size was found under which the layers fit each other. Give the size in a spec's `inputs`, "
-        "through --expect, or with example_inputs=."
+        "no input size was found under which the layers fit each other. Give each input's size with "
+        "--input, as in `--input obs=3,84,84`."
     )
 
 
