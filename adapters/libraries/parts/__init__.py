@@ -1,11 +1,12 @@
 """The parts that every library's formula is made of."""
 
 from .actions import Steps, columns
-from .observations import clipped, deviation
+from .convolutions import Slide, conv, conv_stack, norm
+from .observations import as_spread, clipped, deviation
 from .policy import PolicyBuilder, reading
 from .settings import Claims, check_sizes, configured, reads, recorded, unknown
 
 __all__ = [
-    "Claims", "PolicyBuilder", "Steps", "check_sizes", "clipped", "columns", "configured", "deviation",
-    "reading", "reads", "recorded", "unknown",
+    "Claims", "PolicyBuilder", "Slide", "Steps", "as_spread", "check_sizes", "clipped", "columns",
+    "configured", "conv", "conv_stack", "deviation", "norm", "reading", "reads", "recorded", "unknown",
 ]  # fmt: skip

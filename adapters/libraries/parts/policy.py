@@ -11,7 +11,7 @@ from msgspec.structs import replace as amend
 from ... import ir
 from ...containers.checkpoint import Checkpoint, Data
 from ...decisions import Choose
-from ...errors import RefusedError, ShapeError
+from ...errors import RefusedError, ShapeError, listing
 from ...ir import ops
 from ...ir.shapes import show
 from ...ir.spaces import Box, Discrete, Space
@@ -23,15 +23,19 @@ from ...wiring import spec
 from ...wiring.assemble import Assembly, Wiring
 from ...wiring.written import follow
 from .actions import Steps
-from .observations import clipped
+from .observations import as_spread, clipped
 from .settings import Claims, unknown
 
 
 class PolicyBuilder(Wiring):
     """A whole policy under construction: observations, then the bare network, then the action."""
 
-    def __init__(self, weights: Weights, choose: Choose, request: Request) -> None:
+    def __init__(
+        self, weights: Weights, choose: Choose, request: Request, stored: Mapping[str, Tensor]
+    ) -> None:
+        """`stored` has the weights' tensors as the file holds them, before the check for infinities."""
         super().__init__(weights, choose)
+        self._stored = stored
         self.request = request
         self.observations: list[ir.Port] = []
         self.heads: list[ir.Head] = []
@@ -56,6 +60,10 @@ class PolicyBuilder(Wiring):
             return ir.apply(ops.OneHot(space.sizes, space.start if from_start else 0), x)
         return ir.apply(ops.Reshape((-1,)), ir.apply(ops.ToFloat(), x))
 
+    def spread(self, path: str) -> Tensor:
+        """The variance or deviation of an observation normaliser, which may hold +inf."""
+        return as_spread(self._stored[path], path) if path in self._stored else self.weights.tensor(path)
+
     def normalise(
         self, x: ir.Value, mean: Tensor, deviation: Tensor, clip: float | None, what: str
     ) -> ir.Value:
@@ -68,6 +76,13 @@ class PolicyBuilder(Wiring):
             raise RefusedError(
                 f"{what} has statistics for {show(mean.shape)}, but the policy observes {show(x.shape)}. "
                 "Use the statistics that were saved with this policy."
+            )
+        if ignored := np.flatnonzero(np.isposinf(deviation.read())).tolist():
+            self.note(
+                "warning",
+                "observation",
+                f"{what} has an infinite variance at {listing(ignored)} of the observation, so those inputs "
+                "count as 0, as they do in the library",
             )
         shape = tuple(size or 0 for size in x.shape)
         scale = derive(shape, np.reciprocal, deviation)
@@ -114,10 +129,9 @@ class PolicyBuilder(Wiring):
                 x = self.dense(x, layer.path)
             else:
                 raise unknown("layer", f"{layer.path} ({layer.problem or layer.kind})", self.weights.name)
-            upcoming = (
-                layers[index + 1].kind if index + 1 < len(layers) else "dense" if activate_last else None
-            )
-            if upcoming == "dense":
+            is_last = index + 1 == len(layers)
+            is_activated = activate_last if is_last else layers[index + 1].kind == "dense"
+            if is_activated:
                 x = self.activate(x, claims)
         return x
 
@@ -142,9 +156,9 @@ class PolicyBuilder(Wiring):
         for index, (text, op) in enumerate(steps.made):
             self.note("inside", "action", text)
             action = ir.apply(op, action)
-            unclipped = (
-                unclipped if isinstance(op, ops.Clip) and index > squashed else ir.apply(op, unclipped)
-            )
+            is_final_clip = isinstance(op, ops.Clip) and index > squashed
+            if not is_final_clip:
+                unclipped = ir.apply(op, unclipped)
         shaped = ops.Reshape(space.shape)
         self.heads.append(
             ir.Head(name, space, mean, ir.apply(shaped, action), ir.apply(shaped, unclipped), offset)
@@ -201,4 +215,5 @@ def reading(
     if isinstance(tree, dict) and isinstance(checkpoint.tree, dict) and tree.keys() < checkpoint.tree.keys():
         rest = {key: value for key, value in checkpoint.tree.items() if key not in tree}
         weights = amend(weights, outside=tuple(contents(rest, checkpoint.name).tensors))
-    return Reading(weights, lambda choose: build(PolicyBuilder(weights, choose, request)), library)
+    stored = contents(tree, checkpoint.name).tensors
+    return Reading(weights, lambda choose: build(PolicyBuilder(weights, choose, request, stored)), library)
