@@ -1,5 +1,6 @@
 """The error types. Each message names the thing, the cause and the way out."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -32,24 +33,70 @@ class ExportWarning(UserWarning):
     """An assumption, or something else that the caller should know."""
 
 
-NEW_FORMAT = "Copy or save it again; if a newer release wrote it, try --loader framework."
+COPY_AGAIN = "Copy or save it again."
+REAL_WEIGHTS = "ONNX runtimes compute with real numbers: rewrite the model on real and imaginary parts."
 WRITE_A_SPEC = "Describe the wiring with --spec; `inspect --write-spec FILE` drafts one."
 
 
+# A parser raises these on damaged bytes, but so does a mistake in our own code.
+_AMBIGUOUS = (TypeError, AttributeError, LookupError, NameError, AssertionError, ArithmeticError)
+
+
 @contextmanager
-def parsing(what: str, remedy: str = NEW_FORMAT) -> Iterator[None]:
+def parsing(what: str, remedy: str = COPY_AGAIN) -> Iterator[None]:
     """The edge of a parser: whatever malformed input raises inside becomes one refusal."""
     try:
         yield
     except ExportError:
         raise
-    except PermissionError as error:
-        raise RefusedError(f"{what} cannot be read: permission denied. Check its permissions.") from error
     except Exception as error:
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+        _raise_if_not_the_content(what, error)
+        if isinstance(error, _AMBIGUOUS):
+            raise RefusedError(
+                f"{what} could not be read ({_cause(error)}). It is in a layout that ckpt2onnx does not "
+                f"know, or damaged, or this is a fault in ckpt2onnx. {remedy}"
+            ) from error
         raise RefusedError(
-            f"{what} is damaged, truncated or in an unknown layout ({cause}). {remedy}"
+            f"{what} is damaged, truncated or in an unknown layout ({_cause(error)}). {remedy}"
         ) from error
+
+
+@contextmanager
+def interpreting(what: str) -> Iterator[None]:
+    """The edge of a recogniser. The file has been opened, so a surprise here is no sign of damage."""
+    try:
+        yield
+    except ExportError:
+        raise
+    except Exception as error:
+        _raise_if_not_the_content(what, error)
+        raise RefusedError(
+            f"ckpt2onnx opened {what}, but could not follow what it holds ({_cause(error)}). That is a "
+            "layout which this release does not know, or a fault in it. Please report it, with the output "
+            "of `ckpt2onnx inspect`."
+        ) from error
+
+
+def _raise_if_not_the_content(what: str, error: Exception) -> None:
+    """Name a failure of the machine or the installation as what it is."""
+    # A native library that is interrupted while it loads reports an ImportError.
+    if isinstance(interrupt := error.__cause__ or error.__context__, KeyboardInterrupt):
+        raise interrupt from None
+    if isinstance(error, PermissionError):
+        problem = "permission denied. Check its permissions."
+    elif isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        problem = f"{_cause(error)}. Check the path, and the disk that it is on."
+    elif isinstance(error, MemoryError):
+        problem = "there is not enough memory. Free some, and try again."
+    elif isinstance(error, ImportError):
+        problem = f"a package does not load ({_cause(error)}). Install ckpt2onnx again."
+    else:
+        return
+    raise RefusedError(f"{what} cannot be read: {problem}") from error
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -1,6 +1,7 @@
 """The record of every file that an export reads, so that each can be hashed and none changes unseen."""
 
 import os
+import re
 import stat
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -56,7 +57,7 @@ class Files(Struct):
     def add_inside(self, path: Path, root: Path) -> File:
         """Record a file of a folder checkpoint, which must not lead out of it."""
         name = path.relative_to(root).as_posix()
-        if not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+        if not stays_inside(path, root):
             raise RefusedError(
                 f"'{name}' in {root.name} is a link that leads outside the checkpoint, and is not followed. "
                 "If you trust it, copy the checkpoint with its links resolved (cp -rL)."
@@ -73,6 +74,17 @@ class Files(Struct):
                 raise RefusedError(
                     f"{file.name} changed while it was being read. Wait until it is saved, or export a copy."
                 )
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a name from a file stays inside the folder that it is joined to, on any system."""
+    parts = re.split(r"[/\\]", name)
+    return parts[0] != "" and ".." not in parts and "\0" not in name and not re.match(r"[A-Za-z]:", name)
+
+
+def stays_inside(path: Path, folder: Path) -> bool:
+    """Whether a path is still below the folder once its links are followed."""
+    return Path(os.path.realpath(path)).is_relative_to(folder.resolve())
 
 
 def below(folder: Path) -> list[Path]:

@@ -5,16 +5,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
+import msgspec
+
 from . import ir
 from .configs.config import Config
 from .containers.checkpoint import Checkpoint
 from .decisions import Basis, Choose, Claim, assume
-from .errors import listing
+from .errors import RefusedError, listing
 from .guessing.arrange import Arrangement, arrange_layers
 from .guessing.infer import Evidence
 from .ir import activations, ops
 from .reading import Reading, Request
-from .weights import keras, models
+from .weights import keras, models, torch
 from .weights.layers import Weights
 from .wiring.assemble import Assembly, Wiring
 from .wiring.written import declared_inputs, follow
@@ -42,12 +44,15 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             recorded = lambda net: model.build(net, config, example)  # noqa: E731
     else:
         weights = models.choose_model(checkpoint, request.weights)
+    if checkpoint.format == "equinox":  # its arrays have no names to tell their layout, which is torch's
+        equinox = msgspec.structs.replace(torch.TORCH, name="equinox", dialect="flax")
+        weights = msgspec.structs.replace(weights, framework=equinox)
 
     @cache
     def evidence() -> Evidence:
         configs = [
             Config(checkpoint.name, Basis.CHECKPOINT, checkpoint.tree),
-            request.run_config(checkpoint),
+            request.run_config(checkpoint, lambda config: _may_describe(config, weights)),
         ]
         return Evidence([config for config in configs if config], _fallback(weights))
 
@@ -73,6 +78,21 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         return net.finish()
 
     return Reading(weights, build)
+
+
+def _may_describe(config: Config, weights: Weights) -> bool:
+    """Whether a config is worth reading. A stray that would stop the export is another model's."""
+    if not config.describes_network():
+        return False
+
+    def arranges(*configs: Config) -> bool:
+        try:
+            arrange_layers(weights, Evidence(configs, _fallback(weights)))
+        except RefusedError:
+            return False
+        return True
+
+    return not config.is_stray or (config.is_understood() and (arranges(config) or not arranges()))
 
 
 def _fallback(weights: Weights) -> Claim[ops.Activation]:

@@ -41,6 +41,7 @@ class Request(Struct, frozen=True):
     normalizer: Path | None = None
     no_normalizer: bool = False
     examples: Mapping[str, Input] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # gathered by the search for a config
     examples_are_stated: bool = False
 
     def run_config(
@@ -51,7 +52,9 @@ class Request(Struct, frozen=True):
             return read_config(self.config, self.files)
         if self.no_config or checkpoint.path is None:
             return None
-        return find_config(checkpoint.path, self.files, is_wanted)
+        search = find_config(checkpoint, checkpoint.path, self.files, is_wanted)
+        self.warnings.extend(text for text in search.warnings if text not in self.warnings)
+        return search.config
 
 
 class Reading(Struct, frozen=True):

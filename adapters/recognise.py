@@ -1,17 +1,19 @@
 """The way in: which recogniser reads a checkpoint. A new library is one file and one line here."""
 
+import dataclasses
 import importlib
 from types import ModuleType
 
 from msgspec.structs import replace
 
-from . import plain
+from . import ir, plain
+from .containers import unread
 from .containers.checkpoint import Checkpoint, leaves
 from .decisions import Choose
-from .errors import RefusedError, listing, parsing
+from .errors import REAL_WEIGHTS, RefusedError, interpreting, listing
 from .ir.tensor import Tensor
 from .reading import Reading, Request
-from .weights.models import contents, model_names
+from .weights.models import contents, is_optimiser_state, model_names
 from .wiring.assemble import Assembly
 
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
@@ -26,7 +28,6 @@ _LIBRARIES = {
     "brax": ("orbax", "pickle", "flax msgpack", "tree"),
 }
 _SELF_DESCRIBING = ("keras", "torchscript", "rllib", "stable-baselines3")
-_UNEXPECTED = "If it is as its library saved it, describe the wiring with --spec."
 
 
 def _library(checkpoint: Checkpoint) -> ModuleType | None:
@@ -40,7 +41,7 @@ def _library(checkpoint: Checkpoint) -> ModuleType | None:
 
 def policies(checkpoint: Checkpoint) -> list[str]:
     """The policy ids of a checkpoint whose library has them."""
-    with parsing(checkpoint.name, _UNEXPECTED):
+    with interpreting(checkpoint.name):
         library = _library(checkpoint)
         return list(library.policies(checkpoint)) if library and hasattr(library, "policies") else []
 
@@ -49,13 +50,13 @@ def models(checkpoint: Checkpoint) -> list[str]:
     """The names that `--weights` can choose between."""
     if checkpoint.format.startswith(_SELF_DESCRIBING):
         return []
-    with parsing(checkpoint.name, _UNEXPECTED):
+    with interpreting(checkpoint.name):
         return [name for name in model_names(checkpoint) if name]
 
 
 def tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
     """Every tensor outside the optimiser's state, for a checkpoint in which no model was recognised."""
-    with parsing(checkpoint.name, _UNEXPECTED):
+    with interpreting(checkpoint.name):
         everything = {
             "/".join(keys): x for keys, x in leaves(checkpoint.tree, checkpoint.name) if isinstance(x, Tensor)
         }
@@ -70,16 +71,29 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             asked = f"has no policy '{request.policy}'" if request.policy else "holds several policies"
             raise RefusedError(f"{checkpoint.name} {asked}. Give --policy one of {listing(ids, 30)}.")
         request = replace(request, policy=ids[0])
-    with parsing(checkpoint.name, _UNEXPECTED):
+    with interpreting(checkpoint.name):
         library = _library(checkpoint)
         _check_options(checkpoint, request)
+        _check_readable(checkpoint, request)
         reading: Reading = (library if library and not request.weights else plain).read(checkpoint, request)
 
     def build(choose: Choose) -> Assembly:
-        with parsing(checkpoint.name, _UNEXPECTED):
-            return reading.build(choose)
+        with interpreting(checkpoint.name):
+            assembly = reading.build(choose)
+        notes = (*assembly.network.notes, *(ir.Note("warning", "network", text) for text in request.warnings))
+        return replace(assembly, network=dataclasses.replace(assembly.network, notes=notes))
 
     return replace(reading, build=build)
+
+
+def _check_readable(checkpoint: Checkpoint, request: Request) -> None:
+    if checkpoint.format == "equinox" and not request.spec:
+        raise unread.Unread.EQUINOX.refusal(checkpoint.name)
+    # Optimiser state is passed over, as it can be large enough to reach the limits.
+    stored = (leaf for _, leaf in leaves(checkpoint.tree, checkpoint.name, is_optimiser_state))
+    matrices = (leaf for leaf in stored if isinstance(leaf, Tensor) and leaf.ndim > 1)
+    if (first := next(matrices, None)) and first.is_complex and all(other.is_complex for other in matrices):
+        raise RefusedError(f"{checkpoint.name} holds complex weights. {REAL_WEIGHTS}")
 
 
 def _check_options(checkpoint: Checkpoint, request: Request) -> None:

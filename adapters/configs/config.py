@@ -33,17 +33,22 @@ _ELSEWHERE = {
     *("discriminator", "rnd", "reward", "optimizer", "optimiser", "teacher", "env", "environment", "wandb"),
     *("hydra", "estimator", "dynamics", "curiosity", "icm", "callbacks", "sweep", "sweeper"),
 }
+_SEARCH_SPACE = r"(search|param(eter)?|hyperparam(eter)?)(space|grid)|grid(search)?"
 _UNWRAPPED = ("value", "_target_", "name", "type", "class_name")
 _ABSENT = object()
 _NOT_PLAIN = object()
 
 
 class Config(Struct, frozen=True, dict=True):
-    """A parsed config, or the plain data inside a checkpoint."""
+    """A parsed config, or the plain data inside a checkpoint.
+
+    A stray is one that was found under a name which does not tie it to the run.
+    """
 
     name: str
     basis: Basis
     tree: Data
+    is_stray: bool = False
 
     def has(self, path: str) -> bool:
         """Whether the config has this key, even with a null for its value."""
@@ -79,7 +84,8 @@ class Config(Struct, frozen=True, dict=True):
                 return True
             path = tuple(part for key in keys for part in key.split("."))
             word = re.sub(r"[^a-z]", "", path[-1].lower()) if path else ""
-            if path and _ELSEWHERE & set(words(path[-1])) and isinstance(node, dict):
+            is_elsewhere = path and (_ELSEWHERE & set(words(path[-1])) or re.fullmatch(_SEARCH_SPACE, word))
+            if is_elsewhere and isinstance(node, dict):
                 return True
             settings = [setting for setting, pattern in _SETTINGS.items() if re.fullmatch(pattern, word)]
             value = self._plain(node) if settings else None
@@ -120,6 +126,25 @@ class Config(Struct, frozen=True, dict=True):
 
     def describes_network(self) -> bool:
         return any(self._entries.values())
+
+    def widths(self) -> set[int]:
+        """Every hidden width that is given for any network, under a library's own key too."""
+        values = [value for _, value in self._entries["width"]]
+        values += [
+            value for keys, value in leaves(self.tree, self.name) if keys[-1:] in (("units",), ("layers",))
+        ]
+        items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+        return {item for item in items if type(item) is int and item > 0}
+
+    def is_understood(self) -> bool:
+        """Whether it agrees with itself, and every activation that it names is known."""
+        try:
+            found = {setting: self.setting(setting) for setting in _SETTINGS}
+        except RefusedError:
+            return False
+        values = [entry[1] for name in ("activation", "final_activation") if (entry := found[name])]
+        items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+        return all(activations.lookup(item) for item in items if isinstance(item, str))
 
     def setting(self, setting: str, critic: bool = False) -> tuple[str, Data] | None:
         """A setting's key and value for the policy or its critic, refusing values that conflict."""

@@ -5,24 +5,38 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from ..containers import text
-from ..containers.checkpoint import Data
+from ..containers.checkpoint import Checkpoint, Data, leaves
 from ..containers.steps import step_of
 from ..decisions import Basis
 from ..errors import RefusedError, listing, parsing
 from ..files import Files
+from ..ir.tensor import Tensor
+from . import ties
 from .config import Config
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".toml")
-_LAYOUTS = (
+LAYOUTS = (
     "params/agent.yaml",
     ".hydra/config.yaml",
     "files/config.yaml",
     "wandb/latest-run/files/config.yaml",
 )
-_LARGEST = 1 << 20  # anything larger is a log or a data set
-_TELLING = re.compile(r"act|hidden|layer|nonlin", re.IGNORECASE)
+_LARGEST_STRAY = 1 << 20  # anything larger is a log or a data set
+# Parts of the keys that describe a network. A log has none of them, or has them on every line.
+_TELLING = re.compile(r"act(?![io])|activation|hidden|layer|nonlin", re.IGNORECASE)
+_MOST_TELLING = 500
 _SETTINGS = ("activation", "final_activation", "depth", "width")
+
+
+class Search(Struct, frozen=True):
+    """The config that was found, if any, and what the user should know of the search."""
+
+    config: Config | None
+    warnings: list[str]
 
 
 def read_config(path: Path, files: Files) -> Config:
@@ -34,22 +48,100 @@ def read_config(path: Path, files: Files) -> Config:
     return Config(path.name, Basis.CONFIG, tree)
 
 
-def find_config(checkpoint: Path, files: Files, is_wanted: Callable[[Config], bool]) -> Config | None:
-    """The nearest config that is wanted. Several at one distance must agree."""
-    for folder in _folders(checkpoint):
-        candidates = [(path, config) for path, config in _configs(folder) if is_wanted(config)]
-        named = [(path, config) for path, config in candidates if path.stem == checkpoint.stem]
-        candidates = named or candidates
-        if len({repr([_value(config, setting) for setting in _SETTINGS]) for _, config in candidates}) > 1:
-            raise RefusedError(
-                f"several configs lie beside {checkpoint.name} and they differ: "
-                f"{listing(path.name for path, _ in candidates)}. Choose with --config, or use --no-config."
+def find_config(
+    checkpoint: Checkpoint, path: Path, files: Files, is_wanted: Callable[[Config], bool]
+) -> Search:
+    """The nearest config that is wanted. If one of the run's own cannot be used, the search ends there."""
+    for folder in folders(path):
+        configs, warnings = _read_folder(folder, path)
+        wanted = {place: config for place, config in configs.items() if is_wanted(config)}
+        named = [place for place in wanted if ties.is_named_after(place, path)]
+        best = named or [place for place, config in wanted.items() if not config.is_stray]
+        if not best and not warnings:
+            best = [place for place, config in wanted.items() if _has_widths_of(config, checkpoint)]
+        if not best and not warnings and wanted:
+            best = list(wanted)
+            warnings.append(
+                f"read the settings in {best[0].name}, though nothing but its place ties it to {path.name}. "
+                "Confirm it with --config, or leave it out with --no-config."
             )
-        if candidates:
-            return Config(
-                candidates[0][0].name, Basis.FOUND_CONFIG, read_config(candidates[0][0], files).tree
-            )
-    return None
+        if best:
+            _check_agreement({place: wanted[place] for place in best}, path)
+            return Search(replace(wanted[best[0]], tree=read_config(best[0], files).tree), warnings)
+        if warnings:
+            return Search(None, warnings)
+    return Search(None, [])
+
+
+def folders(checkpoint: Path) -> list[Path]:
+    """The checkpoint's folder and its parent. A step's folder counts as part of its run's."""
+    own = checkpoint if checkpoint.is_dir() else checkpoint.parent
+    is_step = checkpoint.is_dir() and step_of(checkpoint) is not None
+    return [own, own.parent, own.parent.parent] if is_step else [own, own.parent]
+
+
+def candidates(folder: Path, checkpoint: Path) -> Iterator[tuple[Path, bool]]:
+    """The files that may be its config, going by names and sizes, each with whether it is a stray."""
+    try:
+        names = set(os.listdir(folder))  # noqa: PTH208
+    except OSError:
+        return
+    for path in sorted(folder / name for name in names if name.lower().endswith(_SUFFIXES)):
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises in a closed folder)
+            continue
+        if ties.has_own_name(path, checkpoint):
+            yield path, False
+        elif not ties.has_anothers_name(path, checkpoint, names) and path.stat().st_size <= _LARGEST_STRAY:
+            yield path, True
+    yield from ((folder / name, False) for name in LAYOUTS if os.path.isfile(folder / name))  # noqa: PTH113
+
+
+def _read_folder(folder: Path, checkpoint: Path) -> tuple[dict[Path, Config], list[str]]:
+    """A folder's configs, and a warning for each of the run's own that cannot be used."""
+    configs, warnings = {}, []
+    for path, is_stray in candidates(folder, checkpoint):
+        try:
+            with parsing(path.name, "Correct it."):
+                if config := _read_found(path, is_stray):
+                    configs[path] = config
+        except RefusedError as error:
+            if not is_stray:
+                warnings.append(f"the run's config {path.name} was not used, because {error}")
+    return configs, warnings
+
+
+def _read_found(path: Path, is_stray: bool) -> Config | None:
+    content = text.read_text(path)
+    telling = len(_TELLING.findall(content))
+    is_list = content.lstrip().startswith(("- ", "[{"))
+    if ties.is_ours(content) or is_list or (is_stray and not 0 < telling <= _MOST_TELLING):
+        return None
+    try:
+        tree = text.parse(content, path.name)
+    except RefusedError:
+        if telling:
+            raise
+        return None  # mended, it would still say nothing of the network
+    if not isinstance(tree, dict) or ties.is_sweep_or_spec(tree):
+        return None
+    config = Config(path.name, Basis.FOUND_CONFIG, tree, is_stray)
+    config.describes_network()  # a tree that is past the limits is refused here
+    return config
+
+
+def _has_widths_of(config: Config, checkpoint: Checkpoint) -> bool:
+    """Whether the config gives hidden widths, and the weights have them all."""
+    tensors = (leaf for _, leaf in leaves(checkpoint.tree, checkpoint.name) if isinstance(leaf, Tensor))
+    widths = config.widths()
+    return bool(widths) and widths <= {size for tensor in tensors if tensor.ndim > 1 for size in tensor.shape}
+
+
+def _check_agreement(configs: dict[Path, Config], checkpoint: Path) -> None:
+    if len({repr([_value(config, setting) for setting in _SETTINGS]) for config in configs.values()}) > 1:
+        raise RefusedError(
+            f"several configs lie beside {checkpoint.name} and they differ: "
+            f"{listing(path.name for path in configs)}. Choose with --config, or use --no-config."
+        )
 
 
 def _value(config: Config, setting: str) -> Data:
@@ -57,41 +149,3 @@ def _value(config: Config, setting: str) -> Data:
         return (config.setting(setting) or ("", None))[1]
     except RefusedError:
         return config.name
-
-
-def _folders(checkpoint: Path) -> list[Path]:
-    """The checkpoint's folder and its parent. A step's folder counts as part of its run's."""
-    own = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    is_step = checkpoint.is_dir() and step_of(checkpoint) is not None
-    return [own, own.parent, own.parent.parent] if is_step else [own, own.parent]
-
-
-def _configs(folder: Path) -> Iterator[tuple[Path, Config]]:
-    try:
-        names = sorted(name for name in os.listdir(folder) if name.lower().endswith(_SUFFIXES))  # noqa: PTH208
-    except OSError:
-        return
-    for path in (folder / name for name in (*names, *_LAYOUTS)):
-        try:
-            with parsing(path.name):
-                if not path.is_file() or path.stat().st_size > _LARGEST:
-                    continue
-                content = text.read_text(path)
-                if (
-                    "ckpt2onnx-" in content
-                    or path.name.endswith(".index.json")
-                    or not _TELLING.search(content)
-                ):
-                    continue
-                config = Config(path.name, Basis.FOUND_CONFIG, text.parse(content, path.name))
-                if not isinstance(config.tree, dict) or _is_spec(config.tree):
-                    continue
-                config.describes_network()
-        except RefusedError:
-            continue  # a stray file that nobody asked for is no reason to refuse
-        yield path, config
-
-
-def _is_spec(tree: Data) -> bool:
-    layers = tree.get("layers")
-    return isinstance(layers, list) and any(isinstance(layer, dict) and "op" in layer for layer in layers)

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from .. import limits
 from ..errors import RefusedError
+from ..files import is_safe_name
 from .blob import Blob
-from .checkpoint import is_safe_name
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _CHUNK = 1 << 20
+_LONGEST_END = (1 << 16) + 128  # the end records, with the longest comment
 
 
 class Archive:
@@ -25,12 +26,10 @@ class Archive:
         try:
             with zipfile.ZipFile(blob.open()) as archive:
                 members = archive.infolist()
-        except zipfile.BadZipFile as error:
-            raise RefusedError(
-                f"{blob.name} begins as a zip but has no readable directory, so it is truncated or damaged. "
-                "Copy or download it again."
-            ) from error
+        except (zipfile.BadZipFile, UnicodeDecodeError, NotImplementedError) as error:
+            raise self._damaged("has no readable directory") from error
         limits.ENTRIES.check(len(members), blob.name)
+        self._check_directory(members)
         limits.check_expansion(sum(member.file_size for member in members), blob.size, blob.name)
         self._members = {member.filename: member for member in members}
         for name in self._members:
@@ -39,6 +38,37 @@ class Archive:
                     f"{blob.name} has a member '{name}' whose name leads outside the archive. No framework "
                     "writes that; get the checkpoint from a source that you trust."
                 )
+
+    def _check_directory(self, members: list[zipfile.ZipInfo]) -> None:
+        """zipfile takes the last directory that it finds, and as many entries as it can parse there."""
+        # In a zip that was cut short, the last directory may be that of a zip stored inside it.
+        if min((member.header_offset for member in members), default=-1) != 0:
+            raise self._damaged("its directory is missing")
+        if len(members) != (declared := self._declared_count()):
+            raise self._damaged(f"its directory lists {len(members)} of its {declared} members")
+        with self._blob.open() as file:
+            for member in members:
+                file.seek(member.header_offset)
+                header = file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
+                name = file.read(_LOCAL_HEADER.unpack(header)[1])
+                if _ascii_part(name) != _ascii_part(member.orig_filename.encode()):
+                    raise self._damaged(f"its directory misplaces '{member.filename}'")
+
+    def _declared_count(self) -> int:
+        size = min(self._blob.size, _LONGEST_END)
+        tail = self._blob.part(self._blob.size - size, size).read()
+        end = tail.rfind(b"PK\5\6", 0, size - 18)
+        count = int.from_bytes(tail[end + 10 : end + 12], "little")
+        zip64_end = tail.rfind(b"PK\6\6", 0, end)
+        if count == 0xFFFF and zip64_end >= 0:
+            return int.from_bytes(tail[zip64_end + 32 : zip64_end + 40], "little")
+        return count
+
+    def _damaged(self, sign: str) -> RefusedError:
+        return RefusedError(
+            f"{self.name} begins as a zip but {sign}, so it is truncated or damaged. "
+            "Copy or download it again."
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self._members
@@ -78,3 +108,8 @@ class Archive:
         if crc == member.CRC:
             self._verified.add(member.filename)
         return crc == member.CRC
+
+
+def _ascii_part(name: bytes) -> bytes:
+    """What two spellings of a member's name share, whatever their encodings and separators."""
+    return name.decode("ascii", "ignore").replace("\\", "/").encode()

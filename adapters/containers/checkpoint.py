@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct, field
 
 from .. import limits
+from ..files import is_safe_name as is_safe_name
 
 # Whatever a file held. Code that reads it runs under `errors.parsing`.
 Data: TypeAlias = Any
@@ -140,9 +141,3 @@ def leaves(
 def natural(text: str) -> tuple[tuple[str, int], ...]:
     """A sort key under which Dense_2 comes before Dense_10."""
     return tuple((word, int(number or -1)) for word, number in re.findall(r"(\D*)(\d{0,18})", text))
-
-
-def is_safe_name(name: str) -> bool:
-    """Whether a name from a file stays inside the folder that it is joined to."""
-    parts = re.split(r"[/\\]", name)
-    return parts[0] != "" and ".." not in parts and "\0" not in name and not re.match(r"[A-Za-z]:", name)

@@ -6,18 +6,21 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from ..errors import RefusedError, listing, parsing
+from ..errors import COPY_AGAIN, RefusedError, listing, parsing
 from ..files import Files
+from . import steps, unread
 from .blob import Blob
-from .checkpoint import Checkpoint, Data
-from .steps import find_steps, is_orbax_tree, is_unfinished, step_of
+from .checkpoint import Checkpoint
+from .steps import Step, is_orbax_tree, is_unfinished, step_of
 
 # A test of a file's first bytes, and the module and function that read a Blob of that kind.
 _FILES: tuple[tuple[Callable[[bytes], bool], str, str], ...] = (
     (lambda head: head.startswith(b"\x89HDF\r\n\x1a\n"), "hdf5", "read"),
     (lambda head: head.startswith(b"\x93NUMPY"), "npz", "read_npy"),
+    (lambda head: re.match(rb"\{[^\n]*\}\r?\n\x93NUMPY", head) is not None, "npz", "read_npy"),
     (lambda head: head[4:9] == b"\0\0\0\0{", "safetensors_file", "read"),
     (lambda head: head[0] == 0x80 and head[1:2] in b"\2\3\4\5", "torch_file", "read_pickle"),
     (
@@ -41,7 +44,16 @@ _ZIPS: tuple[tuple[Callable[[list[str]], bool], str, str], ...] = (
 )
 
 _RLLIB_MARKS = ("rllib_checkpoint.json", "policy_state.pkl", "class_and_ctor_args.pkl")
-_KNOWN = "docs/formats.md lists what is read; if a newer release wrote it, try --loader framework."
+_HEAD_BYTES = 1 << 16
+_TRY_LOADER = "Copy or save it again; if a newer release wrote it, try --loader framework."
+
+
+class Member(Struct, frozen=True):
+    """One checkpoint of a run: a name for its export, and the source and step that open it."""
+
+    name: str
+    source: Path
+    step: int | None
 
 
 def _reader(module: str, function: str) -> Callable[..., Checkpoint]:
@@ -56,47 +68,84 @@ def open_checkpoint(
     root = Path(os.path.abspath(path))
     with parsing(root.name):
         if not root.exists():
+            unread.refuse_missing(root)
             raise RefusedError(f"the checkpoint {path} does not exist. Check the path.")
-        steps = run_steps(root)
-        chosen = _choose_step(root, steps, step)
+        chosen = choose(root, step)
+        numbers = tuple(dict.fromkeys(each.number for each in _run_steps(root)))
         if chosen.is_dir():
             checkpoint = _open_folder(chosen, root, files, loader)
         elif chosen.name.endswith(".index.json"):
             checkpoint = _reader("safetensors_file", "read_shards")(chosen, files)
         else:
-            files.add(root, "checkpoint") if chosen == root else files.add_inside(chosen, root)
-            checkpoint = loader(chosen) if loader else open_blob(Blob.of(chosen.name, chosen))
-    number = step_of(chosen) if steps else None
-    return replace(checkpoint, name=root.name, path=chosen, step=number, steps=tuple(steps))
+            checkpoint = _open_file(chosen, root, files, loader)
+    number = step_of(chosen) if numbers else None
+    return replace(checkpoint, name=root.name, path=chosen, step=number, steps=numbers)
 
 
-def run_steps(path: Path) -> dict[int, Path]:
-    """The steps of a run's folder; empty for anything that is one checkpoint."""
-    if not path.is_dir() or is_orbax_tree(path) or _is_rllib(path):
-        return {}
-    is_one_step = (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("*.index.json"))
-    return {} if is_one_step else find_steps(path)
-
-
-def _choose_step(root: Path, steps: dict[int, Path], step: int | None) -> Path:
-    if step is None:
-        return steps[max(steps)] if steps else root
-    if step in steps:
-        return steps[step]
-    if steps:
-        raise RefusedError(
-            f"{root.name} has no finished step {step}. Give --step one of {listing(steps, 20)}."
-        )
-    if step_of(root) != step:
+def choose(root: Path, step: int | None) -> Path:
+    """The file or folder that is read: the root itself, or one step of it."""
+    if found := _run_steps(root):
+        return steps.choose(root, found, step).path
+    if step is not None and step_of(root) != step:
         raise RefusedError(f"{root.name} is one checkpoint, not a run with steps. Leave --step out.")
     return root
+
+
+def run_members(path: Path) -> list[Member]:
+    """Every checkpoint of a run's folder. Each is named by its step, or by its file if steps are shared.
+
+    The list is empty for one checkpoint, and for a folder that cannot be read: opening it will say why.
+    """
+    try:
+        with parsing(path.name):
+            found = _run_steps(path)
+    except RefusedError:
+        return []
+    if len({step.number for step in found}) == len(found) and len(steps.series(found)) == 1:
+        return [Member(str(step.number), path, step.number) for step in found]
+    names = [step.path.stem if step.path.is_file() else step.path.name for step in found]
+    if len(set(names)) < len(names):
+        names = [step.path.name for step in found]
+    return [Member(name, step.path, None) for name, step in zip(names, found, strict=True)]
+
+
+def _run_steps(path: Path) -> list[Step]:
+    """The steps of a run's folder; empty for anything that is one checkpoint."""
+    if not path.is_dir() or is_orbax_tree(path) or _is_rllib(path):
+        return []
+    is_one_step = (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("*.index.json"))
+    return [] if is_one_step else steps.find_steps(path)
 
 
 def _is_rllib(folder: Path) -> bool:
     return any((folder / name).exists() for name in _RLLIB_MARKS)
 
 
+def _open_file(
+    path: Path, root: Path, files: Files, loader: Callable[[Path], Checkpoint] | None
+) -> Checkpoint:
+    if path == root:
+        files.add(path, "checkpoint")
+    else:
+        if not path.exists():
+            unread.refuse_missing(path)
+        files.add_inside(path, root)
+    return loader(path) if loader else open_blob(Blob.of(path.name, path))
+
+
 def _open_folder(
+    folder: Path, root: Path, files: Files, loader: Callable[[Path], Checkpoint] | None
+) -> Checkpoint:
+    try:
+        with parsing(folder.name, _TRY_LOADER if is_orbax_tree(folder) and not loader else COPY_AGAIN):
+            return _read_folder(folder, root, files, loader)
+    except RefusedError:
+        if files.seen:  # it was taken for a checkpoint
+            unread.refuse_pointers(folder)
+        raise
+
+
+def _read_folder(
     folder: Path, root: Path, files: Files, loader: Callable[[Path], Checkpoint] | None
 ) -> Checkpoint:
     if is_unfinished(folder):
@@ -114,10 +163,8 @@ def _open_folder(
         return loader(folder) if loader else _reader("orbax", "read")(folder, stored)
     if len(lone := sorted(folder.glob("*.safetensors"))) == 1:
         return open_blob(Blob.of(lone[0].name, files.add_inside(lone[0], root).path))
-    if (folder / "saved_model.pb").exists():
-        raise RefusedError(
-            f"{folder.name} is a TensorFlow SavedModel, which is not read. Save it as .keras or .h5."
-        )
+    if kind := unread.of_folder(folder):
+        raise kind.refusal(folder.name)
     inside = listing(sorted(path.name for path in folder.iterdir()))
     raise RefusedError(
         f"the folder {folder.name} is no checkpoint, or an incomplete one (it holds {inside}). "
@@ -127,24 +174,51 @@ def _open_folder(
 
 def open_blob(blob: Blob) -> Checkpoint:
     """Open the bytes of a single-file checkpoint."""
-    head = blob.head(64)
+    head = blob.head(_HEAD_BYTES)
     if not head:
         raise RefusedError(f"{blob.name} is empty. Save or download it again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise RefusedError(
-            f"{blob.name} is a Git LFS pointer, not the checkpoint itself. Run `git lfs pull`."
-        )
+    if kind := unread.of_file(blob):
+        raise kind.refusal(blob.name)
     if re.search(r"-\d+-of-0*([2-9]|[1-9]\d+)\.", blob.name):
         raise RefusedError(
             f"{blob.name} is one shard of a model. Give the folder that holds them all, with their index."
         )
-    subject: Data = blob
-    readers = [(module, function) for matches, module, function in _FILES if matches(head)]
     if head.startswith(b"PK\3\4"):
-        from .archive import Archive
+        return _open_zip(blob)
+    try:
+        with parsing(blob.name):
+            checkpoint = _open_by_head(blob, head)
+    except RefusedError:
+        if kind := unread.of_unknown_file(blob):
+            raise kind.refusal(blob.name) from None
+        raise
+    if kind := unread.of_pickle(checkpoint.tree):
+        raise kind.refusal(blob.name)
+    return checkpoint
 
-        subject = Archive(blob)
-        readers = [(module, function) for matches, module, function in _ZIPS if matches(subject.names())]
-    if not readers:
-        raise RefusedError(f"{blob.name} is not in a known checkpoint format, or is damaged. {_KNOWN}")
-    return _reader(*readers[0])(subject)
+
+def _open_by_head(blob: Blob, head: bytes) -> Checkpoint:
+    for matches, module, function in _FILES:
+        if matches(head):
+            return _reader(module, function)(blob)
+    raise RefusedError(
+        f"{blob.name} is not in a known checkpoint format: it begins with {head[:16]!r}. "
+        "Check that it is the file that the trainer saved; docs/formats.md lists what is read."
+    )
+
+
+def _open_zip(blob: Blob) -> Checkpoint:
+    from .archive import Archive
+
+    archive = Archive(blob)
+    for matches, module, function in _ZIPS:
+        if matches(archive.names()):
+            has_loader = module in ("torch_file", "hdf5")
+            with parsing(blob.name, _TRY_LOADER if has_loader else COPY_AGAIN):
+                return _reader(module, function)(archive)
+    raise unread.of_zip(archive.names()).refusal(blob.name)
+
+
+def run_steps(path: Path) -> dict[int, Path]:
+    """The steps of a run's folder by number."""
+    return {step.number: step.path for step in _run_steps(path)}

@@ -70,7 +70,7 @@ class _Walk:
         if dataset.is_virtual:
             raise self._outside(name, "a virtual data set")
         is_bfloat16 = dtype.kind == "V" and dtype.itemsize == 2
-        if shape is None or not (dtype.kind in "biuf" or is_bfloat16):
+        if shape is None or not (dtype.kind in "biufc" or is_bfloat16):
             return None
         self._declared += dataset.nbytes
         limits.check_expansion(self._declared, blob.size, f"the data set '{name}' in {blob.name}")

@@ -1,9 +1,12 @@
-"""NumPy's .npz and .npy."""
+"""NumPy's .npz and .npy, and Equinox's files, which are .npy arrays one after another."""
 
 import math
+from typing import Any
 
+import numpy as np
 from numpy.lib import format as npy
 
+from .. import limits
 from ..ir.tensor import Tensor
 from .archive import Archive
 from .blob import Blob
@@ -11,12 +14,17 @@ from .checkpoint import Checkpoint, Data
 from .unpickle import unpickle
 
 
-def read_array(blob: Blob) -> Data:
-    """The tensor in a .npy. An array of objects is a pickle, and is read as inertly as any other."""
+def _header(blob: Blob) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    """A .npy's shape, whether it is in Fortran's order, its dtype, and where its data begins."""
     with blob.open() as file:
         header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, is_fortran, dtype = header(file)
-        data = blob.part(file.tell(), blob.size - file.tell())
+        return (*header(file), file.tell())
+
+
+def read_array(blob: Blob) -> Data:
+    """The tensor in a .npy. An array of objects is a pickle, and is read as inertly as any other."""
+    shape, is_fortran, dtype, start = _header(blob)
+    data = blob.part(start, blob.size - start)
     if dtype.hasobject:
         items = unpickle(data).state[-1]
         return items[0] if math.prod(shape) == 1 else items
@@ -35,5 +43,18 @@ def read_npz(archive: Archive) -> Checkpoint:
 
 
 def read_npy(blob: Blob) -> Checkpoint:
-    tree = read_array(blob)
-    return Checkpoint(blob.name, "npy", {"array": tree} if isinstance(tree, Tensor) else tree, ordered=True)
+    """One array, or Equinox's leaves by position. Those may follow a line of JSON, which is passed over."""
+    with blob.open() as file:
+        position = len(file.readline()) if blob.head(1) == b"{" else 0
+    arrays: list[Data] = []
+    while position < blob.size:
+        limits.ENTRIES.check(len(arrays), blob.name)
+        rest = blob.part(position, blob.size - position)
+        shape, _, dtype, start = _header(rest)
+        size = rest.size if dtype.hasobject else start + abs(math.prod(shape)) * dtype.itemsize
+        arrays.append(read_array(rest.part(0, size)))
+        position += size
+    if len(arrays) > 1:
+        return Checkpoint(blob.name, "equinox", {str(i): x for i, x in enumerate(arrays)}, ordered=True)
+    tree = {"array": arrays[0]} if isinstance(arrays[0], Tensor) else arrays[0]
+    return Checkpoint(blob.name, "npy", tree, ordered=True)

@@ -1,17 +1,18 @@
 """Orbax checkpoints, read through tensorstore."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tensorstore
 
 from .. import limits
 from ..errors import RefusedError
+from ..files import is_safe_name
 from ..ir.tensor import Array, Tensor
-from . import flax_msgpack
+from . import flax_msgpack, unread
 from .blob import Blob
-from .checkpoint import Checkpoint, Data, Keys, is_safe_name, leaves
+from .checkpoint import Checkpoint, Data, Keys, leaves
 from .steps import is_orbax_tree
 
 _PLACEHOLDER = "PLACEHOLDER://"
@@ -41,6 +42,15 @@ def _json(path: Path) -> Data:
     return json.loads(Blob.of(path.name, path).small_bytes())
 
 
+def _aggregated(path: Path) -> Iterator[tuple[Keys, Data]]:
+    """The leaves of an aggregate file. Each item of a list is one, since Orbax names and stores it apart."""
+    for keys, leaf in leaves(flax_msgpack.read(Blob.of(path.name, path)).tree, path.name):
+        if isinstance(leaf, list) and any(isinstance(item, str) for item in leaf):
+            yield from (((*keys, str(index)), item) for index, item in enumerate(leaf))
+        else:
+            yield keys, leaf
+
+
 class _Tree:
     """The leaves of one saved tree."""
 
@@ -54,7 +64,7 @@ class _Tree:
         metadata = _json(self._folder / "_METADATA") if (self._folder / "_METADATA").exists() else {}
         entries: dict[Keys, Data] = {}
         if (aggregate := self._folder / "checkpoint").is_file():
-            entries.update(leaves(flax_msgpack.read(Blob.of(aggregate.name, aggregate)).tree, aggregate.name))
+            entries.update(_aggregated(aggregate))
         strings = _json(self._folder / "_strings.json") if (self._folder / "_strings.json").exists() else {}
         for entry in metadata.get("tree_metadata", {}).values():
             keys, value = tuple(str(part["key"]) for part in entry["key_metadata"]), entry["value_metadata"]
@@ -72,7 +82,9 @@ class _Tree:
         for keys, leaf in entries.items():
             branch = tree
             for key in keys[:-1]:
-                branch = branch.setdefault(key, {})
+                if not isinstance(branch.get(key), dict):  # _METADATA may go on into a list of numbers
+                    branch[key] = {}
+                branch = branch[key]
             branch[keys[-1]] = self._tensor(".".join(keys), opening[keys]) if keys in opening else leaf
         return tree
 
@@ -108,6 +120,7 @@ class _Tree:
             try:
                 values: Array = array.read().result()
             except ValueError as error:
+                unread.refuse_pointers(self._folder)
                 raise lost from error
             return values
 

@@ -46,7 +46,7 @@ def _dtype(kind: Data) -> np.dtype[Any] | None:
     code = kind.arguments[0]
     if class_name(code) == "bfloat16":
         return numpy_dtype("bfloat16")
-    if not (isinstance(code, str) and re.fullmatch(r"[biuf][1248]", code)):
+    if not (isinstance(code, str) and re.fullmatch(r"[biuf][1248]|c8|c16", code)):
         return None
     return np.dtype((">" if kind.state and kind.state[1] == ">" else "<") + code)
 

@@ -1,17 +1,24 @@
 """safetensors files, alone or as shards under an index."""
 
 import json
+import re
 from pathlib import Path
 
 from safetensors import safe_open
 
 from ..errors import RefusedError
-from ..files import Files
+from ..files import Files, is_safe_name
 from ..ir.tensor import Tensor
 from .blob import Blob
-from .checkpoint import Checkpoint, is_safe_name
+from .checkpoint import Checkpoint
 
-_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"} | {
+_DTYPES = {
+    "C64": "complex64",
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}"
     for kind in ("float", "int", "uint")
     for bits in (8, 16, 32, 64)
@@ -23,13 +30,30 @@ def read(blob: Blob) -> Checkpoint:
     with safe_open(blob.store, framework="numpy") as file:
         metadata = file.metadata() or {}
     size = int.from_bytes(blob.head(8), "little")
-    tree: dict[str, Tensor | dict[str, str]] = {"__metadata__": metadata}
+    tensors = {}
     for name, entry in sorted(json.loads(blob.part(8, size).small_bytes()).items()):
         if name != "__metadata__":
             start, stop = entry["data_offsets"]
             data = blob.part(8 + size + start, stop - start)
-            tree[name] = data.tensor(tuple(entry["shape"]), _DTYPES[entry["dtype"]])
-    return Checkpoint(blob.name, "safetensors", tree)
+            tensors[name] = data.tensor(tuple(entry["shape"]), _DTYPES[entry["dtype"]])
+    # `save_model` stores a shared tensor once, and records its other names.
+    aliases = {name: kept for name, kept in metadata.items() if kept in tensors and name not in tensors}
+    tensors |= {name: tensors[aliases[name]] for name in _second_uses(aliases, tensors)}
+    tree = {"__metadata__": metadata, **dict(sorted(tensors.items()))}
+    return Checkpoint(blob.name, "safetensors", tree, extras={"aliases": aliases})
+
+
+def _second_uses(aliases: dict[str, str], tensors: dict[str, Tensor]) -> list[str]:
+    """The aliases under which a layer may run again, as opposed to those that only name it again.
+
+    `net.4` for `net.2` is another place in one series. `head` for `net.4` is a second name if that layer
+    changes the width, since it then cannot follow itself.
+    """
+    renamed = {name for name, kept in aliases.items() if re.sub(r"\d+", "", name) != re.sub(r"\d+", "", kept)}
+    shapes = [tensors[aliases[name]].shape for name in renamed]
+    if any(len(shape) > 1 and shape[0] != shape[1] for shape in shapes):
+        return [name for name in aliases if name not in renamed]
+    return list(aliases)
 
 
 def read_shards(index: Path, files: Files) -> Checkpoint:

@@ -4,13 +4,27 @@ import json
 import re
 from pathlib import Path
 
+from msgspec import Struct
+
 from ..errors import RefusedError, listing
 from .blob import Blob
 
 _UNFINISHED = ".orbax-checkpoint-tmp"
-_STEP = re.compile(r"(?:.*?[_-])??(\d{1,18})(?:_steps)?(?:\.[A-Za-z][\w.-]*)?")
+_STEP = re.compile(r"(?:.*?[_-]|.*step=)??(\d{1,18})(?:_steps)?(?:\.[A-Za-z][\w.-]*)?")
 _NO_STEP = re.compile(r"vecnormalize|replay_buffer|tfevents|\d-of-\d", re.IGNORECASE)
-_SIDE_FILES = (".json", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".onnx", ".png", ".mp4", ".tmp")
+_SIDE_FILES = (
+    *(".json", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".onnx", ".png", ".mp4", ".tmp"),
+    *(".gif", ".sig", ".dvc", ".index", ".meta", ".distcp"),
+)
+# A date, with its time of day, counts as one number: its day may fall while it grows.
+_NUMBER = re.compile(r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|\d{1,18}")
+
+
+class Step(Struct, frozen=True):
+    """A finished checkpoint of a run, with the last number in its name."""
+
+    number: int
+    path: Path
 
 
 def is_orbax_tree(folder: Path) -> bool:
@@ -37,20 +51,56 @@ def is_unfinished(path: Path) -> bool:
     return json.loads(Blob.of(record.name, record).small_bytes()).get("commit_timestamp_nsecs", 0) is None
 
 
-def find_steps(folder: Path) -> dict[int, Path]:
+def find_steps(folder: Path) -> list[Step]:
     """The finished steps of a run, in ascending order. Empty if the folder is no run."""
-    numbered = [(step, path) for path in sorted(folder.iterdir()) if (step := step_of(path)) is not None]
-    numbered = [(step, path) for step, path in numbered if not _NO_STEP.search(path.name)]
-    finished = [(step, path) for step, path in numbered if not is_unfinished(path)]
+    numbered = [
+        Step(number, path)
+        for path in sorted(folder.iterdir())
+        if (number := step_of(path)) is not None and not _NO_STEP.search(path.name)
+    ]
+    finished = [step for step in numbered if not is_unfinished(step.path)]
     if numbered and not finished:
         raise RefusedError(
-            f"{folder.name} has no finished step: the save of {listing(path.name for _, path in numbered)} "
+            f"{folder.name} has no finished step: the save of {_names(numbered)} "
             "was interrupted or is still running. Wait for it, or use an earlier checkpoint."
         )
-    series = {re.sub(r"\d+", "", path.name): path.name for _, path in finished}
-    if len(series) > 1:
+    return sorted(finished, key=lambda step: step.number)
+
+
+def series(steps: list[Step]) -> list[Step]:
+    """One step for each pattern of names, as actor_100.pt and critic_100.pt are two."""
+    return list({re.sub(r"\d+", "", step.path.name): step for step in steps}.values())
+
+
+def choose(run: Path, steps: list[Step], number: int | None) -> Step:
+    """The step of that number, or else the latest. Names that leave any doubt are refused."""
+    remedy = "Point --checkpoint at one of them, or export them all with `ckpt2onnx batch`."
+    if len(examples := series(steps)) > 1:
         raise RefusedError(
-            f"{folder.name} holds several series of checkpoints, such as {listing(series.values())}. "
-            "Point --checkpoint at one file or step."
+            f"{run.name} holds several series of checkpoints, such as {_names(examples)}. {remedy}"
         )
-    return dict(sorted(finished))
+    wanted = steps[-1].number if number is None else number
+    found = [step for step in steps if step.number == wanted]
+    if not found:
+        known = listing(dict.fromkeys(step.number for step in steps), 20)
+        raise RefusedError(f"{run.name} has no finished step {number}. Give --step one of {known}.")
+    if len(found) > 1:
+        raise RefusedError(f"in {run.name}, {_names(found)} share the step {wanted}. {remedy}")
+    if number is None and (rivals := [step for step in steps if _may_be_later(step, found[0])]):
+        raise RefusedError(
+            f"the names in {run.name} hold several numbers, which disagree on whether "
+            f"'{found[0].path.name}' or '{rivals[-1].path.name}' is the later. {remedy}"
+        )
+    return found[0]
+
+
+def _may_be_later(step: Step, other: Step) -> bool:
+    return any(a > b for a, b in zip(_numbers(step), _numbers(other), strict=False))
+
+
+def _numbers(step: Step) -> list[int]:
+    return [int(re.sub(r"\D", "", match[0])) for match in _NUMBER.finditer(step.path.name)]
+
+
+def _names(steps: list[Step]) -> str:
+    return listing(step.path.name for step in steps)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import limits
-from ..errors import RefusedError, parsing
+from ..errors import REAL_WEIGHTS, RefusedError, parsing
 
 Array: TypeAlias = NDArray[Any]
 
@@ -57,6 +57,10 @@ class Tensor:
     def is_float(self) -> bool:
         return self.dtype in _FLOATS
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
     def read(self) -> Array:
         """The numbers, with half-precision types widened to float32."""
         if self._kept:
@@ -81,6 +85,8 @@ class Tensor:
 
         def load() -> Array:
             nonlocal is_checked
+            if self.is_complex:
+                raise RefusedError(f"weight '{name}' holds complex numbers. {REAL_WEIGHTS}")
             array = self.load()
             if not is_checked and not np.isfinite(array).all():
                 raise RefusedError(

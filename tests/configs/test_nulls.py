@@ -1,8 +1,8 @@
 """A null, an empty item and an absent key are three different things."""
 
-from adapters.configs.config import Config
-from adapters.containers.checkpoint import dig, stated
-from adapters.decisions import Basis
+from exporter.adapters.configs.config import Config
+from exporter.adapters.containers.checkpoint import dig, stated
+from exporter.adapters.decisions import Basis
 
 TREE = {
     "net": {"Activation": None, "activations": ["elu", "", None], "block": {"a": 1}, "link": "${net.gone}"}

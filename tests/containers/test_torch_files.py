@@ -113,7 +113,8 @@ def test_nothing_in_a_pickle_is_called(protocol, home, export):
         (lambda data: b"", ["empty"]),
         (lambda data: data[: len(data) // 2], ["truncated"]),
         (lambda data: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", ["git lfs pull"]),
-        (lambda data: b"<html>404</html>", ["not in a known", "--loader framework"]),
+        (lambda data: b"<html>404</html>", ["a web page"]),
+        (lambda data: b"weights", ["not in a known", "b'weights'"]),
     ],
 )
 def test_broken_downloads_are_named(content, words, home, refused):
