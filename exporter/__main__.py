@@ -1,37 +1,59 @@
-"""The process round the command line: a lean start, and a prompt exit."""
+"""The process round the command line: a lean start, signals, and a prompt exit."""
 
 import gc
 import io
 import os
-import signal
 import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from . import interrupts
+
+_BROKEN_PIPE = 128 + 13  # as if by SIGPIPE, which Python ignores
 
 
 def run() -> None:
-    # The checks run on one thread anyway, and idle BLAS threads would only spin during the imports.
-    for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    from .cli.main import main
-
     try:
-        status = main(sys.argv[1:])
-        sys.stdout.flush()
+        interrupts.install()
+        # The checks run on one thread anyway, and idle BLAS threads would only spin during the imports.
+        for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+            os.environ.setdefault(variable, "1")
+        gc.set_threshold(100_000)  # imports make many objects and no garbage
+        _prepare_streams()
+        try:
+            from .cli.main import main
+
+            status = main(sys.argv[1:])
+        finally:
+            interrupts.check()
+        _exit(status)
+    except KeyboardInterrupt:
+        with suppress(OSError):
+            print("interrupted; nothing was left half written", file=sys.stderr, flush=True)
+        os._exit(interrupts.EXIT_STATUS)
     except BrokenPipeError:
-        os._exit(128 + 13)  # as if by SIGPIPE, which Python ignores
-    # Tearing the libraries down takes a tenth of a small export, and our files are already synced.
-    # A user's own code, worker processes, profilers and coverage tools get the ordinary exit.
-    if (
-        sys.gettrace()
-        or sys.getprofile()
-        or {"multiprocessing", "exporter.adapters.live"} & sys.modules.keys()
-    ):
+        os._exit(_BROKEN_PIPE)
+
+
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _exit(status: int) -> NoReturn:
+    """Tearing the libraries down takes a tenth of a small export, and our files are already synced."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:
+        os._exit(status)  # an ordinary exit would try again, and complain
+    # A user's own code, profilers and coverage tools get the ordinary exit.
+    if sys.gettrace() or sys.getprofile() or "exporter.adapters.live" in sys.modules:
+        interrupts.uninstall()
         sys.exit(status)
-    sys.stderr.flush()
     os._exit(status)
 
 

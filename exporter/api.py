@@ -5,22 +5,25 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from . import pipeline
-from .adapters import errors, recognise
+from . import os_errors, pipeline
+from .adapters import errors, printing, recognise
 from .adapters.containers import checkpoint
 from .checks import engines
 from .options import Options, PathLike, as_path, parse
 from .release import manifest, publish, report
 from .sources import Opened, Recognised, open_source, recognise_policy
+
+if TYPE_CHECKING:
+    from .release import keys
 
 Target = TypeVar("Target")
 LONE_POLICY = "Policy"
@@ -28,11 +31,19 @@ LONE_POLICY = "Policy"
 
 @dataclass(frozen=True, slots=True)
 class Export:
-    """A finished export. `manifest` is the content of the file at `manifest_path`."""
+    """A finished export. `manifest` is the content of the file at `manifest_path`.
+
+    `stale` has a warning for each file beside it that the export made untrue, such as an earlier signature.
+    """
 
     model_path: Path
     manifest_path: Path
     manifest: dict[str, Any] = field(repr=False)
+    stale: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*report.warnings_of(self.manifest), *self.stale]
 
 
 def export(source: object, output: PathLike, **options: object) -> Any:
@@ -45,8 +56,8 @@ def export(source: object, output: PathLike, **options: object) -> Any:
     parsed = parse(options)
     result = run(source, output, parsed)
     for each in result.values() if isinstance(result, dict) else [result]:
-        for text in report.warnings_of(each.manifest):
-            warnings.warn(text, errors.ExportWarning, stacklevel=2)
+        for text in each.warnings:
+            warnings.warn(printing.printable(text), errors.ExportWarning, stacklevel=2)
         if not parsed.quiet:
             print(report.summary(each.manifest, each.model_path))
     if parsed.json:
@@ -73,7 +84,8 @@ def load_into(
     options = parse(
         {"weights": weights, "step": step, "policy": policy, "no_config": True, "normalizer": "none"}
     )
-    stored = recognise_policy(open_source(checkpoint, options), options).reading.weights
+    with os_errors.refused():
+        stored = recognise_policy(open_source(checkpoint, options), options).reading.weights
     loaded: Target = live.load_into(target, stored, names or {}, policy)
     return loaded
 
@@ -82,9 +94,19 @@ def run(
     source: object, output: PathLike, options: Options, progress: Callable[[str], None] = lambda text: None
 ) -> Export | dict[str, Export]:
     """Export without printing or warning."""
-    jobs, is_lone = plan(source, output, options)
-    results = publish_all(jobs, progress)
+    with os_errors.refused():
+        key = signing_key(options)
+        jobs, is_lone = plan(source, output, options)
+        results = publish_all(jobs, key, progress)
     return next(iter(results.values())) if is_lone else results
+
+
+def signing_key(options: Options) -> keys.PrivateKey | None:
+    if options.sign is None:
+        return None
+    from .release import keys
+
+    return keys.read_private(options.sign)
 
 
 def plan(
@@ -157,21 +179,23 @@ def _policies(
 
 
 def publish_all(
-    jobs: Mapping[str, tuple[Recognised, Path]], progress: Callable[[str], None]
+    jobs: Mapping[str, tuple[Recognised, Path]], key: keys.PrivateKey | None, progress: Callable[[str], None]
 ) -> dict[str, Export]:
-    """Nothing is published until every policy has passed its checks."""
+    """The policies are published together, and only when every one has passed its checks."""
     with ExitStack() as cleanup:
-        prepared = {}
-        for name, (policy, model) in jobs.items():
+        prepared = []
+        for policy, model in jobs.values():
             with _unchanged(policy), engines.one_thread():
-                prepared[name] = pipeline.prepare(policy, model, cleanup, progress)
-        for name, ready in prepared.items():
-            publish.commit(ready.stage, ready.model, ready.written, jobs[name][0].options.checksums)
-    return {name: result(ready.model, ready.manifest) for name, ready in prepared.items()}
+                prepared.append(pipeline.prepare(policy, model, key, cleanup, progress))
+        warned = publish.commit([ready.staged for ready in prepared])
+    return {
+        name: result(ready.staged.model, ready.manifest, stale)
+        for name, ready, stale in zip(jobs, prepared, warned, strict=True)
+    }
 
 
-def result(model: Path, record: manifest.Manifest) -> Export:
-    return Export(model, model.with_suffix(".json"), msgspec.to_builtins(record))
+def result(model: Path, record: manifest.Manifest, stale: Sequence[str] = ()) -> Export:
+    return Export(model, model.with_suffix(".json"), msgspec.to_builtins(record), tuple(stale))
 
 
 @contextmanager

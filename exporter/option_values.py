@@ -28,6 +28,24 @@ def as_path(value: object, flag: str) -> Path:
     return Path(value)
 
 
+def key_path(value: object, flag: str) -> Path:
+    """No message may show the value, in case it is the key itself."""
+    if not isinstance(value, str | os.PathLike) or "-----BEGIN" in str(value):
+        raise errors.RefusedError(f"{flag} takes the path of a PEM file, not a key. Write the key to a file.")
+    return as_path(value, flag)
+
+
+def uri(value: object, flag: str) -> str:
+    if isinstance(value, str) and re.match(r"[^/]*//[^/]*:[^/]*@", value):
+        raise errors.RefusedError(f"the URI in {flag} holds a password, which would be published. Remove it.")
+    if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*:[!-~]+", value)):
+        raise errors.RefusedError(
+            f"{flag} takes a URI, not {value!r:.60}. Name the platform that runs the export, as in "
+            "https://ci.example.com/release."
+        )
+    return value
+
+
 def one_of(known: Collection[str]) -> Parser:
     def parse(value: object, flag: str) -> object:
         if not isinstance(value, str) or value not in known:

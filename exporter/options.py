@@ -170,6 +170,16 @@ class Options(Struct, frozen=True):
     test_vectors: Annotated[
         bool, Option("writing", None, "also write inputs with their expected outputs")
     ] = False
+    sign: Annotated[
+        Path | None,
+        Option(
+            "writing", "KEY.pem", "also write a signature of the files", values.key_path, is_recorded=False
+        ),
+    ] = None
+    provenance: Annotated[
+        str | None,
+        Option("writing", "BUILDER_URI", "also write SLSA provenance that names this builder", values.uri),
+    ] = None
     strict: Annotated[bool, Option("writing", None, "refuse to export with an unconfirmed assumption")] = (
         False
     )

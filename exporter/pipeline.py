@@ -1,10 +1,12 @@
 """One export, from a recognised policy to checked files that wait in a staging folder."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -14,9 +16,12 @@ from .checks.check import check
 from .checks.loss import measure_loss
 from .hashing import Digest
 from .ports import targets
-from .release import manifest, publish, record
+from .release import manifest, publish, record, suffixes
 from .resolve.resolution import Resolution
 from .sources import Recognised
+
+if TYPE_CHECKING:
+    from .release import keys
 
 _ROLES: dict[str, Literal["model", "data", "test_vectors"]] = {".data": "data", ".npz": "test_vectors"}
 _LONG_WORK_BYTES = 64 << 20
@@ -26,13 +31,17 @@ _MOST_SAMPLE_ROWS = 64
 class Prepared(Struct, frozen=True):
     """An export that only needs renaming into place."""
 
-    model: Path
-    stage: Path
-    written: Sequence[Digest]
+    staged: publish.Staged
     manifest: manifest.Manifest
 
 
-def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Callable[[str], None]) -> Prepared:
+def prepare(
+    policy: Recognised,
+    model: Path,
+    key: keys.PrivateKey | None,
+    cleanup: ExitStack,
+    progress: Callable[[str], None],
+) -> Prepared:
     """Build, write and check. The staging folder lives until `cleanup` closes."""
     options = policy.options
     resolution = policy.resolve()
@@ -55,7 +64,7 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
             from .release import vectors
 
             content = vectors.encode(stored, trials[0], checked.expectation, batch_size)
-            written.insert(0, _put(publish.vectors_path(stage / model.name), content))
+            written.insert(0, _put((stage / model.name).with_suffix(suffixes.VECTORS), content))
         loss = None
         if stored is not network:
             progress("measuring the loss from rounding")
@@ -66,9 +75,29 @@ def prepare(policy: Recognised, model: Path, cleanup: ExitStack, progress: Calla
         made = record.make(
             policy, resolution, built, checks, batch_size, listed[::-1], sources.result(), loss
         )
-        written.append(_put((stage / model.name).with_suffix(".json"), manifest.to_json(made)))
+        written += _describe(stage / model.name, made, written, key)
         synced.result()
-    return Prepared(model, stage, written, made)
+    return Prepared(publish.Staged(model, stage, written, options.checksums), made)
+
+
+def _describe(
+    model: Path, made: manifest.Manifest, written: list[Digest], key: keys.PrivateKey | None
+) -> list[Digest]:
+    """Write the manifest, the provenance that covers it, and the signature that covers both.
+
+    The manifest is listed last, so that whoever finds it in place finds all the others too.
+    """
+    described = [_put(model.with_suffix(".json"), manifest.to_json(made))]
+    if "provenance" in made.options:
+        from .release import provenance
+
+        described.append(_put(model.with_suffix(suffixes.PROVENANCE), provenance.encode(made, described[0])))
+    if key:
+        from .release import signing
+
+        signature = signing.encode(model.name, [*written, *described], key)
+        described.append(_put(model.with_suffix(suffixes.SIGNATURE), signature))
+    return described[::-1]
 
 
 def _put(path: Path, content: bytes) -> Digest:

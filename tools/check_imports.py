@@ -22,7 +22,7 @@ _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("h5py", "msgpack", "safetensors", "tensorstore"), ("adapters.containers",)),
     **dict.fromkeys(("onnxruntime", "threadpoolctl"), ("checks",)),
     "onnx": ("builder", "checks", "commands", "release"),
-    "filelock": ("release",),
+    **dict.fromkeys(("cryptography", "filelock"), ("release",)),
     "rich": ("cli",),
 }
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         errors as errors,
         files as files,
         live as live,
+        printing as printing,
         reading as reading,
         recognise as recognise,
     )

@@ -77,12 +77,26 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
         case "verify":
             add("manifest", metavar="MANIFEST")
             add("--checkpoint", metavar="X", help="check the source too")
+            add(
+                "--source",
+                metavar="FILE",
+                action="append",
+                dest="sources",
+                help="a config, normaliser or other file that was read, wherever it is now; repeatable",
+            )
+            add("--key", metavar="PUBLIC.pem", help="demand a valid signature by this key")
             add("--run", action="store_true", help="replay the test vectors in onnxruntime")
         case "compare":
             add("old", metavar="OLD.onnx")
             add("new", metavar="NEW.onnx")
             add("--samples", metavar="FILE.npz", help="inputs to use in place of seeded ones")
             add("--tolerance", metavar="T", type=float, help="exit 1 if any output differs by more")
+            add(
+                "--max-changed",
+                metavar="PERCENT",
+                type=float,
+                help="exit 1 if more of the discrete actions changed",
+            )
         case "batch":
             add("checkpoints", metavar="X", nargs="+")
             add("--output-dir", metavar="DIR", required=True)

@@ -5,37 +5,53 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from ..adapters import errors
+from .. import interrupts, os_errors
+from ..adapters import errors, printing
 from . import arguments, progress
-
-INTERRUPTED = 130
 
 
 def main(argv: Sequence[str]) -> int:
     """Run a command line and give its exit status."""
     try:
-        command, flags = arguments.parse(argv)
-        return _COMMANDS[command](
-            flags, _Output(bool(flags.pop("json", False)), bool(flags.pop("quiet", False)))
-        )
+        with os_errors.refused():
+            return _run(argv)
     except errors.ExportError as error:
+        interrupts.check()  # the error may be what a library made of a signal
         _complain(f"error: {error}")
         return error.exit_status
-    except KeyboardInterrupt:
-        _complain("interrupted; nothing was left half written")
-        return INTERRUPTED
 
 
-def _printable(text: str) -> str:
-    """Names come from strangers' files, and must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+def _run(argv: Sequence[str]) -> int:
+    try:
+        command, flags = arguments.parse(argv)
+    except SystemExit:  # argparse has printed the help or the version
+        _print("", end="")
+        return 0
+    return _COMMANDS[command](flags, _Output(bool(flags.pop("json", False)), bool(flags.pop("quiet", False))))
+
+
+def _print(text: str, end: str = "\n") -> None:
+    try:
+        print(text, end=end, flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise errors.RefusedError(
+            f"the work is done, but its result cannot be written to stdout: {error.strerror}. "
+            "Send stdout elsewhere."
+        ) from error
 
 
 def _complain(text: str) -> None:
-    print(_printable(text), file=sys.stderr)
+    with suppress(OSError):  # there is nowhere left to say it, and the exit status still tells
+        print(printing.as_text(text.split("\n")), file=sys.stderr, flush=True)
+
+
+def _warn(text: str) -> None:
+    _complain(f"warning: {printing.printable(text)}")
 
 
 class _Output:
@@ -46,9 +62,9 @@ class _Output:
 
     def result(self, data: object, text: str) -> None:
         if self.as_json:
-            print(json.dumps(data, indent=2))
+            _print(json.dumps(data, indent=2))
         elif not self.quiet:
-            print(_printable(text))
+            _print(printing.as_text(text.split("\n")))
 
 
 def _export(flags: dict[str, Any], out: _Output) -> int:
@@ -60,10 +76,12 @@ def _export(flags: dict[str, Any], out: _Output) -> int:
     with progress.status(not out.quiet) as update, redirect_stdout(sys.stderr):
         result = api.run(source, output, options.parse(flags), update)
     results = list(result.values()) if isinstance(result, dict) else [result]
-    out.result(report.manifests(result), "\n".join(report.summary(x.manifest, x.model_path) for x in results))
-    sys.stdout.flush()
-    for text in dict.fromkeys(text for each in results for text in report.warnings_of(each.manifest)):
-        _complain(f"warning: {text}")
+    summaries = [report.summary(each.manifest, each.model_path) for each in results]
+    try:
+        out.result(report.manifests(result), "\n".join(summaries))
+    finally:
+        for text in dict.fromkeys(text for each in results for text in each.warnings):
+            _warn(text)
     return 0
 
 
@@ -72,12 +90,12 @@ def _inspect(flags: dict[str, Any], out: _Output) -> int:
 
     with redirect_stdout(sys.stderr):
         found = inspection.inspect(flags.pop("checkpoint"), **flags)
-    written = ""
+    text = inspection.render(found)
     if "write_spec" in flags:
-        written = f"\n\nwrote {flags['write_spec']}" + ", a draft to complete from the model's code" * bool(
-            found["problem"]
-        )
-    out.result(found, inspection.render(found) + written)
+        text += f"\n\nwrote {printing.printable(flags['write_spec'])}"
+        if found["problem"]:
+            text += ", a draft to complete from the model's code"
+    out.result(found, text)
     return 0
 
 
@@ -102,26 +120,23 @@ def _compare(flags: dict[str, Any], out: _Output) -> int:
 def _batch(flags: dict[str, Any], out: _Output) -> int:
     from .. import options
     from ..commands import batch
-    from ..release import report
 
-    sources, folder = flags.pop("checkpoints"), options.as_path(flags.pop("output_dir"), "--output-dir")
+    def tell(outcome: batch.Outcome) -> None:
+        if isinstance(outcome.result, errors.ExportError):
+            _complain(f"error: {printing.printable(outcome.name)}: {outcome.result}")
+        else:
+            for text in outcome.result.warnings:
+                _warn(f"{outcome.name}: {text}")
+
+    sources, folder = flags.pop("checkpoints"), flags.pop("output_dir")
     jobs = flags.pop("jobs", min(os.cpu_count() or 1, 8))
-    planned = batch.plan(sources, folder, options.parse(flags))
-    counts: Counter[str] = Counter()
-    status = 0
-    with progress.bar(len(planned), not out.quiet) as advance:
-        for outcome in batch.run(planned, folder, jobs, None, advance):
-            if isinstance(outcome.result, errors.ExportError):
-                _complain(f"error: {outcome.name}: {outcome.result}")
-                status = max(status, outcome.result.exit_status)
-            else:
-                for text in report.warnings_of(outcome.result.manifest):
-                    _complain(f"warning: {outcome.name}: {text}")
-            counts[outcome.status] += 1
-    index = folder / batch.INDEX
+    with progress.bar(not out.quiet) as show:
+        done = batch.run(sources, folder, options.parse(flags), jobs, None, tell, show)
+    counts = Counter(outcome.status for outcome in done.outcomes)
     tally = ", ".join(f"{counts[word]} {word}" for word in ("exported", "skipped", "failed"))
-    out.result(json.loads(index.read_bytes()) if out.as_json else None, f"{tally}; see {index}")
-    return status
+    out.result(done.index, printing.printable(f"{tally}; see {done.index_path}"))
+    failures = [each.result for each in done.outcomes if isinstance(each.result, errors.ExportError)]
+    return max((error.exit_status for error in failures), default=0)
 
 
 _COMMANDS: Mapping[str, Callable[[dict[str, Any], _Output], int]] = {

@@ -23,15 +23,15 @@ def status(is_wanted: bool) -> Iterator[Callable[[str], None]]:
 
 
 @contextmanager
-def bar(total: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
-    """Gives a function that counts one more item as done."""
+def bar(is_wanted: bool) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that shows how many items are done, of how many."""
     if not (is_wanted and sys.stderr.isatty()):
-        yield lambda: None
+        yield lambda done, total: None
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("exporting", total=total)
-        yield lambda: progress.advance(task)
+        task = progress.add_task("exporting", total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)

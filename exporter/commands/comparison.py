@@ -1,160 +1,151 @@
 """`compare`: how two ONNX files, ours or anyone's, differ in their ports and their answers."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
-import onnx
 from msgspec import Struct
 
-from ..adapters import errors, files
+from .. import os_errors
+from ..adapters import errors, files, printing
 from ..adapters.containers import samples_file
 from ..adapters.ir import shapes, tensor
-from ..checks import engines
 from ..checks.inputs import STEPS
 from ..options import PathLike, as_path
 from .foreign_inputs import draw
+from .foreign_model import Model, Port, load
 
 _ROWS = 256
+_MOST_NUMBERS = 1 << 20  # in one input at one step
 _SYMBOLIC_SIZES = (8, *range(1, 8), *range(9, 257))
-_Port = tuple[str, tuple[int | None, ...]]  # a dtype and a shape
+_SCORES = re.compile("logit|prob|q_?val|^output$")  # outputs whose largest entry is the action
 
 
-class _Model(Struct, frozen=True):
-    path: Path
-    graph: onnx.GraphProto
-    engine: engines.Engine
-    inputs: Mapping[str, _Port]
-    outputs: Mapping[str, _Port]
+class _Difference(Struct, frozen=True):
+    """Of one output. The first is None if it is not finite, the second if the output holds no actions."""
 
-    @property
-    def state(self) -> dict[str, str]:
-        """Each state input's output, by the usual names: state_in_0 and state_out_0, h_in and h_out."""
-        pairs = {name: re.sub(r"_in(?=s?$|_)", "_out", name) for name in self.inputs}
-        return {old: new for old, new in pairs.items() if new != old and new in self.outputs}
-
-    def run(self, feeds: Mapping[str, tensor.Array], names: list[str]) -> dict[str, tensor.Array]:
-        """A fixed batch takes the rows in turns."""
-        feeds = {
-            name: feeds[name].astype(dtype)
-            for name, (dtype, _) in self.inputs.items()
-            if name not in self.state
-        }
-        size = self.inputs[next(iter(feeds))][1][0] or next(iter(feeds.values())).shape[1]
-        state = {
-            (old, new): np.zeros([n or size for n in self.inputs[old][1]], self.inputs[old][0])
-            for old, new in self.state.items()
-        }
-
-        def turn(part: Mapping[str, tensor.Array]) -> dict[str, tensor.Array]:
-            results = engines.step_through(self.engine, names, part, state)
-            return {name: np.atleast_2d(x) for name, x in results.items()}
-
-        return engines.in_turns(turn, feeds, size)
+    max_abs_difference: float | None
+    actions_changed: float | None
 
 
 def compare(
-    old: PathLike, new: PathLike, *, samples: PathLike | None = None, tolerance: float | None = None
+    old: PathLike,
+    new: PathLike,
+    *,
+    samples: PathLike | None = None,
+    tolerance: float | None = None,
+    max_changed: float | None = None,
 ) -> dict[str, Any]:
     """Compare two models on seeded inputs, or on those in `samples`.
 
-    `passed` in the result is false if the ports differ or an output differs by more than `tolerance`.
+    `passed` in the result is false if the ports differ, if an output differs by more than `tolerance`, or
+    if more than `max_changed` percent of the discrete actions changed.
     """
-    if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
+    if tolerance is not None and not _is_within(tolerance, math.inf):
         raise errors.RefusedError(f"--tolerance cannot be {tolerance!r}. Give a number of at least 0.")
-    first, second = _open(as_path(old, "OLD")), _open(as_path(new, "NEW"))
+    if max_changed is not None and not _is_within(max_changed, 100):
+        raise errors.RefusedError(f"--max-changed cannot be {max_changed!r}. Give a percentage, 0 to 100.")
+    with os_errors.refused():
+        first, second = load(as_path(old, "OLD")), load(as_path(new, "NEW"))
+        rows, outputs = _answers(first, second, None if samples is None else as_path(samples, "--samples"))
     changes = [
         *_changes("input", first.inputs, second.inputs),
         *_changes("output", first.outputs, second.outputs),
     ]
-    fed = [
-        {name: shape[1:] for name, (_, shape) in model.inputs.items() if name not in model.state}
-        for model in (first, second)
-    ]
-    names = [
-        name
-        for name, (_, shape) in first.outputs.items()
-        if name not in first.state.values()
-        and name in second.outputs
-        and second.outputs[name][1][1:] == shape[1:]
-    ]
-    outputs, rows = {}, 0
-    if fed[0] == fed[1] and fed[0] and names:
-        feeds = (
-            _recorded(as_path(samples, "--samples"), fed[0]) if samples is not None else _seeded(first, names)
-        )
-        results = []
-        for model in (first, second):
-            with errors.parsing(
-                f"{model.path.name}, run on these inputs,", "Give inputs that it takes with --samples."
-            ):
-                results.append(model.run(feeds, names))
-        outputs = {name: _difference(name, results[0][name], results[1][name]) for name in names}
-        rows = int(np.prod(next(iter(feeds.values())).shape[:2]))
-    elif not changes:
+    if not outputs and not changes:
         raise errors.RefusedError(f"{first.path.name} has no inputs and outputs that can be compared.")
-    is_within = tolerance is None or all(
-        x["max_abs_difference"] is not None and x["max_abs_difference"] <= tolerance for x in outputs.values()
-    )
+    if max_changed is not None and not changes:
+        _check_has_actions(first, outputs)
+    exceeded = list(_exceeded(outputs, tolerance, max_changed))
     return {
-        "passed": is_within and not changes,
+        "passed": not exceeded and not changes,
         "port_changes": changes,
         "rows": rows,
         "tolerance": tolerance,
-        "outputs": outputs,
+        "max_changed": max_changed,
+        "exceeded": exceeded,
+        "outputs": msgspec.to_builtins(outputs),
     }
 
 
 def render(found: Mapping[str, Any]) -> str:
     lines = list(found["port_changes"]) or ["the ports are the same"]
     for name, output in found["outputs"].items():
-        largest = (
-            "not a number" if output["max_abs_difference"] is None else f"{output['max_abs_difference']:.3g}"
-        )
-        changed = (
-            ""
-            if output["actions_changed"] is None
-            else f"; {output['actions_changed']:.1%} of actions changed"
-        )
-        lines.append(f"{name}: max difference {largest} over {found['rows']} rows{changed}")
+        largest = output["max_abs_difference"]
+        shown = "not a number" if largest is None else f"{largest:.3g}"
+        line = f"{name}: max difference {shown} over {found['rows']} rows"
+        if output["actions_changed"] is not None:
+            line += f"; {output['actions_changed']:.1%} of actions changed"
+        lines.append(line)
     if not found["outputs"]:
         lines.append("the answers were not compared, as the models share no inputs and outputs")
-    elif not found["passed"] and not found["port_changes"]:
-        lines.append(f"the tolerance of {found['tolerance']:g} is exceeded")
-    return "\n".join(lines)
+    return printing.as_text([*lines, *found["exceeded"]])
 
 
-def _open(path: Path) -> _Model:
-    if not path.is_file():
-        raise errors.RefusedError(f"the model {path} does not exist or is not a file. Check the path.")
-    with errors.parsing(path.name, "Give an ONNX file that onnxruntime can load."):
-        graph = onnx.ModelProto.FromString(path.read_bytes()).graph
-        stored = {initializer.name for initializer in graph.initializer}
-        inputs, outputs = (
-            {info.name: _port(info) for info in side if info.name not in stored or side is graph.output}
-            for side in (graph.input, graph.output)
-        )
-        return _Model(path, graph, engines.runtime(path), inputs, outputs)
+def _is_within(limit: object, most: float) -> bool:
+    return isinstance(limit, int | float) and 0 <= limit <= most
 
 
-def _port(info: onnx.ValueInfoProto) -> _Port:
-    kind = info.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
-    return dtype, tuple(size.dim_value if size.dim_value > 0 else None for size in kind.shape.dim)
-
-
-def _changes(side: str, old: Mapping[str, _Port], new: Mapping[str, _Port]) -> Iterator[str]:
+def _changes(side: str, old: Mapping[str, Port], new: Mapping[str, Port]) -> Iterator[str]:
     for name in {**old, **new}:
-        before, after = (
-            f"{ports[name][0]} {shapes.show(ports[name][1])}" if name in ports else None
-            for ports in (old, new)
+        if name not in new:
+            yield f"{side} '{name}' ({old[name]}) was removed"
+        elif name not in old:
+            yield f"{side} '{name}' ({new[name]}) was added"
+        elif old[name] != new[name]:
+            yield f"{side} '{name}' changed from {old[name]} to {new[name]}"
+
+
+def _check_has_actions(model: Model, outputs: Mapping[str, _Difference]) -> None:
+    """A limit with nothing to count would pass whatever the new model does."""
+    actions = [model.outputs[name] for name in outputs if name in ("action", "actions")]
+    is_continuous = any(port.dtype.startswith("float") for port in actions)
+    if is_continuous or all(output.actions_changed is None for output in outputs.values()):
+        raise errors.RefusedError(
+            f"--max-changed counts discrete actions, and {model.path.name} gives none: its outputs are "
+            f"{errors.listing(outputs)}. Limit continuous ones with --tolerance."
         )
-        if before is None or after is None:
-            yield f"{side} '{name}' ({before or after}) was {'removed' if before else 'added'}"
-        elif before != after:
-            yield f"{side} '{name}' changed from {before} to {after}"
+
+
+def _exceeded(
+    outputs: Mapping[str, _Difference], tolerance: float | None, max_changed: float | None
+) -> Iterator[str]:
+    for name, output in outputs.items():
+        largest, changed = output.max_abs_difference, output.actions_changed
+        if tolerance is not None and (largest is None or largest > tolerance):
+            yield f"the tolerance of {tolerance:g} is exceeded in '{name}'"
+        # In floats, 100 * 0.07 is a little more than 7.
+        if max_changed is not None and changed is not None and round(100 * changed, 9) > max_changed:
+            yield f"the limit of {max_changed:g}% changed actions is exceeded in '{name}'"
+
+
+def _answers(old: Model, new: Model, samples: Path | None) -> tuple[int, dict[str, _Difference]]:
+    """The number of rows that were run, and the difference in each output that both models have."""
+    old_rows, new_rows = ({name: port.shape[1:] for name, port in x.fed.items()} for x in (old, new))
+    names = [
+        name
+        for name, port in old.outputs.items()
+        if name not in old.state.values()
+        and name in new.outputs
+        and new.outputs[name].shape[1:] == port.shape[1:]
+    ]
+    if not (old_rows and old_rows == new_rows and names):
+        return 0, {}
+    feeds = _recorded(samples, old_rows) if samples else _seeded(old, names)
+    before, after = _run(old, feeds, names), _run(new, feeds, names)
+    steps, batch = next(iter(feeds.values())).shape[:2]
+    return steps * batch, {name: _difference(name, before[name], after[name]) for name in names}
+
+
+def _run(model: Model, feeds: Mapping[str, tensor.Array], names: Sequence[str]) -> dict[str, tensor.Array]:
+    with errors.parsing(
+        f"{model.path.name}, run on these inputs,", "Give inputs that it takes with --samples."
+    ):
+        return model.run(feeds, names)
 
 
 def _recorded(path: Path, wanted: Mapping[str, tuple[int | None, ...]]) -> dict[str, tensor.Array]:
@@ -170,39 +161,45 @@ def _recorded(path: Path, wanted: Mapping[str, tuple[int | None, ...]]) -> dict[
     }
 
 
-def _seeded(model: _Model, names: list[str]) -> dict[str, tensor.Array]:
+def _seeded(model: Model, names: Sequence[str]) -> dict[str, tensor.Array]:
     """Symbolic sizes get the first value that the model accepts."""
-    ports = {name: port for name, port in model.inputs.items() if name not in model.state}
-    is_symbolic = any(None in shape[1:] for _, shape in ports.values())
-    for size in _SYMBOLIC_SIZES:
-        random = np.random.RandomState(0)
-        rows = {name: [n or size for n in shape[1:]] for name, (_, shape) in ports.items()}
-        steps = STEPS if model.state else 1
-        lead = (
-            steps,
-            max(4, min(_ROWS // steps, (1 << 20) // max(int(np.prod(row)) for row in rows.values()))),
-        )
-        feeds = {
-            name: draw(random, model.graph, name, dtype, (*lead, *rows[name]))
-            for name, (dtype, _) in ports.items()
-        }
-        try:
-            with errors.parsing(model.path.name):
-                is_symbolic and model.run({name: x[:1, :1] for name, x in feeds.items()}, names)
-            break
-        except errors.RefusedError:
-            continue
-    return feeds
+    if any(None in port.shape[1:] for port in model.fed.values()):
+        for size in _SYMBOLIC_SIZES:
+            feeds = _drawn(model, size)
+            try:
+                _run(model, {name: x[:1, :1] for name, x in feeds.items()}, names)
+            except errors.RefusedError:
+                continue
+            return feeds
+    return _drawn(model, _SYMBOLIC_SIZES[0])
 
 
-def _difference(name: str, old: tensor.Array, new: tensor.Array) -> dict[str, float | None]:
+def _drawn(model: Model, symbolic_size: int) -> dict[str, tensor.Array]:
+    random = np.random.RandomState(0)
+    rows = {name: [n or symbolic_size for n in port.shape[1:]] for name, port in model.fed.items()}
+    steps = STEPS if model.state else 1
+    batch = max(4, min(_ROWS // steps, _MOST_NUMBERS // max(map(math.prod, rows.values()))))
+    return {
+        name: draw(random, model.graph, name, port.dtype, (steps, batch, *rows[name]))
+        for name, port in model.fed.items()
+    }
+
+
+def _difference(name: str, old: tensor.Array, new: tensor.Array) -> _Difference:
+    """The arrays are [time, batch, ...]."""
+    is_exact = old.dtype.kind != "f"
+    is_scores = not is_exact and old.ndim > 2 and old.shape[-1] > 1 and bool(_SCORES.search(name))
     if old.shape != new.shape:
-        return {"max_abs_difference": None, "actions_changed": None}
+        return _Difference(None, 1.0 if is_exact or is_scores else None)
     with np.errstate(invalid="ignore"):
-        largest = float(np.where(old == new, 0, np.abs(old.astype(np.float64) - new)).max())
-    if old.dtype.kind == "f" and old.shape[2:] > (1,) and re.search("logit|prob|q_?val|^output$", name):
-        old, new = old.argmax(-1), new.argmax(-1)
-    changed = (
-        float((old != new).reshape(*old.shape[:2], -1).any(-1).mean()) if old.dtype.kind != "f" else None
-    )
-    return {"max_abs_difference": largest if np.isfinite(largest) else None, "actions_changed": changed}
+        largest = float(np.where(old == new, 0, np.abs(old.astype(np.float64) - new)).max(initial=0))
+    share = None
+    if is_exact or is_scores:
+        changed = old != new if is_exact else _choices(old) != _choices(new)
+        share = float(changed.reshape(*old.shape[:2], -1).any(-1).mean())
+    return _Difference(largest if math.isfinite(largest) else None, share)
+
+
+def _choices(scores: tensor.Array) -> tensor.Array:
+    """Scores with a NaN choose no action, where argmax would name one."""
+    return np.where(np.isnan(scores).any(-1), -1, scores.argmax(-1))

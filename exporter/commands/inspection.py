@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from ..adapters import errors, ir, recognise
+from .. import os_errors
+from ..adapters import errors, ir, printing, recognise
 from ..adapters.guessing import draft
 from ..adapters.ir import ops, shapes
 from ..adapters.weights import layers
@@ -40,7 +41,8 @@ def inspect(source: object, *, write_spec: PathLike | None = None, **options: ob
     }
     policy = resolution = None
     try:
-        policy = recognise_policy(opened, parsed)
+        with os_errors.refused():
+            policy = recognise_policy(opened, parsed)
         found |= {"framework": policy.reading.weights.framework.name, "library": policy.reading.library}
         resolution = policy.resolve()
         found["config"] = next(
@@ -58,8 +60,9 @@ def inspect(source: object, *, write_spec: PathLike | None = None, **options: ob
     found["parameters"] = sum(x.size for x in tensors.values())
     if write_spec is not None and policy:
         path = as_path(write_spec, "--write-spec")
-        publish.check_replaceable(path, policy.read)
-        _check_is_spec(path)
+        with publish.writing(path):
+            publish.check_replaceable(path, policy.read)
+            _check_is_spec(path)
         spec = resolution.assembly.spec() if resolution else draft.draft(policy.reading.weights)
         publish.write_one(path, spec_file.render(spec, as_json=path.suffix == ".json").encode())
     return found
@@ -138,7 +141,7 @@ def render(found: Mapping[str, Any]) -> str:
         )
         lines += ["", f"cannot be exported as it is: {found['problem']}"]
     warnings = [*(assumption["message"] for assumption in found["assumptions"]), *found["warnings"]]
-    return "\n".join([*lines, *[""] * bool(warnings), *(f"warning: {text}" for text in warnings)])
+    return printing.as_text([*lines, *[""] * bool(warnings), *(f"warning: {text}" for text in warnings)])
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -8,6 +8,7 @@ from ..adapters import errors, files
 from ..adapters.containers import samples_file
 from ..checks import engines
 from ..release import manifest
+from ..release.publish import check_is_utf8
 
 
 def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
@@ -15,6 +16,7 @@ def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
     name = next(file.name for file in record.files if file.role == "test_vectors")
     arrays = samples_file.read_arrays(folder / name, files.Files())
     arrays = arrays if record.checks.steps > 1 else {key: values[None] for key, values in arrays.items()}
+    check_is_utf8(folder / record.model_file)
     ports = {port.name: port for port in record.inputs}
     feeds = {key: values for key, values in arrays.items() if key in ports}
     names = [key for key in arrays if key not in ports]
@@ -24,7 +26,8 @@ def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
         size = declared if isinstance(declared, int) else total
         state = {
             (piece.input, piece.output): np.zeros(
-                [n if isinstance(n, int) else size for n in ports[piece.input].shape], np.float32
+                [n if isinstance(n, int) else size for n in ports[piece.input].shape],
+                ports[piece.input].dtype,
             )
             for piece in record.state
         }
@@ -32,11 +35,8 @@ def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
         gaps = {key: np.abs(results[key] - arrays[key].astype(np.float64)) for key in names}
     checks, failures = record.checks, []
     for key, gap in gaps.items():
-        allowed = (
-            checks.error_scale
-            * (checks.atol + checks.rtol * np.abs(arrays[key]))
-            * (arrays[key].dtype.kind == "f")
-        )
+        is_float = arrays[key].dtype.kind == "f"  # integers and bools must be equal
+        allowed = checks.error_scale * (checks.atol + checks.rtol * np.abs(arrays[key])) if is_float else 0
         if not (gap <= allowed).all():
             failures.append(f"'{key}' is off by up to {gap.max():.3g} on the test vectors")
     return max((float(gap.max()) for gap in gaps.values()), default=0.0), failures

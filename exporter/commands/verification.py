@@ -1,119 +1,91 @@
 """`verify`: are these the files that the manifest describes, and do they still behave as they did?"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..adapters import errors, files
-from ..hashing import Digest, source_digest
+import msgspec
+
+from .. import os_errors
+from ..adapters import errors, printing
+from ..option_values import key_path
 from ..options import PathLike, as_path
 from ..release import manifest as manifests
+from . import integrity, source_check
 
 
-def verify(manifest: PathLike, *, checkpoint: PathLike | None = None, run: bool = False) -> dict[str, Any]:
-    """Check an export against its manifest, and say what was checked.
+def verify(
+    manifest: PathLike,
+    *,
+    checkpoint: PathLike | None = None,
+    sources: Iterable[PathLike] | PathLike = (),
+    key: PathLike | None = None,
+    run: bool = False,
+) -> dict[str, Any]:
+    """Check an export against its manifest, and say what was checked and what was not.
 
-    Raises `CheckError`, listing every difference, if anything does not match.
+    `sources` are files that the export read besides the checkpoint, and `key` is the public key that must
+    have signed it. Raises `CheckError`, listing every difference, if anything does not match.
     """
     path = as_path(manifest, "the manifest")
-    record = manifests.read(path)
-    with errors.parsing(path.name, "Check that its files can be read."):
-        differences = list(output_differences(record, path.parent))
-        is_whole = not differences
-        if checkpoint is not None:
-            differences += _source_differences(record, as_path(checkpoint, "--checkpoint"))
-    if run and not any(file.role == "test_vectors" for file in record.files):
-        raise errors.RefusedError(f"{path.name} lists no test vectors to run. Export with --test-vectors.")
-    error = None
-    if run and is_whole:
-        from .replay import replay
+    origin = None if checkpoint is None else as_path(checkpoint, "--checkpoint")
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    given = [as_path(source, "--source") for source in listed]
+    with os_errors.refused():
+        record = manifests.read(path)
+        if run and not any(file.role == "test_vectors" for file in record.files):
+            raise errors.RefusedError(
+                f"{path.name} lists no test vectors to run. Export with --test-vectors."
+            )
+        differences = integrity.differences(record, path)
+        if key is not None:
+            differences += _signature_differences(record, path, key_path(key, "--key"))
+        error = None
+        if run and not differences:  # a model that is not the one described is never run
+            from .replay import replay
 
-        error, failures = replay(record, path.parent)
-        differences += failures
+            error, differences = replay(record, path.parent)
+        read = source_check.check(record, origin, given)
+    differences += read.differences
     if differences:
-        raise errors.CheckError(
-            "\n  ".join([f"{path.name} does not match. Restore these files, or export again:", *differences])
-        )
+        heading = f"{path.name} does not match. Restore these files, or export again:"
+        raise errors.CheckError("\n  ".join(map(printing.printable, [heading, *differences])))
     return {
-        "files": [file.name for file in record.files],
+        "files": [*(file.name for file in record.files), *integrity.unlisted_names(record, path)[1:]],
+        "signature_checked": key is not None,
         "source_checked": checkpoint is not None,
+        "also_checked": [{"role": file.role, "name": file.name} for file in read.matched],
+        "not_checked": msgspec.to_builtins(read.unchecked),
         "run_max_abs_error": error,
     }
 
 
+def _signature_differences(record: manifests.Manifest, path: Path, key: Path) -> list[str]:
+    from ..release import keys
+
+    return integrity.signature_differences(record, path, keys.read_public(key))
+
+
 def render(found: dict[str, Any]) -> str:
-    lines = [f"verified {', '.join(found['files'])}"]
-    lines.append(
-        "the source matches"
-        if found["source_checked"]
-        else "the source was not checked; give --checkpoint for that"
-    )
+    return printing.as_text(_lines(found))
+
+
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    yield f"verified {', '.join(found['files'])}"
+    if found["signature_checked"]:
+        yield "the signature is valid"
+    else:
+        yield "no signature was checked; give --key for that"
+    if not found["source_checked"]:
+        yield "the source was not checked; give --checkpoint for that"
+    elif found["not_checked"]:
+        yield "the checkpoint matches"
+    else:
+        yield "the source matches"
+    for file in found["also_checked"]:
+        yield f"the {file['role']} {file['name']} matches"
+    for file in found["not_checked"]:
+        yield f"the {file['role']} {file['name']} was not checked ({file['reason']}); give --source for that"
     if found["run_max_abs_error"] is not None:
-        lines.append(f"replayed the test vectors in onnxruntime: max error {found['run_max_abs_error']:.1e}")
-    return "\n".join(lines)
-
-
-def output_differences(record: manifests.Manifest, folder: Path) -> Iterator[str]:
-    headline = Digest(record.model_file, record.model_size_bytes, record.model_sha256)
-    for file in dict.fromkeys(
-        [headline, *(Digest(file.name, file.size_bytes, file.sha256) for file in record.files)]
-    ):
-        yield from _differences(file, _inside(folder, file.name))
-
-
-def _inside(folder: Path, name: str) -> Path:
-    """The path of a listed file, which must not lead out of its folder, even through a link."""
-    path = folder / name
-    if (
-        "\0" in name
-        or Path(name).anchor
-        or ".." in name.replace("\\", "/").split("/")
-        or not Path(os.path.realpath(path)).is_relative_to(folder.resolve())
-    ):
-        raise errors.RefusedError(
-            f"the manifest lists '{name}', which leads outside its folder and is not read. Keep an export's "
-            "files together as real files."
-        )
-    return path
-
-
-def _differences(listed: Digest, path: Path) -> Iterator[str]:
-    if not path.is_file():
-        yield f"{listed.name} is missing"
-    elif (size := path.stat().st_size) != listed.size_bytes:
-        yield f"{listed.name} has a size of {size:,} bytes, not {listed.size_bytes:,}, and so another sha256"
-    elif (found := Digest.of(listed.name, path).sha256) != listed.sha256:
-        yield f"{listed.name} has sha256 {found}, not {listed.sha256}"
-
-
-def _source_differences(record: manifests.Manifest, checkpoint: Path) -> Iterator[str]:
-    source = record.source
-    listed = [
-        Digest(file.name, file.size_bytes, file.sha256) for file in source.files if file.role == "checkpoint"
-    ]
-    if not listed:
-        raise errors.RefusedError(
-            "this model was exported from a live object, so it has no source to check. "
-            "Leave --checkpoint out."
-        )
-    if not checkpoint.exists():
-        raise errors.RefusedError(f"the checkpoint {checkpoint} does not exist. Check the path.")
-    if source_digest(listed) != source.sha256:
-        yield "the manifest's source digest does not match its own list of files"
-    if checkpoint.is_file() and len(listed) == 1:
-        yield from (f"the source {text}" for text in _differences(listed[0], checkpoint))
-        return
-    root = (
-        checkpoint.parent
-        if checkpoint.is_file() or source.folder == checkpoint.name != record.source_checkpoint
-        else checkpoint
-    )
-    for file in listed:
-        yield from (f"the source's {text}" for text in _differences(file, _inside(root, file.name)))
-    if source.folder is not None:
-        present = {path.relative_to(root).as_posix() for path in files.below(_inside(root, source.folder))}
-        yield from (
-            f"the source has an extra file, {name}"
-            for name in sorted(present - {file.name for file in listed})
-        )
+        yield f"replayed the test vectors in onnxruntime: max error {found['run_max_abs_error']:.1e}"

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -10,22 +9,39 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from msgspec import Struct
+
+from .. import interrupts
 from ..adapters import errors, files
 from ..hashing import Digest
-from . import manifest
+from . import checksums, side_files, suffixes
 from .locks import locked
 
-SUMS = "SHA256SUMS"
 _PREFIX = ".ckpt2onnx-"
 _REMEDIES = {
     errno.ENOSPC: "Free some space",
     errno.EDQUOT: "Free some space",
     errno.EFBIG: "Raise the limit on file size",
+    errno.ENAMETOOLONG: "Shorten the name",
 }
 
 
-def vectors_path(model: Path) -> Path:
-    return model.with_suffix(".vectors.npz")
+class Staged(Struct, frozen=True):
+    """An export's files in `stage`, in the order in which they go into place: the manifest is last."""
+
+    model: Path
+    stage: Path
+    written: Sequence[Digest]
+    has_checksums: bool
+
+
+class _Move(Struct, frozen=True):
+    source: Path
+    target: Path
+
+    @property
+    def backup(self) -> Path:
+        return self.source.parent / "old" / self.source.name
 
 
 @contextmanager
@@ -40,20 +56,25 @@ def writing(target: Path) -> Iterator[None]:
 
 
 def check_targets(model: Path, read: files.Files) -> None:
-    """Refuse to replace anything that was read, or a .json that is not ours."""
-    record = model.with_suffix(".json")
+    """Refuse, before the long work, to replace anything that was read or a .json that is not ours."""
+    check_is_utf8(model)
     with writing(model):
-        for target in (model, record, vectors_path(model)):
-            check_replaceable(target, read)
-        if record.exists() and not manifest.format_of(record).startswith("ckpt2onnx-manifest"):
-            raise errors.RefusedError(
-                f"the manifest would overwrite {record}, which is not a ckpt2onnx manifest. "
-                "Give --output another name, or move that file."
-            )
+        for suffix in (model.suffix, ".json", suffixes.VECTORS):
+            check_replaceable(model.with_suffix(suffix), read)
+        side_files.check_manifest_is_ours(model)
+
+
+def check_is_utf8(model: Path) -> None:
+    try:
+        str(model).encode()
+    except UnicodeEncodeError as error:
+        raise errors.RefusedError(
+            f"the path {model} is not valid UTF-8, so onnxruntime cannot open it. Use another name."
+        ) from error
 
 
 def check_replaceable(target: Path, read: files.Files) -> None:
-    if read.folder and target.resolve().is_relative_to(read.folder[0].resolve()):
+    if read.folder and Path(os.path.realpath(target)).is_relative_to(read.folder[0].resolve()):
         raise errors.RefusedError(
             f"{target} is inside the checkpoint, which would change its hash. Write it elsewhere."
         )
@@ -67,16 +88,31 @@ def check_replaceable(target: Path, read: files.Files) -> None:
 def staging(target: Path) -> Iterator[Path]:
     """A hidden folder beside the target. Afterwards it is gone, and so are folders made in vain."""
     folder = target.parent
-    with writing(target), ExitStack() as cleanup:
-        for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
-            cleanup.callback(_remove_if_empty, missing)
-        folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder):
-            _sweep(folder)
-            stage = Path(tempfile.mkdtemp(".tmp", _PREFIX, folder))
-            cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
-            cleanup.enter_context(locked(stage))  # tells other exports that this one is alive
-        yield stage
+    cleanup = ExitStack()
+    try:
+        with writing(target):
+            for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+                cleanup.callback(_remove_if_empty, missing)
+            folder.mkdir(parents=True, exist_ok=True)
+            with locked(folder):
+                _remove_abandoned(folder)
+                with interrupts.held():
+                    stage = Path(tempfile.mkdtemp(".tmp", _PREFIX, folder))
+                    cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
+                cleanup.enter_context(locked(stage))  # tells other exports that this one is alive
+            yield stage
+    finally:
+        with interrupts.held():
+            cleanup.close()
+
+
+def sweep(folder: Path) -> None:
+    """Remove what killed exports left in a folder or below it."""
+    with suppress(OSError):
+        for parent in {stage.parent for stage in folder.rglob(f"{_PREFIX}*.tmp")}:
+            with locked(parent):
+                _remove_abandoned(parent)
+            _remove_if_empty(parent)
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -84,8 +120,7 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _sweep(folder: Path) -> None:
-    """Remove what killed exports left."""
+def _remove_abandoned(folder: Path) -> None:
     for stage in folder.glob(f"{_PREFIX}*.tmp"):
         with suppress(OSError), locked(stage, wait=False) as is_abandoned:
             if is_abandoned:
@@ -102,23 +137,6 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def commit(stage: Path, model: Path, written: Sequence[Digest], checksums: bool) -> None:
-    """Move the files into place in the order given: data, then the model, then the manifest."""
-    folder, names = model.parent, [file.name for file in written]
-    with writing(model):
-        for name in names:
-            sync(stage / name)
-        with locked(folder):
-            stale = _stale_files(model, names)
-            if checksums:
-                (stage / SUMS).write_bytes(_sums(folder / SUMS, written, stale))
-                sync(stage / SUMS)
-            _replace_all(stage, folder, [*names, *[SUMS] * checksums])
-            for name in stale:
-                with suppress(OSError):  # Windows keeps a file that a runtime has mapped
-                    (folder / name).unlink()
-
-
 def write_one(target: Path, content: bytes) -> None:
     with staging(target) as stage:
         (stage / target.name).write_bytes(content)
@@ -126,57 +144,76 @@ def write_one(target: Path, content: bytes) -> None:
         (stage / target.name).replace(target)
 
 
-def _replace_all(stage: Path, folder: Path, names: Sequence[str]) -> None:
+def commit(exports: Sequence[Staged]) -> list[list[str]]:
+    """Move all the exports into place, or none. Gives, for each, the warnings about files beside it."""
+    for export in exports:
+        with writing(export.model):
+            for file in export.written:
+                sync(export.stage / file.name)
+    with ExitStack() as locks:
+        # In a fixed order, so that two commits never wait for each other.
+        for folder in sorted({export.model.parent.resolve() for export in exports}):
+            with writing(folder):
+                locks.enter_context(locked(folder))
+        moves: list[_Move] = []
+        stale: list[Path] = []
+        warnings = []
+        for export in exports:
+            with writing(export.model):
+                survey = side_files.Survey(export.model, export.written)
+                survey.check_overwrites()
+                unwanted = survey.stale()
+                warnings.append(list(survey.warnings(unwanted, export.has_checksums)))
+                moves += _moves(export, unwanted)
+                stale += [export.model.with_name(name) for name in unwanted]
+        interrupts.check()
+        _replace_all(moves)
+        with interrupts.held():
+            for path in stale:
+                with suppress(OSError):  # Windows keeps a file that a runtime has mapped
+                    path.unlink()
+    return warnings
+
+
+def _moves(export: Staged, removed: Sequence[str]) -> list[_Move]:
+    """The renames that publish an export. What they would replace is backed up."""
+    folder, names = export.model.parent, [file.name for file in export.written]
+    if export.has_checksums:
+        (export.stage / checksums.NAME).write_bytes(checksums.renewed(folder, export.written, removed))
+        sync(export.stage / checksums.NAME)
+        names.append(checksums.NAME)
+    moves = [_Move(export.stage / name, folder / name) for name in names]
+    for move in moves:
+        if move.target.exists():
+            move.backup.parent.mkdir(exist_ok=True)
+            try:
+                os.link(move.target, move.backup)
+            except OSError:  # the file system has no hard links
+                shutil.copy2(move.target, move.backup)
+    return moves
+
+
+def _replace_all(moves: Sequence[_Move]) -> None:
     """If anything interrupts the renames, those already made are undone."""
-    (stage / "old").mkdir()
-    replaced = [name for name in names if (folder / name).exists()]
-    for name in (name for name in replaced if not name.endswith(".data")):  # equal names mean equal data
-        try:
-            os.link(folder / name, stage / "old" / name)
-        except OSError:
-            shutil.copy2(folder / name, stage / "old" / name)
     try:
-        for name in names:
-            (stage / name).replace(folder / name)
-        sync(folder)
+        for move in moves:
+            with writing(move.target):
+                move.source.replace(move.target)
+        for folder in dict.fromkeys(move.target.parent for move in moves):
+            with writing(folder):
+                sync(folder)
     except BaseException:
-        for name in (name for name in reversed(names) if not (stage / name).exists()):
-            if name not in replaced:
-                (folder / name).unlink()
-            elif (stage / "old" / name).exists():
-                (stage / "old" / name).replace(folder / name)
+        with interrupts.held():
+            for move in reversed(moves):
+                _undo(move)
         raise
 
 
-def _stale_files(model: Path, names: Sequence[str]) -> list[str]:
-    """Side files of earlier exports to this name. Data that another model still points to is kept."""
-    pattern = re.compile(rf"{re.escape(model.stem)}\.[0-9a-f]{{12}}\.data")
-    present = sorted(path.name for path in model.parent.iterdir())
-    stale = [name for name in present if pattern.fullmatch(name) and name not in names]
-    for other in (
-        model.parent / name for name in present if stale and name.endswith(".onnx") and name != model.name
-    ):
-        if other.is_file() and other.stat().st_size < 64 << 20:
-            content = other.read_bytes()
-            stale = [name for name in stale if name.encode() not in content]
-    if vectors_path(model).name in present and vectors_path(model).name not in names:
-        with suppress(errors.RefusedError):
-            listed = manifest.read(model.with_suffix(".json")).files
-            stale += [file.name for file in listed if file.name == vectors_path(model).name]
-    return stale
-
-
-def _sums(path: Path, written: Sequence[Digest], stale: Sequence[str]) -> bytes:
-    """The folder's list, with our lines renewed and those of other models kept."""
-    lines = path.read_bytes().decode(errors="surrogateescape").splitlines() if path.exists() else []
-    by_name = {}
-    for number, line in enumerate(lines, 1):
-        if match := re.fullmatch(r"\\?[0-9a-fA-F]{64} [ *](.+)", line):
-            by_name[match[1]] = f"{line}\n"
-        elif line.strip() and not line.startswith("#"):
-            raise errors.RefusedError(
-                f"line {number} of {path} is not a sha256sum line. Correct it or move the file."
-            )
-    for file in (*(Digest(name, 0, "") for name in stale), *written):
-        by_name[file.line.partition("  ")[2][:-1]] = file.line if file.sha256 else ""
-    return "".join(by_name[name] for name in sorted(by_name)).encode(errors="surrogateescape")
+def _undo(move: _Move) -> None:
+    with suppress(OSError):  # the others can still be undone, and the first error is the one to report
+        if move.source.exists():
+            return
+        if move.backup.exists():
+            move.backup.replace(move.target)
+        else:
+            move.target.unlink()

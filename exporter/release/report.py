@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..adapters import printing
+
 _AGAINST = {
     "weights": "the weights only",
     "samples": "the weights and the samples",
@@ -13,7 +15,7 @@ _PROCESSING = {"inside": "inside the graph", "caller": "you must", "unknown": "t
 
 
 def summary(record: Mapping[str, Any], model: Path) -> str:
-    return "\n".join(_lines(record, model))
+    return printing.as_text(_lines(record, model))
 
 
 def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:

@@ -1,0 +1,88 @@
+"""Turns a batch's sources into jobs, each with a name and a folder of its own."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from ..adapters import errors
+from ..adapters.containers import checkpoint, detect
+from ..options import Options, PathLike, as_path
+
+INDEX = "index.json"
+
+Sources: TypeAlias = Iterable[PathLike] | Mapping[str, PathLike] | PathLike
+
+
+class Job(Struct, frozen=True):
+    """One checkpoint, whose files go to `folder`."""
+
+    name: str
+    source: Path
+    folder: Path
+    options: Options
+
+
+def plan(sources: Sources, folder: Path, options: Options) -> list[Job]:
+    """A job for each source, or for each step of one that is a run."""
+    named = _named(sources)
+    if unsafe := [name for name in named if not checkpoint.is_safe_name(name) or name == INDEX]:
+        raise errors.RefusedError(
+            f"{errors.listing(unsafe)} cannot name a folder inside the output folder. Rename it."
+        )
+    # Workers may stand in another folder.
+    folder = folder.absolute()
+    paths = {key: value.absolute() for key, value in asdict(options).items() if isinstance(value, Path)}
+    options = replace(options, **paths)
+    jobs = []
+    for name, path in named.items():
+        steps: dict[int, Path] = {}
+        with suppress(errors.ExportError, OSError, ValueError, AttributeError):  # the job will say so
+            steps = detect.run_steps(path) if options.step is None else {}
+        for step in steps:
+            jobs.append(Job(f"{name}/{step}", path, folder / name / str(step), replace(options, step=step)))
+        if not steps:
+            jobs.append(Job(name, path, folder / name, options))
+    return jobs
+
+
+def _named(sources: Sources) -> dict[str, Path]:
+    if isinstance(sources, Mapping):
+        return {str(name): as_path(path, "a source").absolute() for name, path in sources.items()}
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = list(dict.fromkeys(Path(os.path.abspath(as_path(path, "a source"))) for path in listed))
+    names = _distinct_names(paths)
+    return {names[path]: path for path in paths}
+
+
+def _distinct_names(paths: list[Path]) -> dict[Path, str]:
+    """Base names, with as many of their folders in front as it takes to tell them apart."""
+    names: dict[Path, str] = {}
+    taken: set[str] = set()
+    for depth in range(max((len(path.parts) for path in paths), default=0)):
+        tried = {path: _name(path, depth) for path in paths if path not in names}
+        counts = Counter(text.casefold() for text in tried.values())
+        clashing = {path.stem.casefold() for path, text in tried.items() if counts[text.casefold()] > 1}
+        for path, text in tried.items():
+            if path.stem.casefold() not in clashing and text.casefold() not in taken:
+                names[path] = text
+                taken.add(text.casefold())
+    for path in paths:
+        if path not in names:  # it differs from another only in its suffix or in letter case
+            whole = path.name.replace(".", "-")
+            choices = itertools.chain([whole], (f"{whole}-{number}" for number in itertools.count(1)))
+            names[path] = next(text for text in choices if text.casefold() not in taken)
+            taken.add(names[path].casefold())
+    return names
+
+
+def _name(path: Path, depth: int) -> str:
+    # Path.is_dir would raise in a closed folder, which is for the job to report.
+    stem = path.name if os.path.isdir(path) else path.stem  # noqa: PTH112
+    return "-".join([*path.parts[1:-1][-depth:], stem]) if depth else stem

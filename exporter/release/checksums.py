@@ -1,0 +1,60 @@
+"""SHA256SUMS, the list of hashes that all the exports in a folder share."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from ..adapters import errors
+from ..hashing import Digest
+
+NAME = "SHA256SUMS"
+_LINE = re.compile(r"\\?(?P<sha256>[0-9a-fA-F]{64}) [ *](?:\./)?(?P<name>.+)")
+_TAGGED_LINE = re.compile(r"\\?SHA256 \((?:\./)?(?P<name>.+)\) = (?P<sha256>[0-9a-fA-F]{64})")
+
+
+def renewed(folder: Path, written: Sequence[Digest], removed: Collection[str]) -> bytes:
+    """The folder's list with our lines renewed. Comments and the lines of other files are kept."""
+    comments, by_name = [], {}
+    for number, line in enumerate(_lines(folder), 1):
+        if match := _LINE.fullmatch(line):
+            by_name[match["name"]] = f"{line}\n"
+        elif line.startswith("#"):
+            comments.append(f"{line}\n")
+        elif line.strip():
+            raise errors.RefusedError(
+                f"line {number} of {folder / NAME} is not a sha256sum line. Correct it or move the file."
+            )
+    for name in removed:
+        by_name.pop(_escaped(name), None)
+    by_name |= {_escaped(file.name): file.line for file in written}
+    text = "".join([*comments, *(by_name[name] for name in sorted(by_name))])
+    return text.encode(errors="surrogateescape")
+
+
+def outdated(folder: Path, written: Sequence[Digest], removed: Collection[str]) -> list[str]:
+    """The files that the list names, but that now have another hash or are gone."""
+    listed = _hashes(folder)
+    changed = [file.name for file in written if listed.get(_escaped(file.name), file.sha256) != file.sha256]
+    return changed + [name for name in removed if _escaped(name) in listed]
+
+
+def covers(folder: Path, files: Sequence[Digest]) -> bool:
+    listed = _hashes(folder)
+    return all(listed.get(_escaped(file.name)) == file.sha256 for file in files)
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    matches = (_LINE.fullmatch(line) or _TAGGED_LINE.fullmatch(line) for line in _lines(folder))
+    return {match["name"]: match["sha256"].lower() for match in matches if match}
+
+
+def _lines(folder: Path) -> list[str]:
+    path = folder / NAME
+    if not path.is_file():
+        return []
+    return path.read_text("utf-8-sig", "surrogateescape").split("\n")
+
+
+def _escaped(name: str) -> str:
+    """A name as it stands in a line."""
+    return Digest(name, 0, "").line.partition("  ")[2].removesuffix("\n")

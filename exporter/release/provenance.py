@@ -1,0 +1,67 @@
+"""SLSA provenance: which builder made these files, from which, with what options.
+
+It holds no time and no run id, so it is the same on every run. It claims no SLSA level: that is a property
+of the builder, which we cannot see.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from ..hashing import Digest
+from . import manifest, statements
+
+_PREDICATE_TYPE = "https://slsa.dev/provenance/v1"
+_BUILD_TYPE = "urn:ckpt2onnx:export:v1"
+
+
+class _Dependency(Struct, frozen=True):
+    name: str
+    digest: statements.Hashes
+    annotations: dict[str, str]
+
+
+class _Definition(Struct, frozen=True, rename="camel"):
+    build_type: str
+    external_parameters: dict[str, object]
+    resolved_dependencies: list[_Dependency]
+
+
+class _Builder(Struct, frozen=True):
+    id: str
+    version: dict[str, str]
+
+
+class _Run(Struct, frozen=True):
+    builder: _Builder
+
+
+class _Provenance(Struct, frozen=True, rename="camel"):
+    build_definition: _Definition
+    run_details: _Run
+
+
+def encode(record: manifest.Manifest, manifest_file: Digest) -> bytes:
+    """All of it follows from the manifest, whose options name the builder."""
+    options = dict(record.options)
+    builder = _Builder(options.pop("provenance"), record.versions)
+    written: Sequence[Digest | manifest.Written] = [*record.files, manifest_file]
+    subjects = [statements.Subject(file.name, statements.Hashes(file.sha256)) for file in written]
+    read = [
+        _Dependency(file.name, statements.Hashes(file.sha256), {"role": file.role})
+        for file in record.source.files
+    ]
+    parameters = {"checkpoint": record.source_checkpoint, "output": record.model_file, "options": options}
+    predicate = _Provenance(_Definition(_BUILD_TYPE, dict(parameters), read), _Run(builder))
+    return manifest.to_json(statements.Statement(statements.TYPE, subjects, _PREDICATE_TYPE, predicate))
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        statement = msgspec.convert(json.loads(path.read_bytes()), statements.Statement[_Provenance])
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError):
+        return False
+    return statement.predicate.build_definition.build_type == _BUILD_TYPE

@@ -1,0 +1,123 @@
+"""Signatures in the OpenSSF model-signing format.
+
+The file is a Sigstore bundle. It holds a DSSE envelope, whose payload is an in-toto statement that lists
+each signed file with its hash.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct
+
+from ..adapters import errors
+from ..hashing import Digest
+from . import checksums, manifest, statements, suffixes
+
+if TYPE_CHECKING:
+    from . import keys
+
+_MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
+_PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_PREDICATE_TYPE = "https://model_signing/signature/v1.0"
+
+
+class _Resource(Struct, frozen=True):
+    name: str
+    algorithm: str
+    digest: manifest.Sha256
+
+
+class _Listing(Struct, frozen=True):
+    serialization: dict[str, Any]
+    resources: list[_Resource]
+
+
+class _Signature(Struct, frozen=True):
+    sig: bytes
+    keyid: str | None = ""
+
+
+class _Envelope(Struct, frozen=True, rename="camel"):
+    payload: bytes
+    payload_type: str
+    signatures: list[_Signature]
+
+    @property
+    def message(self) -> bytes:
+        """The bytes that DSSE signs."""
+        kind = self.payload_type.encode()
+        return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(self.payload), self.payload)
+
+
+class _Bundle(Struct, frozen=True, rename="camel"):
+    media_type: str
+    verification_material: dict[str, Any]
+    dsse_envelope: _Envelope
+
+
+def encode(model_name: str, files: Iterable[Digest], key: keys.PrivateKey) -> bytes:
+    resources = [_Resource(file.name, "sha256", file.sha256) for file in sorted(files)]
+    serialization = {
+        "method": "files",
+        "hash_type": "sha256",
+        "allow_symlinks": False,
+        # The list of checksums has a line for the signature, so the signature cannot cover it.
+        "ignore_paths": [checksums.NAME, Path(model_name).with_suffix(suffixes.SIGNATURE).name],
+    }
+    # model-signing puts the folder's name here, which would make the bytes depend on the folder.
+    subject = statements.Subject(model_name, statements.Hashes(_root_digest(resources)))
+    listing = _Listing(serialization, resources)
+    payload = manifest.to_json(statements.Statement(statements.TYPE, [subject], _PREDICATE_TYPE, listing))
+    signature = _Signature(key.sign(_Envelope(payload, _PAYLOAD_TYPE, []).message))
+    material = {"publicKey": {"hint": key.public.hint}, "tlogEntries": []}
+    return manifest.to_json(_Bundle(_MEDIA_TYPE, material, _Envelope(payload, _PAYLOAD_TYPE, [signature])))
+
+
+def signed_hashes(path: Path, key: keys.PublicKey) -> Mapping[str, str]:
+    """The hash of each file that `key` signed, by name. Raises `CheckError` if the signature is not valid."""
+    if not path.is_file():
+        raise errors.CheckError(f"the signature {path.name} is missing; an export writes it under --sign")
+    envelope, statement = _read(path)
+    if not any(key.accepts(signature.sig, envelope.message) for signature in envelope.signatures):
+        raise errors.CheckError(f"the signature {path.name} was not made by {key.name}'s key, or was altered")
+    listing = statement.predicate
+    if listing.serialization.get("method") != "files" or listing.serialization.get("hash_type") != "sha256":
+        raise errors.CheckError(f"the signature {path.name} does not list whole files by their sha256")
+    if [subject.digest.sha256 for subject in statement.subject] != [_root_digest(listing.resources)]:
+        raise errors.CheckError(f"the signature {path.name} does not match its own list of files")
+    return {resource.name: resource.digest for resource in listing.resources}
+
+
+def own_hashes(model: Path) -> Mapping[str, str] | None:
+    """What the signature beside a model lists, unchecked. None unless an export to this name wrote it."""
+    try:
+        _, statement = _read(model.with_suffix(suffixes.SIGNATURE))
+    except (errors.CheckError, OSError):
+        return None
+    hashes = {resource.name: resource.digest for resource in statement.predicate.resources}
+    is_ours = [subject.name for subject in statement.subject] == [model.name] and model.name in hashes
+    return hashes if is_ours else None
+
+
+def _read(path: Path) -> tuple[_Envelope, statements.Statement[_Listing]]:
+    unknown = errors.CheckError(f"the signature {path.name} is damaged, or not in the model-signing format")
+    try:
+        bundle = msgspec.json.decode(path.read_bytes(), type=_Bundle)
+        envelope = bundle.dsse_envelope
+        statement = msgspec.convert(json.loads(envelope.payload), statements.Statement[_Listing])
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise unknown from error
+    kinds = (bundle.media_type, envelope.payload_type, statement.predicate_type)
+    if kinds != (_MEDIA_TYPE, _PAYLOAD_TYPE, _PREDICATE_TYPE):
+        raise unknown
+    return envelope, statement
+
+
+def _root_digest(resources: Iterable[_Resource]) -> str:
+    return hashlib.sha256(b"".join(bytes.fromhex(resource.digest) for resource in resources)).hexdigest()
