@@ -25,6 +25,7 @@ _LIBRARIES = {
     "rsl_rl": ("torch", "torch (legacy)", "tree"),
     "skrl": ("torch", "torch (legacy)", "tree"),
     "rl_games": ("torch", "torch (legacy)", "tree"),
+    "mlagents": ("torch", "torch (legacy)", "tree", "ml-agents run"),
     "brax": ("orbax", "pickle", "flax msgpack", "tree"),
 }
 _SELF_DESCRIBING = ("keras", "torchscript", "rllib", "stable-baselines3")

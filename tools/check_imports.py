@@ -21,7 +21,7 @@ _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_FRAMEWORKS, ("adapters.live",)),
     **dict.fromkeys(("h5py", "msgpack", "safetensors", "tensorstore"), ("adapters.containers",)),
     **dict.fromkeys(("onnxruntime", "threadpoolctl"), ("checks",)),
-    "onnx": ("builder", "checks", "commands", "release"),
+    "onnx": ("adapters.containers.onnx_inputs", "builder", "checks", "commands", "release"),
     **dict.fromkeys(("cryptography", "filelock"), ("release",)),
     "rich": ("cli",),
 }

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..errors import COPY_AGAIN, RefusedError, listing, parsing
 from ..files import Files
-from . import steps, unread
+from . import mlagents_run, steps, unread
 from .blob import Blob
 from .checkpoint import Checkpoint
 from .steps import Step, is_orbax_tree, is_unfinished, step_of
@@ -70,6 +70,8 @@ def open_checkpoint(
         if not root.exists():
             unread.refuse_missing(root)
             raise RefusedError(f"the checkpoint {path} does not exist. Check the path.")
+        if root.is_dir() and mlagents_run.behaviors(root):
+            return mlagents_run.read(root, step, lambda file: _open_file(file, root, files, loader))
         chosen = choose(root, step)
         numbers = tuple(dict.fromkeys(each.number for each in _run_steps(root)))
         if chosen.is_dir():
@@ -113,6 +115,8 @@ def _run_steps(path: Path) -> list[Step]:
     """The steps of a run's folder; empty for anything that is one checkpoint."""
     if not path.is_dir() or is_orbax_tree(path) or _is_rllib(path):
         return []
+    if behaviors := mlagents_run.behaviors(path):
+        return steps.find_steps(behaviors[0]) if len(behaviors) == 1 else []
     is_one_step = (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("*.index.json"))
     return [] if is_one_step else steps.find_steps(path)
 

@@ -1,0 +1,53 @@
+"""A Unity ML-Agents run: a folder for each behavior, with checkpoint.pt and numbered copies of it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import RefusedError, listing
+from .blob import Blob
+from .checkpoint import Checkpoint
+
+FORMAT = "ml-agents run"
+_LATEST = "checkpoint.pt"
+
+
+def behaviors(folder: Path) -> list[Path]:
+    """The behaviors' folders of a run, or the folder itself if it is one behavior's. Otherwise none."""
+    if _is_run(folder):
+        return [path for path in sorted(folder.iterdir()) if _has_checkpoint(path)]
+    return [folder] if _has_checkpoint(folder) and _is_run(folder.parent) else []
+
+
+def _is_run(folder: Path) -> bool:
+    settings = folder / "configuration.yaml"
+    return settings.is_file() and b"behaviors:" in Blob.of(settings.name, settings).head(1 << 16)
+
+
+def _has_checkpoint(folder: Path) -> bool:
+    return (folder / _LATEST).is_file() or bool(steps(folder))
+
+
+def steps(behavior: Path) -> dict[int, Path]:
+    """The files named <Behavior>-<step>.pt, in ascending order."""
+    numbers = {path: path.stem.removeprefix(f"{behavior.name}-") for path in behavior.glob("*-*.pt")}
+    return dict(sorted((int(text), path) for path, text in numbers.items() if text.isdecimal()))
+
+
+def read(root: Path, step: int | None, open_file: Callable[[Path], Checkpoint]) -> Checkpoint:
+    """Each behavior's checkpoint under its name. `extras` has the file that each came from."""
+    folders = behaviors(root)
+    paths = {folder.name: _chosen(folder, step) for folder in folders}
+    trees = {name: open_file(path).tree for name, path in paths.items()}
+    known = tuple(steps(folders[0])) if len(folders) == 1 else ()
+    return Checkpoint(root.name, FORMAT, trees, True, paths, root, step, known)
+
+
+def _chosen(behavior: Path, step: int | None) -> Path:
+    saved = steps(behavior)
+    if step is None:
+        # A run that was restarted with --force can leave higher numbers behind, so they come second.
+        return behavior / _LATEST if (behavior / _LATEST).is_file() else saved[max(saved)]
+    if step not in saved:
+        remedy = f"Give --step one of {listing(saved, 20)}." if saved else "Leave --step out."
+        raise RefusedError(f"the behavior {behavior.name} has no saved step {step}. {remedy}")
+    return saved[step]
