@@ -15,8 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from . import os_errors, pipeline
-from .adapters import errors, printing, recognise
-from .adapters.containers import checkpoint
+from .adapters import errors, files, printing, recognise
 from .checks import engines
 from .options import Options, PathLike, as_path, parse
 from .release import manifest, publish, report
@@ -132,7 +131,7 @@ def plan(
         )
     for name in () if is_file else policies:
         is_taken = sum(other.casefold() == name.casefold() for other in policies) > 1
-        if is_taken or not checkpoint.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
+        if is_taken or not files.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
             raise errors.RefusedError(
                 f"the policy id '{name}' cannot be the name of a folder. "
                 "Export it alone, with --policy and a .onnx output."

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 from msgspec import Struct, field
 
 from .. import limits
-from ..files import is_safe_name as is_safe_name
 
 # Whatever a file held. Code that reads it runs under `errors.parsing`.
 Data: TypeAlias = Any

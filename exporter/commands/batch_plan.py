@@ -4,15 +4,14 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from ..adapters import errors
-from ..adapters.containers import checkpoint, detect
+from ..adapters import errors, files
+from ..adapters.containers import detect
 from ..options import Options, PathLike, as_path
 
 INDEX = "index.json"
@@ -32,7 +31,7 @@ class Job(Struct, frozen=True):
 def plan(sources: Sources, folder: Path, options: Options) -> list[Job]:
     """A job for each source, or for each step of one that is a run."""
     named = _named(sources)
-    if unsafe := [name for name in named if not checkpoint.is_safe_name(name) or name == INDEX]:
+    if unsafe := [name for name in named if not files.is_safe_name(name) or name == INDEX]:
         raise errors.RefusedError(
             f"{errors.listing(unsafe)} cannot name a folder inside the output folder. Rename it."
         )
@@ -42,12 +41,11 @@ def plan(sources: Sources, folder: Path, options: Options) -> list[Job]:
     options = replace(options, **paths)
     jobs = []
     for name, path in named.items():
-        steps: dict[int, Path] = {}
-        with suppress(errors.ExportError, OSError, ValueError, AttributeError):  # the job will say so
-            steps = detect.run_steps(path) if options.step is None else {}
-        for step in steps:
-            jobs.append(Job(f"{name}/{step}", path, folder / name / str(step), replace(options, step=step)))
-        if not steps:
+        members = detect.run_members(path) if options.step is None else []
+        for member in members:
+            stepped = replace(options, step=member.step)
+            jobs.append(Job(f"{name}/{member.name}", member.source, folder / name / member.name, stepped))
+        if not members:
             jobs.append(Job(name, path, folder / name, options))
     return jobs
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
 
-from ..adapters import errors
-from ..adapters.containers import checkpoint
+from ..adapters import errors, files
 from ..hashing import Digest
 from ..release import manifest, suffixes
 
@@ -39,7 +37,7 @@ def differences(record: manifest.Manifest, path: Path) -> list[str]:
 def inside(folder: Path, name: str) -> Path:
     """The path of a listed file, which must not lead out of its folder, even through a link."""
     path = folder / name
-    if not (checkpoint.is_safe_name(name) and Path(os.path.realpath(path)).is_relative_to(folder.resolve())):
+    if not (files.is_safe_name(name) and files.stays_inside(path, folder)):
         raise errors.RefusedError(
             f"the file '{name}' leads outside its folder and is not read. Keep an export's files together "
             "as real files."

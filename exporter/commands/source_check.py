@@ -7,13 +7,12 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct, field
 
 from ..adapters import errors, files
-from ..adapters.containers import checkpoint as containers
 from ..hashing import Digest, source_digest
 from ..release import manifest
 from .integrity import file_differences, inside
 
 # Where trainers keep a run's settings, below the checkpoint's folder or one above it.
-_SETTINGS_FOLDERS = ("", "params", ".hydra", "files", "wandb/latest-run/files")
+_SETTINGS_FOLDERS = ("", "params", "exported", ".hydra", "files", "wandb/latest-run/files")
 _LEVELS_UP = 3
 
 
@@ -94,7 +93,7 @@ def _was_an_option(file: manifest.Read, record: manifest.Manifest) -> bool:
 def _look_for(file: manifest.Read, near: Sequence[Path], was_an_option: bool, found: Findings) -> None:
     """A file that was named in an option could lie anywhere, so a namesake that differs proves nothing."""
     folders = [*near, Path()] if was_an_option else near
-    namesakes = [folder / file.name for folder in folders if containers.is_safe_name(file.name)]
+    namesakes = [folder / file.name for folder in folders if files.is_safe_name(file.name)]
     namesakes = [path for path in namesakes if _is_readable(path)]
     if any(not list(file_differences(_digest(file), path)) for path in namesakes):
         found.matched.append(file)
@@ -119,7 +118,7 @@ def _is_readable(path: Path) -> bool:
 def _folders_near(checkpoint: Path, step_folder: str | None) -> list[Path]:
     """The places where an export finds files by itself, nearest first."""
     own = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    folders = [own / step_folder] if step_folder and containers.is_safe_name(step_folder) else []
+    folders = [own / step_folder] if step_folder and files.is_safe_name(step_folder) else []
     # rl-zoo keeps a run's settings and statistics in a folder named after the environment.
     folders += [own / checkpoint.stem, *sorted(path.parent for path in own.glob("*/args.yml"))]
     for level in (own, *own.parents[:_LEVELS_UP]):
