@@ -5,7 +5,8 @@ export ORT_DISABLE_TELEMETRY := 1
 .PHONY: demo test test-consumers test-sweeps lint bench schemas
 
 demo: .venv/.demo
-	$(BIN)/python -m exporter --checkpoint examples/cartpole/run/checkpoint --output out/cartpole.onnx
+	$(BIN)/python -m exporter --checkpoint examples/cartpole/run/checkpoint --output out/cartpole.onnx \
+		--expect examples/cartpole/run/samples.npz --require samples
 	$(BIN)/python examples/cartpole/play.py out/cartpole.onnx
 
 test: .venv/.dev

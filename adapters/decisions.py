@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from enum import IntEnum
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -13,7 +13,22 @@ from .ir import Stage
 T = TypeVar("T", bound=Hashable)
 T_co = TypeVar("T_co", bound=Hashable, covariant=True)
 
-CONFIRM_OR_SPEC = "Confirm with --expect, or write the wiring out with --spec."
+CONFIRM_OR_SPEC = "Confirm with --model or --expect, or write the wiring out with --spec."
+# The code of the decision that marks a forward pass as inferred from names and shapes.
+FORWARD = "forward"
+
+# How well an export's forward pass is known, the weakest first. docs/checks.md defines each level.
+Level: TypeAlias = Literal["guessed", "recorded", "samples", "model"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+# The least that samples must hold to be evidence. A search tries millions of readings, and one of them
+# would match fewer numbers, or fewer discrete choices, by chance.
+FEWEST_NUMBERS = 8
+FEWEST_CHOICES = 16
+
+
+def meets(evidence: Level, required: Level | None) -> bool:
+    return required is None or LEVELS.index(evidence) >= LEVELS.index(required)
 
 
 class Basis(IntEnum):
@@ -46,7 +61,8 @@ class Decision(Struct, Generic[T_co], frozen=True, eq=False):
     """A question about the network. With no claim, its alternatives are equally likely.
 
     `code` is the stable name that the manifest gives an assumption, and `subject` tells decisions of one
-    code apart. `alternatives` is only called for a search or a refusal.
+    code apart. `alternatives` is only called for a search or a refusal. `detail` is for a message that
+    has more to say of the likeliest answer than its value.
     """
 
     code: str
@@ -55,6 +71,7 @@ class Decision(Struct, Generic[T_co], frozen=True, eq=False):
     remedy: str
     alternatives: Callable[[], Iterable[T_co]] = tuple
     stage: Stage = "network"
+    detail: str = ""
 
     @property
     def key(self) -> str:

@@ -1,33 +1,31 @@
 """Reads a network that no RL library wraps: from its recorded graph, a spec, or its weights alone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 
 import msgspec
 
-from . import ir
 from .configs.config import Config
 from .containers.checkpoint import Checkpoint
-from .decisions import Basis, Choose, Claim, assume
-from .errors import RefusedError, listing
+from .decisions import Basis, Choose, Claim
+from .errors import RefusedError
 from .guessing.arrange import Arrangement, arrange_layers
 from .guessing.infer import Evidence
+from .guessing.surroundings import warn_of_statistics
 from .ir import activations, ops
 from .reading import Reading, Request
-from .weights import keras, models, torch
+from .weights import keras, models, names, torch
 from .weights.layers import Weights
 from .wiring.assemble import Assembly, Wiring
 from .wiring.written import declared_inputs, follow
 
-_STATISTICS = re.compile(r"(obs|state|input)\w*(rms|norm|mean|stat|scaler)|normali[sz]er", re.IGNORECASE)
-# Keras names a layer after its class, so an activation layer shows even in a weights-only file.
-_KERAS_ACTIVATIONS = {"leaky_re_lu": "leaky_relu:0.3", "elu": "elu"}
+_LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
 
 
-def read(checkpoint: Checkpoint, request: Request) -> Reading:
-    """Each recogniser is imported only for its own format."""
+def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -> Reading:
+    """Each recogniser is imported only for its own format. `library` is one that --weights passed over."""
     example = next(iter(request.examples.values()), None)
     recorded: Callable[[Wiring], Assembly] | None = None
     if checkpoint.format == "torchscript":
@@ -47,6 +45,20 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if checkpoint.format == "equinox":  # its arrays have no names to tell their layout, which is torch's
         equinox = msgspec.structs.replace(torch.TORCH, name="equinox", dialect="flax")
         weights = msgspec.structs.replace(weights, framework=equinox)
+    return read_weights(checkpoint, request, weights, recorded=recorded, library=library)
+
+
+def read_weights(
+    checkpoint: Checkpoint,
+    request: Request,
+    weights: Weights,
+    excuses: Mapping[str, str] | None = None,
+    *,
+    recorded: Callable[[Wiring], Assembly] | None = None,
+    library: str | None = None,
+) -> Reading:
+    """Read a model that has been picked out already. `excuses` says why some tensors need no place."""
+    example = next(iter(request.examples.values()), None)
 
     @cache
     def evidence() -> Evidence:
@@ -62,6 +74,9 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
 
     def build(choose: Choose) -> Assembly:
         net = Wiring(weights, choose)
+        for path, reason in (excuses or {}).items():
+            net.leave_out(reason, path)
+        net.leave_out(_LAYER_NOISE, *filter(torch.is_layer_noise, weights.tensors))
         if request.spec:
             for name, value in declared_inputs(request.spec, request.spec_name).items():
                 net.input(name, value)
@@ -69,13 +84,14 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             return net.finish(replace(net.bare_network(), default=tuple(request.spec.outputs or ["logits"])))
         if recorded:
             return recorded(net)
-        _warn_of_surroundings(net)
         if weights.objects:
             from .graphs.torch import modules
 
-            return modules.build(net, evidence, example)
-        arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
-        return net.finish()
+            assembly = modules.build(net, evidence, example)
+        else:
+            arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
+            assembly = net.finish()
+        return warn_of_statistics(assembly, net, library)
 
     return Reading(weights, build)
 
@@ -97,28 +113,7 @@ def _may_describe(config: Config, weights: Weights) -> bool:
 
 def _fallback(weights: Weights) -> Claim[ops.Activation]:
     kinds = {re.sub(r"_\d+$", "", name.rpartition("/")[2]) for name in weights.modules}
-    if weights.framework.name == "keras" and len(named := kinds & set(_KERAS_ACTIVATIONS)) == 1:
+    if weights.framework.name == "keras" and len(named := kinds & set(names.KERAS_ACTIVATIONS)) == 1:
         why = f"{weights.name} has a layer of that name, but records neither its place nor its settings"
-        return Claim(activations.parse(_KERAS_ACTIVATIONS[named.pop()], "Keras"), Basis.GUESS, why)
+        return Claim(activations.parse(names.KERAS_ACTIVATIONS[named.pop()], "Keras"), Basis.GUESS, why)
     return Claim(activations.RELU, Basis.GUESS, f"{weights.name} records no activation")
-
-
-def _warn_of_surroundings(net: Wiring) -> None:
-    """Signs that training did something round the network that its weights do not hold."""
-    weights = net.weights
-    if statistics := [path for path in weights.outside if _STATISTICS.search(path)]:
-        why = f"nothing says how {listing(statistics, 3)} were applied"
-        assume(
-            net.choose, "normalizer", "that the caller normalises the input", why, "Confirm with --expect."
-        )
-    if scaling := [path for path in weights.tensors if re.search(r"action_(scale|bias)$", path)]:
-        net.leave_out("applied to the action after the network", *scaling)
-        net.notes.append(
-            ir.Note("warning", "network", f"the output is the raw head: {listing(scaling)} are not applied")
-        )
-    if any(path.endswith("actor_logstd") for path in weights.tensors):
-        warning = (
-            "this looks like CleanRL's continuous PPO, whose wrappers normalise and clip observations and "
-            "clip actions; their statistics are not saved, so the graph has none of that"
-        )
-        net.notes.append(ir.Note("warning", "network", warning))

@@ -1,6 +1,5 @@
 """Turns a model's units and its configs into the decision between plans, or into a refusal."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -9,20 +8,23 @@ from msgspec import Struct
 from .. import ir
 from ..configs.config import Config
 from ..containers.checkpoint import natural
-from ..decisions import CONFIRM_OR_SPEC, Basis, Claim, Decision, assume
-from ..errors import WRITE_A_SPEC, RefusedError, listing
+from ..decisions import CONFIRM_OR_SPEC, FORWARD, Basis, Claim, Decision, assume
+from ..errors import RefusedError, listing
 from ..ir import ops
-from ..weights.layers import Weights, parent, words
+from ..weights import names
+from ..weights.layers import Weights, join
 from ..wiring import spec
 from ..wiring.assemble import Wiring
-from ..wiring.lower import refuse_unsupported
 from . import infer, units as units_of
+from .dueling import unsure_critic
 from .orders import likely_orders
 from .plans import Plan, Plans, find_plans
-from .units import Unit
+from .units import Unit, shared_prefix
 
-# Keras names a layer after its class unless told otherwise, so these show even in a weights-only file.
-_UNSEEN_WIRING = re.compile(r"(lambda|add|subtract|multiply|concatenate|rescaling|tf[._]\w+.*)(_\d+)?")
+_NOT_A_CHAIN = (
+    "Give the model's code with --model FILE.py:EXPRESSION, or describe the wiring with --spec; "
+    "`inspect --write-spec FILE` drafts one."
+)
 
 
 class Arrangement(Struct, frozen=True):
@@ -38,9 +40,13 @@ class Arrangement(Struct, frozen=True):
         return input_for(entries, net.weights, example)
 
     def wire(self, net: Wiring, x: ir.Value) -> None:
-        if any("block" in words(parent(unit.path)) for unit in self.units):
+        if any(names.is_in_block(unit.path) for unit in self.units):
             why = "no checkpoint records whether its blocks have any"
             assume(net.choose, "skip_connections", "no skip connections", why, CONFIRM_OR_SPEC)
+        chain = Claim("a plain chain", Basis.CONVENTION, f"{net.weights.name} records no forward pass")
+        critic = unsure_critic(net.weights.name, self.units, net.choose(self.plan))
+        detail = f", and took '{critic}' for a critic, not a dueling head" if critic else ""
+        net.choose(Decision(FORWARD, "", (chain,), CONFIRM_OR_SPEC, detail=detail))
         infer.wire(net, x, self.units, self.plan, self.evidence)
 
 
@@ -53,7 +59,7 @@ def input_for(entries: Sequence[spec.Entry], weights: Weights, example: ops.Inpu
         and isinstance(entry.weights, str)
     ]
     if not sized:
-        raise RefusedError(f"{weights.name} has no layer that tells the size of its input. {WRITE_A_SPEC}")
+        raise RefusedError(f"{weights.name} has no layer that tells the size of its input. {_NOT_A_CHAIN}")
     first, layer = sized[0]
     if layer.cells:
         return ir.apply(ops.Input(layer.cells[0].input_weight.shape[1:]))
@@ -78,7 +84,7 @@ def arrange_layers(weights: Weights, evidence: infer.Evidence) -> Arrangement:
     ]
     # In torch an Embedding and a Linear without bias look alike; the name, or else the chain, tells.
     tables: list[str | None] = list(plain[:1]) if weights.framework.out_first else []
-    named = [path for path in plain if re.search("emb|token|wte", path, re.IGNORECASE) and tables]
+    named = [path for path in plain if names.is_embedding(path) and tables]
     for embedding in (*named[:1], None, *tables):
         units = units_of.from_layers(weights, embedding)
         if (plans := _plans(units, weights)).likely:
@@ -92,6 +98,7 @@ def arrange_layers(weights: Weights, evidence: infer.Evidence) -> Arrangement:
 
 
 def arrange(weights: Weights, units: Sequence[Unit], evidence: infer.Evidence) -> Arrangement:
+    _refuse_vetoed(weights)
     if not (plans := _plans(units, weights)).likely:
         raise _no_chain(units, weights)
     return _arrangement(weights, units, plans, evidence)
@@ -110,8 +117,8 @@ def _arrangement(
     is_dense = all(
         len(u.entries) == 1 and isinstance(u.entries[0], spec.Dense) for u in units if u.kind == "main"
     )
-    for config in evidence.configs if is_dense else ():
-        if fitting := _fitting(config, plans, weights.name):
+    for config in evidence.configs:
+        if is_dense and (fitting := _fitting(config, plans, weights.name)):
             likely = fitting
             # Sizes say where the trunk ends, but not in which order equal layers run.
             policy = set(fitting[0].policy)
@@ -157,27 +164,39 @@ def _fitting(config: Config, plans: Plans, name: str) -> list[Plan] | None:
     )
 
 
-def _refuse_unknowable(weights: Weights) -> None:
+def _refuse_vetoed(weights: Weights) -> None:
+    """Refuse layers that a guess would get wrong, although their shapes may well chain."""
+    for path, tensor in weights.tensors.items():
+        if vetoed := names.veto(path, tensor.ndim, weights.framework.name):
+            raise RefusedError(
+                f"the name '{vetoed[0]}' in {weights.name} points to {vetoed[1]}, which cannot be worked out "
+                f"from weights alone. {_NOT_A_CHAIN}"
+            )
     for layer in weights.layers.values():
-        refuse_unsupported(layer, weights.name)
+        if layer.kind == "unsupported":
+            raise RefusedError(
+                f"'{layer.path}' in {weights.name} is {layer.problem}, which cannot be exported from its "
+                "weights alone. Give the model's code with --model FILE.py:EXPRESSION, or use --weights to "
+                "choose a part without it."
+            )
+
+
+def _refuse_unknowable(weights: Weights) -> None:
+    _refuse_vetoed(weights)
     if convs := [layer.path for layer in weights.layers.values() if layer.kind == "conv"]:
         raise RefusedError(
             f"{weights.name} has the convolutions {listing(convs)}, but records no stride, padding or "
             "pooling, and those are never guessed. "
-            "Give --spec with the input's shape, the stride and padding of each conv, and any max_pool or "
-            "average_pool; `inspect --write-spec FILE` writes a draft to fill in."
+            "Give the model's code with --model FILE.py:EXPRESSION. Or give --spec with the input's shape, "
+            "the stride and padding of each conv, and any max_pool or average_pool; "
+            "`inspect --write-spec FILE` writes a draft to fill in."
         )
-    names = [*weights.modules] if weights.framework.name == "keras" else []
-    unseen = [name for name in names if _UNSEEN_WIRING.fullmatch(name.rpartition("/")[2])]
-    unseen += [
-        path
-        for path in weights.layers
-        if re.search(r"residual|res_?(block|net)|skip", parent(path), re.IGNORECASE)
-    ]
+    unseen = [*filter(names.is_keras_wiring, weights.modules)] if weights.framework.name == "keras" else []
+    unseen += filter(names.is_in_residual, weights.layers)
     if unseen:
         raise RefusedError(
             f"the name '{unseen[0]}' shows that {weights.name} is no plain chain, but not how it is wired. "
-            f"{WRITE_A_SPEC}"
+            f"{_NOT_A_CHAIN}"
         )
 
 
@@ -186,7 +205,7 @@ def _no_chain(units: Sequence[Unit], weights: Weights) -> RefusedError:
     if not mains:
         return RefusedError(
             f"{weights.name} has no layers that are known by their names, only {listing(weights.tensors)}. "
-            f"{WRITE_A_SPEC}"
+            f"{_NOT_A_CHAIN}"
         )
     if weights.order == "none":
         mains.sort(key=lambda unit: natural(unit.path))
@@ -196,7 +215,19 @@ def _no_chain(units: Sequence[Unit], weights: Weights) -> RefusedError:
         if pairs
         else ""
     )
+    parts = _whole_parts(mains, weights)
+    choice = f"If {listing(parts)} are models of their own, choose one with --weights. " if parts else ""
     return RefusedError(
-        f"the shapes of the layers in {weights.name} do not chain in any order{cause}. "
-        f"If it holds several models, choose one with --weights. {WRITE_A_SPEC}"
+        f"the shapes of the layers in {weights.name} do not chain in any order{cause}. {choice}{_NOT_A_CHAIN}"
     )
+
+
+def _whole_parts(mains: Sequence[Unit], weights: Weights) -> list[str]:
+    """The outermost modules whose own layers chain, by the keys that --weights takes."""
+    prefix = shared_prefix([unit.path for unit in mains])
+    parts: dict[str, list[Unit]] = {}
+    for unit in mains:
+        child = unit.path.removeprefix(prefix).strip("/").partition("/")[0]
+        parts.setdefault(join(weights.chosen, prefix, child), []).append(unit)
+    whole = [key for key, held in parts.items() if len(held) > 1 and _plans(held, weights).likely]
+    return whole if len(whole) > 1 else []

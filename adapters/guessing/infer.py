@@ -1,6 +1,5 @@
 """Wires a model that records nothing but its weights, stating each guess as a decision."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
@@ -9,9 +8,11 @@ from .. import ir
 from ..configs.config import Config
 from ..decisions import CONFIRM_OR_SPEC, Basis, Claim, Decision, assume
 from ..ir import activations, ops
-from ..weights.layers import parent, words
+from ..weights import names
+from ..weights.layers import parent
 from ..wiring import spec
 from ..wiring.assemble import Wiring
+from .dueling import combine_heads, dueling as dueling
 from .norms import Place, place_followers
 from .plans import Plan
 from .units import Unit
@@ -38,7 +39,7 @@ def wire(net: Wiring, x: ir.Value, units: Sequence[Unit], plan: Decision[Plan], 
 
 class _Inference:
     def __init__(self, net: Wiring, units: Sequence[Unit], plan: Plan, evidence: Evidence) -> None:
-        self.net, self.plan, self.evidence = net, plan, evidence
+        self.net, self.units, self.plan, self.evidence = net, units, plan, evidence
         planned = {*plan.policy, *plan.critic}
         aside = [
             u
@@ -74,21 +75,14 @@ class _Inference:
             net.choose(Decision("value_branch", "", (claim,), CONFIRM_OR_SPEC, starts.keys, "value"))
         ]
         x = taps[fork]
-        for unit in self.places.get(Place(policy[0], is_before=True), []) if fork == 0 else []:
-            if unit.role != "actor" and Place(critic[0], is_before=True) not in self.places:
-                x = self._follower(x, unit, self._entry(unit))
+        if fork == 0 and Place(critic[0], is_before=True) not in self.places:
+            for unit in self.places.get(Place(policy[0], is_before=True), []):
+                if unit.role != "actor":
+                    x = self._follower(x, unit, self._entry(unit))
         for index, unit in enumerate(critic):
             x = self._stage(x, unit, (fork + index, fork + len(critic) - 1), is_critic=True)
         net.outputs["value"] = x
-        if {"advantage", "adv"} & set(words(policy[-1].name)):
-            assume(
-                net.choose,
-                "dueling",
-                "Q = V + A - mean(A)",
-                "a head is named as the advantage",
-                CONFIRM_OR_SPEC,
-            )
-            net.outputs["logits"] = dueling(net, taps[-1], x)
+        net.outputs["logits"] = combine_heads(net, self.units, self.plan, taps[-1], x)
 
     def _stage(self, x: ir.Value, unit: Unit, place: tuple[int, int], is_critic: bool) -> ir.Value:
         """A main unit with its norms and its activation."""
@@ -175,14 +169,10 @@ class _Inference:
         """A lone 1-D weight is a PReLU, unless its name or an activation after it says no."""
         if unit.kind != "vector":
             return unit.entries[0]
-        is_norm = (
-            unit.gap
-            or re.search(r"norm|ln|rms", unit.path, re.IGNORECASE)
-            or not self.net.weights.framework.out_first
-        )
+        is_norm = unit.gap or names.is_norm(unit.path) or not self.net.weights.framework.out_first
         why = f"'{unit.path}' is a lone weight where an activation would be"
         claims = [] if is_norm else [Claim("prelu", Basis.GUESS, why)]
-        claims += [Claim("rms_norm", Basis.CONVENTION)] if "rms" in unit.path.lower() else []
+        claims += [Claim("rms_norm", Basis.CONVENTION)] if names.is_rms_norm(unit.path) else []
         kind = self.net.choose(
             Decision("layer_kind", unit.path, tuple(claims), CONFIRM_OR_SPEC, _LONE_WEIGHTS.keys)
         )
@@ -193,12 +183,6 @@ class _Inference:
         if isinstance(entry, spec.Norm) and entry.epsilon is None:
             framework, kind = self.net.weights.framework, spec.op_name(entry)
             what = f"epsilon {framework.epsilons[kind]:g} in each {kind}"
-            claim = Claim(what, Basis.DEFAULT, f"that is {framework.name}'s default")
+            claim = Claim(what, Basis.DEFAULT, f"that is {framework.variant or framework.name}'s default")
             self.net.choose(Decision("epsilon", kind, (claim,), CONFIRM_OR_SPEC))
         return self.net.add(entry, x)
-
-
-def dueling(net: Wiring, advantage: ir.Value, value: ir.Value) -> ir.Value:
-    """Q = V + A - mean(A)."""
-    centred = net.add(spec.Subtract(), advantage, net.add(spec.Mean(), advantage))
-    return net.add(spec.Add(), value, centred)

@@ -50,9 +50,10 @@ def place_followers(units: Sequence[Unit], plan: Plan, order: str, choose: Choos
         sequence.sort(key=lambda unit: natural(unit.path))
     if followers and (order != "none" or is_indexed):
         places = _by_position(sequence, plan, is_certain=is_indexed or order == "run")
-    for series in () if places else numbered(followers):
-        for follower, place in zip(series, _by_width(series, plan, choose), strict=True):
-            places.setdefault(place, []).append(follower)
+    if not places:
+        for series in numbered(followers):
+            for follower, place in zip(series, _by_width(series, plan, choose), strict=True):
+                places.setdefault(place, []).append(follower)
     if shared:
         claim = Claim(
             f"'{shared.path}' after every hidden layer", Basis.GUESS, "it is the model's only PReLU"

@@ -5,14 +5,13 @@ from itertools import groupby, islice, pairwise
 from typing import TypeAlias
 
 from ..containers.checkpoint import natural
-from ..weights.layers import parent, words
+from ..weights import names
+from ..weights.layers import parent
 from .units import Unit
 
 Chain: TypeAlias = tuple[Unit, ...]
 
 MOST_ORDERS = 720
-_FIRST = {"input", "in", "first", "stem"}
-_LAST = {"output", "out", "head", "final", "last"}
 
 
 def is_chain(units: Sequence[Unit]) -> bool:
@@ -21,7 +20,7 @@ def is_chain(units: Sequence[Unit]) -> bool:
 
 def is_head(unit: Unit) -> bool:
     """Whether its name says that it is at the end."""
-    return unit.role == "actor" or bool(_LAST & set(words(unit.name.rpartition("/")[2])))
+    return unit.role == "actor" or names.is_last(unit.name)
 
 
 def numbered(units: Sequence[Unit]) -> list[Chain]:
@@ -60,7 +59,11 @@ def interleavings(series: Sequence[Chain]) -> Iterator[Chain]:
 
 
 def all_orders(units: Sequence[Unit]) -> Iterator[Chain]:
-    """What a search tries. A few layers may also defy their numbers, unless those index a Sequential."""
+    """The orders that a search tries.
+
+    Up to six layers may run in any order, as when fc3 comes before fc2. More than six, or the layers of a
+    Sequential, keep the order of their numbers.
+    """
     may_defy = len(units) <= 6 and all(unit.gap is None for unit in units)
     return islice(
         interleavings([(unit,) for unit in units] if may_defy else numbered(units)), MOST_ORDERS + 1
@@ -89,7 +92,7 @@ def _by_names(chains: list[Chain]) -> list[Chain]:
 
     def oddness(chain: Chain) -> tuple[int, int, int]:
         actor_early = sum(a.role == "actor" and b.role != "actor" for a, b in pairwise(chain))
-        misplaced = sum(bool(_FIRST & set(words(unit.name))) for unit in chain[1:])
+        misplaced = sum(names.is_first(unit.name) for unit in chain[1:])
         misplaced += sum(is_head(unit) and unit.role != "actor" for unit in chain[:-1])
         modules = [module for module, _ in groupby(parent(unit.path) for unit in chain) if module]
         return actor_early, len(modules) - len(set(modules)), misplaced

@@ -74,6 +74,11 @@ def find_plans(units: Sequence[Unit], order: str) -> Plans:
     critics = likely_orders(critic, order)[0]
     plans = [Plan(found, critics[0] if len(critics) == 1 else ()) for found in chains]
     whole = [Plan(found) for found in likely_orders(units, order)[0]]
+    if not critics and not any(map(is_head, policy)):
+        # Both heads of a trunk may be named as values, as `q_values` and `state_value` are.
+        heads = _unnamed(units, order)
+        if heads.likely and all(plan.critic and plan.policy[-1].gives != 1 for plan in heads.likely):
+            return heads
     if (
         whole
         and not any(map(is_head, policy))

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ..weights.layers import Layer, Weights, join, parent
-from ..weights.roles import Role, role
+from ..weights.names import Role, role
 from ..wiring import spec
 
 

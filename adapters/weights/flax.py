@@ -1,13 +1,13 @@
 """The names that Flax linen, NNX and Haiku give their weights."""
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..ir.ops import Cell
 from ..ir.tensor import Array, Tensor, derive
-from .layers import ATTENTION, Framework, Layer, by_role, group, linear, parent, words, zeros
+from .layers import Framework, Layer, by_role, group, linear, parent, words, zeros
 
 FLAX = Framework(
     name="flax",
@@ -17,6 +17,7 @@ FLAX = Framework(
     conv_padding="same",
     epsilons={"batch_norm": 1e-5, "layer_norm": 1e-6, "rms_norm": 1e-6},
 )
+HAIKU = replace(FLAX, variant="Haiku", epsilons=dict.fromkeys(FLAX.epsilons, 1e-5))
 
 ROLES = {
     **dict.fromkeys(("kernel", "w", "scale", "embedding", "embeddings", "negative_slope"), "weight"),
@@ -35,6 +36,13 @@ CELL_PARTS = (
 )
 
 
+def framework(tensors: Mapping[str, Tensor]) -> Framework:
+    """Haiku says w, b and offset where Flax says kernel and bias."""
+    leaves = {name.rpartition("/")[2] for name in tensors}
+    has_own_names = "offset" in leaves or ("w" in leaves and any("linear" in words(name) for name in tensors))
+    return HAIKU if has_own_names and not leaves & {"kernel", "bias"} else FLAX
+
+
 def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
     groups = group(tensors)
     cells = {
@@ -51,10 +59,6 @@ def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
 
 def _layer(path: str, found: Mapping[str, Tensor]) -> Layer:
     tensors, named = by_role(found, ROLES), set(words(path))
-    if named & {"attention", "attn", "query"}:
-        return Layer(path, "unsupported", tensors, problem=ATTENTION)
-    if match := re.search(r"GroupNorm|InstanceNorm|WeightNorm|SpectralNorm|ConvTranspose|group_norm", path):
-        return Layer(path, "unsupported", tensors, problem=f"a {match[0]}")
     if "embedding" in found or "embeddings" in found:
         return Layer(path, "embedding", tensors)
     if "negative_slope" in found:

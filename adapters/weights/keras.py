@@ -11,7 +11,8 @@ from ..containers.checkpoint import Checkpoint, Data, Keys, dig, leaves, natural
 from ..errors import RefusedError
 from ..ir.ops import Cell
 from ..ir.tensor import Array, Tensor, derive
-from .layers import ATTENTION, Framework, Layer, Weights, by_role, clean_path, group, join, linear, zeros
+from . import keras1
+from .layers import Framework, Layer, Weights, by_role, clean_path, group, join, linear, zeros
 
 KERAS = Framework(
     name="keras",
@@ -61,6 +62,9 @@ def weights(checkpoint: Checkpoint) -> Weights:
     if "layer_names" in root.attributes:
         names = [name for name in root.attributes["layer_names"] if name]
         tensors = _checked(dict(_named(root, names)))
+        if keras1.wrote(root, names):
+            kind = framework("1.2")
+        _refuse_quantised(checkpoint.name, tensors)
         is_flat = all(name.count("/") == 1 for name in tensors)
         return Weights(
             checkpoint.name, kind, tensors, layers(tensors), "run" if is_flat else "made", (*names,)
@@ -77,14 +81,33 @@ def weights(checkpoint: Checkpoint) -> Weights:
     for keys, variables in sorted(stored.values(), key=lambda entry: natural("/".join(entry[0]))):
         identifier = join(*(key for key in keys if key not in _CONTAINERS))
         path, settings = described.get(identifier, (identifier, {}))
+        if mode := dig(settings, "dtype", "config", "mode"):
+            raise _quantised(checkpoint.name, path, str(mode))
         aliases.setdefault(path, variables.attributes.get("name", ""))
         for name, tensor in zip(
             _variable_names(keys, variables, settings), _in_order(variables), strict=True
         ):
             tensors[join(path, name)] = tensor
     tensors = _checked(tensors)
+    _refuse_quantised(checkpoint.name, tensors)
     found = {path: replace(layer, alias=aliases[path]) for path, layer in layers(tensors).items()}
     return Weights(checkpoint.name, kind, tensors, found, modules=tuple(aliases))
+
+
+def _refuse_quantised(name: str, tensors: Mapping[str, Tensor]) -> None:
+    """Without a config, the tensors show it: an integer matrix, or float8's scales and histories."""
+    for path, found in group(tensors).items():
+        if any(x.ndim > 1 and x.dtype in ("int8", "uint8") for x in found.values()):
+            raise _quantised(name, path, "integer weights")
+        if [x.ndim for x in found.values()][-6:] == [0, 1] * 3 or "kernel_amax_history" in found:
+            raise _quantised(name, path, "float8")
+
+
+def _quantised(name: str, path: str, mode: str) -> RefusedError:
+    return RefusedError(
+        f"the layer '{path}' in {name} is quantised ({mode}), and quantised Keras layers are not read. "
+        "Save the model before calling quantize(); --precision int8 then stores its weights in 8 bits."
+    )
 
 
 def _checked(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -95,9 +118,10 @@ def _named(root: Data, names: list[str]) -> Iterator[tuple[str, Tensor]]:
     """A layer's group holds its weights under their scopes; a nested model is one group of many owners."""
     for name in names:
         holder = dig(root, *name.split("/"))
+        modern = keras1.modern_names(name, holder)
         scopes = {
-            weight: [part for part in weight.split("/")[:-1] if not re.fullmatch(r"\w*_cell(_\d+)?", part)]
-            for weight in holder.attributes.get("weight_names", [])
+            weight: [part for part in scoped.split("/")[:-1] if not re.fullmatch(r"\w*_cell(_\d+)?", part)]
+            for weight, scoped in modern.items()
         }
         is_nested = len({tuple(scope) for scope in scopes.values()}) > 1
         for weight, scope in scopes.items():
@@ -106,7 +130,7 @@ def _named(root: Data, names: list[str]) -> Iterator[tuple[str, Tensor]]:
                 raise RefusedError(
                     f"the weight '{weight}' is listed but missing, so the file is incomplete. Save it again."
                 )
-            leaf = re.sub(r"(_\d+)?(:\d+)?$", "", weight.rpartition("/")[2])
+            leaf = re.sub(r"(_\d+)?(:\d+)?$", "", modern[weight].rpartition("/")[2])
             inner = scope[scope.index(name) + 1 :] if name in scope else scope
             yield clean_path(join(name, *(inner if is_nested else ()), leaf)), tensor
 
@@ -173,10 +197,10 @@ def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
 
 def _layer(path: str, found: Mapping[str, Tensor]) -> Layer:
     tensors = by_role(found, ROLES)
-    if re.search(r"attention|(^|/)query", path):
-        return Layer(path, "unsupported", problem=ATTENTION)
-    if re.search(r"(^|/)backward_|_transpose|group_normalization", path):
-        return Layer(path, "unsupported", problem="a bidirectional, transposed or group-norm layer")
+    found = keras1.joined_gates(found)
+    if keras1.CONVOLUTION in found:
+        problem = "a Keras 1 convolution, whose kernel's layout depends on a backend that is not recorded"
+        return Layer(path, "unsupported", problem=problem)
     if "recurrent_kernel" in found:
         return _recurrent(path, found)
     if "kernel" in found and found["kernel"].ndim > 1:

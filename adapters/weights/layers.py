@@ -20,11 +20,15 @@ Kind: TypeAlias = Literal[
     "lstm", "gru", "unsupported", "other",
 ]  # fmt: skip
 
-ATTENTION = "an attention layer"
+# Parts of a key that a wrapper adds, as DataParallel, torch.compile and Haiku do. Paths leave them out.
+WRAPPERS = ("module", "_orig_mod", "~")
 
 
 class Framework(Struct, frozen=True):
-    """How a framework lays tensors out, and its defaults. `dialect` is for `activations.lookup`."""
+    """How a framework lays tensors out, and its defaults. `dialect` is for `activations.lookup`.
+
+    `variant` names a library that shares the framework's layout but has defaults of its own.
+    """
 
     name: str
     dialect: str
@@ -33,6 +37,7 @@ class Framework(Struct, frozen=True):
     conv_padding: Literal["valid", "same"]
     epsilons: Mapping[str, float]
     gate: str = "sigmoid"
+    variant: str = ""
 
 
 class Layer(Struct, frozen=True, eq=False):
@@ -53,7 +58,7 @@ class Layer(Struct, frozen=True, eq=False):
         if role not in self.tensors:
             raise RefusedError(
                 f"'{self.path}' has no {role}, so the checkpoint is incomplete or this is another kind of "
-                "layer. Save all of the model's variables, or correct the spec."
+                "layer. Save all of the model's variables, or give its code with --model."
             )
         return self.tensors[role]
 
@@ -75,10 +80,22 @@ class Weights(Struct, frozen=True):
     objects: Mapping[str, Data] = field(default_factory=dict)
     chosen: str = ""
     outside: tuple[str, ...] = ()
+    outside_sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def own_path(self, key: str) -> str:
+        """The path for a key as the file spells it, with its wrappers and the chosen model's own path."""
+        path = clean_path(key)
+        if path in self.layers or path in self.tensors:
+            return path
+        bare = join(*(part for part in path.split("/") if part not in WRAPPERS))
+        for option in (path, bare, bare.removeprefix(f"{self.chosen}/")):
+            if option and any(f"/{option}/" in f"/{name}/" for name in self.tensors):
+                return option
+        return bare or path
 
     def layer(self, path: str) -> Layer:
         """The layer at a path, which may be an alias, or leave out leading parts if it stays unique."""
-        path = clean_path(path)
+        path = self.own_path(path)
         if path in self.layers:
             return self.layers[path]
         near = [layer for layer in self.layers.values() if layer.alias == path or _overlaps(layer.path, path)]
@@ -87,7 +104,7 @@ class Weights(Struct, frozen=True):
         return near[0]
 
     def tensor(self, path: str) -> Tensor:
-        path = clean_path(path)
+        path = self.own_path(path)
         near = [path] if path in self.tensors else [name for name in self.tensors if _overlaps(name, path)]
         if len(near) != 1:
             raise RefusedError(f"{self.name} has no tensor '{path}'. {suggestion(path, self.tensors)}")

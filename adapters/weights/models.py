@@ -1,7 +1,7 @@
 """Finds the models in a checkpoint's tree, and gives the weights of the chosen one."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -10,12 +10,10 @@ from .. import limits
 from ..containers.checkpoint import Checkpoint, Data, Instance, Keys, Table, leaves
 from ..errors import RefusedError, listing, suggestion
 from ..ir.tensor import Tensor
-from . import flax, torch
-from .layers import Framework, Layer, Weights, clean_path, join, words
-from .roles import is_optimiser, role
+from . import flax, names, torch
+from .layers import WRAPPERS, Framework, Layer, Weights, clean_path, join
+from .names import is_optimiser, role
 
-_WRAPPERS = ("module", "_orig_mod", "~")
-_COPIES = {"target", "ema", "old", "teacher", "swa", "best"}
 _NOT_LAYERS = ("other", "vector")
 
 
@@ -31,7 +29,7 @@ class Contents(Struct):
 
 def path_of(keys: Keys) -> str:
     parts = re.split(r"[/.,]", "/".join(keys))
-    return join(*(part.removesuffix(":0") for part in parts if part not in _WRAPPERS))
+    return join(*(part.removesuffix(":0") for part in parts if part not in WRAPPERS))
 
 
 def is_module(node: Data) -> bool:
@@ -41,7 +39,7 @@ def is_module(node: Data) -> bool:
 
 def is_optimiser_state(keys: Keys, node: Data) -> bool:
     if isinstance(node, Instance) and node.kind.module.startswith(("optax", "torch.optim")):
-        return True
+        return not is_module(node)  # an AveragedModel is from torch.optim too
     if isinstance(node, dict) and ("param_groups" in node or {"mu", "nu"} <= node.keys()):
         return True
     return bool(keys) and any(map(is_optimiser, re.split(r"[/.,]", keys[-1])))
@@ -103,8 +101,13 @@ def model_names(checkpoint: Checkpoint) -> list[str]:
     return _roots(found, _without_nnx_values(found.tensors))
 
 
-def choose_model(checkpoint: Checkpoint, key: str | None) -> Weights:
-    """The only model, the actor with its critic, or the one that `--weights` names."""
+def choose_model(
+    checkpoint: Checkpoint, key: str | None, prefer: Callable[[list[str]], bool] | None = None
+) -> Weights:
+    """The only model, the actor with its critic, or the one that `--weights` names.
+
+    Where there are several, `prefer` is asked of each one's tensors, and may single one out.
+    """
     found = contents(checkpoint.tree, checkpoint.name)
     tensors = _without_nnx_values(found.tensors)
     if not any(tensor.is_float and tensor.ndim for tensor in tensors.values()):
@@ -113,7 +116,20 @@ def choose_model(checkpoint: Checkpoint, key: str | None) -> Weights:
             f"{checkpoint.name} holds {held}, so there is no model to export. Save the model's parameters."
         )
     roots = _roots(found, tensors)
-    chosen = [_find(key, tensors, checkpoint.name)] if key else _likely(roots, checkpoint.name)
+    if key:
+        return _chosen(checkpoint, found, roots, [_find(key, tensors, checkpoint.name)])
+    preferred = [root for root in roots if prefer and prefer([x for x in tensors if _is_below(x, root)])]
+    chosen = preferred if len(preferred) == 1 < len(_policies(roots)) else _likely(roots, checkpoint.name)
+    return _chosen(checkpoint, found, roots, chosen)
+
+
+def choose_parts(checkpoint: Checkpoint, paths: Sequence[str]) -> Weights:
+    """The model made of what lies below these paths, for a library that knows where its networks are."""
+    return _chosen(checkpoint, contents(checkpoint.tree, checkpoint.name), paths, list(paths))
+
+
+def _chosen(checkpoint: Checkpoint, found: Contents, roots: Sequence[str], chosen: list[str]) -> Weights:
+    tensors = _without_nnx_values(found.tensors)
     base = chosen[0] if len(chosen) == 1 else _common(chosen)
 
     def inside(path: str) -> str | None:
@@ -131,12 +147,14 @@ def choose_model(checkpoint: Checkpoint, key: str | None) -> Weights:
     own = {new: tensor for path, tensor in tensors.items() if (new := inside(path)) is not None}
     parts = [path.split("/") for path in tensors if inside(path) is not None]
     is_sorted = parts == sorted(parts) or list(own) == sorted(own)
+    outside = {path: tensor.size for path, tensor in tensors.items() if inside(path) is None}
     return replace(
         _weights(checkpoint.name, own, base),
         order="made" if checkpoint.ordered and (found.modules or found.objects or not is_sorted) else "none",
         modules=tuple(new for path in (*found.modules, *found.objects) if (new := inside(path)) is not None),
         objects={new: module for path, module in found.objects.items() if (new := inside(path)) is not None},
-        outside=tuple(path for path in tensors if inside(path) is None),
+        outside=tuple(outside),
+        outside_sizes=outside,
     )
 
 
@@ -147,9 +165,11 @@ def _weights(name: str, tensors: Mapping[str, Tensor], chosen: str) -> Weights:
 
 
 def _layers(tensors: Mapping[str, Tensor]) -> tuple[Framework, dict[str, Layer]]:
-    is_torch = sum("weight" in path.rpartition("/")[2] or "parametrizations/" in path for path in tensors)
+    is_torch = sum(map(torch.is_weight, tensors))
     is_flax = sum(path.rpartition("/")[2] in ("kernel", "w") for path in tensors)
-    return (torch.TORCH, torch.layers(tensors)) if is_torch > is_flax else (flax.FLAX, flax.layers(tensors))
+    if is_torch > is_flax:
+        return torch.TORCH, torch.layers(tensors)
+    return flax.framework(tensors), flax.layers(tensors)
 
 
 def _without_nnx_values(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -200,7 +220,7 @@ def _twins(root: str, layers: list[Layer]) -> list[str]:
         copies.setdefault(tuple(sorted(signatures)), []).append(child)
     for signatures_, children in copies.items():
         policies = [child for child in children if role(child.rpartition("/")[2]) in ("actor", "shared")]
-        is_named_copy = any(_COPIES & set(words(child.rpartition("/")[2])) for child in policies)
+        is_named_copy = any(map(names.is_copy, policies))
         matrices = [shape for _, shape in signatures_ if len(shape) == 2]
         is_block = sorted(shape[0] for shape in matrices) == sorted(shape[1] for shape in matrices)
         if len(policies) > 1 and (is_named_copy or (len(copies) == 1 and not is_block)):
@@ -208,14 +228,19 @@ def _twins(root: str, layers: list[Layer]) -> list[str]:
     return [root]
 
 
-def _likely(roots: list[str], name: str) -> list[str]:
+def _policies(roots: list[str]) -> list[str]:
+    """The models that are not named as critics; all of them if every one is."""
     shared = _common(roots)
-    critics = [root for root in roots if role(root.removeprefix(shared)) == "critic"]
-    policies = [root for root in roots if root not in critics] or critics
+    return [root for root in roots if role(root.removeprefix(shared)) != "critic"] or roots
+
+
+def _likely(roots: list[str], name: str) -> list[str]:
+    policies = _policies(roots)
+    critics = [root for root in roots if root not in policies]
     if len(policies) > 1:
         count = "two" if len(policies) == 2 else len(policies)
         raise RefusedError(f"{name} holds {count} models, {listing(policies)}. Choose one with --weights.")
-    return [*policies, *critics] if len(critics) == 1 and policies != critics else policies
+    return [*policies, *critics] if len(critics) == 1 else policies
 
 
 def _find(key: str, tensors: Mapping[str, Tensor], name: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..ir.ops import Cell
 from ..ir.tensor import Array, Tensor, derive
-from .layers import ATTENTION, Framework, Layer, by_role, group, linear, words, zeros
+from .layers import Framework, Layer, by_role, group, linear, zeros
 
 TORCH = Framework(
     name="torch",
@@ -20,12 +20,27 @@ TORCH = Framework(
 
 ROLES = {"weight": "weight", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
 _PARAMETRIZED = {"original0": "_g", "original1": "_v", "original": "_orig", "0/_u": "_u", "0/_v": "_v"}
-_ATTENTION = re.compile(r"attn|attention|in_proj_|(^|/)([qk]_proj|qkv|query)(/|$)", re.IGNORECASE)
+# In evaluation mode a noisy layer is the dense layer of its means.
+_MEANS = {"weight": ("weight_mu", "mu_weight", "mu_W", "w_mu"), "bias": ("bias_mu", "mu_bias", "b_mu")}
+_NOISE = re.compile(
+    r"(weight|bias|w|b)_(sigma|eps|epsilon)|(sigma|eps|epsilon)_(weight|bias|W|p|q|input|output)"
+)
 
 
 def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
     groups = group({_unparametrized(name): tensor for name, tensor in tensors.items()})
     return {path: _layer(path, _effective(found)) for path, found in groups.items()}
+
+
+def is_weight(name: str) -> bool:
+    """Whether a tensor's name is one that torch gives to a layer's weight."""
+    leaf = name.rpartition("/")[2]
+    return "weight" in leaf or leaf in _MEANS["weight"] or "parametrizations/" in name
+
+
+def is_layer_noise(name: str) -> bool:
+    """Whether a tensor is the deviation or the drawn noise of a noisy layer."""
+    return _NOISE.fullmatch(name.rpartition("/")[2]) is not None
 
 
 def _unparametrized(name: str) -> str:
@@ -48,6 +63,9 @@ def _spectral_norm(weight: Array, u: Array, v: Array) -> Array:
 def _effective(found: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors that the layer computes with."""
     tensors = dict(found)
+    for role, spellings in _MEANS.items():
+        if means := [name for name in spellings if name in found]:
+            tensors.setdefault(role, found[means[0]])
     for name, tensor in found.items():
         base, _, suffix = name.rpartition("_")
         if suffix == "orig" and f"{base}_mask" in found:
@@ -63,8 +81,6 @@ def _effective(found: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def _layer(path: str, found: Mapping[str, Tensor]) -> Layer:
     tensors = by_role(found, ROLES)
-    if any(_ATTENTION.search(f"{path}/{name}") for name in found):
-        return Layer(path, "unsupported", tensors, problem=ATTENTION)
     if "weight_hh" in found or "weight_hh_l0" in found:
         return _recurrent(path, found)
     if "mean" in tensors and "variance" in tensors and ("weight" in found or "num_batches_tracked" in found):
@@ -78,8 +94,6 @@ def _layer(path: str, found: Mapping[str, Tensor]) -> Layer:
     if tensors["weight"].ndim > 1:
         is_norm = "bias" in tensors and tensors["bias"].shape == tensors["weight"].shape
         return Layer(path, "layer_norm", tensors) if is_norm else linear(path, tensors)
-    if {"gn", "group", "groupnorm", "instance"} & set(words(path)):
-        return Layer(path, "unsupported", tensors, problem="a group or instance norm")
     return Layer(path, "layer_norm" if "bias" in tensors else "vector", tensors)
 
 

@@ -59,6 +59,13 @@ def collect(variables, envs, obs, random):
     return [part.reshape(ENVS * STEPS, *part.shape[2:]) for part in batch], obs
 
 
+def record_samples(variables):
+    """The model's own answers to a few observations, with which `--expect` proves an export."""
+    obs = np.random.default_rng(0).normal(size=(32, 4)).astype(np.float32)
+    logits, value = apply(variables, obs)
+    np.savez(RUN / "samples.npz", obs=obs, logits=logits, value=value)
+
+
 def main():
     random = np.random.default_rng(0)
     envs = gym.vector.SyncVectorEnv(
@@ -74,6 +81,7 @@ def main():
                 variables, state = update(variables, state, [part[rows] for part in batch])
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(RUN / "checkpoint", variables, force=True)
+    record_samples(variables)
     network = {"hidden_size": model.hidden_size, "num_layers": model.num_layers, "activation": "tanh"}
     (RUN / "config.json").write_text(json.dumps({"network": network}, indent=2) + "\n")
 

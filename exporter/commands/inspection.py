@@ -13,9 +13,11 @@ from ..adapters.ir import ops, shapes
 from ..adapters.weights import layers
 from ..adapters.wiring import spec_file
 from ..options import PathLike, as_path, parse
-from ..release import describe, publish
+from ..release import describe, publish, report
 from ..resolve.resolution import Resolution
 from ..sources import open_source, recognise_policy
+
+_UNCHECKED_SPEC = "A spec counts as recorded, so check it against the model's code before you use it."
 
 
 def inspect(source: object, *, write_spec: PathLike | None = None, **options: object) -> dict[str, Any]:
@@ -29,7 +31,7 @@ def inspect(source: object, *, write_spec: PathLike | None = None, **options: ob
     found: dict[str, Any] = {
         "checkpoint": checkpoint.name,
         "format": checkpoint.format,
-        **dict.fromkeys(("framework", "library", "config", "network", "problem")),
+        **dict.fromkeys(("framework", "library", "config", "network", "evidence", "problem")),
         "step": checkpoint.step,
         "steps": list(checkpoint.steps),
         "policies": recognise.policies(checkpoint),
@@ -64,7 +66,11 @@ def inspect(source: object, *, write_spec: PathLike | None = None, **options: ob
             publish.check_replaceable(path, policy.read)
             _check_is_spec(path)
         spec = resolution.assembly.spec() if resolution else draft.draft(policy.reading.weights)
-        publish.write_one(path, spec_file.render(spec, as_json=path.suffix == ".json").encode())
+        text = spec_file.render(spec, as_json=path.suffix == ".json")
+        if found["evidence"] == "guessed":
+            found["warnings"].append(f"{path.name} holds this guess. {_UNCHECKED_SPEC}")
+            text = text if path.suffix == ".json" else f"# This is a guess. {_UNCHECKED_SPEC}\n{text}"
+        publish.write_one(path, text.encode())
     return found
 
 
@@ -81,6 +87,7 @@ def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]
     network = resolution.network
     described = {
         "network": describe.outline(network),
+        "evidence": resolution.evidence,
         "inputs": describe.ports(network.all_inputs, None),
         "outputs": describe.ports(network.all_outputs, None),
         "layers": list(_layers(network)),
@@ -117,6 +124,8 @@ def render(found: Mapping[str, Any]) -> str:
                 f"{key}: {', '.join(map(str, found[key]))}" + f" (reading {found['step']})" * (key == "steps")
             )
     lines += [f"{key}: {found[key]}" for key in ("config", "network") if found[key]]
+    if found["evidence"]:
+        lines.append(report.evidence_line(found["evidence"]))
     layers = [
         (
             x["op"],
@@ -140,8 +149,9 @@ def render(found: Mapping[str, Any]) -> str:
             [(x["name"], shapes.show(x["shape"]), x["dtype"]) for x in found["tensors"]],
         )
         lines += ["", f"cannot be exported as it is: {found['problem']}"]
-    warnings = [*(assumption["message"] for assumption in found["assumptions"]), *found["warnings"]]
-    return printing.as_text([*lines, *[""] * bool(warnings), *(f"warning: {text}" for text in warnings)])
+    if warnings := report.warnings_of(found):
+        lines += ["", *(f"warning: {text}" for text in warnings)]
+    return printing.as_text(lines)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,6 +1,7 @@
 """The manifest as a plain value. manifests/manifest.schema.json is generated from these types."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, TypeAlias
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Final, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from ..adapters import errors
+from ..adapters import decisions as levels, errors
 
 FORMAT: Final = "ckpt2onnx-manifest-v1"
 _LARGEST = 256 << 20
@@ -127,7 +128,7 @@ class Loss(Struct, frozen=True):
     actions_changed: float | None
 
 
-class Manifest(Struct, frozen=True):
+class Manifest(Struct, frozen=True, kw_only=True):
     """What ckpt2onnx exported, from what, and what it proved. docs/manifest.md describes each key."""
 
     format: Literal["ckpt2onnx-manifest-v1"]
@@ -143,6 +144,7 @@ class Manifest(Struct, frozen=True):
     dtype: str
     validation_max_abs_error: float
     verified_against: Literal["weights", "samples", "model"]
+    evidence: levels.Level = "guessed"  # release 0.1.0 wrote none; `read` then derives it
     assumptions: list[Assumption]
     warnings: list[str]
     network: str
@@ -196,8 +198,36 @@ def read(path: Path) -> Manifest:
             "Give the .json file that was written beside the model."
         )
     try:
-        return msgspec.convert(data, Manifest)
+        record = msgspec.convert(data, Manifest)
     except msgspec.ValidationError as error:
         raise errors.RefusedError(
             f"{path.name} does not follow the manifest's schema: {error}. Restore it, or export again."
         ) from error
+    is_stated = isinstance(data, dict) and "evidence" in data
+    return record if is_stated else msgspec.structs.replace(record, evidence=_derived_evidence(record))
+
+
+def _derived_evidence(record: Manifest) -> levels.Level:
+    """The most that a manifest's other keys prove."""
+    sources = {decision.code: decision.source for decision in record.decisions}
+    # Only a model whose layers were arranged by inference has a `wiring` decision.
+    is_inferred = "wiring" in sources
+    if record.assumptions or sources.get(levels.FORWARD) == "convention":
+        return "guessed"
+    if record.verified_against == "model":
+        return "model"
+    if record.checks.proof and _has_enough_samples(record.checks.proof, record.outputs):
+        return "samples"
+    return "guessed" if is_inferred else "recorded"
+
+
+def _has_enough_samples(proof: Proof, outputs: list[Port]) -> bool:
+    """A manifest does not hold the samples, so only their number can be judged."""
+    numbers = sum(
+        math.prod(size for size in port.shape if isinstance(size, int))
+        for port in outputs
+        if port.name in proof.outputs and port.dtype == "float32"
+    )
+    return proof.rows > 1 and (
+        proof.rows * numbers >= levels.FEWEST_NUMBERS or proof.rows >= 4 * levels.FEWEST_CHOICES
+    )

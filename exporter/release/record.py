@@ -52,6 +52,7 @@ def make(
             *checks.engines.values(), checks.proof.max_abs_error if checks.proof else 0
         ),
         verified_against="weights" if samples is None else "model" if samples.is_model else "samples",
+        evidence=resolution.evidence,
         assumptions=[manifest.Assumption(*assumption) for assumption in resolution.assumptions],
         warnings=list(resolution.warnings),
         network=describe.outline(network),
@@ -83,7 +84,7 @@ def of_checks(checked: Checked, feeds: inputs.Feeds, resolution: Resolution) -> 
     if finding := resolution.finding:
         proof = manifest.Proof(
             outputs=list(finding.trial.outputs),
-            rows=next(iter(finding.trial.inputs.values())).shape[1],
+            rows=finding.rows,
             max_abs_error=describe.rounded(finding.error),
             found=list(resolution.found),
             search="partial" if finding.is_partial else "complete",

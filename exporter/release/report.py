@@ -1,16 +1,25 @@
 """What an export tells a person, made from its manifest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..adapters import printing
+from ..resolve.evidence import count_rows
 
 _AGAINST = {
     "weights": "the weights only",
     "samples": "the weights and the samples",
     "model": "the weights and your model",
 }
+_EVIDENCE = {
+    "guessed": "the forward pass is not proved",
+    "recorded": "the forward pass comes from a graph, a library or a spec, and nothing is assumed",
+    "samples": "the forward pass reproduces samples that tell the readings apart",
+    "model": "the forward pass reproduces your own",
+}
+# A layer is left out whole if this tensor of it is.
+_MAIN_TENSORS = ("weight", "kernel", "w", "weight_ih_l0", "embedding", "embeddings")
 _PROCESSING = {"inside": "inside the graph", "caller": "you must", "unknown": "the checkpoint cannot tell"}
 
 
@@ -22,7 +31,7 @@ def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:
     size = sum(file["size_bytes"] for file in record["files"] if file["role"] != "test_vectors")
     yield f"exported {model} ({size:,} bytes): {record['network']}"
     source, checks = record["source"], record["checks"]
-    used = [f"step {source['step']}"] * (source["step"] is not None)
+    used = [] if source["step"] is None else [f"step {source['step']} ({_step_name(source)})"]
     used += [
         f"the {file['role']} {file['name']}"
         for file in source["files"]
@@ -31,6 +40,7 @@ def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:
     if used:
         yield f"read {', '.join(used)}"
     yield _checked(record)
+    yield evidence_line(record["evidence"])
     if proof := checks["proof"]:
         found = f"found {'; '.join(proof['found']) or 'nothing new'}"
         if proof["search"] == "partial":
@@ -46,20 +56,43 @@ def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:
         if record["processing"][key]:
             yield f"{label}: {'; '.join(record['processing'][key])}"
     for group in record["left_out"]:
-        owners = list(dict.fromkeys(name.rpartition("/")[0] or name for name in group["weights"]))
-        more = f" and {len(owners) - 4} more" * (len(owners) > 4)
-        yield f"left out {', '.join(owners[:4])}{more}: {group['reason']}"
+        names = _shortened(group["weights"])
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        yield f"left out {', '.join(names[:4])}{more}: {group['reason']}"
+
+
+def evidence_line(level: str) -> str:
+    return f"evidence: {level} ({_EVIDENCE[level]})"
+
+
+def _step_name(source: Mapping[str, Any]) -> str:
+    """The folder or the file that was chosen from a run."""
+    names = [file["name"] for file in source["files"] if file["role"] == "checkpoint"]
+    return str(source["folder"] or names[0])
+
+
+def _shortened(tensors: Sequence[str]) -> list[str]:
+    """A layer's name in place of its tensors', but not where only a counter or its noise is left out."""
+    split = [name.rpartition("/") for name in tensors]
+    whole = {layer for layer, _, leaf in split if layer and leaf in _MAIN_TENSORS}
+    return list(
+        dict.fromkeys(layer if layer in whole else layer + slash + leaf for layer, slash, leaf in split)
+    )
 
 
 def _checked(record: Mapping[str, Any]) -> str:
     against, error = _AGAINST[record["verified_against"]], record["validation_max_abs_error"]
     engines, scale = sorted(record["checks"]["engines"], reverse=True), record["checks"]["error_scale"]
+    if proof := record["checks"]["proof"]:
+        against += f" ({count_rows(proof['rows'])})"
     line = f"checked against {against}: max error {error:.1e} ({', '.join(engines)})"
     return f"{line}; float32 rounding widened the bound up to {scale:g} times" if scale > 1 else line
 
 
 def warnings_of(record: Mapping[str, Any]) -> list[str]:
-    return [*(assumption["message"] for assumption in record["assumptions"]), *record["warnings"]]
+    """What to warn of. Several assumptions may share one message."""
+    assumed = [assumption["message"] for assumption in record["assumptions"]]
+    return list(dict.fromkeys([*assumed, *record["warnings"]]))
 
 
 def manifests(result: Any) -> Any:

@@ -10,6 +10,7 @@ from ..adapters.ir import ops
 from ..adapters.wiring import assemble
 from ..options import Options
 from ..ports import shaping
+from . import evidence
 from .choices import Answer, Given, Realised, realise, show, slots
 from .samples import Finding, Samples
 
@@ -24,41 +25,50 @@ class Resolution(Struct, frozen=True):
     answers: Sequence[Answer]
     assumptions: Sequence[tuple[str, str]]
     warnings: Sequence[str]
+    evidence: decisions.Level
     samples: Samples | None = None
     finding: Finding | None = None
     found: Sequence[str] = ()
 
 
 def resolve(
-    read: reading.Reading, options: Options, evidence: Callable[[ir.Network], Samples] | None
+    read: reading.Reading, options: Options, get_samples: Callable[[ir.Network], Samples] | None
 ) -> Resolution:
-    """`evidence` gives the samples; a reference needs to see a network's ports before it can be run."""
+    """`get_samples` takes a network, as a reference needs to see its ports before it can be run."""
     build = partial(realise, read, options.activation)
     likely = realised = build({})
     samples = finding = None
-    if evidence:
+    if get_samples:
         from .search import search
 
-        samples = evidence(likely.assembly.network)
+        samples = get_samples(likely.assembly.network)
         finding = search(build, partial(_view, options, samples), samples)
         realised = build(finding.given)
-        realised = build({**_carried_over(realised, finding.given), **finding.given})
+        given = {**_carried_over(realised, finding.given), **finding.given}
+        exported = shaping.shape(realised.assembly.network, options.interface)
+        if finding.weakness or not _covers(finding, samples, exported):
+            given.pop(decisions.FORWARD, None)
+        realised = build(given)
     network = shaping.shape(realised.assembly.network, options.interface)
     answers = _relevant(realised, network)
     for answer in answers:
         if answer.claim.problem:
             raise errors.RefusedError(answer.claim.problem)
-    assumptions = _assumptions(answers)
-    if options.strict and assumptions:
-        raise errors.RefusedError(
-            f"--strict refuses unconfirmed assumptions: {' '.join(text for _, text in assumptions)}"
-        )
+    verdict = evidence.judge(answers, network, samples, finding)
+    evidence.enforce(verdict, options.strict, None)
     warnings = [*_overruled(answers), *_flag_warnings(read, options, answers)]
     warnings += [note.text for note in network.notes if note.kind == "warning"]
-    if finding and samples:
-        _require_relevance(finding, samples, network)
+    warnings += [*_unapplied(realised.assembly.network, network), *verdict.warnings]
     return Resolution(
-        realised.assembly, network, answers, assumptions, warnings, samples, finding, _found(answers)
+        assembly=realised.assembly,
+        network=network,
+        answers=answers,
+        assumptions=verdict.assumptions,
+        warnings=warnings,
+        evidence=verdict.evidence,
+        samples=samples,
+        finding=finding,
+        found=_found(answers),
     )
 
 
@@ -69,15 +79,18 @@ def _view(options: Options, samples: Samples, network: ir.Network) -> ir.Network
     return shaping.shape(network, options.interface, also=samples.arrays)
 
 
-def _require_relevance(finding: Finding, samples: Samples, exported: ir.Network) -> None:
+def _covers(finding: Finding, samples: Samples, exported: ir.Network) -> bool:
+    """Whether the samples speak of both the policy and the critic, as far as those are exported."""
     sampled, shipped = (
-        {port.stage == "value" for port in side.outputs} for side in (finding.trial.network, exported)
+        {"critic" if port.stage == "value" else "policy" for port in side.outputs}
+        for side in (finding.trial.network, exported)
     )
     if not sampled & shipped:
         raise errors.RefusedError(
             f"{samples.origin} has none of the exported outputs, so it proves nothing of them. "
             "Record one of them."
         )
+    return shipped <= sampled
 
 
 def _carried_over(realised: Realised, given: Given) -> Given:
@@ -109,18 +122,6 @@ def _relevant(realised: Realised, network: ir.Network) -> list[Answer]:
             key in used if isinstance(answer.claim.value, ops.Activation) else answer.decision.stage in stages
         )
     ]
-
-
-def _assumptions(answers: Sequence[Answer]) -> list[tuple[str, str]]:
-    def message(answer: Answer) -> str:
-        what = show(answer.claim.value)
-        if answer.decision.code in ("final_activation", "no_activation"):
-            what = f"{'no activation' if what == 'identity' else what} {answer.decision.subject}"
-        return f"assumed {what}, as {answer.claim.why}. {answer.decision.remedy}"
-
-    return list(
-        dict.fromkeys((answer.decision.code, message(answer)) for answer in answers if answer.is_assumed)
-    )
 
 
 def _overruled(answers: Sequence[Answer]) -> list[str]:
@@ -155,6 +156,19 @@ def _flag_warnings(read: reading.Reading, options: Options, answers: Sequence[An
             "gelu_tanh"
         ]
     return []
+
+
+def _unapplied(whole: ir.Network, exported: ir.Network) -> list[str]:
+    """Where logits are the default output although the action needs further weights, as CleanRL's does."""
+    action, logits = whole.output("action"), whole.output("logits")
+    if not action or not logits or "action" in whole.default or "action" in exported.stages:
+        return []
+    unused = ir.origins(ir.order([action.value])) - ir.origins(ir.order([logits.value]))
+    if not unused:
+        return []
+    return [
+        f"the output is the raw head: {errors.listing(sorted(unused))} are applied only by --outputs action"
+    ]
 
 
 def _found(answers: Sequence[Answer]) -> list[str]:

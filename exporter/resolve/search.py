@@ -8,14 +8,17 @@ from msgspec.structs import replace
 
 from ..adapters import decisions, errors, ir
 from ..adapters.ir import ops, tensor
-from ..checks import inputs
-from ..checks.bounds import Difference, Expectation, rollout
+from ..checks.bounds import Difference, Expectation
 from .candidates import Structure
 from .choices import Given, Realised, show
-from .samples import Finding, Samples, Trial, match
+from .samples import Finding, Samples, Trial, match, probes, rows_at_once
 from .scoring import Effort
+from .strength import weakness
 
 _MOST_STRUCTURES = 720
+_MOST_SEARCHED_ROWS = 1024  # the reading that is chosen is then held against all the rows
+# The closest reading is worth naming if its error is below this share of the outputs' deviation.
+_NEAR_MISS = 0.25
 _BUILD_EFFORT = 1.5e5  # for each decision of a network
 _Fit = tuple[Structure, tensor.Array, float]
 
@@ -48,7 +51,10 @@ def search(
         for key, claim in chosen.claims(row).items()
         if key not in doubted and chosen.realised.answers[key].decision.stage in stages
     }
-    return Finding(given, trial, error, scale, is_partial)
+    # A reference is run on our own seeded inputs, which are as telling as any.
+    spread = trial.part(slice(None, None, -(-trial.rows // _MOST_SEARCHED_ROWS)))
+    weak = "" if samples.is_model else weakness(spread, doubted)
+    return Finding(given, trial, error, scale, is_partial, weak)
 
 
 class _Explorer:
@@ -87,7 +93,7 @@ class _Explorer:
                     yield Structure(
                         fixed,
                         realised,
-                        match(self._samples, self._view(realised.assembly.network)),
+                        match(self._samples, self._view(realised.assembly.network), _MOST_SEARCHED_ROWS),
                         self._effort,
                     )
             except errors.RefusedError as error:
@@ -137,54 +143,70 @@ def _oddness(fit: _Fit, likely: Realised) -> tuple[bool, int, int, float]:
 def _confirm(
     trial: Trial, samples: Samples, values: Mapping[str, Hashable], is_partial: bool
 ) -> tuple[float, float]:
-    """Hold the chosen reading against all the samples, at the bound that every check uses."""
-    ports = trial.network.outputs
-    try:
-        expectation = Expectation(trial.network, [port.value for port in ports], trial.inputs)
-    except (IndexError, ValueError) as error:
-        raise errors.ShapeError(
-            f"the inputs in {samples.origin} do not fit the network ({error}). Record them again."
-        ) from error
-    differences = {port.name: expectation.compare(port.value, trial.outputs[port.name]) for port in ports}
-    name, worst = max(differences.items(), key=lambda item: item[1].excess)
-    if worst.excess > 1:
-        raise errors.CheckError(_nothing_fits(name, worst, samples, values, is_partial))
-    return max(difference.error for difference in differences.values()), expectation.scale
+    """Hold the chosen reading against all the samples, at the bound that every check uses.
+
+    The result is the largest error, and the most that the bound was widened.
+    """
+    ports, size = trial.network.outputs, rows_at_once(trial.network)
+    error, scale = 0.0, 1.0
+    for start in range(0, trial.rows, size):
+        part = trial.part(slice(start, start + size))
+        try:
+            expectation = Expectation(trial.network, [port.value for port in ports], part.inputs)
+        except (IndexError, ValueError) as cause:
+            raise errors.ShapeError(
+                f"the inputs in {samples.origin} do not fit the network ({cause}). Record them again."
+            ) from cause
+        differences = {port.name: expectation.compare(port.value, part.outputs[port.name]) for port in ports}
+        name, worst = max(differences.items(), key=lambda item: item[1].excess)
+        if worst.excess > 1:
+            is_near = 0 < worst.error <= _NEAR_MISS * part.outputs[name].std()
+            miss = _miss(name, worst, start, samples.origin)
+            raise errors.CheckError(_nothing_fits(miss, is_near, samples.origin, values, is_partial))
+        error = max(error, *(difference.error for difference in differences.values()))
+        scale = max(scale, expectation.scale)
+    return error, scale
+
+
+def _miss(name: str, worst: Difference, first_row: int, origin: str) -> str:
+    place = [first_row + worst.place[1], *worst.place[2:]] if worst.place else []
+    size = f"has an error of {worst.error:.3g}" if worst.error else "chooses differently"
+    return f"{size}: it gives {worst.wanted:.7g} for {name}{place}, where {origin} has {worst.got:.7g}"
 
 
 def _nothing_fits(
-    name: str, worst: Difference, samples: Samples, values: Mapping[str, Hashable], is_partial: bool
+    miss: str, is_near: bool, origin: str, values: Mapping[str, Hashable], is_partial: bool
 ) -> str:
+    """Far from the truth, the closest activations are noise, and naming them would mislead."""
     chosen = [show(value) for value in values.values() if isinstance(value, ops.Activation)]
-    parts = [f"activations {', '.join(chosen)}"] * bool(chosen) + [
-        show(values[key]) for key in ("wiring", "norm_placement") if key in values
-    ]
-    return (
-        "no reading of the checkpoint reproduces "
-        f"{samples.origin}{' (the search was partial)' * is_partial}. The closest "
-        f"({'; '.join(parts) or 'as recorded'}) has an error of {worst.error:.3g}: it gives "
-        f"{worst.wanted:.7g} for {name}{list(worst.place[1:])}, where {samples.origin} has {worst.got:.7g}. "
-        "Check that it is this checkpoint's model in evaluation mode; if its forward does more than chain "
-        "the layers, describe it with --spec."
-    )
+    parts = [f"activations {', '.join(chosen)}"] if chosen else []
+    parts += [show(values[key]) for key in ("wiring", "norm_placement") if key in values]
+    partial = " (the search was partial)" if is_partial else ""
+    closest = f"The closest ({'; '.join(parts)})" if parts and is_near else "The closest"
+    advice = "Check that it is this checkpoint's model, in evaluation mode."
+    if decisions.FORWARD in values:
+        advice += (
+            " If so, the forward does more than chain the layers: it may "
+            "have a skip connection, or scale its "
+            "input (as by 1/255) or its output. Give its code with --model FILE.py:EXPRESSION, or describe "
+            "it with --spec."
+        )
+    else:
+        advice += " If so, look for a step round the network, such as scaling of its input or its output."
+    return f"no reading of the checkpoint reproduces {origin}{partial}. {closest} {miss}. {advice}"
 
 
 def _doubted(
     fits: Sequence[_Fit], values: Mapping[str, Hashable], trial: Trial, likely: Realised, origin: str
-) -> set[str]:
-    """The decisions on which another fit, one that computes a different function, disagrees."""
+) -> dict[str, Hashable]:
+    """The decisions on which another fit, one that computes a different function, has another answer."""
     if len(fits) == 1:
-        return set()
-    feeds = {
-        name: x * 2 if x.dtype == np.float32 else x
-        for name, x in inputs.seeded(trial.network, seed=2).items()
-    }
-    answers = rollout(trial.network, [port.value for port in trial.network.outputs], feeds)
-    wanted = {port.name: answers[port.value] for port in trial.network.outputs}
+        return {}
+    probed = probes(trial)
     doubted: dict[str, Hashable] = {}
     for structure in dict.fromkeys(fit[0] for fit in fits):
         table = np.array([row for own, row, _ in fits if own is structure])
-        scorer = structure.scorer_for(replace(structure.trial, inputs=feeds, outputs=wanted))
+        scorer = structure.scorer_for(replace(structure.trial, inputs=probed.inputs, outputs=probed.outputs))
         for row in table[scorer.errors(table, rows=16) > 1]:
             rival = structure.values(row)
             doubted |= {key: rival.get(key) for key, value in values.items() if rival.get(key) != value}
@@ -194,6 +216,6 @@ def _doubted(
             raise errors.RefusedError(
                 f"{origin} fits several readings that are different functions: the {key.replace('_', ' ')} "
                 f"could be {show(values[key])} or {show(rival_value)}. "
-                "Record more varied samples, of raw outputs, or set --activation or --spec."
+                "Record more varied samples, of raw outputs, or set --activation, --model or --spec."
             )
-    return set(doubted)
+    return doubted

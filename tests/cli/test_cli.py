@@ -33,15 +33,18 @@ def test_summary_says_what_was_exported_checked_and_assumed(cli):
     )
     assert "checked against the weights only: max error" in out
     assert err == (
-        "warning: assumed relu, as model.pt records no activation. "
-        "Set --activation, or confirm with --expect.\n"
+        "warning: assumed relu, as model.pt records no activation "
+        "(--activation sets it), and guessed a plain "
+        "chain that ends linear, with no skip, scale or clip. "
+        "Prove it with --model FILE.py:EXPRESSION, or with --expect.\n"
     )
 
 
 def test_json_and_quiet(cli, home):
     assert json.loads(cli(f"{EXPORT} --json")[1]) == json.loads((home / "out/deep/m.json").read_text())
-    assert cli(f"{EXPORT} --quiet --activation relu --strict") == (0, "", "")
-    assert cli(f"{EXPORT} --quiet")[2].startswith("warning")
+    status, out, err = cli(f"{EXPORT} --quiet --activation relu --strict")
+    assert (status, out, err.count("\n")) == (0, "", 1)
+    assert err.startswith("warning: guessed a plain chain")
 
 
 def test_rename_batch_size_and_metadata(cli, home):

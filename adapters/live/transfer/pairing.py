@@ -7,7 +7,7 @@ from ...containers.checkpoint import natural
 from ...errors import RefusedError, listing
 from ...ir.tensor import Tensor
 from ...weights.layers import Layer, Weights, clean_path
-from ...weights.roles import role
+from ...weights.names import is_transposed_conv, role
 
 _ONE_VECTOR = ("prelu", "vector", "rms_norm")
 # Names that a framework numbers by itself; the same one may mean different layers in two models.
@@ -30,6 +30,8 @@ def signature(layer: Layer, weights: Weights) -> str:
     kind: str = (
         "vector" if layer.kind in _ONE_VECTOR else "dense" if layer.kind == "embedding" else layer.kind
     )
+    if layer.kind == "conv" and not weights.framework.out_first and is_transposed_conv(layer.path):
+        kind = f"transposed conv of {weights.framework.name}"  # each framework lays it out in its own way
     kind += " without reset_after" * any(cell.kind == "gru" and not cell.reset_after for cell in layer.cells)
     shapes = sorted((name, list(tensor.shape) or [1]) for name, tensor in canonical(layer, weights).items())
     return f"{kind} with {', '.join(f'{name} {shape}' for name, shape in shapes)}"

@@ -1,0 +1,184 @@
+"""Every pattern by which a name, and not a recorded graph, says something about a model.
+
+The names that a framework itself gives to tensors, such as `kernel`, are in that framework's file.
+"""
+
+import re
+from typing import Literal, TypeAlias
+
+from .layers import parent, words
+
+Role: TypeAlias = Literal["actor", "critic", "noise", "shared"]
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.IGNORECASE)
+
+
+def last_part(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+# Which part of a checkpoint is the model
+
+_OPTIMISER = _pattern(r"(^|_)(opt|optim|optimi[sz]er)s?(_?states?(_dicts?)?)?\d*$|^trace$")
+_COPIES = {"target", "ema", "old", "teacher", "swa", "best"}
+
+
+def is_optimiser(name: str) -> bool:
+    return _OPTIMISER.search(name) is not None
+
+
+def is_copy(path: str) -> bool:
+    return bool(_COPIES & set(words(last_part(path))))
+
+
+# What a layer is for
+
+_ACTOR = {"actor", "policy", "pi", "action", "actions", "logits", "mu", "mean", "advantage", "adv"}
+_CRITIC = {"critic", "critics", "value", "values", "val", "vf", "v", "baseline", "qf"}
+_NOISE = {"std", "logstd", "stds", "sigma", "logvar", "stddev"}
+_FIRST = {"input", "in", "first", "stem"}
+_LAST = {"output", "out", "head", "final", "last"}
+
+
+def role(path: str) -> Role:
+    """The nearest name decides: `actor_critic/critic/0` is the critic's, and `policy/log_std` is noise."""
+    for part in reversed(path.split("/")):
+        named = set(words(part))
+        if named & _NOISE and not named & {"mean", "mu"}:
+            return "noise"
+        if bool(named & _ACTOR) != bool(named & _CRITIC):
+            return "actor" if named & _ACTOR else "critic"
+    return "shared"
+
+
+def is_first(path: str) -> bool:
+    return bool(_FIRST & set(words(path)))
+
+
+def is_last(path: str) -> bool:
+    return bool(_LAST & set(words(last_part(path))))
+
+
+# Dueling heads
+
+_ADVANTAGE = {"advantage", "advantages", "adv", "advs", "advan"}
+_SHORT_ADVANTAGE = {"a", "q", "qs", "qvals", "qvalues"}
+_STATE_VALUE = {"v", "val", "value", "values"}
+_ACTOR_CRITIC = {"actor", "pi", "logits", "mu", "mean", "critic", "critics", "prob", "probs"}
+_DUELING = _pattern(r"(?<!no)(?<!non)(?<!no[-_ ])(?<!non[-_ ])duel|d3qn")
+
+
+def is_advantage(path: str) -> bool:
+    return bool(_ADVANTAGE & set(words(path)))
+
+
+def are_dueling_heads(wide: str, narrow: str) -> bool:
+    """Whether two heads are named as A or Q beside V, as in `out_a` and `out_v`."""
+    wide_words, narrow_words = set(words(wide)), set(words(narrow))
+    own = wide_words - narrow_words
+    is_action_value = bool(own & {"action", "actions"} and wide_words & narrow_words & _STATE_VALUE)
+    return bool(own & _SHORT_ADVANTAGE or is_action_value) and bool(narrow_words & _STATE_VALUE)
+
+
+def is_actor_critic(path: str) -> bool:
+    """Whether a layer is named in a way that a Q network's is not."""
+    return bool((_ACTOR_CRITIC | _NOISE) & set(words(path)))
+
+
+def says_dueling(name: str) -> bool:
+    return _DUELING.search(name) is not None
+
+
+# Kinds of layer whose weights look alike
+
+_EMBEDDING = _pattern(r"emb|token|wte")
+_NORM = _pattern(r"norm|ln|rms")
+# Keras names a layer after its class, so an activation layer shows even in a weights-only file.
+KERAS_ACTIVATIONS = {"leaky_re_lu": "leaky_relu:0.3", "elu": "elu"}
+
+
+def is_embedding(path: str) -> bool:
+    return _EMBEDDING.search(path) is not None
+
+
+def is_norm(path: str) -> bool:
+    return _NORM.search(path) is not None
+
+
+def is_rms_norm(path: str) -> bool:
+    return "rms" in path.lower()
+
+
+# Signs that a model is no plain chain. They bind a guess, and never a recorded graph or a spec.
+
+_GROUP_NORM = "a group or instance norm"
+_VETOES = {
+    "torch": ((_pattern(r"attn|attention|in_proj_|(^|/)([qk]_proj|qkv|query)(/|$)"), "attention"),),
+    "flax": (
+        (re.compile(r"Attention|Attn|Query|(?<![A-Za-z])(attention|attn|query)(?![a-z])"), "attention"),
+        (re.compile(r"GroupNorm|InstanceNorm|group_norm|instance_norm"), _GROUP_NORM),
+        (re.compile(r"WeightNorm|SpectralNorm"), "a weight or spectral norm"),
+        (re.compile(r"ConvTranspose"), "a transposed convolution"),
+    ),
+    "keras": (
+        (re.compile(r"attention|(^|/)query"), "attention"),
+        (re.compile(r"(^|/)backward_"), "a bidirectional layer"),
+        (re.compile(r"_transpose"), "a transposed convolution"),
+        (re.compile(r"group_normalization"), _GROUP_NORM),
+    ),
+}
+_GROUP_NORM_WORDS = {"gn", "group", "groupnorm", "instance"}
+_RESIDUAL = _pattern(r"residual|res_?(block|net)|skip")
+_KERAS_WIRING = re.compile(r"(lambda|add|subtract|multiply|concatenate|rescaling|tf[._]\w+.*)(_\d+)?")
+
+
+def veto(tensor: str, ndim: int, framework: str) -> tuple[str, str] | None:
+    """The start of a tensor's path that names a layer which cannot be guessed, and that layer's kind."""
+    named = tensor if framework == "torch" else parent(tensor)
+    for pattern, kind in _VETOES.get(framework, ()):
+        if match := pattern.search(named):
+            end = named.find("/", match.end() - 1)
+            return named if end < 0 else named[:end], kind
+    is_gain = framework == "torch" and last_part(tensor) == "weight" and ndim == 1
+    if is_gain and _GROUP_NORM_WORDS & set(words(parent(tensor))):
+        return parent(tensor), _GROUP_NORM
+    return None
+
+
+def is_transposed_conv(path: str) -> bool:
+    return "ConvTranspose" in path or "_transpose" in path
+
+
+def is_in_residual(path: str) -> bool:
+    return _RESIDUAL.search(parent(path)) is not None
+
+
+def is_in_block(path: str) -> bool:
+    return "block" in words(parent(path))
+
+
+def is_keras_wiring(path: str) -> bool:
+    return _KERAS_WIRING.fullmatch(last_part(path)) is not None
+
+
+# Tensors beside the model
+
+_INPUT_STATISTICS = _pattern(r"(obs|state|input)\w*(rms|norm|mean|stat|scaler)|normali[sz]er")
+_CENTRE = {"mean", "means", "mu", "avg", "loc", "center", "centre", "min"}
+_NOT_OF_INPUTS = {"value", "values", "reward", "rewards", "rew", "return", "returns", "ret", "action", "act"}
+_VALUE_STATISTICS = _pattern(r"value_?(preprocessor|mean_std|norm|rms|scaler)")
+
+
+def is_input_statistic(path: str) -> bool:
+    return _INPUT_STATISTICS.search(path) is not None
+
+
+def may_be_input_mean(path: str) -> bool:
+    """A weaker sign, such as `running_mean_std/running_mean`, which also needs the input's width."""
+    return bool(_CENTRE & set(words(last_part(path)))) and not _NOT_OF_INPUTS & set(words(path))
+
+
+def is_value_statistic(path: str) -> bool:
+    return _VALUE_STATISTICS.search(path) is not None
