@@ -17,7 +17,8 @@ from .weights.models import contents, is_optimiser_state, model_names
 from .wiring.assemble import Assembly
 
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
-# `policies` if its checkpoints can hold several.
+# `policies` if its checkpoints can hold several. --weights passes a library over, unless it sets
+# `HONOURS_WEIGHTS`.
 _LIBRARIES = {
     "sb3": ("stable-baselines3",),
     "rllib_old": ("rllib (old stack)",),
@@ -26,6 +27,8 @@ _LIBRARIES = {
     "skrl": ("torch", "torch (legacy)", "tree"),
     "rl_games": ("torch", "torch (legacy)", "tree"),
     "mlagents": ("torch", "torch (legacy)", "tree", "ml-agents run"),
+    "tianshou": ("torch", "torch (legacy)", "tree"),
+    "cleanrl": ("torch", "torch (legacy)", "safetensors", "tree"),
     "brax": ("orbax", "pickle", "flax msgpack", "tree"),
 }
 _SELF_DESCRIBING = ("keras", "torchscript", "rllib", "stable-baselines3")
@@ -76,7 +79,12 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         library = _library(checkpoint)
         _check_options(checkpoint, request)
         _check_readable(checkpoint, request)
-        reading: Reading = (library if library and not request.weights else plain).read(checkpoint, request)
+        if library is None:
+            reading = plain.read(checkpoint, request)
+        elif request.weights and not getattr(library, "HONOURS_WEIGHTS", False):
+            reading = plain.read(checkpoint, request, library.__name__.rpartition(".")[2])
+        else:
+            reading = library.read(checkpoint, request)
 
     def build(choose: Choose) -> Assembly:
         with interpreting(checkpoint.name):

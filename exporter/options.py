@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Struct, field
 
 from . import option_values as values
-from .adapters import errors
+from .adapters import decisions, errors
 from .adapters.ir import activations, ops
 from .option_values import as_path as as_path
 from .ports.shaping import Interface
@@ -18,6 +18,7 @@ from .ports.targets import TARGETS
 
 OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
+REQUIRABLE = decisions.LEVELS[1:]
 LOADERS = ("builtin", "framework")
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -180,9 +181,23 @@ class Options(Struct, frozen=True):
         str | None,
         Option("writing", "BUILDER_URI", "also write SLSA provenance that names this builder", values.uri),
     ] = None
-    strict: Annotated[bool, Option("writing", None, "refuse to export with an unconfirmed assumption")] = (
-        False
-    )
+    strict: Annotated[
+        bool,
+        Option(
+            "writing",
+            None,
+            "refuse an unconfirmed assumption; to refuse a guessed forward too, use --require",
+        ),
+    ] = False
+    require: Annotated[
+        decisions.Level | None,
+        Option(
+            "writing",
+            "|".join(REQUIRABLE),
+            "refuse to export with less evidence than this",
+            values.one_of(REQUIRABLE),
+        ),
+    ] = None
 
     json: Annotated[
         bool, Option("printing", None, "print the result as JSON on stdout", is_recorded=False)

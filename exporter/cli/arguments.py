@@ -18,7 +18,7 @@ other commands (each has its own --help):
 examples:
   ckpt2onnx --checkpoint run/checkpoints --output policy.onnx
   ckpt2onnx --checkpoint model.pt --activation tanh --outputs logits,value --output policy.onnx
-  ckpt2onnx --checkpoint model.pt --expect samples.npz --strict --output policy.onnx
+  ckpt2onnx --checkpoint model.pt --expect samples.npz --require samples --output policy.onnx
   ckpt2onnx --checkpoint logs/model_1500.pt --target isaac --output policy.onnx
 
 exit status: 0 done; 1 a check failed; 2 the input or the call was refused
@@ -85,6 +85,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
                 help="a config, normaliser or other file that was read, wherever it is now; repeatable",
             )
             add("--key", metavar="PUBLIC.pem", help="demand a valid signature by this key")
+            add("--require", metavar="|".join(options.REQUIRABLE), help="exit 1 if the evidence is less")
             add("--run", action="store_true", help="replay the test vectors in onnxruntime")
         case "compare":
             add("old", metavar="OLD.onnx")

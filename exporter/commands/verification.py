@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from .. import os_errors
-from ..adapters import errors, printing
+from ..adapters import decisions, errors, printing
 from ..option_values import key_path
-from ..options import PathLike, as_path
+from ..options import PathLike, as_path, parse
 from ..release import manifest as manifests
 from . import integrity, source_check
 
@@ -22,16 +22,20 @@ def verify(
     sources: Iterable[PathLike] | PathLike = (),
     key: PathLike | None = None,
     run: bool = False,
+    require: str | None = None,
 ) -> dict[str, Any]:
     """Check an export against its manifest, and say what was checked and what was not.
 
     `sources` are files that the export read besides the checkpoint, and `key` is the public key that must
-    have signed it. Raises `CheckError`, listing every difference, if anything does not match.
+    have signed it. `require` is the least evidence that will do.
+
+    Raises `CheckError`, listing every difference, if anything does not match.
     """
     path = as_path(manifest, "the manifest")
     origin = None if checkpoint is None else as_path(checkpoint, "--checkpoint")
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     given = [as_path(source, "--source") for source in listed]
+    required = parse({"require": require}).require
     with os_errors.refused():
         record = manifests.read(path)
         if run and not any(file.role == "test_vectors" for file in record.files):
@@ -51,7 +55,14 @@ def verify(
     if differences:
         heading = f"{path.name} does not match. Restore these files, or export again:"
         raise errors.CheckError("\n  ".join(map(printing.printable, [heading, *differences])))
+    if not decisions.meets(record.evidence, required):
+        raise errors.CheckError(
+            f"--require {required} is not met, as the evidence for "
+            f"{printing.printable(record.model_file)} is "
+            f"'{record.evidence}'. Export it again with --require {required}, which says what is missing."
+        )
     return {
+        "evidence": record.evidence,
         "files": [*(file.name for file in record.files), *integrity.unlisted_names(record, path)[1:]],
         "signature_checked": key is not None,
         "source_checked": checkpoint is not None,
@@ -73,6 +84,7 @@ def render(found: dict[str, Any]) -> str:
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"verified {', '.join(found['files'])}"
+    yield f"evidence: {found['evidence']}"
     if found["signature_checked"]:
         yield "the signature is valid"
     else:

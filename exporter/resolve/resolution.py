@@ -55,7 +55,7 @@ def resolve(
         if answer.claim.problem:
             raise errors.RefusedError(answer.claim.problem)
     verdict = evidence.judge(answers, network, samples, finding)
-    evidence.enforce(verdict, options.strict, None)
+    evidence.enforce(verdict, options.strict, options.require)
     warnings = [*_overruled(answers), *_flag_warnings(read, options, answers)]
     warnings += [note.text for note in network.notes if note.kind == "warning"]
     warnings += [*_unapplied(realised.assembly.network, network), *verdict.warnings]
@@ -80,7 +80,7 @@ def _view(options: Options, samples: Samples, network: ir.Network) -> ir.Network
 
 
 def _covers(finding: Finding, samples: Samples, exported: ir.Network) -> bool:
-    """Whether the samples speak of both the policy and the critic, as far as those are exported."""
+    """Whether the samples speak of the policy and of the critic, as far as those are exported."""
     sampled, shipped = (
         {"critic" if port.stage == "value" else "policy" for port in side.outputs}
         for side in (finding.trial.network, exported)
@@ -90,7 +90,12 @@ def _covers(finding: Finding, samples: Samples, exported: ir.Network) -> bool:
             f"{samples.origin} has none of the exported outputs, so it proves nothing of them. "
             "Record one of them."
         )
-    return shipped <= sampled
+    # Discrete actions say which logit is the largest, and nothing of how large it is.
+    return shipped <= sampled and (_has_numbers(finding.trial.network) or not _has_numbers(exported))
+
+
+def _has_numbers(network: ir.Network) -> bool:
+    return any(port.value.dtype == "float32" and port.stage != "value" for port in network.outputs)
 
 
 def _carried_over(realised: Realised, given: Given) -> Given:
