@@ -26,6 +26,7 @@ _LIBRARIES = {
     "rsl_rl": ("torch", "torch (legacy)", "tree"),
     "skrl": ("torch", "torch (legacy)", "tree"),
     "rl_games": ("torch", "torch (legacy)", "tree"),
+    "sample_factory": ("torch", "torch (legacy)", "tree"),
     "mlagents": ("torch", "torch (legacy)", "tree", "ml-agents run"),
     "tianshou": ("torch", "torch (legacy)", "tree"),
     "cleanrl": ("torch", "torch (legacy)", "safetensors", "tree"),

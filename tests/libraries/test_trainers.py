@@ -119,8 +119,8 @@ def test_heads_that_look_alike_need_their_config(refused):
             lambda c: c["actor"]["distribution_cfg"].update(class_name="Flow"),
             "distribution Flow",
         ),
-        ("skrl-v1-shared", lambda c: c["models"]["policy"].update(output="2 * tanh(ACTIONS)"), "2 * tanh"),
-        ("rlgames-continuous", lambda c: c["params"]["network"]["mlp"].update(d2rl=True), "d2rl"),
+        ("skrl-v1-shared", lambda c: c["models"]["policy"].update(output="ACTIONS ** 2"), "ACTIONS ** 2"),
+        ("rlgames-continuous", lambda c: c["params"]["network"].update(name="amp"), "network amp"),
     ],
 )
 def test_unknown_settings_are_refused_by_name(name, change, word, home, refused):

@@ -1,0 +1,60 @@
+"""rsl_rl's deterministic action: the mean of its distribution."""
+
+import numpy as np
+
+from ... import ir
+from ...decisions import Claim, Decision
+from ...ir import activations, ops
+from ...ir.spaces import Box
+from ...ir.tensor import Tensor
+from .. import parts
+from ..parts import PolicyBuilder, Steps
+from ..parts.section import Section
+from .mlp import class_of
+from .towers import Tower
+
+_KINDS = ("Gaussian", "HeteroscedasticGaussian", "SquashedGaussian", "Beta")
+_DEVIATIONS = {"std", "log_std", "logstd", "std_param", "log_std_param"}
+
+
+def act(net: PolicyBuilder, logits: ir.Value, tower: Tower, settings: Section) -> None:
+    """A Gaussian's head is the mean. Any other has two numbers for each action, one half after the other."""
+    kind, steps = _kind(net, tower, logits.width), Steps()
+    width = logits.width if kind == "Gaussian" else logits.width // 2
+    mean = parts.columns(logits, 0, width)
+    if kind == "SquashedGaussian":
+        stored = (net.weights.tensor(f"distribution/range_{part}") for part in ("scale", "offset"))
+        steps.tanh().then("rescaling to the action range", ops.Affine(None, *stored))
+    elif kind == "Beta":
+        plus_one = ir.apply(ops.Affine(shift=Tensor.of(1.0)), ir.apply(activations.make("softplus"), logits))
+        a, b = parts.columns(plus_one, 0, width), parts.columns(plus_one, width, 2 * width)
+        mean = ir.apply(ops.Combine("divide"), a, ir.apply(ops.Combine("add"), a, b))
+        low, high = np.asarray(tower.settings.get("distribution_cfg.action_range", [-1, 1]), float)
+        onto_range = ops.Affine(None, Tensor.of(high - low), Tensor.of(low))
+        steps.then("the Beta mean, mapped onto the action range", onto_range)
+    if not isinstance(settings.get("clip_actions"), bool):
+        limit = settings.number("clip_actions", np.inf)
+        steps.clip(-limit, limit, f"clipping of the action to +-{limit:g} (clip_actions)")
+    net.continuous("action", Box.unbounded(width), mean, steps)
+
+
+def _kind(net: PolicyBuilder, tower: Tower, width: int) -> str:
+    settings = tower.settings
+    leaves = {name.rpartition("/")[2] for name in net.weights.tensors}
+    named = settings.get("distribution_cfg.class_name")
+    kind = class_of(named).removesuffix("Distribution") if named else "Gaussian"
+    if kind not in _KINDS:
+        raise parts.unknown("distribution", named, net.weights.name)
+    if "range_scale" in leaves:
+        return "SquashedGaussian"
+    if leaves & _DEVIATIONS or width % 2:
+        return "Gaussian"
+    if tower.prefix:
+        # Up to release 3 there is always a deviation, so one that is not stored is in the head.
+        return "Gaussian" if settings.get("state_dependent_std") is False else "HeteroscedasticGaussian"
+    if not named and settings.flag("state_dependent_std") and settings.flag("stochastic", default=True):
+        kind = "HeteroscedasticGaussian"  # release 4 has switches in place of distribution_cfg
+    claims = (Claim(kind, settings.basis),) if settings.exists else ()
+    remedy = "Give the run's params/agent.yaml with --config, or settle it with --expect."
+    options = ("HeteroscedasticGaussian", "Beta", "Gaussian")
+    return net.choose(Decision("distribution", "", claims, remedy, lambda: options, "action"))
