@@ -144,8 +144,7 @@ def test_skrl_output_expression(home, export):
 @pytest.mark.parametrize(
     "name",
     [
-        "rslrl-v3-lstm",
-        "rslrl-v6-normalized",
+        "rslrl-v2-normalized",
         "skrl-v1-shared",
         "skrl-v2-separate",
         "rlgames-discrete",
@@ -154,6 +153,11 @@ def test_skrl_output_expression(home, export):
 )
 def test_the_critic_can_be_asked_for(name, export):
     assert export(case(name)[0], outputs="action,logits,value").outputs["value"] == ["batch", 1]
+
+
+@pytest.mark.parametrize("name", ["rslrl-v3-lstm", "rslrl-v6-normalized"])
+def test_a_critic_of_other_observation_groups_is_refused(name, refused):
+    refused(case(name)[0], "privileged", "obs_groups", outputs="action,value")
 
 
 def test_a_brax_pickle_names_its_assumptions(export):

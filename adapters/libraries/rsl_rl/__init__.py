@@ -11,7 +11,7 @@ from ...errors import RefusedError
 from ...ir import shapes
 from ...ir.tensor import derive
 from ...reading import Reading, Request
-from ...weights.roles import role
+from ...weights.names import role
 from ...wiring.assemble import Assembly
 from .. import isaac, parts
 from ..parts import PolicyBuilder, sizes

@@ -11,7 +11,7 @@ from ...errors import RefusedError
 from ...guessing.orders import likely_orders
 from ...guessing.units import from_layers
 from ...ir import activations
-from ...weights import roles
+from ...weights import names
 from ...weights.layers import Layer, parent
 from .. import isaac, parts
 from ..parts import PolicyBuilder, sizes
@@ -32,7 +32,7 @@ class Model:
         other = "actor" if role == "value" else "critic"
         is_two_headed = self.is_shared and role != "q_network"
         self.other_head = [
-            layer.path for layer in stored if is_two_headed and roles.role(self._name(layer)) == other
+            layer.path for layer in stored if is_two_headed and names.role(self._name(layer)) == other
         ]
         self.layers = [layer for layer in stored if layer.path not in self.other_head]
         # A shared model's hidden layers are built from the first role's settings alone.
@@ -213,8 +213,8 @@ class Model:
 
 def _is_shared(net: PolicyBuilder) -> bool:
     """A shared model has a value head under the policy's role."""
-    names = [layer.path.removeprefix("policy/") for layer in net.weights.under("policy")]
-    heads = [name for name in names if roles.role(name) == "critic"]
+    paths = [layer.path.removeprefix("policy/") for layer in net.weights.under("policy")]
+    heads = [name for name in paths if names.role(name) == "critic"]
     if net.weights.under("value"):
         return any(f"value/{name}" in net.weights.layers for name in heads)
     return "value_layer" in heads
@@ -226,8 +226,8 @@ def _input(block: Section) -> str:
 
 def _for_each(named: Data, count: int) -> list[Data]:
     """One name for each layer, from a name, a list of one, an empty list, or a full list."""
-    names = named if isinstance(named, list) else [named]
-    return names if len(names) > 1 else (names or [None]) * count
+    listed = named if isinstance(named, list) else [named]
+    return listed if len(listed) > 1 else (listed or [None]) * count
 
 
 def _block_activations(block: Section) -> list[Data]:
