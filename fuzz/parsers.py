@@ -24,7 +24,6 @@ with atheris.instrument_imports(include=["exporter"]):
     from exporter.adapters.containers.blob import Blob
     from exporter.adapters.graphs.torch import modules  # noqa: F401
     from exporter.adapters.graphs.torch.script import model  # noqa: F401
-    from exporter.adapters.ir import ops
     from exporter.builder.model import build
     from exporter.ports import shaping
     from exporter.resolve.choices import realise
@@ -37,7 +36,7 @@ def checkpoint(data):
     draft = realise(recognise.read(opened, reading.Request(files.Files())), (), {})
     network = shaping.shape(draft.assembly.network, shaping.Interface())
     for node in network.nodes():
-        for tensor in ops.tensors(node.op):
+        for tensor in node.op.tensors():
             tensor.read()
     build(network, 17, "fp32", None, {})
 

@@ -1,6 +1,6 @@
 """The common IR. `ops` has the operations, `graph` joins them, and `network` says what the ends mean."""
 
-from .graph import Node, Value, apply, apply_all, order, origins
+from .graph import Node, Value, apply_all, order, origins
 from .network import (
     Fixed,
     Head,
@@ -15,6 +15,7 @@ from .network import (
     rewrite,
     substitute,
 )
+from .simplify import apply
 
 __all__ = [
     "Fixed", "Head", "Network", "Node", "Note", "NoteKind", "Part", "Port", "Stage", "State", "Value",

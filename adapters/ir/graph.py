@@ -1,4 +1,4 @@
-"""The common IR: an immutable graph of values."""
+"""An immutable graph of values."""
 
 from __future__ import annotations
 
@@ -9,9 +9,6 @@ from .. import limits
 from ..errors import ShapeError
 from . import ops, shapes
 
-_KEEP_DTYPE = (ops.Reshape, ops.Slice, ops.Transpose)
-_READ_INTEGERS = (ops.ToFloat, ops.OneHot, ops.Embedding)
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
@@ -19,6 +16,11 @@ class Node:
 
     op: ops.Op
     inputs: tuple[Value, ...] = field(repr=False)
+
+    def results(self) -> tuple[Value, ...]:
+        dtype = self.op.result_dtype(*(value.dtype for value in self.inputs))
+        found = self.op.result_shapes(*(value.shape for value in self.inputs))
+        return tuple(Value(self, index, shape, dtype) for index, shape in enumerate(found))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,44 +46,18 @@ class Value:
 
 def apply_all(op: ops.Op, *inputs: Value) -> tuple[Value, ...]:
     """Add a node, checking its inputs, and give its results."""
-    if isinstance(op, ops.Input):
-        dtype = op.dtype
-    elif isinstance(op, _KEEP_DTYPE):
-        dtype = inputs[0].dtype
-    else:
-        dtype = "int64" if isinstance(op, ops.ArgMax | ops.Positive) else "float32"
-        for value in () if isinstance(op, ops.Constant) else inputs:
-            if (value.dtype == "float32") == isinstance(op, _READ_INTEGERS):
-                raise ShapeError(f"it cannot read {value.dtype} values")
-    node = Node(op, inputs)
-    results = shapes.infer(op, [value.shape for value in inputs])
-    if any(n is not None and n < 1 for n in results[0]):
-        raise ShapeError(f"{shapes.show(results[0])} holds nothing")
-    limits.VALUE_SIZE.check(shapes.size(results[0]) or 0, f"a value of shape {shapes.show(results[0])}")
-    return tuple(Value(node, index, shape, dtype) for index, shape in enumerate(results))
-
-
-def apply(op: ops.Op, *inputs: Value) -> Value:
-    """Add a node with one result, unless it would change nothing."""
-    if isinstance(op, ops.Concat) and len(inputs) == 1:
-        return inputs[0]
-    if isinstance(op, ops.ToFloat) and inputs[0].dtype == "float32":
-        return inputs[0]
-    result = apply_all(op, *inputs)[0]
-    if (
-        isinstance(op, ops.Reshape | ops.Slice)
-        and result.shape == inputs[0].shape
-        and None not in result.shape
-    ):
-        return inputs[0]
-    if inputs and isinstance(before := inputs[0].op, ops.Transpose):
-        # Channel-last layers are wrapped in transposes; these two rules make neighbouring ones cancel.
-        source = inputs[0].node.inputs[0]
-        if isinstance(op, ops.Transpose) and [before.axes[i] for i in op.axes] == sorted(op.axes):
-            return source
-        if isinstance(op, ops.Activation) and "softmax" not in op.kind:
-            return apply_all(before, apply_all(op, source)[0])[0]
-    return result
+    for value in inputs:
+        if value.dtype not in op.reads:
+            raise ShapeError(f"it cannot read {value.dtype} values")
+    results = Node(op, inputs).results()
+    shape = results[0].shape
+    if any(n is not None and n < 1 for n in shape):
+        raise ShapeError(f"{shapes.show(shape)} holds nothing")
+    size = shapes.size(shape) or 0
+    # A stored tensor has limits of its own, and so has whatever is no larger than what it is made from.
+    if not isinstance(op, ops.Known) and all(size > (shapes.size(value.shape) or 0) for value in inputs):
+        limits.VALUE_SIZE.check(size, f"a value of shape {shapes.show(shape)}")
+    return results
 
 
 def order(values: Iterable[Value]) -> list[Node]:
@@ -100,4 +76,4 @@ def order(values: Iterable[Value]) -> list[Node]:
 
 def origins(nodes: Iterable[Node]) -> set[str]:
     """The names of the stored tensors that these nodes compute with."""
-    return {origin for node in nodes for tensor in ops.tensors(node.op) for origin in tensor.origins}
+    return {origin for node in nodes for tensor in node.op.tensors() for origin in tensor.origins}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from . import ops, shapes
+from . import ops
 from .graph import Node, Value, apply_all, order
 from .spaces import Space
 from .tensor import Array
@@ -164,9 +164,8 @@ def substitute(
     for node in order(ends):
         if node.inputs:
             results = apply_all(change(node.op), *(new.get(value, value) for value in node.inputs))
-            olds = shapes.infer(node.op, [value.shape for value in node.inputs])
-            for result, shape in zip(results, olds, strict=True):
-                new.setdefault(Value(node, result.index, shape, result.dtype), result)
+            for old, result in zip(node.results(), results, strict=True):
+                new.setdefault(old, result)
     return new
 
 

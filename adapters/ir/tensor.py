@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -61,6 +62,11 @@ class Tensor:
     def is_complex(self) -> bool:
         return self.dtype.startswith("complex")
 
+    @property
+    def label(self) -> str:
+        """What to call it in a message."""
+        return self.origins[0] if self.origins else "a constant"
+
     def read(self) -> Array:
         """The numbers, with half-precision types widened to float32."""
         if self._kept:
@@ -88,7 +94,7 @@ class Tensor:
             if self.is_complex:
                 raise RefusedError(f"weight '{name}' holds complex numbers. {REAL_WEIGHTS}")
             array = self.load()
-            if not is_checked and not np.isfinite(array).all():
+            if not is_checked and not np.isfinite(array).all() and not _is_mask_or_bound(name, array):
                 raise RefusedError(
                     f"weight '{name}' holds NaN or infinite values, so training diverged or the file is "
                     "damaged. Export an earlier checkpoint."
@@ -104,6 +110,13 @@ class Tensor:
     def transpose(self, *axes: int) -> Tensor:
         shape = tuple(self.shape[axis] for axis in axes)
         return Tensor(shape, self.dtype, lambda: self.read().transpose(axes), self.origins)
+
+
+def _is_mask_or_bound(name: str, array: Array) -> bool:
+    """Whether its infinities are meant."""
+    if re.search(r"(^|[/_])(low|high|min|max|bounds?|limits?|clip)(_|$)", name.rpartition("/")[2]):
+        return not np.isnan(array).any()
+    return bool(((array == 0) | (array == -np.inf)).all())
 
 
 def derive(shape: tuple[int, ...], formula: Callable[..., Array], *parts: Tensor) -> Tensor:

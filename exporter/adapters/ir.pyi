@@ -5,5 +5,6 @@ from adapters.ir import (
     ops as ops,
     shapes as shapes,
     spaces as spaces,
+    stepping as stepping,
     tensor as tensor,
 )

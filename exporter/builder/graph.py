@@ -16,6 +16,8 @@ from ..adapters import errors
 from ..adapters.ir import tensor
 from . import precision
 
+LOWEST = float(np.finfo(np.float32).min)
+
 
 class Initializer(Struct, frozen=True):
     """A constant that is not read until it is written. Only a weight matrix may go to an external file."""
@@ -78,6 +80,14 @@ class Graph:
         """A bias, a scale or the like, always as float32."""
         return self._initializer(stem, "float32", values.shape, lambda: as_float32(values))
 
+    def numbers(self, values: tensor.Tensor, stem: str, dtype: str) -> str:
+        """A constant of any dtype. As a mask, it may hold infinities."""
+
+        def load() -> tensor.Array:
+            return as_float32(values, may_be_infinite=True) if dtype == "float32" else values.read()
+
+        return self._initializer(stem, dtype, values.shape, load)
+
     def matrix(self, weight: tensor.Tensor, axis: int) -> str:
         """A weight in the chosen precision, decoded to float32. `axis` has its output channels."""
         if weight not in self._known:
@@ -87,12 +97,16 @@ class Graph:
     def reshape(self, x: str, *shape: int) -> str:
         return self.add("Reshape", x, self.integers(*shape))
 
-    def slice(self, x: str, axis: int, start: int, stop: int | None) -> str:
-        end = np.iinfo(np.int64).max if stop is None else stop
-        return self.add("Slice", x, self.integers(start), self.integers(end), self.integers(axis))
+    def slice(self, x: str, axis: int, start: int, stop: int | None, step: int = 1) -> str:
+        if stop is None:
+            stop = np.iinfo(np.int64).max if step > 0 else -np.iinfo(np.int64).max
+        bounds = [self.integers(start), self.integers(stop), self.integers(axis)]
+        return (
+            self.add("Slice", x, *bounds) if step == 1 else self.add("Slice", x, *bounds, self.integers(step))
+        )
 
     def reduce(self, op_type: str, x: str, axes: Iterable[int], keep: bool) -> str:
-        if self.opset >= 18:
+        if self.opset >= (13 if op_type == "ReduceSum" else 18):
             return self.add(op_type, x, self.integers(*axes), keepdims=int(keep))
         return self.add(op_type, x, axes=list(axes), keepdims=int(keep))
 
@@ -109,7 +123,7 @@ class Graph:
                 "weight",
                 "float16",
                 weight.shape,
-                lambda: precision.to_half(as_float32(weight), weight.origins[0]),
+                lambda: precision.to_half(as_float32(weight), weight.label),
                 True,
             )
             return self.add("Cast", half, to=1)
@@ -136,13 +150,13 @@ class Graph:
         return self.initializers[-1].name
 
 
-def as_float32(values: tensor.Tensor) -> tensor.Array:
+def as_float32(values: tensor.Tensor, may_be_infinite: bool = False) -> tensor.Array:
     array = values.read()
     if array.dtype == np.float32:
         return array
     with np.errstate(over="ignore"):
         narrowed = array.astype(np.float32)
-    if not np.isfinite(narrowed).all():
+    if np.isnan(narrowed).any() or (np.isinf(narrowed).any() and not may_be_infinite):
         origins = errors.listing(values.origins) if values.origins else "the settings"
         raise errors.RefusedError(
             f"the numbers computed from {origins} are not finite in float32: a value is too large, or a "

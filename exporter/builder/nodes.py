@@ -9,9 +9,9 @@ from onnx import TensorProto
 
 from ..adapters import ir
 from ..adapters.ir import ops, tensor
-from . import precision
+from . import windows
 from .functions import activate
-from .graph import Graph, as_float32
+from .graph import LOWEST, Graph, as_float32
 from .recurrent import recur
 
 _COMBINE = {
@@ -21,8 +21,24 @@ _COMBINE = {
     "divide": "Div",
     "maximum": "Max",
     "minimum": "Min",
+    "power": "Pow",
 }
-_LOWEST = float(np.finfo(np.float32).min)
+_REDUCE = {
+    "mean": "ReduceMean",
+    "sum": "ReduceSum",
+    "product": "ReduceProd",
+    "max": "ReduceMax",
+    "min": "ReduceMin",
+}
+# Each relation as an operator of opset 11, and whether its result must be negated.
+_COMPARE = {
+    "equal": ("Equal", False),
+    "not_equal": ("Equal", True),
+    "less": ("Less", False),
+    "greater_equal": ("Less", True),
+    "greater": ("Greater", False),
+    "less_equal": ("Greater", True),
+}
 
 
 def emit(g: Graph, node: ir.Node, inputs: Sequence[str]) -> list[str]:
@@ -34,8 +50,23 @@ def emit(g: Graph, node: ir.Node, inputs: Sequence[str]) -> list[str]:
 
 def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> str:
     match op:
-        case ops.Constant(row):
-            return g.repeat(g.vector(row, "row"), row.shape, like=x)
+        case ops.Constant(row, dtype, is_repeated):
+            if is_repeated:
+                return g.repeat(g.numbers(row, "row", dtype), row.shape, like=x)
+            return g.numbers(row, "row", dtype)
+        case ops.MatMul():
+            return g.add("MatMul", *inputs)
+        case ops.Unary(function):
+            return g.add(function.capitalize(), x)
+        case ops.Compare(relation):
+            operator, is_negated = _COMPARE[relation]
+            return g.add("Not", g.add(operator, *inputs)) if is_negated else g.add(operator, *inputs)
+        case ops.Logic(connective):
+            return g.add(connective.capitalize(), *inputs)
+        case ops.Where():
+            return g.add("Where", *inputs)
+        case ops.RunningSum(axis):
+            return g.add("CumSum", x, g.constant(axis + 1, "int64"))
         case ops.Dense():
             return _dense(g, op, x, rank)
         case ops.Activation():
@@ -51,13 +82,28 @@ def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> s
         case ops.Combine(kind):
             return g.add(_COMBINE[kind], *inputs)
         case ops.Reduce(reduction, axes, keep):
-            return g.reduce(
-                "ReduceMean" if reduction == "mean" else "ReduceMax", x, [a + 1 for a in axes], keep
-            )
+            return g.reduce(_REDUCE[reduction], x, [a + 1 for a in axes], keep)
         case ops.Concat(axis):
             return g.add("Concat", *inputs, axis=axis + 1)
-        case ops.Slice(axis, start, stop):
-            return g.slice(x, axis + 1, start, stop)
+        case ops.Slice(axis, start, stop, step):
+            return g.slice(x, axis + 1, start, stop, step)
+        case ops.Expand(shape):
+            return g.add("Expand", x, g.integers(1, *shape))
+        case ops.Take(axis, indices):
+            return g.add("Gather", x, g.numbers(indices, "indices", "int64"), axis=axis + 1)
+        case ops.Gather(axis):
+            return g.add("GatherElements", *inputs, axis=axis + 1)
+        case ops.Pad(pads, mode, fill):
+            sizes = g.integers(*(size for side in (0, 1) for size in (0, *(pair[side] for pair in pads))))
+            return (
+                g.add("Pad", x, sizes, g.constant(fill))
+                if mode == "constant"
+                else g.add("Pad", x, sizes, mode=mode)
+            )
+        case ops.Upsample(factors):
+            return windows.upsample(g, x, factors)
+        case ops.ToInteger():
+            return g.add("Cast", x, to=TensorProto.INT64)
         case ops.Reshape(shape):
             return g.add("Flatten", x) if shape == (-1,) else g.reshape(x, 0, *shape)
         case ops.Transpose(axes):
@@ -71,23 +117,24 @@ def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> s
             choices = g.integers(*(start + i for size in sizes for i in range(size)))
             return g.add("Cast", g.add("Equal", columns, choices), to=TensorProto.FLOAT)
         case ops.ArgMax():
-            return _argmax(g, op, inputs)
+            return _argmax(g, op, inputs, rank)
         case ops.Positive():
             return g.add("Cast", g.add("Greater", x, g.constant(0)), to=TensorProto.INT64)
         case ops.Embedding(table):
             return g.add("Gather", g.matrix(table, 0), x)
-        case ops.Conv(weight, bias, window, groups):
-            weights = [g.matrix(weight, 0), *([g.vector(bias, "bias")] if bias else [])]
-            return g.add("Conv", x, *weights, group=groups, dilations=window.dilations, **_window(window))
+        case ops.Conv():
+            return windows.conv(g, op, x)
+        case ops.ConvTranspose():
+            return windows.conv_transpose(g, op, x)
         case ops.Pool():
-            return _pool(g, op, x)
-        case ops.Input() | ops.Recurrent():
+            return windows.pool(g, op, x)
+        case ops.Input() | ops.Known() | ops.Recurrent():
             raise TypeError(f"{type(op).__name__} is not emitted here")
     assert_never(op)
 
 
 def _dense(g: Graph, op: ops.Dense, x: str, rank: int) -> str:
-    weight = g.matrix(op.weight, precision.channel_axis(op))
+    weight = g.matrix(op.weight, op.matrices()["weight"])
     bias = [g.vector(op.bias, "bias")] if op.bias else []
     if rank == 2:
         return g.add("Gemm", x, weight, *bias, **({"transB": 1} if op.transposed else {}))
@@ -118,34 +165,20 @@ def _layer_norm(g: Graph, op: ops.LayerNorm, x: str, rank: int) -> str:
 
 
 def _clip(g: Graph, x: str, low: tensor.Array, high: tensor.Array) -> str:
-    low, high = (np.clip(bound, _LOWEST, -_LOWEST) for bound in (low, high))
+    low, high = (np.clip(bound, LOWEST, -LOWEST) for bound in (low, high))
     if low.min() == low.max() and high.min() == high.max():
         return g.add("Clip", x, g.constant(low.min()), g.constant(high.min()))
     # onnxruntime refuses a Clip whose bounds are vectors.
     return g.add("Min", g.add("Max", x, g.constant(low)), g.constant(high))
 
 
-def _argmax(g: Graph, op: ops.ArgMax, inputs: Sequence[str]) -> str:
+def _argmax(g: Graph, op: ops.ArgMax, inputs: Sequence[str], rank: int) -> str:
     x = inputs[0]
     if len(inputs) > 1:
-        x = g.add("Where", g.add("Greater", inputs[1], g.constant(0)), x, g.constant(_LOWEST))
+        x = g.add("Where", g.add("Greater", inputs[1], g.constant(0)), x, g.constant(LOWEST))
     if len(op.sections) == 1:
-        return g.add("ArgMax", x, axis=1, keepdims=int(not op.is_scalar))
+        return g.add("ArgMax", x, axis=rank - 1, keepdims=int(not op.is_scalar))
     parts = [
         g.slice(x, 1, end - size, end) for end, size in zip(accumulate(op.sections), op.sections, strict=True)
     ]
     return g.add("Concat", *(g.add("ArgMax", part, axis=1, keepdims=1) for part in parts), axis=1)
-
-
-def _window(window: ops.Window, is_padded: bool = True) -> dict[str, Sequence[int]]:
-    pads = [pair[side] * is_padded for side in (0, 1) for pair in window.pads]
-    return {"kernel_shape": window.size, "strides": window.strides, "pads": pads}
-
-
-def _pool(g: Graph, op: ops.Pool, x: str) -> str:
-    if op.kind == "average":
-        return g.add("AveragePool", x, count_include_pad=int(op.count_padding), **_window(op.window))
-    if any(map(any, op.window.pads)):  # onnx's evaluator misplaces a MaxPool's own padding
-        pads = [size for side in (0, 1) for size in (0, 0, *(pair[side] for pair in op.window.pads))]
-        x = g.add("Pad", x, g.integers(*pads), g.constant(_LOWEST))
-    return g.add("MaxPool", x, **_window(op.window, is_padded=False))

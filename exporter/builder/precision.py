@@ -1,18 +1,11 @@
 """Storing weight matrices in fewer bits. Ports, biases and arithmetic stay float32."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..adapters import errors, ir
-from ..adapters.ir import ops, tensor
+from ..adapters.ir import tensor
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
-
-
-def channel_axis(op: ops.Op) -> int:
-    """The axis of an operation's matrices along which each channel gets its own int8 scale."""
-    return 1 if isinstance(op, ops.Dense) and not op.transposed else 0
 
 
 def to_half(weight: tensor.Array, name: str) -> tensor.Array:
@@ -44,24 +37,11 @@ def rounded(network: ir.Network, precision: str) -> ir.Network:
         def load() -> tensor.Array:
             values = weight.read()
             if precision == "fp16":
-                return to_half(values, weight.origins[0]).astype(np.float32)
+                return to_half(values, weight.label).astype(np.float32)
             return np.asarray(to_int8(values, axis) * int8_scales(values, axis))
 
         return tensor.Tensor(weight.shape, "float32", load, weight.origins)
 
-    def change(op: ops.Op) -> ops.Op:
-        match op:
-            case ops.Dense() | ops.Conv():
-                return replace(op, weight=decoded(op.weight, channel_axis(op)))
-            case ops.Embedding(table):
-                return ops.Embedding(decoded(table, 0))
-            case ops.Recurrent(cell):
-                cell = replace(
-                    cell,
-                    input_weight=decoded(cell.input_weight, 0),
-                    hidden_weight=decoded(cell.hidden_weight, 0),
-                )
-                return replace(op, cell=cell)
-        return op
-
-    return network if precision == "fp32" else ir.rewrite(network, {}, change)
+    if precision == "fp32":
+        return network
+    return ir.rewrite(network, {}, lambda op: op.with_matrices(decoded))

@@ -1,4 +1,4 @@
-"""LSTM and GRU layers as ONNX nodes."""
+"""Recurrent layers as ONNX nodes."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,10 @@ def recur(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], is_sequence
     """The layer's result, then its new state."""
     # onnx's evaluator ignores the `activations` attribute, so other gates are written out.
     is_standard = (op.gate, op.activation) == (activations.SIGMOID, activations.TANH)
-    steps, new = (_fused if is_standard else _written_out)(g, op, x, state, is_sequence)
+    if is_standard and op.cell.kind in GATE_ORDER and not op.is_masked and not op.cell.projection:
+        steps, new = _fused(g, op, x, state, is_sequence)
+    else:
+        steps, new = _written_out(g, op, x, state, is_sequence)
     return [g.add("Transpose", steps, perm=[1, 0, 2]) if is_sequence and op.every_step else new[0], *new]
 
 
@@ -61,21 +64,30 @@ def _written_out(
     cell = op.cell
     weights = [g.matrix(cell.input_weight, 0), g.vector(cell.input_bias, "bias")]
     weights += [g.matrix(cell.hidden_weight, 0), g.vector(cell.hidden_bias, "bias")]
-    state = state or [g.repeat(g.constant(0), [cell.units], like=x)] * len(cell.state_names)
+    if cell.projection:
+        weights.append(g.vector(cell.projection, "projection"))
+    state, sequences = (state[:-1], [x, state[-1]]) if op.is_masked else (state, [x])
+    if not state:
+        zeros = {
+            width: g.repeat(g.constant(0), [width], like=x) for width in dict.fromkeys(cell.state_widths)
+        }
+        state = [zeros[width] for width in cell.state_widths]
     if not is_sequence:
         return "", _step(g, op, x, state, weights)
-    carried, now = [g.name("state") for _ in state], g.name("step")
+    carried, now = [g.name("state") for _ in state], [g.name("step") for _ in sequences]
     with g.subgraph() as nodes:
-        new = _step(g, op, now, carried, weights)
+        new = _step(g, op, now[0], carried, weights)
+        if op.is_masked:
+            is_skipped = g.add("Equal", now[1], g.constant(0))
+            new = [g.add("Where", is_skipped, *pair) for pair in zip(carried, new, strict=True)]
         results = [*new, g.add("Identity", new[0])]
     inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]) for name in names]
-        for names in ([*carried, now], results)
+        for names in ([*carried, *now], results)
     )
     body = helper.make_graph(nodes, "step", inputs, outputs)
-    *new, steps = g.add_many(
-        "Scan", len(results), *state, g.add("Transpose", x, perm=[1, 0, 2]), body=body, num_scan_inputs=1
-    )
+    time_major = [g.add("Transpose", sequence, perm=[1, 0, 2]) for sequence in sequences]
+    *new, steps = g.add_many("Scan", len(results), *state, *time_major, body=body, num_scan_inputs=len(now))
     return steps, new
 
 
@@ -86,15 +98,18 @@ def _step(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], weights: Se
         return g.slice(gates, 1, index * units, (index + 1) * units)
 
     def recall(hidden: str) -> str:
-        return g.add("Gemm", hidden, *weights[2:], transB=1)
+        return g.add("Gemm", hidden, *weights[2:4], transB=1)
 
     driven, recalled = g.add("Gemm", x, *weights[:2], transB=1), recall(h)
     total = g.add("Add", driven, recalled)
+    if op.cell.kind == "rnn":
+        return [activate(g, op.activation, total, 2)]
     gates = activate(g, op.gate, total, 2)
     if op.cell.kind == "lstm":
         written = g.add("Mul", part(gates, 0), activate(g, op.activation, part(total, 2), 2))
         c = g.add("Add", g.add("Mul", part(gates, 1), state[1]), written)
-        return [g.add("Mul", part(gates, 3), activate(g, op.activation, c, 2)), c]
+        new = g.add("Mul", part(gates, 3), activate(g, op.activation, c, 2))
+        return [g.add("Gemm", new, weights[4], transB=1) if op.cell.projection else new, c]
     reset = part(gates, 0)
     memory = (
         g.add("Mul", reset, part(recalled, 2))

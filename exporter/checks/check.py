@@ -9,14 +9,12 @@ import onnx
 from msgspec import Struct
 
 from ..adapters import errors, ir
-from ..adapters.ir import ops, tensor
+from ..adapters.ir import ops, stepping, tensor
 from ..builder.model import Built
 from . import engines
-from .bounds import TOLERANCE, Expectation
+from .bounds import LARGEST, TOLERANCE, Expectation
 from .inputs import Feeds
 
-_HIDING = (ops.ArgMax, ops.Positive, ops.Clip)
-_LARGEST = 1e30  # beyond this, sums on the way overflow float32
 _RECHECK = "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
 _REPORT = "Nothing was written. Please report this, with the output of `inspect`."
 
@@ -68,13 +66,13 @@ def check(
 
 def hidden_values(network: ir.Network) -> list[ir.Value]:
     """Values that a saturated output could hide: those before an argmax, a clip or the last squashing."""
-    found = [node.inputs[0] for node in network.nodes() if isinstance(node.op, _HIDING)]
+    found = [node.inputs[0] for node in network.nodes() if node.op.hides_input]
     for value in (port.value for port in network.outputs):
-        while len(value.node.inputs) == 1 and not isinstance(value.op, ops.Dense | ops.Conv | ops.Recurrent):
+        while len(value.node.inputs) == 1 and not value.op.matrices():
             if isinstance(value.op, ops.Activation) and value.op.kind != "identity":
                 found.append(value.node.inputs[0])
             value = value.node.inputs[0]
-    return [value for value in dict.fromkeys(found) if value.node.inputs]
+    return [x for x in dict.fromkeys(found) if x.node.inputs and not isinstance(x.op, ops.Constant)]
 
 
 def _exposing(proto: onnx.ModelProto, probes: Mapping[str, ir.Value], path: Path) -> Path:
@@ -93,12 +91,12 @@ def _results(
     swapped = {port.name for port in network.all_outputs if port.batch_axis}
 
     def run(part: Feeds) -> Feeds:
-        state = {}
-        for piece in network.states:
-            shape = [n or 0 for n in piece.old.value.shape]
-            shape.insert(piece.old.batch_axis, next(iter(part.values())).shape[1])
-            state[piece.old.name, piece.new.name] = np.zeros(shape, np.float32)
-        results = engines.step_through(engine, names, part, state)
+        rows = next(iter(part.values())).shape[1]
+        state = {
+            (piece.old.name, piece.new.name): stepping.zero_state(piece.old.dimensions(rows), rows)
+            for piece in network.states
+        }
+        results = stepping.step_through(engine, names, part, state)
         return {name: x.swapaxes(1, 2) if name in swapped else x for name, x in results.items()}
 
     yield engines.in_turns(run, feeds, batch_size or next(iter(feeds.values())).shape[1])
@@ -107,7 +105,7 @@ def _results(
 
 
 def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str) -> float:
-    if not (np.abs(expectation.answers[value]) < _LARGEST).all():
+    if _overflows(value, expectation.answers[value]):
         raise errors.CheckError(
             f"the network itself gives NaN or overflows float32 in '{name}' on ordinary inputs. {_RECHECK}"
         )
@@ -123,6 +121,16 @@ def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: s
             f"{difference.wanted:.8g}, beyond rtol = atol = {TOLERANCE:g} and float32 rounding. {_REPORT}"
         )
     return difference.error
+
+
+def _overflows(value: ir.Value, answers: tensor.Array) -> bool:
+    """A score that the network masks with -inf, or with float32's lowest number, is no overflow."""
+    if not (answers < LARGEST).all():
+        return True
+    if (answers > -LARGEST).all():
+        return False
+    holders = [node.op for node in ir.order([value]) if isinstance(node.op, ops.Constant | ops.Affine)]
+    return not any(np.abs(held.exact()).max() >= LARGEST for op in holders for held in op.tensors())
 
 
 @contextmanager

@@ -54,7 +54,8 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
     """onnx's own evaluator. External weights are mapped and fed as inputs, since it copies initializers."""
     from onnx import ModelProto, helper
     from onnx.reference import ReferenceEvaluator
-    from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
+
+    from .kernels import KERNELS
 
     mapped = {}
     if any(initializer.external_data for initializer in proto.graph.initializer):
@@ -73,40 +74,13 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
             )
             proto.graph.initializer.remove(initializer)
 
-    class DequantizeLinear(DequantizeLinear_19):
-        """The evaluator only has it from opset 19, though for int8 it has meant the same since 13."""
-
-        op_domain = ""
-
-        def _run(self, *inputs: Any, axis: int = 1, **newer_attributes: Any) -> Any:
-            return super()._run(*inputs, axis=axis)  # type: ignore[misc]
-
-    evaluator = ReferenceEvaluator(proto, new_ops=[DequantizeLinear])
+    evaluator = ReferenceEvaluator(proto, new_ops=KERNELS)
 
     def run(names: Sequence[str], inputs: Mapping[str, tensor.Array]) -> Any:
         with np.errstate(all="ignore"):
             return evaluator.run(list(names), {**inputs, **mapped})
 
     return run
-
-
-def step_through(
-    engine: Engine,
-    names: Sequence[str],
-    feeds: Mapping[str, tensor.Array],
-    state: Mapping[tuple[str, str], tensor.Array],
-) -> dict[str, tensor.Array]:
-    """Run [time, batch, ...] inputs. `state` gives the first value of each (input, output) pair."""
-    asked = list(dict.fromkeys([*names, *(new for _, new in state)]))
-    carried = {old: value for (old, _), value in state.items()}
-    history = []
-    for t in range(len(next(iter(feeds.values())))):
-        results = dict(
-            zip(asked, engine(asked, {name: x[t] for name, x in feeds.items()} | carried), strict=True)
-        )
-        carried = {old: results[new] for old, new in state}
-        history.append(results)
-    return {name: np.stack([results[name] for results in history]) for name in names}
 
 
 def in_turns(

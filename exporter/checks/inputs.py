@@ -1,15 +1,14 @@
 """Seeded inputs that exercise a network: from its spaces and its normaliser, some beyond the clip bounds."""
 
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ..adapters import errors, ir
 from ..adapters.ir import ops, shapes, spaces, tensor
-
-# Arrays by port name, each [time, batch, ...].
-Feeds = dict[str, tensor.Array]
+from .rollout import Feeds as Feeds, rollout
 
 STEPS = 16
 _ROWS = 32
@@ -21,25 +20,39 @@ def seeded(network: ir.Network, seed: int = 0, multiple: int = 1) -> Feeds:
     """Inputs in a number of rows that suits the network's size and is a multiple of `multiple`."""
     nodes = network.nodes()
     sizes = _fitting_shapes(network)
-    widest = (
-        max(
-            shapes.size(sizes.get(value, value.shape)) or 1
-            for node in nodes
-            for value in node.inputs or [network.inputs[0].value]
-        )
-        if network.inputs
-        else 1
-    )
-    weights = sum(held.size for node in nodes for held in ops.tensors(node.op))
+    widest = max((shapes.size(sizes.get(x, x.shape)) or 1 for node in nodes for x in node.inputs), default=1)
+    weights = sum(held.size for node in nodes for held in node.op.tensors())
     rows = 8 if weights > 1 << 25 else max(4, min(_ROWS, (1 << 16) // widest))
     lead = (STEPS if is_recurrent(network) else 1, -(-rows // multiple) * multiple)
     # RandomState's streams are frozen, so test vectors stay the same under every NumPy.
     random = np.random.RandomState(seed)
     statistics = _statistics(nodes)
-    return {
-        port.name: _draw(random, port.value, (*lead, *(n or 1 for n in sizes[port.value])), statistics, nodes)
+    feeds = {
+        port.name: _draw(random, port, (*lead, *(n or 1 for n in sizes[port.value])), statistics, nodes)
         for port in network.inputs
     }
+    return _within_domains(network, nodes, feeds)
+
+
+def _within_domains(network: ir.Network, nodes: list[ir.Node], feeds: Feeds) -> Feeds:
+    """A model that takes a root or a logarithm of its input expects positive inputs, or small ones."""
+    risky = [node.results()[0] for node in nodes if node.op.has_limited_domain]
+    if not risky:
+        return feeds
+    changes: list[Callable[[tensor.Array], tensor.Array]] = [
+        np.asarray,
+        np.abs,
+        np.tanh,
+        lambda x: np.tanh(np.abs(x)),
+    ]
+    for change in changes:
+        tried = {name: change(x) if x.dtype == np.float32 else x for name, x in feeds.items()}
+        answers = rollout(network, risky, tried).values()
+        is_sound = ~np.any([np.isnan(y).swapaxes(0, 1).reshape(y.shape[1], -1).any(1) for y in answers], 0)
+        if is_sound.mean() >= 0.5:
+            rows = np.where(is_sound, np.arange(len(is_sound)), is_sound.argmax())
+            return {name: x[:, rows] for name, x in tried.items()}
+    return feeds
 
 
 def is_recurrent(network: ir.Network) -> bool:
@@ -48,11 +61,12 @@ def is_recurrent(network: ir.Network) -> bool:
 
 def _draw(
     random: np.random.RandomState,
-    value: ir.Value,
+    port: ir.Port,
     shape: tuple[int, ...],
     statistics: dict[ir.Value, tuple[tensor.Array, tensor.Array]],
     nodes: list[ir.Node],
 ) -> tensor.Array:
+    value = port.value
     space = value.op.space if isinstance(value.op, ops.Input) else None
     if isinstance(space, spaces.Discrete):
         start = next(
@@ -63,9 +77,10 @@ def _draw(
         )
     if isinstance(space, spaces.MultiBinary):
         return (random.random_sample(shape) < 0.6).astype(np.float32)
+    if value.dtype == "bool" or (space is None and _is_mask(port, nodes)):
+        return _mask(random, shape).astype(value.dtype)
     if value.dtype != "float32":
-        tables = [node.op.table.shape[0] for node in nodes if isinstance(node.op, ops.Embedding)]
-        return random.randint(0, min(tables, default=256), shape).astype(value.dtype)
+        return random.randint(0, _choices(value, nodes), shape).astype(value.dtype)
     noise = random.standard_normal(shape) * np.resize(_SPREADS, shape[1]).reshape(-1, *[1] * (len(shape) - 2))
     if value in statistics:
         mean, deviation = statistics[value]
@@ -78,6 +93,39 @@ def _draw(
             is_narrow, low + (high - low) * random.random_sample(shape), noise.clip(space.low, space.high)
         )
     return np.asarray(noise.astype(np.float32))
+
+
+def _is_mask(port: ir.Port, nodes: list[ir.Node]) -> bool:
+    """Its name must say so, and no layer may take it for an ordinary input."""
+    is_named = re.search(r"mask|legal|avail|valid|done|reset", port.name, re.IGNORECASE) is not None
+    return is_named and not any(node.op.matrices() and port.value in node.inputs for node in nodes)
+
+
+def _mask(random: np.random.RandomState, shape: tuple[int, ...]) -> tensor.Array:
+    """Models differ on whether true means kept or hidden, so each row has both, and hides not everything."""
+    mask = random.random_sample(shape) < 0.6
+    if len(shape) > 2 and shape[-1] > 1:
+        mask[..., 0] ^= mask.all(-1)
+        mask[..., 0] |= ~mask.any(-1)
+    return mask
+
+
+def _choices(value: ir.Value, nodes: list[ir.Node]) -> int:
+    """How many values an integer input can take: the size of the smallest table that it indexes."""
+    carriers, sizes = {value.node}, []
+    for node in nodes:
+        op, carried = node.op, [x.node in carriers for x in node.inputs]
+        if isinstance(op, ops.Embedding) and carried[0]:
+            sizes.append(op.table.shape[0])
+        elif isinstance(op, ops.Gather) and carried[1]:
+            sizes.append(node.inputs[0].shape[op.axis] or 1)
+        elif isinstance(op, ops.Compare) and any(carried):
+            # A one-hot, or a mask made from lengths, compares it with 0, 1, 2 and so on.
+            counted = [x.op.row.size for x in node.inputs if isinstance(x.op, ops.Constant)]
+            sizes += [size for size in counted if size > 1]
+        elif any(carried) and not op.matrices() and not isinstance(op, ops.Constant):
+            carriers.add(node)
+    return min(sizes, default=256)
 
 
 def _statistics(nodes: list[ir.Node]) -> dict[ir.Value, tuple[tensor.Array, tensor.Array]]:
@@ -120,13 +168,13 @@ def _fitting_shapes(network: ir.Network) -> dict[ir.Value, ops.Shape]:
         return {value: value.shape for value in inputs}
     nodes = network.nodes()
     for guess in _guesses():
-        known = {value.node: (_filled(value.shape, guess),) for value in inputs}
+        known: dict[ir.Node, tuple[ops.Shape, ...]] = {
+            value.node: (_filled(value.shape, guess),) for value in inputs
+        }
         try:
             for node in nodes:
                 if node.inputs:
-                    known[node] = shapes.infer(
-                        node.op, [known[value.node][value.index] for value in node.inputs]
-                    )  # type: ignore[assignment]
+                    known[node] = node.op.result_shapes(*(known[x.node][x.index] for x in node.inputs))
         except errors.ShapeError:
             continue
         return {

@@ -5,7 +5,8 @@ import numpy as np
 from ..adapters import ir
 from ..adapters.ir import shapes, tensor
 from . import inputs
-from .bounds import rollout
+from .bounds import is_choice
+from .rollout import rollout
 
 _ROWS = 256
 _LARGE_INPUT = 4096
@@ -23,17 +24,22 @@ def measure_loss(original: ir.Network, stored: ir.Network) -> tuple[float, float
 
     def answers(network: ir.Network) -> list[tensor.Array]:
         values = [port.value for port in network.outputs]
-        values += [value.node.inputs[0] for value in values if value.dtype == "int64"]
+        values += [value.node.inputs[0] for value in values if is_choice(value)]
         found = rollout(network, values, feeds)
         return [found[value] for value in values]
 
     pairs = list(zip(answers(original), answers(stored), strict=True))
-    choices = [(a, b) for a, b in pairs if a.dtype == np.int64]
+    choices = [(a, b) for a, b in pairs if a.dtype.kind != "f"]
     is_continuous = original.outputs[0].stage != "network" or any(
         head.action.dtype == "float32" for head in original.heads
     )
     if not choices and not is_continuous and pairs[0][0].shape[2:] > (1,):
         choices = [(pairs[0][0].argmax(-1), pairs[0][1].argmax(-1))]
     changed = np.any([(a != b).reshape(*a.shape[:2], -1).any(-1) for a, b in choices], axis=0)
-    error = max(float(np.abs(a - b).max()) for a, b in pairs if a.dtype != np.int64)
+    error = max((_largest_gap(a, b) for a, b in pairs if a.dtype.kind == "f"), default=0.0)
     return error, float(changed.mean()) if choices else None
+
+
+def _largest_gap(a: tensor.Array, b: tensor.Array) -> float:
+    differs = a != b  # masked scores are infinite in both
+    return float(np.abs(a[differs] - b[differs]).max(initial=0))

@@ -10,7 +10,7 @@ import onnx
 from msgspec import Struct
 
 from ..adapters import errors
-from ..adapters.ir import shapes, tensor
+from ..adapters.ir import shapes, stepping, tensor
 from ..checks import engines
 from ..release.publish import check_is_utf8
 
@@ -54,7 +54,7 @@ class Model(Struct, frozen=True):
         }
 
         def turn(part: Mapping[str, tensor.Array]) -> dict[str, tensor.Array]:
-            results = engines.step_through(self.engine, names, part, state)
+            results = stepping.step_through(self.engine, names, part, state)
             return {name: np.atleast_2d(x) for name, x in results.items()}
 
         return engines.in_turns(turn, feeds, size)

@@ -104,13 +104,13 @@ def _layers(network: ir.Network) -> Iterator[dict[str, Any]]:
         op = node.op
         if not node.inputs or (isinstance(op, ops.Activation) and op.kind == "identity"):
             continue
-        stored = [held for held in ops.tensors(op) if held.origins]
+        stored = [held for held in op.tensors() if held.origins]
         names = [origin.rpartition("/")[0] or origin for held in stored for origin in held.origins]
         yield {
             "op": describe.kind(op),
             "weights": ", ".join(dict.fromkeys(names)),
             "input": list(node.inputs[0].shape),
-            "output": list(shapes.infer(op, [value.shape for value in node.inputs])[0]),
+            "output": list(node.results()[0].shape),
             "parameters": sum(held.size for held in stored),
         }
 

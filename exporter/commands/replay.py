@@ -6,6 +6,7 @@ import numpy as np
 
 from ..adapters import errors, files
 from ..adapters.containers import samples_file
+from ..adapters.ir import stepping
 from ..checks import engines
 from ..release import manifest
 from ..release.publish import check_is_utf8
@@ -31,7 +32,9 @@ def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
             )
             for piece in record.state
         }
-        results = engines.in_turns(lambda part: engines.step_through(engine, names, part, state), feeds, size)
+        results = engines.in_turns(
+            lambda part: stepping.step_through(engine, names, part, state), feeds, size
+        )
         gaps = {key: np.abs(results[key] - arrays[key].astype(np.float64)) for key in names}
     checks, failures = record.checks, []
     for key, gap in gaps.items():

@@ -43,7 +43,7 @@ def processing(network: ir.Network) -> manifest.Processing:
 
 
 def left_out(resolution: Resolution, weights: layers.Weights) -> list[manifest.LeftOut]:
-    used = ir.origins(resolution.network.nodes()) | resolution.assembly.folded
+    used = ir.origins(resolution.network.nodes()) | resolution.assembly.consulted
     reasons: dict[str, list[str]] = {}
     for name in (name for name in weights.tensors if name not in used):
         reasons.setdefault(

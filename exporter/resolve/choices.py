@@ -13,8 +13,6 @@ from ..adapters.wiring import assemble
 T = TypeVar("T", bound=Hashable)
 Given: TypeAlias = Mapping[str, decisions.Claim[Hashable]]
 
-_WEIGHTED = (ops.Dense, ops.Conv, ops.Recurrent)
-
 
 class Answer(Struct, frozen=True):
     """A decision with its strongest claim."""
@@ -82,7 +80,7 @@ def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:
 def slots(values: Sequence[ir.Value]) -> tuple[list[str], list[str]]:
     """The keys of the chosen activations that these values depend on: the hidden ones, and the final ones."""
     nodes = ir.order(values)
-    hidden = set(ir.order(value for node in nodes if isinstance(node.op, _WEIGHTED) for value in node.inputs))
+    hidden = set(ir.order(value for node in nodes if node.op.matrices() for value in node.inputs))
     keyed = {
         node.op.decision: node in hidden
         for node in nodes

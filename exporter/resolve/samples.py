@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from ..adapters import errors, ir
 from ..adapters.ir import shapes, tensor
-from ..checks.bounds import rollout
 from ..checks.inputs import Feeds, is_recurrent, seeded
+from ..checks.rollout import rollout
 from .choices import Given
 
 _ELEMENTS_AT_ONCE = 1 << 18

@@ -80,7 +80,7 @@ class Scorer:
             else:
                 results = evaluate.run(op, [x.reshape(-1, *x.shape[2:]) for x in inputs])
                 known[node] = (groups, [y.reshape(-1, rows, *y.shape[1:]) for y in results])
-            result, weights = known[node][1][0], sum(held.size for held in ops.tensors(op))
+            result, weights = known[node][1][0], sum(held.size for held in op.tensors())
             self._effort.spent += 4e4 + weights + result.size * (12 + 0.06 * weights / result.shape[-1])
         worst = np.zeros(len(table))
         for value, recorded in self._wanted:

@@ -146,7 +146,9 @@ def test_a_dropped_observation_clip_fails(mutate, refused):
 
 def test_argmax_may_only_differ_on_ties(home, export, refused, monkeypatch):
     real = nodes._argmax
-    monkeypatch.setattr(nodes, "_argmax", lambda g, op, inputs: real(g, op, [g.add("Neg", inputs[0])]))
+    monkeypatch.setattr(
+        nodes, "_argmax", lambda g, op, inputs, rank: real(g, op, [g.add("Neg", inputs[0])], rank)
+    )
     (home / "spec.yaml").write_text(
         "inputs: {obs: [5]}\nlayers: [{op: dense, weights: 0}, {name: action, op: argmax}]\noutputs: [action]"
     )

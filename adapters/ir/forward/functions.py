@@ -1,0 +1,62 @@
+"""Activations and the functions of mathematics, in float64."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import ops
+from ..tensor import Array
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _log_softmax(x: Array) -> Array:
+    shifted: Array = x - x.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
+_ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "identity": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
+    "selu": lambda x: _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x)),
+    "gelu": lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))) / 2,
+    "silu": lambda x: x * _sigmoid(x),
+    "leaky_relu": lambda x, slope: np.where(x > 0, x, slope * x),
+    "sigmoid": _sigmoid,
+    "softplus": _softplus,
+    "mish": lambda x: x * np.tanh(_softplus(x)),
+    "celu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x / alpha)),
+    "softsign": lambda x: x / (1 + np.abs(x)),
+    "exp": np.exp,
+    "hard_sigmoid": lambda x, slope: np.clip(slope * x + 0.5, 0, 1),
+    "hard_swish": lambda x, slope: x * np.clip(slope * x + 0.5, 0, 1),
+    "hard_tanh": np.clip,
+    "threshold_relu": lambda x, slope, edge, cap: np.where(x > edge, np.minimum(x, cap), slope * (x - edge)),
+    "softmax": lambda x: np.exp(_log_softmax(x)),
+    "log_softmax": _log_softmax,
+}
+
+
+def activate(activation: ops.Activation, x: Array) -> Array:
+    return _ACTIVATIONS[activation.kind](x, *activation.parameters)
+
+
+def unary(kind: ops.Function, x: Array) -> Array:
+    """NumPy has all but one of them under the same name."""
+    return _erf(x) if kind == "erf" else np.asarray(getattr(np, kind)(x))

@@ -1,0 +1,62 @@
+"""Convolutions, pools and upsampling as ONNX nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..adapters.ir import ops
+from .graph import LOWEST, Graph
+
+
+def _attributes(window: ops.Window) -> dict[str, Sequence[int]]:
+    pads = [pair[side] for side in (0, 1) for pair in window.pads]
+    return {"kernel_shape": window.size, "strides": window.strides, "pads": pads}
+
+
+def _filters(g: Graph, op: ops.Conv | ops.ConvTranspose) -> list[str]:
+    weight = g.matrix(op.weight, op.matrices()["weight"])
+    return [weight, g.vector(op.bias, "bias")] if op.bias else [weight]
+
+
+def conv(g: Graph, op: ops.Conv, x: str) -> str:
+    window = op.window
+    return g.add(
+        "Conv", x, *_filters(g, op), group=op.groups, dilations=window.dilations, **_attributes(window)
+    )
+
+
+def conv_transpose(g: Graph, op: ops.ConvTranspose, x: str) -> str:
+    return g.add(
+        "ConvTranspose",
+        x,
+        *_filters(g, op),
+        group=op.groups,
+        dilations=op.window.dilations,
+        output_padding=op.extra,
+        **_attributes(op.window),
+    )
+
+
+def pool(g: Graph, op: ops.Pool, x: str) -> str:
+    window = op.window
+    if op.kind == "average":
+        return g.add("AveragePool", x, count_include_pad=int(op.count_padding), **_attributes(window))
+    if any(map(any, window.pads)):  # onnx's evaluator misplaces a MaxPool's own padding
+        pads = [size for side in (0, 1) for size in (0, 0, *(pair[side] for pair in window.pads))]
+        x = g.add("Pad", x, g.integers(*pads), g.constant(LOWEST))
+    attributes = _attributes(replace(window, pads=((0, 0),) * len(window.size)))
+    if max(window.dilations) > 1:
+        attributes["dilations"] = window.dilations
+    return g.add("MaxPool", x, **attributes)
+
+
+def upsample(g: Graph, x: str, factors: Sequence[int]) -> str:
+    region = g.constant([]) if g.opset < 13 else ""  # unused, and only optional from opset 13
+    return g.add(
+        "Resize",
+        x,
+        region,
+        g.constant([1, 1, *factors]),
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )

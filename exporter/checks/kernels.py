@@ -1,0 +1,63 @@
+"""Operators that onnx's evaluator lacks, gets wrong, or runs one number at a time in Python.
+
+They follow the ONNX specification and read only the node's own attributes, so they know nothing of the IR.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx.reference.op_run import OpRun
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
+
+
+class DequantizeLinear(DequantizeLinear_19):
+    """The evaluator only has it from opset 19, though for int8 it has meant the same since 13."""
+
+    op_domain = ""
+
+    def _run(self, *inputs: Any, axis: int = 1, **newer_attributes: Any) -> Any:
+        return super()._run(*inputs, axis=axis)  # type: ignore[misc]
+
+
+class MaxPool(OpRun):
+    """The evaluator's own takes seconds for each image of a ResNet. The builder never lets it pad."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, **attributes: Any) -> Any:
+        if any(attributes["pads"]) or attributes["ceil_mode"]:
+            raise NotImplementedError("a MaxPool with padding of its own")
+        size, strides = attributes["kernel_shape"], attributes["strides"]
+        dilations = attributes["dilations"] or [1] * len(size)
+        spans = tuple((k - 1) * gap + 1 for k, gap in zip(size, dilations, strict=True))
+        windows = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
+        windows = windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))]
+        return (np.maximum.reduce([windows[..., *tap] for tap in np.ndindex(*size)]),)
+
+
+class ConvTranspose(OpRun):
+    """The evaluator's own is as slow, and misplaces groups. This spreads the input out and correlates."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, weight: Any, bias: Any = None, **attributes: Any) -> Any:
+        rank, groups = x.ndim - 2, attributes["group"]
+        strides, dilations, pads = attributes["strides"], attributes["dilations"], attributes["pads"]
+        reach = [(k - 1) * gap for k, gap in zip(weight.shape[2:], dilations, strict=True)]
+        inner = [(n - 1) * step + 1 for n, step in zip(x.shape[2:], strides, strict=True)]
+        sizes = [inner[i] + reach[i] + attributes["output_padding"][i] for i in range(rank)]
+        spread = np.zeros((*x.shape[:2], *np.add(sizes, reach)), x.dtype)
+        spread[:, :, *(slice(reach[i], reach[i] + inner[i], strides[i]) for i in range(rank))] = x
+        kept = [sizes[i] - pads[i] - pads[rank + i] for i in range(rank)]
+        total = 0
+        for tap in np.ndindex(*weight.shape[2:]):
+            starts = [reach[i] - tap[i] * dilations[i] + pads[i] for i in range(rank)]
+            under = spread[:, :, *(slice(start, start + n) for start, n in zip(starts, kept, strict=True))]
+            kernel = weight[:, :, *tap].reshape(groups, -1, weight.shape[1]).transpose(0, 2, 1)
+            total = total + kernel @ under.reshape(len(x), groups, kernel.shape[2], -1)
+        result = np.reshape(total, (len(x), -1, *kept))
+        return (result if bias is None else result + bias.reshape(-1, *[1] * rank),)
+
+
+KERNELS: list[type[OpRun]] = [DequantizeLinear, MaxPool, ConvTranspose]
