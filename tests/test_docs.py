@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 
 import keras
 import numpy as np
@@ -100,9 +99,7 @@ def test_the_release_workflow():
 
 def test_tables_name_every_manifest_key_and_spec_op():
     assert [key for key in Manifest.__struct_fields__ if f"`{key}`" not in page("manifest.md")] == []
-    assert [
-        name for name in map(spec.op_name, get_args(spec.AnyEntry)) if f"`{name}`" not in page("spec.md")
-    ] == []
+    assert [name for name in spec.ENTRIES if f"`{name}`" not in page("spec.md")] == []
 
 
 def test_links_lead_somewhere():

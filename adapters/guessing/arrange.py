@@ -55,7 +55,7 @@ def input_for(entries: Sequence[spec.Entry], weights: Weights, example: ops.Inpu
     sized = [
         (entry, weights.layer(entry.weights))
         for entry in entries
-        if isinstance(entry, spec.Dense | spec.Conv | spec.Embedding | spec.Lstm)
+        if isinstance(entry, spec.Dense | spec.Conv | spec.Embedding | spec.Recurrent)
         and isinstance(entry.weights, str)
     ]
     if not sized:

@@ -92,7 +92,7 @@ class _Inference:
             x = self.net.add(spec.Flatten(), x)
         for entry in unit.entries:
             x = self.net.add(entry, x)
-        if isinstance(unit.entries[0], spec.Lstm) and self.net.weights.framework.gate != "sigmoid":
+        if isinstance(unit.entries[0], spec.Recurrent) and self.net.weights.framework.gate != "sigmoid":
             why = "that was this Keras release's default"
             assume(self.net.choose, "gate_activation", "hard-sigmoid gates", why, CONFIRM_OR_SPEC)
         followers = [(follower, self._entry(follower)) for follower in self.places.get(Place(unit), [])]

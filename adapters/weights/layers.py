@@ -17,7 +17,7 @@ from ..ir.tensor import Tensor
 # A `vector` is a lone 1-D weight, which could be a PReLU or a norm; `other` is tensors that form no layer.
 Kind: TypeAlias = Literal[
     "dense", "conv", "batch_norm", "layer_norm", "rms_norm", "standardize", "prelu", "vector", "embedding",
-    "lstm", "gru", "unsupported", "other",
+    "lstm", "gru", "rnn", "unsupported", "other",
 ]  # fmt: skip
 
 # Parts of a key that a wrapper adds, as DataParallel, torch.compile and Haiku do. Paths leave them out.

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import replace as amend
@@ -13,11 +14,13 @@ from msgspec.structs import replace as amend
 from .. import ir, limits
 from ..decisions import Basis, Choose, Claim, Decision
 from ..errors import WRITE_A_SPEC, RefusedError, ShapeError, listing
-from ..ir import activations, ops
-from ..weights.layers import Weights, parent
+from ..ir import activations, folding, ops
+from ..ir.tensor import Tensor
+from ..weights.layers import Weights, join, parent
 from ..weights.roles import role
-from . import spec
-from .lower import Memory, lower, refuse_unsupported
+from . import spec, transcript
+from .scope import Scope, as_number, refuse_unsupported
+from .transcript import Operand, Step, Stored
 
 ACTIVATION_REMEDY = "Set --activation, or confirm with --expect."
 
@@ -27,18 +30,15 @@ _MEANINGS = {"logits": "the network's raw output", "value": "the critic's estima
 
 
 class Assembly(Struct, frozen=True):
-    """A built network, why each weight outside it was left out, and how to write its spec."""
+    """A built network, why each weight outside it was left out, and how to write its spec.
+
+    `consulted` names the stored tensors whose numbers decided a size or a branch.
+    """
 
     network: ir.Network
     left_out: Mapping[str, str]
-    folded: frozenset[str]
+    consulted: frozenset[str]
     spec: Callable[[], spec.Spec]
-
-
-class _Step(Struct, frozen=True):
-    entry: spec.Entry
-    sources: tuple[int | str, ...]  # earlier steps by index, and inputs by name
-    label: str
 
 
 class Wiring:
@@ -52,35 +52,86 @@ class Wiring:
         self.outputs: dict[str, ir.Value] = {}
         self.notes: list[ir.Note] = []
         self.missing: dict[str, str] = {}
-        self.folded: set[str] = set()
-        self._steps: list[_Step] = []
-        self._step_of: dict[ir.Value, int | str] = {}
+        self.consulted: set[str] = set()
+        self.place = ""  # where in the model the reader stands, which names the steps that it adds
+        self._scope = Scope(weights, self.inputs)
+        self._steps: list[Step] = []
+        self._operand_of: dict[ir.Value, Operand] = {}
+        self._stored_values: dict[str, ir.Value] = {}
+        self._constants: dict[str, Step] = {}
+        self._constant_names: dict[Step, str] = {}
+        self._names = transcript.Names(weights.tensors, self.inputs, self._scope.constants)
         self._labels: Counter[str] = Counter()
-        self._memory: Memory = []
         self._excuses: dict[str, str] = {}
 
     def input(self, name: str, value: ir.Value) -> ir.Value:
         """Begin the bare network at a value: a graph input, or what a library's preprocessing gives."""
         self.inputs[name] = value
-        self._step_of.setdefault(value, name)
+        self._operand_of.setdefault(value, name)
         return value
+
+    def tensor(self, path: str) -> ir.Value:
+        """A stored tensor as a constant, which any entry can read."""
+        if path not in self._stored_values:
+            self._stored_values[path] = folding.known(self.weights.tensor(path))
+            self._operand_of[self._stored_values[path]] = Stored(path)
+        return self._stored_values[path]
+
+    def number(self, number: float) -> ir.Value:
+        value = folding.known(Tensor.of(float(number)))
+        self._operand_of[value] = float(number)
+        return value
+
+    def literal(self, numbers: Tensor) -> ir.Value:
+        """Numbers from the model's code. A spec writes them out, so they must not be learned ones."""
+        return self.add(transcript.literals(folding.known(numbers)))
+
+    def reference(self, constant: ir.Value) -> str:
+        """How an entry names a constant in its `weights`, or among its numbers."""
+        operand = self._operand_of[constant]
+        if isinstance(operand, Stored):
+            return operand.path if as_number(operand.path) is None else f"/{operand.path}"
+        if not isinstance(operand, Step):
+            return self.reference(self.literal(cast(Tensor, folding.tensor_of(constant))))
+        if operand not in self._constant_names:
+            self.name_constant(self._names.new(f"{operand.label}/constant"), constant)
+        return self._constant_names[operand]
+
+    def name_constant(self, name: str, value: ir.Value) -> None:
+        """Let later entries use a layer as they would a stored tensor, if no input affects it."""
+        if (tensor := folding.tensor_of(value)) is None:
+            return
+        if not isinstance(step := self._operand_of[value], Step) or step in self._constant_names:
+            step = Step(spec.Activation(), (step,), value, name)
+            self._steps.append(step)
+        self._scope.constants[name], self._constants[name], self._constant_names[step] = tensor, step, name
+
+    def operand(self, value: ir.Value) -> Operand:
+        """Where a value came from."""
+        return self._operand_of[value]
 
     def add(self, entry: spec.Entry, *inputs: ir.Value) -> ir.Value:
         """Apply an entry, and its activation if it names one."""
-        if isinstance(entry, spec.Activation):
+        if isinstance(entry, spec.Activation) and len(inputs) == 1:
+            if entry.activation is None and (inputs[0].dtype != "float32" or folding.tensor_of(inputs[0])):
+                return inputs[0]  # it only gives a second name
             return self.stated(inputs[0], activations.parse(entry.activation or "identity", "it"))
         if isinstance(entry, spec.Dense) and isinstance(inputs[0].op, ops.Dense):
             inputs = (self.stated(inputs[0], activations.IDENTITY), *inputs[1:])  # so that a flag can set one
-        where = getattr(entry, "weights", None)
-        label = where if isinstance(where, str) and where else spec.op_name(entry)
+        label = self._label_for(entry)
         try:
-            value = lower(entry, inputs, self.weights, self._memory)
+            _check_arity(entry, len(inputs))
+            value = entry.lower(self._scope, *inputs)
         except ShapeError as error:
-            raise ShapeError(f"'{label}' does not fit after '{self.label(inputs[0])}': {error}.") from error
-        self._record(amend(entry, activation=None), inputs, value, label)
+            after = f" after '{self.label(inputs[0])}'" if inputs else ""
+            raise ShapeError(f"'{label}' does not fit{after}: {error}.") from error
+        if value not in self._operand_of or isinstance(entry, spec.Store):
+            self._record(amend(entry, activation=None), inputs if entry.arity[0] else (), value, label)
         return self.stated(value, activations.parse(entry.activation, "it")) if entry.activation else value
 
     def stated(self, x: ir.Value, activation: ops.Activation) -> ir.Value:
+        if folding.tensor_of(x):
+            return self.fixed(x, activation)
         return self.activate(x, [Claim(activation, self.basis)])
 
     def activate(
@@ -98,14 +149,15 @@ class Wiring:
 
     def fixed(self, x: ir.Value, activation: ops.Activation) -> ir.Value:
         """Apply an activation that is not open to choice."""
-        value = ir.apply(activation, ir.apply(ops.ToFloat(), x))
-        return self._record(
-            spec.Activation(activation=activations.show(activation)), (x,), value, self.label(x)
-        )
+        value = folding.apply(activation, folding.apply(ops.ToFloat(), x))
+        self._record(spec.Activation(activation=activations.show(activation)), (x,), value, self.label(x))
+        return value
 
     def label(self, value: ir.Value) -> str:
-        step = self._step_of[value]
-        return step if isinstance(step, str) else self._steps[step].label
+        operand = self._operand_of[value]
+        if isinstance(operand, Step):
+            return operand.label
+        return operand.path if isinstance(operand, Stored) else str(operand)
 
     def leave_out(self, reason: str, *paths: str) -> None:
         """Say why the weights at or below these paths need not be used."""
@@ -116,25 +168,31 @@ class Wiring:
         network = network or self.bare_network()
         states = tuple(
             ir.State(ir.Port("", old, f"recurrent state {kind}"), ir.Port("", new, f"the new {kind}"), kind)
-            for old, new, kind in self._memory
+            for old, new, kind in self._scope.state
         )
         network = replace(network, states=states, notes=tuple(self.notes), missing=self.missing)
-        nodes = ir.order([*self._step_of, *(port.value for port in network.outputs)])
+        nodes = ir.order(
+            [
+                *self.inputs.values(),
+                *(step.value for step in self._steps),
+                *(port.value for port in network.outputs),
+            ]
+        )
         fed = {port.value.node for port in network.all_inputs}
-        if any(not node.inputs and node not in fed for node in nodes):
+        if any(isinstance(node.op, ops.Input) and node not in fed for node in nodes):
             raise RefusedError("the spec has a `recall` that nothing stores to. Add a `store` for it.")
-        used = ir.origins(nodes) | self.folded
+        used = ir.origins(nodes) | self.consulted
         left_out = {name: self._excuse(name) for name in self.weights.tensors if name not in used}
         if strays := [name for name, reason in left_out.items() if not reason]:
             self._refuse(strays)
-        return Assembly(network, left_out, frozenset(self.folded), lambda: self._spec(network, left_out))
+        return Assembly(network, left_out, frozenset(self.consulted), lambda: self._spec(network))
 
     def bare_network(self) -> ir.Network:
         inputs = (ir.Port(name, value, "the network's input") for name, value in self.inputs.items())
         outputs = (
             ir.Port(
                 name,
-                x,
+                self._scope.varying(x),
                 _MEANINGS.get(name, "an output of the model"),
                 "value" if name == "value" else "network",
             )
@@ -143,11 +201,15 @@ class Wiring:
         default = ("logits",) if set(self.outputs) == {"logits", "value"} else tuple(self.outputs)
         return ir.Network(tuple(inputs), tuple(outputs), default=default)
 
-    def _record(self, entry: spec.Entry, inputs: Iterable[ir.Value], value: ir.Value, label: str) -> ir.Value:
+    def _label_for(self, entry: spec.Entry) -> str:
+        where = getattr(entry, "weights", None)
+        return where if isinstance(where, str) and where else join(self.place, spec.op_name(entry))
+
+    def _record(self, entry: spec.Entry, inputs: Iterable[ir.Value], value: ir.Value, label: str) -> None:
         limits.OPERATIONS.check(len(self._steps), self.weights.name)
-        self._steps.append(_Step(entry, tuple(self._step_of[x] for x in inputs), label))
-        self._step_of[value] = len(self._steps) - 1
-        return value
+        uses = tuple(self._constants[name] for name in entry.references() if name in self._constants)
+        self._steps.append(Step(entry, tuple(self._operand_of[x] for x in inputs), value, label, uses))
+        self._operand_of.setdefault(value, self._steps[-1])
 
     def _unique(self, label: str) -> str:
         self._labels[label] += 1
@@ -180,46 +242,35 @@ class Wiring:
             f"leaving them out could change its answers. {WRITE_A_SPEC}"
         )
 
-    def _spec(self, network: ir.Network, left_out: Mapping[str, str]) -> spec.Spec:
-        steps = dict(enumerate(self._steps))
-        names: dict[int | str, str] = {name: name for name in self.inputs}
-        for name, value in self.outputs.items():
-            if (index := self._step_of[value]) in names:
-                steps[index := len(steps)] = _Step(spec.Activation(), (self._step_of[value],), name)
-            names[index] = name
-        _merge_activations(steps, names)
-        layers: list[spec.Entry] = []
-        above: int | str = next(iter(self.inputs))
-        reads_above = {}
-        for index, step in steps.items():
-            reads_above[index], above = step.sources == (above,), index
-            for source in () if reads_above[index] else step.sources:
-                names.setdefault(source, f"layer_{source}")
-        for index, step in steps.items():
-            sources = None if reads_above[index] else [names[source] for source in step.sources]
-            layers.append(amend(step.entry, name=names.get(index), sources=sources))
+    def _spec(self, network: ir.Network) -> spec.Spec:
+        if self.consulted:
+            names = listing(sorted(self.consulted))
+            raise RefusedError(
+                f"the wiring of {self.weights.name} depends on the numbers in {names}, so a spec of it could "
+                "be wrong for another checkpoint. Export each checkpoint without a spec."
+            )
+        ends = {name: (self._operand_of[value], value) for name, value in self.outputs.items()}
+        transcript.shortened(self._steps)
+        steps = transcript.needed(self._steps, (operand for operand, _ in ends.values()))
+        used = ir.origins(ir.order([*self.outputs.values(), *(step.value for step in steps)]))
+        referred = {use for step in steps for use in step.uses}
+        constants = {step: name for step, name in self._constant_names.items() if step in referred}
         return spec.Spec(
             inputs={name: _declaration(value) for name, value in self.inputs.items()},
-            layers=layers,  # type: ignore[arg-type]
+            layers=transcript.layers(steps, list(self.inputs), ends, constants, self.weights.tensors),
             outputs=list(network.default),
-            unused=sorted({*left_out, *self.folded}),
+            unused=sorted(name for name in self.weights.tensors if name not in used),
         )
 
 
-def _merge_activations(steps: dict[int, _Step], names: Mapping[int | str, str]) -> None:
-    """Fold each activation into the layer before it, where nothing else reads that layer."""
-    readers = Counter(source for step in steps.values() for source in step.sources)
-    for index, step in list(steps.items()):
-        source = step.sources[0]
-        if not isinstance(step.entry, spec.Activation) or source != index - 1 or source in names:
-            continue
-        if readers[source] == 1 and steps[index - 1].entry.activation is None:
-            before = steps.pop(index - 1)
-            activation = None if step.entry.activation == "identity" else step.entry.activation
-            steps[index] = amend(before, entry=amend(before.entry, activation=activation))
+def _check_arity(entry: spec.Entry, count: int) -> None:
+    least, most = entry.arity
+    if not least <= count <= most:
+        wanted = f"at least {least}" if count < least else f"at most {most}"
+        raise ShapeError(f"it reads {wanted}, but `from` has {count}")
 
 
 def _declaration(value: ir.Value) -> list[int | None] | spec.Input:
     if value.dtype == "float32":
         return list(value.shape)
-    return spec.Input(list(value.shape), "uint8" if value.dtype == "uint8" else "int64")
+    return spec.Input(list(value.shape), cast(spec.Dtype, value.dtype))

@@ -3,7 +3,6 @@
 import json
 import re
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 
@@ -15,8 +14,6 @@ from . import spec
 
 # Stands in a draft for what no file records.
 BLANK = "FILL_IN"
-
-_ENTRIES: dict[str, type[spec.Entry]] = {spec.op_name(kind): kind for kind in get_args(spec.AnyEntry)}
 
 
 def read(path: Path, files: Files) -> spec.Spec:
@@ -57,9 +54,9 @@ def _explain(message: str, data: Data) -> str:
     layer = data["layers"][int(index[1])] if index else None
     advice = "See docs/spec.md."
     if place.endswith(".op") and layer:
-        problem, advice = f"there is no op '{layer['op']}'", suggestion(str(layer["op"]), _ENTRIES)
+        problem, advice = f"there is no op '{layer['op']}'", suggestion(str(layer["op"]), spec.ENTRIES)
     elif unknown := re.search(r"unknown field `(.*)`", problem):
-        kind = _ENTRIES[layer["op"]] if layer else spec.Spec
+        kind = spec.ENTRIES[layer["op"]] if layer else spec.Spec
         problem, advice = (
             f"there is no key '{unknown[1]}'",
             suggestion(unknown[1], kind.__struct_encode_fields__),
@@ -79,6 +76,7 @@ def render(written: spec.Spec, as_json: bool) -> str:
         for layer in data["layers"]
     ]
     if as_json:
+        data = {key: value for key, value in data.items() if key != "tensors" or value}
         return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
     import yaml
 
@@ -89,4 +87,6 @@ def render(written: spec.Spec, as_json: bool) -> str:
     lines = [f"version: {written.version}", f"inputs: {flow(data['inputs'])}", "layers:"]
     lines += [f"  - {flow(layer)}" for layer in data["layers"]]
     lines += [f"{key}: {flow(data[key])}" for key in ("outputs", "unused") if data[key]]
+    if data["tensors"]:
+        lines += ["tensors:", *(f"  {flow({path: shape})[1:-1]}" for path, shape in data["tensors"].items())]
     return "\n".join(lines) + "\n"

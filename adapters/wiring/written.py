@@ -1,15 +1,16 @@
 """Builds the network that a user's spec describes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from .. import ir
 from ..decisions import Basis
 from ..errors import RefusedError, ShapeError, suggestion
 from ..ir import ops
 from ..ir.shapes import show
-from ..weights.layers import clean_path
+from ..weights.layers import Weights, clean_path
 from . import spec
 from .assemble import Wiring
+from .scope import as_number
 
 
 def declared_inputs(written: spec.Spec, name: str) -> dict[str, ir.Value]:
@@ -35,6 +36,7 @@ def declared_inputs(written: spec.Spec, name: str) -> dict[str, ir.Value]:
 def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) -> None:
     """Add the spec's layers after the wiring's inputs, and name its outputs."""
     net.basis = Basis.SPEC
+    _check_tensors(net.weights, written, name)
     values = dict(net.inputs)
     for key, declared in written.inputs.items():
         shape = declared.shape if isinstance(declared, spec.Input) else declared
@@ -46,7 +48,7 @@ def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) 
     value = next(iter(values.values()))
     for index, entry in enumerate(written.layers):
         place = f"{name}, at layers[{index}]"
-        inputs = [_find(source, values, place) for source in _sources(entry)] or [value]
+        inputs = [_operand(net, source, values, place) for source in _sources(entry)] or [value]
         try:
             value = net.add(entry, *inputs)
         except RefusedError as error:
@@ -60,6 +62,7 @@ def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) 
             raise RefusedError(f"{place}: the name '{entry.name}' is already taken. Choose another.")
         if entry.name:
             values[entry.name] = value
+            net.name_constant(entry.name, value)
     if not written.outputs or is_policy:
         values.setdefault("logits", value)
     for key in written.outputs:
@@ -73,8 +76,36 @@ def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) 
         net.leave_out("listed as unused in the spec", path)
 
 
-def _sources(entry: spec.Entry) -> list[str]:
+def _sources(entry: spec.Entry) -> Sequence[str | float]:
     return [entry.sources] if isinstance(entry.sources, str) else entry.sources or []
+
+
+def _operand(net: Wiring, source: str | float, values: Mapping[str, ir.Value], place: str) -> ir.Value:
+    """An input or an earlier layer; or else a stored tensor; or else a number."""
+    if not isinstance(source, str):
+        return net.number(source)
+    if source not in values and clean_path(source) in net.weights.tensors:
+        return net.tensor(clean_path(source))
+    if source not in values and (number := as_number(source)) is not None:
+        return net.number(number)
+    return _find(source, values, place)
+
+
+def _check_tensors(weights: Weights, written: spec.Spec, name: str) -> None:
+    """A traced forward is only known to hold for the shapes that it was traced with."""
+    problems = []
+    for path, shape in written.tensors.items():
+        if (tensor := weights.tensors.get(path)) is None:
+            problems.append(f"'{path}' is missing")
+        elif list(tensor.shape) != shape:
+            problems.append(f"'{path}' is {show(tensor.shape)}, not {show(shape)}")
+    if problems:
+        if len(problems) > 8:
+            problems[8:] = [f"and {len(problems) - 8} more"]
+        raise RefusedError(
+            f"{name} was written for another model than the one in {weights.name}: {'; '.join(problems)}. "
+            "Write this model's spec with `inspect --model ... --write-spec FILE`."
+        )
 
 
 def _find(key: str, values: Mapping[str, ir.Value], place: str) -> ir.Value:

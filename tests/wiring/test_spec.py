@@ -32,7 +32,7 @@ def test_residual_network(home, export):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("op: add", "op: ad", ["layers[2].op", "Did you mean 'add'"]),
+        ("op: add", "op: addd", ["layers[2].op", "Did you mean 'add'"]),
         ("activation: relu", "activaton: relu", ["layers[0]", "Did you mean 'activation'"]),
         ("activation: relu", "activation: rleu", ["layers[0]", "Did you mean 'relu'"]),
         ("[stem, inner]", "[stem, iner]", ["layers[2]", "Did you mean 'inner'"]),
@@ -43,7 +43,7 @@ def test_residual_network(home, export):
         ("outputs:", "output:", ["Did you mean 'outputs'"]),
         ('weights: "2"', 'weights: "0", from: obs', ["does not use", "2/weight", "unused"]),
         ("outputs: [logits]", "unused: [nothing]", ["unused", "nothing"]),
-        ("inputs:", "version: 2\ninputs:", ["newer", "Upgrade"]),
+        ("inputs:", "version: 99\ninputs:", ["newer", "Upgrade"]),
         (', weights: "2"', "", ["layers[1]", "weights"]),
     ],
 )

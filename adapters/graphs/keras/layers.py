@@ -210,12 +210,8 @@ def _normalization(call: Call) -> ir.Value:
     if call.config.get("axis"):
         call.trailing_axes()
     mean, variance = _numbers(call.config.get("mean")), _numbers(call.config.get("variance"))
-    if mean is None and not call.config.get("invert"):
-        return call.add(spec.Standardize(weights=call.weights()))
     if mean is None:
-        stored = call.net.weights.layer(call.weights())
-        mean, variance = stored.tensor("mean").exact().tolist(), stored.tensor("variance").exact()
-        call.net.folded.update(origin for tensor in stored.tensors.values() for origin in tensor.origins)
+        return call.add(spec.Standardize(weights=call.weights(), invert=bool(call.config.get("invert"))))
     deviation = np.maximum(np.sqrt(np.asarray(variance, np.float64)), 1e-7)
     if call.config.get("invert"):
         return call.add(spec.Scale(factor=deviation.tolist(), shift=mean))

@@ -94,7 +94,7 @@ def _pool(kind: str, state: Data) -> spec.Entry | None:
     )
 
 
-def _layer_norm(kind: type[spec.LayerNorm], path: str, state: Data) -> spec.Entry:
+def _layer_norm(kind: type[spec.LastAxesNorm], path: str, state: Data) -> spec.Entry:
     weights = path if state["elementwise_affine"] else None
     return kind(weights=weights, epsilon=state["eps"] or 2.0**-23, axes=len(state["normalized_shape"]))
 

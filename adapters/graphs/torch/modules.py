@@ -24,7 +24,7 @@ from . import layers
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
 _OFF_THE_PATH = re.compile(r"torch\.nn\.modules\.loss|torchmetrics|.*(Loss|Metric|Criterion)$")
-_MAIN = (spec.Dense, spec.Conv, spec.Embedding, spec.Lstm)
+_MAIN = (spec.Dense, spec.Conv, spec.Embedding, spec.Recurrent)
 
 
 def build(net: Wiring, evidence: Callable[[], Evidence], example: ops.Input | None) -> Assembly:
@@ -142,7 +142,9 @@ class _Parts(Struct):
             if any(isinstance(entry, spec.Activation | spec.PRelu) for entry in tail):
                 unit = replace(unit, ending="activated")
             units.append(
-                replace(unit, ending="bare") if isinstance(tail[-1], spec.Lstm | spec.Embedding) else unit
+                replace(unit, ending="bare")
+                if isinstance(tail[-1], spec.Recurrent | spec.Embedding)
+                else unit
             )
         return units
 

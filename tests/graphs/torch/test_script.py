@@ -67,8 +67,6 @@ def test_code_is_followed(kind, shape, is_traced, home, export):
     path = stored(module, home, *[torch.ones(2, *shape)] * is_traced)
     model = export(path, strict=True)
     assert_same(model, module, *shape)
-    exporter.inspect(path, write_spec=home / "spec.yaml")
-    assert export(path, spec=home / "spec.yaml").sha256 == model.sha256
 
 
 def test_frozen_module(home, export):

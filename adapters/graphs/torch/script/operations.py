@@ -34,7 +34,7 @@ def paths(trace: Trace, **tensors: Tensor | None) -> str | dict[str, str]:
 
 def _numbers(trace: Trace, constant: Data, x: Flow, formula: Callable[[Data], Data] = np.asarray) -> Data:
     if isinstance(constant, Tensor):
-        trace.net.folded.update(constant.origins)
+        trace.net.consulted.update(constant.origins)
         constant = constant.exact()
     if constant is None or not isinstance(constant, int | float | np.ndarray):
         raise unsupported("arithmetic on recurrent state or on a size that is not known")
@@ -76,7 +76,7 @@ def _clamp(trace: Trace, x: Flow, min: Data = None, max: Data = None) -> Flow:
     return trace.add(spec.Clip(low=low, high=high), x)
 
 
-def _extreme(kind: type[spec.Add], bound: str, trace: Trace, a: Data, b: Data = None) -> Flow:
+def _extreme(kind: type[spec.Arithmetic], bound: str, trace: Trace, a: Data, b: Data = None) -> Flow:
     a, b = (a, b) if isinstance(a, Flow) else (b, a)
     if not isinstance(b, Flow | Tensor):
         raise unsupported(f"`torch.{spec.op_name(kind)[:3]}` over a tensor's own entries")

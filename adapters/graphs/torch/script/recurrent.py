@@ -32,7 +32,7 @@ def _old_state(trace: Trace, given: Data) -> list[Memory]:
 
 
 def _layers(
-    kind: type[spec.Lstm], trace: Trace, x: Flow, given: Data, weights: list[Tensor], *settings: Data
+    kind: type[spec.Recurrent], trace: Trace, x: Flow, given: Data, weights: list[Tensor], *settings: Data
 ) -> Data:
     has_biases, count, _, _, is_bidirectional, is_batch_first = settings
     each = 4 if has_biases else 2
@@ -66,7 +66,7 @@ def _layers(
     return (y, *new)
 
 
-def _cell(kind: type[spec.Lstm], trace: Trace, x: Flow, given: Data, *weights: Tensor | None) -> Data:
+def _cell(kind: type[spec.Recurrent], trace: Trace, x: Flow, given: Data, *weights: Tensor | None) -> Data:
     state = _old_state(trace, given)
     entry = kind(
         weights=paths(trace, **dict(zip(_ROLES, weights, strict=False))),

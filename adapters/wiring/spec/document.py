@@ -1,0 +1,46 @@
+"""A whole spec."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, Union
+
+from msgspec import Meta, Struct
+
+from . import arithmetic, arranging, constants, layers, logic, norms, products, recurrent, resizing, windows  # noqa: F401
+from .entry import Entry, Size, op_name
+
+VERSION = 2
+Dtype: TypeAlias = Literal["float32", "int64", "int32", "uint8", "bool"]
+
+
+def _final_kinds(kind: type[Entry]) -> Iterator[type[Entry]]:
+    for subclass in kind.__subclasses__():
+        yield from _final_kinds(subclass) if subclass.__subclasses__() else [subclass]
+
+
+ENTRIES = {op_name(kind): kind for kind in sorted(_final_kinds(Entry), key=op_name)}
+
+if TYPE_CHECKING:
+    AnyEntry = Entry
+else:
+    AnyEntry = Union[*ENTRIES.values()]
+
+
+class Input(Struct, frozen=True, forbid_unknown_fields=True):
+    """An input that is neither float32 nor the tokens of an embedding."""
+
+    shape: list[Size | None]
+    dtype: Dtype
+
+
+class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The wiring of a bare network. Shapes leave out the batch, and a null size stays symbolic.
+
+    `tensors` has the shapes that stored tensors must have, where the wiring was traced for just those.
+    """
+
+    version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
+    inputs: dict[str, list[Size | None] | Input] = {}
+    layers: Annotated[list[AnyEntry], Meta(min_length=1)]
+    outputs: list[str] = []
+    unused: list[str] = []
+    tensors: dict[str, list[int]] = {}
