@@ -4,11 +4,16 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from .printing import printable
+
 
 class ExportError(Exception):
-    """Base of every error that ckpt2onnx raises."""
+    """Base of every error that ckpt2onnx raises. Each argument is one line of the message."""
 
     exit_status = 2
+
+    def __str__(self) -> str:
+        return "\n  ".join(printable(str(line)) for line in self.args)
 
 
 class RefusedError(ExportError):

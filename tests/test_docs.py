@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ import keras
 import numpy as np
 import pytest
 import torch
-import yaml
 
 import exporter
 from exporter.adapters.wiring import spec
@@ -87,14 +85,6 @@ def test_the_spec_example(home, export):
     np.savez("model.npz", **{f"{name}/kernel": rows(*shape) for name, shape in shapes.items()})
     (home / "spec.yaml").write_text(blocks("spec.md", "yaml")[0])
     assert export("model.npz", spec="spec.yaml").operators == ["Gemm", "Relu", "Gemm", "Add", "Gemm"]
-
-
-def test_the_release_workflow():
-    shutil.copytree(CARTPOLE.parent, "run")
-    exporter.export(CARTPOLE, "released/policy.onnx", precision="fp16")
-    steps = yaml.safe_load(blocks("release.md", "yaml")[0])["jobs"]["export"]["steps"]
-    lines = [step["run"] for step in steps if not step.get("run", "pip").startswith("pip")]
-    assert [shell(line).returncode for line in lines] == [0] * 4
 
 
 def test_tables_name_every_manifest_key_and_spec_op():

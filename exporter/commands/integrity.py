@@ -37,7 +37,7 @@ def differences(record: manifest.Manifest, path: Path) -> list[str]:
 def inside(folder: Path, name: str) -> Path:
     """The path of a listed file, which must not lead out of its folder, even through a link."""
     path = folder / name
-    if not (files.is_safe_name(name) and files.stays_inside(path, folder)):
+    if "\0" in name or not files.stays_inside(path, folder):
         raise errors.RefusedError(
             f"the file '{name}' leads outside its folder and is not read. Keep an export's files together "
             "as real files."

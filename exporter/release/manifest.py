@@ -178,7 +178,7 @@ def format_of(path: Path) -> str:
 def _load(path: Path) -> tuple[str, object]:
     try:
         data = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= _LARGEST else None
-    except (OSError, ValueError, RecursionError):
+    except (ValueError, RecursionError):
         return "", None
     named = data.get("format") if isinstance(data, dict) else None
     return named if isinstance(named, str) and named.startswith("ckpt2onnx-") else "", data

@@ -49,7 +49,7 @@ class Survey:
         """Our own files of earlier exports to this name, which this one has no use for."""
         names = self._unused_data()
         for suffix in (VECTORS, PROVENANCE, SIGNATURE):
-            if self._is_left(suffix) and self._is_ours(suffix) and not self._still_holds(suffix):
+            if self._is_left(suffix) and self._is_ours(suffix) and not self._is_worth_keeping(suffix):
                 names.append(self._name(suffix))
         return names
 
@@ -95,17 +95,24 @@ class Survey:
         if not path.is_file():
             return False
         if suffix == VECTORS:
-            with suppress(errors.RefusedError):
-                earlier = manifest.read(self.model.with_suffix(".json"))
-                return any(file.name == path.name for file in earlier.files)
-            return False
+            return self._earlier_hash(path.name) is not None
         from . import provenance, signing
 
         return provenance.is_ours(path) if suffix == PROVENANCE else bool(signing.own_hashes(self.model))
 
-    def _still_holds(self, suffix: str) -> bool:
-        """A signature is kept if the export gives the very bytes that it signed."""
-        if suffix != SIGNATURE:
+    def _earlier_hash(self, name: str) -> str | None:
+        try:
+            earlier = manifest.read(self.model.with_suffix(".json"))
+        except errors.RefusedError:
+            return None
+        return next((file.sha256 for file in earlier.files if file.name == name), None)
+
+    def _is_worth_keeping(self, suffix: str) -> bool:
+        """Vectors that someone has edited are, and so is a signature of the very bytes that we write."""
+        name = self._name(suffix)
+        if suffix == VECTORS:
+            return Digest.of(name, self.folder / name).sha256 != self._earlier_hash(name)
+        if suffix == PROVENANCE:
             return False
         from . import signing
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from distributed import Client, LocalCluster
 
 import exporter
 from exporter.commands import batch
-from tests.support import Model, case, command
+from tests.support import CARTPOLE, ROOT, Model, case, command
 from tests.torch_models import assert_same, mlp, saved
 
 
@@ -26,7 +27,7 @@ def statuses(folder):
 
 def test_one_bad_checkpoint_stops_no_other(sources, tmp_path):
     done = command("batch", *sources, "--output-dir", tmp_path / "out", "--jobs", 2, "--activation", "relu")
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert (done.returncode, done.stderr.count("error:")) == (2, 1)
     assert statuses(tmp_path / "out") == {"a-model": "exported", "b-model": "exported", "bad": "failed"}
     model = Model(tmp_path / "out/b-model/model.onnx")
     assert_same(model, mlp(5, 8, 3, seed=1))
@@ -106,3 +107,22 @@ def test_somebody_elses_index_is_kept(sources, home):
     (home / "index.json").write_text("{}")
     with pytest.raises(exporter.RefusedError, match="not ours"):
         exporter.export_many(sources, home)
+
+
+def test_the_index_of_every_release_still_opens(home):
+    (home / "bad.pt").touch()
+    indexes = sorted(ROOT.glob("tests/data/releases/*/batch/index.json"))
+    assert indexes
+    for index in indexes:
+        out = shutil.copytree(index.parent, home / index.parent.parent.name)
+        exporter.export_many([CARTPOLE, home / "bad.pt"], out)
+        old, new = (json.loads(path.read_text())["exports"] for path in (index, out / "index.json"))
+        assert [row.keys() for row in new] == [row.keys() for row in old]
+        assert new[1] == old[1]
+
+
+def test_an_unforeseen_error_in_this_process_stops_no_other(sources, tmp_path, monkeypatch):
+    real = batch.export_one
+    monkeypatch.setattr(batch, "export_one", lambda job: 1 / 0 if job.name == "a-model" else real(job))
+    assert "ZeroDivisionError" in str(exporter.export_many(sources[:2], tmp_path / "out")["a-model"])
+    assert statuses(tmp_path / "out") == {"a-model": "failed", "b-model": "exported"}

@@ -9,6 +9,7 @@ from torch import nn
 
 import exporter
 from exporter.cli.main import main
+from tests.release.support import edit, flip
 from tests.support import CARTPOLE, case, rows
 from tests.torch_models import answer, lively, mlp, pickled, saved
 
@@ -16,18 +17,6 @@ from tests.torch_models import answer, lively, mlp, pickled, saved
 @pytest.fixture
 def manifest(export):
     return export(CARTPOLE, external_data=True, test_vectors=True).path.with_suffix(".json")
-
-
-def flip(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
-
-
-def edit(manifest, change):
-    data = json.loads(manifest.read_text())
-    change(data)
-    manifest.write_text(json.dumps(data))
 
 
 def test_it_says_when_the_source_was_not_checked(manifest, capsys):

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import exporter
+from tests.release.support import contents
 from tests.support import CARTPOLE, Model, command
 from tests.torch_models import mlp, saved
 
@@ -35,10 +36,6 @@ STAGES = [
     ("os:fsync", 2),
     *(("os:replace", nth) for nth in (1, 2, 3)),
 ]
-
-
-def contents(folder):
-    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.fixture

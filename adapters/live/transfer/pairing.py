@@ -137,4 +137,4 @@ def _is_unambiguous(firsts: list[Layer], source: Weights, seconds: list[Layer], 
 
 def refusal(problems: list[str]) -> RefusedError:
     advice = "No weight was changed. Map the checkpoint's layers to the target's with names=; None skips one."
-    return RefusedError("\n  ".join(["the checkpoint does not fit the target:", *problems]) + f"\n{advice}")
+    return RefusedError("the checkpoint does not fit the target:", *problems, advice)
