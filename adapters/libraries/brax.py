@@ -1,4 +1,4 @@
-"""Brax and MuJoCo Playground: PPO and SAC."""
+"""Brax and MuJoCo Playground: the agents' normaliser statistics, followed by their networks."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from .. import ir
 from ..configs.config import Config
 from ..containers.checkpoint import Checkpoint, Data, children, dig
 from ..decisions import Basis, Claim, Decision, assume
-from ..errors import RefusedError, listing
+from ..errors import RefusedError, ShapeError, listing
 from ..ir import activations, ops
 from ..ir.spaces import Box
 from ..ir.tensor import Tensor
@@ -33,6 +33,8 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         "policy": dig(networks, "policy", "params") or dig(networks, "params"),
         "value": dig(networks, "value", "params") or dig(checkpoint.tree, "2", "params"),
     }
+    if isinstance(networks, Tensor):  # ARS's policy is one bare matrix
+        tree["policy"] = {"kernel": networks}
     keys = list(children(tree["statistics"]["mean"]) or ())
     return parts.reading("brax", checkpoint, tree, request, partial(_build, config, keys))
 
@@ -43,47 +45,93 @@ def _option(config: Config | None, key: str, default: Data = None) -> Data:
 
 def _build(config: Config | None, keys: list[str], net: PolicyBuilder) -> Assembly:
     under = net.weights.under
-    is_normal = bool(under("policy/MLP_0"))
-    if (kind := _option(config, "distribution_type", "tanh_normal")) not in ("normal", "tanh_normal"):
-        raise parts.unknown("distribution", kind, net.weights.name)
-    if strangers := [
-        layer.path for layer in under("policy") if layer.kind not in ("dense", "layer_norm", "other")
-    ]:
-        raise parts.unknown("layer", strangers[0], net.weights.name)
-    net.leave_out("statistics that this policy does not apply", "statistics")
-    net.leave_out("exploration noise", "policy/Dense_1", "policy/std_param", "policy/std_logparam")
+    kind = _distribution(net, config)
+    net.leave_out("statistics that this policy does not apply", "statistics/mean", "statistics/std")
+    net.leave_out("exploration noise", "policy/std_param", "policy/std_logparam")
+    if kind == "normal":
+        net.leave_out("exploration noise", "policy/Dense_1")
     net.note("unknown", "action", "the environment's action scale and default pose")
-    body = "policy/MLP_0" if is_normal else "policy"
-    inputs = {"obs": _observe(net, config, keys, "policy", body)}
+    inputs = {"obs": _observe(net, config, keys, "policy")}
     has_critic = bool(under("value/hidden_0")) and not _option(config, "use_distributional_critic")
     if has_critic and (config or not keys):
-        inputs["critic_obs"] = _observe(net, config, keys, "value", "value")
+        inputs["critic_obs"] = _observe(net, config, keys, "value")
     else:
-        net.leave_out("a critic that is distributional, or whose input is not recorded", "value")
-    is_sac = config is not None and _option(config, "hidden_layer_sizes") is not None
-    claims = parts.configured(
-        config, "network_factory_kwargs.activation", "relu" if is_sac else "silu", "brax"
-    )
+        net.leave_out("a critic that is distributional, custom, or whose input is not recorded", "value")
+    logits = net.network(inputs, lambda: _stored_network(net, config, kind))
+    return net.whole(lambda: _act(net, config, kind, logits))
 
-    def stored() -> None:
-        x = _mlp(net, inputs["obs"], body, claims, activate_last=is_normal)
-        net.outputs["logits"] = net.dense(x, "policy/Dense_0") if is_normal else x
-        if "critic_obs" in inputs:
-            net.outputs["value"] = _mlp(net, inputs["critic_obs"], "value", claims, activate_last=False)
 
-    logits = net.network(inputs, stored)
-    width = logits.width if is_normal else logits.width // 2
+def _distribution(net: PolicyBuilder, config: Config | None) -> str:
+    """`tanh_normal`, `normal`, or `none` for ARS. The stock networks show theirs by their layers' names."""
+    stated = _option(config, "distribution_type")
+    if stated not in (None, "normal", "tanh_normal"):
+        raise parts.unknown("distribution", stated, net.weights.name)
+    if "policy" in net.weights.layers:
+        return "none"
+    if net.request.spec and stated:
+        return str(stated)
+    return "normal" if net.weights.under("policy/MLP_0") else "tanh_normal"
+
+
+def _stored_network(net: PolicyBuilder, config: Config | None, kind: str) -> None:
+    for setting in ("vision", "latent_vision"):
+        if _option(config, setting):
+            raise parts.unknown("network setting", setting, net.weights.name)
+    if kind == "none":
+        net.outputs["logits"] = net.dense(net.inputs["obs"], "policy")
+        return
+    body = "policy/MLP_0" if kind == "normal" else "policy"
+    for layer in net.weights.under("policy"):
+        is_stock = layer.kind in ("dense", "layer_norm", "other") and net.weights.under(f"{body}/hidden_0")
+        if not is_stock:
+            raise parts.unknown("custom layer", layer.path, net.weights.name)
+    claims = _activation(net, config)
+    x = _mlp(net, net.inputs["obs"], body, claims, activate_last=kind == "normal")
+    net.outputs["logits"] = net.dense(x, "policy/Dense_0") if kind == "normal" else x
+    if "critic_obs" in net.inputs:
+        net.outputs["value"] = _mlp(net, net.inputs["critic_obs"], "value", claims, activate_last=False)
+
+
+def _activation(net: PolicyBuilder, config: Config | None) -> Claims:
+    if config is None and not net.weights.under("value"):
+        why = (
+            f"that is the default of Brax's PPO, and {net.weights.name} does not say which agent saved it "
+            "(SAC and ES default to relu, and APG to elu)"
+        )
+        return [Claim(activations.make("silu"), Basis.GUESS, why)]
+    is_sac = _option(config, "hidden_layer_sizes") is not None
+    return parts.configured(config, "network_factory_kwargs.activation", "relu" if is_sac else "silu", "brax")
+
+
+def _act(net: PolicyBuilder, config: Config | None, kind: str, logits: ir.Value) -> None:
+    """Under `tanh_normal` the logits are the means, then the deviations."""
+    width = logits.width // 2 if kind == "tanh_normal" else logits.width
+    if config and config.get("action_size", width) != width:
+        raise ShapeError(f"it gives {width} actions but {config.name} says {config.get('action_size')}")
     steps = Steps()
-    if is_normal and (scale := _option(config, "mean_clip_scale")):
+    if kind == "tanh_normal" and _is_squashed(net, config):
+        steps.tanh()
+    if kind == "normal" and config is None:
+        net.note("unknown", "action", "whether mean_clip_scale was set; if so, give --config")
+    if kind == "normal" and (scale := _option(config, "mean_clip_scale")) is not None:
         steps.then("soft clipping of the mean", activations.make("softsign"))
         steps.then(f"scaling by {scale:g}", ops.Affine(scale=Tensor.of(float(scale))))
-    steps = steps if is_normal else steps.tanh()
-    return net.whole(
-        lambda: net.continuous("action", Box.unbounded(width), parts.columns(logits, 0, width), steps)
-    )
+    net.continuous("action", Box.unbounded(width), parts.columns(logits, 0, width), steps)
 
 
-def _observe(net: PolicyBuilder, config: Config | None, keys: list[str], role: str, body: str) -> ir.Value:
+def _is_squashed(net: PolicyBuilder, config: Config | None) -> bool:
+    """Only behaviour cloning can leave the tanh out, and it does not record whether it did."""
+    is_cloned = config and (config.name.startswith("bc_") or _option(config, "latent_vision") is not None)
+    if not is_cloned:
+        return True
+    options = ("a tanh on the action", "no tanh on the action")
+    why = "Brax's BC trains with tanh_squash by default and does not record it; its load_policy has no tanh"
+    remedy = "Confirm with --expect, or take the means from --outputs logits."
+    claims = (Claim(options[0], Basis.DEFAULT, why),)
+    return net.choose(Decision("action_settings", "", claims, remedy, lambda: options, "action")) == options[0]
+
+
+def _observe(net: PolicyBuilder, config: Config | None, keys: list[str], role: str) -> ir.Value:
     key = _option(config, f"{role}_obs_key", "state") if keys else "obs"
     if keys and key not in keys:
         raise RefusedError(
@@ -93,23 +141,30 @@ def _observe(net: PolicyBuilder, config: Config | None, keys: list[str], role: s
         assume(
             net.choose, "observation_key", "that the policy reads 'state'", "that is Brax's default", _REMEDY
         )
-    known = {port.name: port.value for port in net.observations}
-    x = known.get(key) or net.observe(
-        key, Box.unbounded(net.weights.tensor(f"{body}/hidden_0/kernel").shape[0])
-    )
     mean, std = (net.weights.tensor(f"statistics/{part}/{key if keys else ''}") for part in ("mean", "std"))
-    is_filled = bool(mean.read().any() or (std.read() != 1).any())
-    claims = [
-        Claim("normalised observations", Basis.GUESS, "statistics were saved and no config was")
-    ] * is_filled
-    if config and (said := config.get("normalize_observations")) is not None:
-        claims = [Claim("normalised observations" if said else "raw observations", config.basis)]
-    options = ("normalised observations", "raw observations")
-    if net.request.no_normalizer or not claims:
-        return x
-    if net.choose(Decision("normalizer", "", tuple(claims), _REMEDY, lambda: options)) == options[1]:
+    known = {port.name: port.value for port in net.observations}
+    x = known.get(key) or net.observe(key, Box.unbounded(_width(net, role, mean)))
+    if net.request.no_normalizer or not _is_normalised(net, config, mean, std):
         return x
     return net.normalise(x, mean, std, None, "running statistics")
+
+
+def _width(net: PolicyBuilder, role: str, mean: Tensor) -> int:
+    """What the stock first layer reads, or for other networks what the statistics cover."""
+    first = net.weights.tensors.get(f"{role}/hidden_0/kernel")
+    return first.shape[0] if first and not net.request.spec else mean.size
+
+
+def _is_normalised(net: PolicyBuilder, config: Config | None, mean: Tensor, std: Tensor) -> bool:
+    """Brax may fill its statistics without applying them, so only the config can tell."""
+    options = ("normalised observations", "raw observations")
+    if config and (said := config.get("normalize_observations")) is not None:
+        claim = Claim(options[0] if said else options[1], config.basis)
+    elif mean.read().any() or (std.read() != 1).any():
+        claim = Claim(options[0], Basis.GUESS, "statistics were saved and no config was")
+    else:
+        return False
+    return net.choose(Decision("normalizer", "", (claim,), _REMEDY, lambda: options)) == options[0]
 
 
 def _mlp(net: PolicyBuilder, x: ir.Value, module: str, claims: Claims, activate_last: bool) -> ir.Value:

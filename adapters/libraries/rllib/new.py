@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from ... import ir
-from ...containers.checkpoint import Checkpoint, Data, Global, class_name, dig
+from ...containers.checkpoint import Checkpoint, Data, Global, class_name
 from ...guessing.infer import dueling
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request

@@ -106,7 +106,9 @@ def _leave_out_critic(net: PolicyBuilder, root: str) -> None:
 
 def _named(net: PolicyBuilder, root: str, pattern: str) -> list[Layer]:
     """The layers below `root` whose paths match, in numbered order. A pattern has both frameworks' names."""
-    return [layer for layer in net.weights.under(root) if re.fullmatch(join(root, f"({pattern})"), layer.path)]
+    return [
+        layer for layer in net.weights.under(root) if re.fullmatch(join(root, f"({pattern})"), layer.path)
+    ]
 
 
 def _linear(net: PolicyBuilder, x: ir.Value, root: str, pattern: str) -> ir.Value:

@@ -1,0 +1,88 @@
+"""What `policy.save` writes: a state_dict beside most of the policy's settings, but not its class."""
+
+from dataclasses import replace
+from functools import partial
+
+from msgspec.structs import replace as amend
+
+from ... import ir, plain
+from ...containers.checkpoint import Checkpoint, Data, dig
+from ...decisions import Basis, Claim, Decision, assume
+from ...ir.spaces import Box
+from ...reading import Reading, Request
+from ...wiring.assemble import Assembly
+from .. import gym_spaces, parts
+from ..parts import PolicyBuilder
+from . import policy
+from .normalizer import Normalizer, find_normalizer
+
+TAKES_NORMALIZER = True
+
+# An actor or a Q network can be saved by itself too. These are its first names, with its place in a policy.
+_PARTS = {"latent_pi": "actor", "mu": "actor", "q_net": "q_net", "quantile_net": "quantile_net"}
+_HEADS = {"action_net", "actor", *_PARTS}
+
+
+def matches(checkpoint: Checkpoint) -> bool:
+    has_spaces = all(dig(checkpoint.tree, "data", key) for key in ("observation_space", "action_space"))
+    return has_spaces and bool(_first_names(checkpoint) & _HEADS)
+
+
+def _first_names(checkpoint: Checkpoint) -> set[str]:
+    return {str(key).partition(".")[0] for key in dig(checkpoint.tree, "state_dict", default={})}
+
+
+def read(checkpoint: Checkpoint, request: Request) -> Reading:
+    """The default output is the bare network's `logits`; `action` has to be asked for."""
+    settings, weights = dict(checkpoint.tree["data"]), checkpoint.tree["state_dict"]
+    asked = request.outputs or (request.spec.outputs if request.spec else ())
+    is_whole = "action" in asked or request.normalizer is not None
+    if "features_extractor" in settings:  # a part of a policy, which holds the extractor as a pickled module
+        settings["features_extractor_class"] = settings["features_extractor"].kind
+        place = next(_PARTS[name] for name in _PARTS if name in _first_names(checkpoint))
+        weights = {f"{place}.{key}": tensor for key, tensor in weights.items()}
+    # Where the bare network's input would not be the raw observation, or only a spec knows the layers, the
+    # file is a state_dict like any other.
+    if not is_whole and (request.spec or not _takes_raw_observations(settings, weights)):
+        return plain.read(checkpoint, request)
+    if is_whole:
+        normalizer = find_normalizer(checkpoint, request, is_on_policy=False)
+    else:
+        normalizer = Normalizer(notes=[ir.Note("caller", "observation", "apply VecNormalize, if it was used")])
+    return parts.reading("stable-baselines3", checkpoint, weights, request, partial(_build, settings, normalizer))
+
+
+def _takes_raw_observations(settings: Data, weights: Data) -> bool:
+    """Whether a stock extractor reads one vector, or images."""
+    if not policy.is_known_extractor(settings.get("features_extractor_class")):
+        return False
+    spaces = gym_spaces.leaves(settings["observation_space"], "obs")
+    is_vector = isinstance(spaces.get("obs"), Box) and len(spaces) == len(spaces["obs"].shape) == 1
+    return is_vector or any(".cnn." in key for key in weights)
+
+
+def _build(settings: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
+    """Fill in what `policy.save` leaves out of the settings."""
+    under, settings = net.weights.under, dict(settings)
+    # A shared extractor is stored under each of its names, so reading them apart is always right.
+    settings["share_features_extractor"] = not under("vf_features_extractor")
+    if under("value_net") and "use_sde" not in settings:  # only MaskablePPO's policy has no gSDE
+        net.needs_mask = "action" in (net.request.outputs or ())
+    if policy.is_ars(net) and isinstance(policy.action_space(settings), Box):
+        settings["squash_output"] = _ars_squashes(net)
+    if "batch_norm_eps" not in settings and any(path.endswith("/ra_var") for path in net.weights.tensors):
+        why = "CrossQ's actor does not record it when saved alone"
+        assume(net.choose, "epsilon", "a batch_norm_eps of 0.001", why, "Export the model's zip.")
+    assembly = policy.build(net, settings, normalizer)
+    if net.request.spec and net.request.spec.outputs:
+        return assembly
+    return amend(assembly, network=replace(assembly.network, default=("logits",)))
+
+
+def _ars_squashes(net: PolicyBuilder) -> bool:
+    options = ("a tanh on the action", "no tanh on the action")
+    is_linear = len(net.weights.under("action_net")) == 1
+    why = "that is the default of this ARS policy, which does not record squash_output when saved alone"
+    claim = Claim(options[1] if is_linear else options[0], Basis.DEFAULT, why)
+    remedy = "Export the model's zip, or confirm with --expect."
+    return net.choose(Decision("action_settings", "", (claim,), remedy, lambda: options, "action")) == options[0]
