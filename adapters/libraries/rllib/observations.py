@@ -60,7 +60,7 @@ class Filter:
         squares = gym_spaces.array(statistics.get("sum_sq_diff_array", statistics.get("std_array")))
         variance = Tensor.of(squares / (count - 1) if count > 1 else mean**2)
         if self._destd:
-            deviation = parts.deviation(variance.as_weight("the filter's variance"), outside=1e-6)
+            deviation = parts.deviation(parts.as_spread(variance, "the filter's variance"), outside=1e-6)
         else:
             deviation = Tensor.of(np.ones_like(mean))
         centre = Tensor.of(mean if self._demean else np.zeros_like(mean)).as_weight("the filter's mean")

@@ -34,7 +34,8 @@ class Normalizer(Struct, frozen=True):
         statistics = self._statistics().get(key)
         if statistics is None:
             return x
-        mean, variance = (dig(statistics, part).as_weight(f"{self.name}: {part}") for part in ("mean", "var"))
+        mean = dig(statistics, "mean").as_weight(f"{self.name}: mean")
+        variance = parts.as_spread(dig(statistics, "var"), f"{self.name}: var")
         if mean.shape != x.shape:
             repeats = self._stacking(net, key, mean.shape, space)
             mean, variance = _tiled(mean, repeats), _tiled(variance, repeats)
