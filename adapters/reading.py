@@ -43,6 +43,7 @@ class Request(Struct, frozen=True):
     examples: Mapping[str, Input] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # gathered by the search for a config
     examples_are_stated: bool = False
+    outputs: tuple[str, ...] = ()  # those asked for by name
 
     def run_config(
         self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool] = Config.describes_network

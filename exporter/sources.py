@@ -117,6 +117,7 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         normalizer=options.normalizer if isinstance(options.normalizer, Path) else None,
         no_normalizer=isinstance(options.normalizer, str),
         examples=_examples(options, samples),
+        outputs=options.outputs,
         examples_are_stated=bool(options.input),
     )
     recognised = sizes.fixed(recognise.read(source.checkpoint, request), options.input)

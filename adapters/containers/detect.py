@@ -34,6 +34,7 @@ _FILES: tuple[tuple[Callable[[bytes], bool], str, str], ...] = (
 # A test of a zip's member names, and the module and function that read an Archive of that kind.
 _ZIPS: tuple[tuple[Callable[[list[str]], bool], str, str], ...] = (
     (lambda names: "policy.pth" in names and "data" in names, "sb3_zip", "read"),
+    (lambda names: "_stable_baselines3_version" in names and "data" in names, "sb3_zip", "read"),
     (lambda names: "model.weights.h5" in names, "hdf5", "read_keras_zip"),
     (
         lambda names: any(n.endswith("/data.pkl") and n.count("/") == 1 for n in names),

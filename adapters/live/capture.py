@@ -24,6 +24,8 @@ def capture(source: Live, normalizer: Live) -> Captured:
         match kind:
             case "sb3":
                 return sb3_objects.capture(source, normalizer)
+            case "torch" if sb3_objects.is_whole_policy(source):
+                return sb3_objects.capture_policy(source)
             case "torch":
                 return torch_objects.capture(source)
             case "keras":

@@ -3,6 +3,7 @@
 import io
 import pickle
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,8 +14,11 @@ from ..containers.detect import open_blob
 from ..containers.unpickle import unpickle
 from ..errors import RefusedError
 from ..ir.tensor import Array
+from . import torch_objects
 from .kinds import Captured, Live, blamed_on, is_a
-from .torch_objects import modes_kept
+
+# Only a whole policy has one of these. Its forward gives sampled actions, which no weights reproduce.
+_COMPANIONS = ("value_net", "critic", "q_net_target", "quantile_net_target")
 
 
 def capture(model: Live, normalizer: Live) -> Captured:
@@ -34,13 +38,33 @@ def capture(model: Live, normalizer: Live) -> Captured:
 
     def reference(network: ir.Network, feeds: dict[str, Array]) -> dict[str, Array]:
         with (
-            modes_kept(model.policy.modules()),
+            torch_objects.modes_kept(model.policy.modules()),
             blamed_on(f"predict of {name}", "Save it and export the file."),
         ):
             return {"action": _predict(model, statistics, feeds)}
 
     # Statistics in a file could only reach the library's own code by really unpickling them.
     return Captured(checkpoint, lambda policy: None if isinstance(normalizer, Path) else reference)
+
+
+def is_whole_policy(module: Live) -> bool:
+    is_policy = is_a(module, "stable_baselines3", "BasePolicy")
+    return is_a(module, "sbx", "BaseJaxPolicy") or (is_policy and any(hasattr(module, n) for n in _COMPANIONS))
+
+
+def capture_policy(policy: Live) -> Captured:
+    """`model.policy` is a torch module like any other, but only with a reference or samples of the user's."""
+    refusal = RefusedError(
+        f"the {type(policy).__name__} is a model's policy, whose forward is no deterministic network. "
+        "Pass the model itself, not model.policy."
+    )
+    if is_a(policy, "sbx", "BaseJaxPolicy"):  # its weights are not torch's
+        raise refusal
+
+    def no_reference(_: str | None) -> NoReturn:
+        raise refusal
+
+    return torch_objects.capture(policy)._replace(reference=no_reference)
 
 
 def _predict(model: Live, statistics: Live, feeds: dict[str, Array]) -> Array:

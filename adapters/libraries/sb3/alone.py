@@ -8,6 +8,7 @@ from msgspec.structs import replace as amend
 from ... import ir, plain
 from ...containers.checkpoint import Checkpoint, Data, dig
 from ...decisions import Basis, Claim, Decision, assume
+from ...errors import RefusedError
 from ...ir.spaces import Box
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
@@ -17,6 +18,7 @@ from . import policy
 from .normalizer import Normalizer, find_normalizer
 
 TAKES_NORMALIZER = True
+HONOURS_WEIGHTS = True
 
 # An actor or a Q network can be saved by itself too. These are its first names, with its place in a policy.
 _PARTS = {"latent_pi": "actor", "mu": "actor", "q_net": "q_net", "quantile_net": "quantile_net"}
@@ -34,6 +36,10 @@ def _first_names(checkpoint: Checkpoint) -> set[str]:
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     """The default output is the bare network's `logits`; `action` has to be asked for."""
+    if request.weights and request.normalizer:
+        raise RefusedError("--normalizer applies to the whole policy, not to a part of it. Leave --weights out.")
+    if request.weights:
+        return plain.read(checkpoint, request)
     settings, weights = dict(checkpoint.tree["data"]), checkpoint.tree["state_dict"]
     asked = request.outputs or (request.spec.outputs if request.spec else ())
     is_whole = "action" in asked or request.normalizer is not None
