@@ -18,11 +18,13 @@ from .wiring.assemble import Assembly
 
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
 # `policies` if its checkpoints can hold several. --weights passes a library over, unless it sets
-# `HONOURS_WEIGHTS`.
+# `HONOURS_WEIGHTS`. One that reads --normalizer sets `TAKES_NORMALIZER`.
 _LIBRARIES = {
-    "sb3": ("stable-baselines3",),
-    "rllib_old": ("rllib (old stack)",),
-    "rllib_new": ("rllib (new stack)",),
+    "sbx": ("stable-baselines3",),
+    "sb3.model": ("stable-baselines3",),
+    "sb3.alone": ("torch", "torch (legacy)"),
+    "rllib.old": ("rllib (old stack)",),
+    "rllib.new": ("rllib (new stack)",),
     "rsl_rl": ("torch", "torch (legacy)", "tree"),
     "skrl": ("torch", "torch (legacy)", "tree"),
     "rl_games": ("torch", "torch (legacy)", "tree"),
@@ -78,7 +80,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         request = replace(request, policy=ids[0])
     with interpreting(checkpoint.name):
         library = _library(checkpoint)
-        _check_options(checkpoint, request)
+        _check_options(checkpoint, request, library)
         _check_readable(checkpoint, request)
         if library is None:
             reading = plain.read(checkpoint, request)
@@ -106,9 +108,9 @@ def _check_readable(checkpoint: Checkpoint, request: Request) -> None:
         raise RefusedError(f"{checkpoint.name} holds complex weights. {REAL_WEIGHTS}")
 
 
-def _check_options(checkpoint: Checkpoint, request: Request) -> None:
+def _check_options(checkpoint: Checkpoint, request: Request, library: ModuleType | None) -> None:
     """An option that would have no effect is refused, since its user expects one."""
-    if request.normalizer and checkpoint.format != "stable-baselines3":
+    if request.normalizer and not hasattr(library, "TAKES_NORMALIZER"):
         raise RefusedError(
             f"--normalizer takes a Stable-Baselines3 VecNormalize file, and {checkpoint.name} is not from "
             "that library. Leave it out, or put the statistics in a spec as a `scale` layer."

@@ -66,7 +66,7 @@ def _distribution(net: PolicyBuilder, config: Config | None) -> str:
     stated = _option(config, "distribution_type")
     if stated not in (None, "normal", "tanh_normal"):
         raise parts.unknown("distribution", stated, net.weights.name)
-    if "policy" in net.weights.layers:
+    if "policy/kernel" in net.weights.tensors:
         return "none"
     if net.request.spec and stated:
         return str(stated)
@@ -128,7 +128,9 @@ def _is_squashed(net: PolicyBuilder, config: Config | None) -> bool:
     why = "Brax's BC trains with tanh_squash by default and does not record it; its load_policy has no tanh"
     remedy = "Confirm with --expect, or take the means from --outputs logits."
     claims = (Claim(options[0], Basis.DEFAULT, why),)
-    return net.choose(Decision("action_settings", "", claims, remedy, lambda: options, "action")) == options[0]
+    return (
+        net.choose(Decision("action_settings", "", claims, remedy, lambda: options, "action")) == options[0]
+    )
 
 
 def _observe(net: PolicyBuilder, config: Config | None, keys: list[str], role: str) -> ir.Value:

@@ -60,7 +60,9 @@ def _stored_network(net: PolicyBuilder, policy: Instance) -> None:
     for kind in (policy.kind, *(module.kind for module in modules), *extractors):
         if not (isinstance(kind, Global) and kind.module.startswith("sbx.")):
             raise parts.unknown("class", class_name(kind), net.weights.name)
-    stored = dig(modules[0], "activation_fn", default=Global("jax.nn", "relu"))  # early releases had only ReLU
+    stored = dig(
+        modules[0], "activation_fn", default=Global("jax.nn", "relu")
+    )  # early releases had only ReLU
     claims = pickled_activations.read(stored, "activation_fn").claims
     is_gaussian = root == "actor" and not under("vf") and not policy.kind.module.startswith("sbx.td3")
     dense = [layer.path for layer in under(root) if layer.path.startswith(f"{root}/Dense_")]

@@ -49,7 +49,9 @@ def capture(model: Live, normalizer: Live) -> Captured:
 
 def is_whole_policy(module: Live) -> bool:
     is_policy = is_a(module, "stable_baselines3", "BasePolicy")
-    return is_a(module, "sbx", "BaseJaxPolicy") or (is_policy and any(hasattr(module, n) for n in _COMPANIONS))
+    return is_a(module, "sbx", "BaseJaxPolicy") or (
+        is_policy and any(hasattr(module, n) for n in _COMPANIONS)
+    )
 
 
 def capture_policy(policy: Live) -> Captured:

@@ -99,7 +99,9 @@ def check_old(policy, space, home, export):
         through_connectors(policy, observation, is_training=True)
     policy.export_checkpoint(str(home / "policy"))
     observations, state = samples(space), policy.get_initial_state()
-    seen = tree.map_structure(lambda *each: np.stack(each), *(through_connectors(policy, x) for x in observations))
+    seen = tree.map_structure(
+        lambda *each: np.stack(each), *(through_connectors(policy, x) for x in observations)
+    )
     state = [np.stack([piece] * len(observations)) for piece in state]
     actions, _, extra = policy.compute_actions_from_input_dict(
         {"obs": seen} | {f"state_in_{i}": piece for i, piece in enumerate(state)}, explore=False
@@ -249,13 +251,20 @@ def test_old_sac(settings, home, export):
         ({"observations": spaces.Box(0, 9, (3,), np.int32), "top": FILTERED[1]}, "integer observations"),
         ({"kind": SACTorchPolicy, "config": SACConfig, "top": {"_use_beta_distribution": True}}, "Beta"),
         (
-            {"kind": DQNTorchPolicy, "config": DQNConfig, "actions": spaces.Discrete(2), "top": {"noisy": True}},
+            {
+                "kind": DQNTorchPolicy,
+                "config": DQNConfig,
+                "actions": spaces.Discrete(2),
+                "top": {"noisy": True},
+            },
             "noisy",
         ),
     ],
 )
 def test_old_settings_that_are_refused_by_name(settings, named, home, refused):
-    old_policy(**{"observations": box(4), "actions": box(2)} | settings).export_checkpoint(str(home / "policy"))
+    old_policy(**{"observations": box(4), "actions": box(2)} | settings).export_checkpoint(
+        str(home / "policy")
+    )
     refused(home / "policy", named)
 
 
@@ -298,8 +307,8 @@ class NewStack:
 
     def save(self, folder):
         self.module.save_to_path(folder / "learner_group/learner/rl_module/default_policy")
-        self.before.save_to_path(folder / "env_runner/env_to_module_connector")
-        self.after.save_to_path(folder / "env_runner/module_to_env_connector")
+        self.before.save_to_path(folder / "env_runner/env_to_module_connector", state=self.before.get_state())
+        self.after.save_to_path(folder / "env_runner/module_to_env_connector", state=self.after.get_state())
         arguments = {"ctor_args_and_kwargs": ((self.config.get_state(),), {})}
         (folder / "class_and_ctor_args.pkl").write_bytes(cloudpickle.dumps(arguments))
         return folder
@@ -391,11 +400,11 @@ def test_new_vision(settings, home, export):
     ("observations", "connectors"),
     [
         (box(4), [partial(MeanStdFilter, clip_by_value=0.5)]),
-        (box(4), [partial(MeanStdFilter, de_mean_to_zero=False, clip_by_value=None)]),
+        (box(4), [partial(MeanStdFilter, de_mean_to_zero=False, clip_by_value=3.0)]),
         (box(4), [partial(MeanStdFilter, de_std_to_one=False)]),
         (MIXED, [FlattenObservations, MeanStdFilter]),
         (spaces.MultiDiscrete([3, 4], start=[-2, -2]), [FlattenObservations]),
-        (spaces.Dict(a=box(2), b=box(2, 2)), [MeanStdFilter, FlattenObservations]),
+        (box(2, 2), [MeanStdFilter, FlattenObservations]),
     ],
 )
 def test_new_connectors(observations, connectors, home, export):

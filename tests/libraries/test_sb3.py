@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import ARS, QRDQN, TQC, MaskablePPO, RecurrentPPO
+from sb3_contrib import QRDQN, TQC, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
@@ -180,6 +181,10 @@ def test_statistics_of_the_wrong_width_are_refused(home, refused):
     refused(saved(agent(PPO, box(5), box(2)), home), "[4]", "[5]", normalizer=home / "stats.pkl")
 
 
+class OwnPolicy(ActorCriticPolicy):
+    pass
+
+
 class Scaled(FlattenExtractor):
     def forward(self, observations):
         return 2 * super().forward(observations)
@@ -189,8 +194,13 @@ def test_what_is_unknown_is_refused_by_name(home, refused):
     refused(
         saved(agent(PPO, box(5), box(2), features_extractor_class=Scaled), home), "feature extractor Scaled"
     )
-    refused(saved(agent(ARS, box(5), box(2)), home), "policy class ARSPolicy")
+    refused(saved(agent(PPO, box(5), box(2), policy=OwnPolicy), home), "policy class OwnPolicy")
     refused(
         saved(agent(PPO, box(5), box(2), activation_fn=lambda: nn.ELU(2)), home), "custom", "--activation"
     )
     refused(saved(agent(SAC, box(5), box(2)), home), "cannot give the output 'value'", outputs="value")
+
+
+@pytest.mark.parametrize("kind", [PPO, SAC])
+def test_a_live_policy_is_sent_back_for_its_model(kind, refused):
+    refused(agent(kind, box(5), box(2)).policy, "Pass the model")

@@ -134,7 +134,11 @@ def test_crossq(settings, home, export):
         **COMMON | {"observations": [box(5), spaces.Discrete(4)]},
     )
     + combinations(
-        2, policy=["LinearPolicy"], observations=[box(4)], actions=[box(3)], extra=[{}, {"squash_output": True}]
+        2,
+        policy=["LinearPolicy"],
+        observations=[box(4)],
+        actions=[box(3)],
+        extra=[{}, {"squash_output": True}],
     ),
 )
 def test_ars(settings, home, export):

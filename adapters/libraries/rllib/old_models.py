@@ -57,8 +57,8 @@ def sac(net: PolicyBuilder, config: Data, spaces: Spaces) -> None:
 
 
 def dqn(net: PolicyBuilder, config: Data, spaces: Spaces) -> None:
-    _require_torch(net, "DQN")
     atoms = layers.atoms_of(net, config)
+    _require_torch(net, "DQN")
     _leave_out_critic(net, "")
     net.leave_out("not used without dueling", "value_module")
     x = _body(net, dig(config, "model"), spaces).logits()

@@ -37,7 +37,9 @@ def _first_names(checkpoint: Checkpoint) -> set[str]:
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     """The default output is the bare network's `logits`; `action` has to be asked for."""
     if request.weights and request.normalizer:
-        raise RefusedError("--normalizer applies to the whole policy, not to a part of it. Leave --weights out.")
+        raise RefusedError(
+            "--normalizer applies to the whole policy, not to a part of it. Leave --weights out."
+        )
     if request.weights:
         return plain.read(checkpoint, request)
     settings, weights = dict(checkpoint.tree["data"]), checkpoint.tree["state_dict"]
@@ -54,8 +56,12 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if is_whole:
         normalizer = find_normalizer(checkpoint, request, is_on_policy=False)
     else:
-        normalizer = Normalizer(notes=[ir.Note("caller", "observation", "apply VecNormalize, if it was used")])
-    return parts.reading("stable-baselines3", checkpoint, weights, request, partial(_build, settings, normalizer))
+        normalizer = Normalizer(
+            notes=[ir.Note("caller", "observation", "apply VecNormalize, if it was used")]
+        )
+    return parts.reading(
+        "stable-baselines3", checkpoint, weights, request, partial(_build, settings, normalizer)
+    )
 
 
 def _takes_raw_observations(settings: Data, weights: Data) -> bool:
@@ -91,4 +97,6 @@ def _ars_squashes(net: PolicyBuilder) -> bool:
     why = "that is the default of this ARS policy, which does not record squash_output when saved alone"
     claim = Claim(options[1] if is_linear else options[0], Basis.DEFAULT, why)
     remedy = "Export the model's zip, or confirm with --expect."
-    return net.choose(Decision("action_settings", "", (claim,), remedy, lambda: options, "action")) == options[0]
+    return (
+        net.choose(Decision("action_settings", "", (claim,), remedy, lambda: options, "action")) == options[0]
+    )

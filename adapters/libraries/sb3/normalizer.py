@@ -58,7 +58,9 @@ class Normalizer(Struct, frozen=True):
             return {"obs": stored}
         return {key: stored[key] for key in dig(self.state, "norm_obs_keys", default=stored)}
 
-    def _stacking(self, net: parts.PolicyBuilder, key: str, frame: tuple[int, ...], stack: Space) -> list[int]:
+    def _stacking(
+        self, net: parts.PolicyBuilder, key: str, frame: tuple[int, ...], stack: Space
+    ) -> list[int]:
         """How often each axis of a frame is repeated, where VecFrameStack wraps VecNormalize."""
         repeats = [whole // part for whole, part in zip(stack.shape, frame, strict=False)]
         frames = max(repeats, default=1)

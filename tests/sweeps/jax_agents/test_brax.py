@@ -11,13 +11,10 @@ from brax.training import checkpoint
 from brax.training.acme import running_statistics
 from brax.training.agents.apg import networks as apg
 from brax.training.agents.ars import networks as ars
-from brax.training.agents.bc import checkpoint as bc_checkpoint
-from brax.training.agents.bc import networks as bc
+from brax.training.agents.bc import checkpoint as bc_checkpoint, networks as bc
 from brax.training.agents.es import networks as es
-from brax.training.agents.ppo import checkpoint as ppo_checkpoint
-from brax.training.agents.ppo import networks as ppo
-from brax.training.agents.sac import checkpoint as sac_checkpoint
-from brax.training.agents.sac import networks as sac
+from brax.training.agents.ppo import checkpoint as ppo_checkpoint, networks as ppo
+from brax.training.agents.sac import checkpoint as sac_checkpoint, networks as sac
 
 from tests.libraries.sweeping import assert_spec_replays, combinations
 from tests.support import assert_close, rows
@@ -50,7 +47,16 @@ def saved(agent, factory, observations, folder, is_normalised=True):
     "settings",
     combinations(
         8,
-        activation=[nn.swish, nn.gelu, nn.elu, nn.leaky_relu, nn.hard_sigmoid, nn.soft_sign, nn.relu6, nn.tanh],
+        activation=[
+            nn.swish,
+            nn.gelu,
+            nn.elu,
+            nn.leaky_relu,
+            nn.hard_sigmoid,
+            nn.soft_sign,
+            nn.relu6,
+            nn.tanh,
+        ],
         distribution_type=["tanh_normal", "normal"],
         noise_std_type=["scalar", "log"],
         state_dependent_std=[False, True],
@@ -108,7 +114,11 @@ def test_behaviour_cloning_does_not_record_its_tanh(tanh_squash, home, export):
 
 @pytest.mark.parametrize(
     ("agent", "factory", "activation"),
-    [(sac, sac.make_sac_networks, "relu"), (es, es.make_es_networks, "relu"), (apg, apg.make_apg_networks, "elu")],
+    [
+        (sac, sac.make_sac_networks, "relu"),
+        (es, es.make_es_networks, "relu"),
+        (apg, apg.make_apg_networks, "elu"),
+    ],
 )
 def test_a_pickle_does_not_say_which_agent_saved_it(agent, factory, activation, home, export):
     networks = factory(5, 3, NORMALISE, hidden_layer_sizes=(6, 6))

@@ -29,7 +29,11 @@ def agent(kind, observations, actions, policy="MlpPolicy", normalizer=None, **op
     model = kind(policy, env, policy_kwargs={"net_arch": [6, 6]} | options, seed=0, **settings)
     for name in ("actor_state", "vf_state", "qf_state"):
         if state := getattr(model.policy, name, None):
-            parts = {part: lively(getattr(state, part)) for part in ("params", "batch_stats") if hasattr(state, part)}
+            parts = {
+                part: lively(getattr(state, part))
+                for part in ("params", "batch_stats")
+                if hasattr(state, part)
+            }
             setattr(model.policy, name, state.replace(**parts))
     return model
 
