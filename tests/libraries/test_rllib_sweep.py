@@ -193,8 +193,8 @@ def test_old_vision(settings, home, export):
     ),
 )
 def test_old_complex_input(settings, home, export):
-    if settings["use_lstm"]:  # RLlib sizes the LSTM as if there were no layers after the join
-        settings = settings | {"post_fcnet_hiddens": []}
+    if settings["use_lstm"]:  # RLlib cannot build its LSTM otherwise
+        settings = settings | {"post_fcnet_hiddens": [], "preprocess": True}
     check_old(old_policy(actions=box(2), **settings), settings["observations"], home, export)
 
 
@@ -301,6 +301,9 @@ class NewStack:
                 answers["logits"] = self.module.compute_q_values(batch)["qf_preds"]
             if hasattr(self.module, "compute_values"):
                 answers["value"] = self.module.compute_values(batch)
+        if isinstance(self.env.action_space, spaces.Dict):  # RLlib's own step fails on their log probability
+            distribution = self.module.get_inference_action_dist_cls().from_logits(answers["logits"])
+            outputs["actions"] = distribution.to_deterministic().sample()
         to_env = self.after(batch=dict(outputs), **context)
         answers = {name: x.reshape(len(episodes), -1) for name, x in answers.items()}
         return list(to_env.get("actions_for_env", to_env["actions"])), answers

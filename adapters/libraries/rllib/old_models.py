@@ -82,7 +82,7 @@ def custom(net: PolicyBuilder, config: Data) -> None:
 
 def has_towers(net: PolicyBuilder) -> bool:
     """Whether the model is a ComplexInputNetwork, which has a sub-network for each observation."""
-    return any("post_fc_stack/" in path for path in net.weights.layers)
+    return any(map(net.weights.under, ("post_fc_stack", "action_model/post_fc_stack")))
 
 
 def _stream(net: PolicyBuilder, x: ir.Value, module: str, letter: str) -> ir.Value:
