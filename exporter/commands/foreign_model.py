@@ -1,4 +1,4 @@
-"""An ONNX file of which nothing else is known: its ports, its state, and a way to run it."""
+"""An ONNX file, ours or anyone's: its ports, its state, and a way to run it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -31,12 +31,7 @@ class Model(Struct, frozen=True):
     engine: engines.Engine
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
-
-    @property
-    def state(self) -> dict[str, str]:
-        """Each state input's output, by the usual names: state_in_0 and state_out_0, h_in and h_out."""
-        pairs = {name: re.sub(r"_in(?=s?$|_)", "_out", name) for name in self.inputs}
-        return {old: new for old, new in pairs.items() if new != old and new in self.outputs}
+    state: Mapping[str, str]  # the output that is fed back into each state input
 
     @property
     def fed(self) -> dict[str, Port]:
@@ -49,7 +44,7 @@ class Model(Struct, frozen=True):
         first = next(iter(feeds))
         size = self.inputs[first].shape[0] or feeds[first].shape[1]
         state = {
-            (old, new): np.zeros([n or size for n in self.inputs[old].shape], self.inputs[old].dtype)
+            (old, new): stepping.zero_state(self.inputs[old].shape, size, self.inputs[old].dtype)
             for old, new in self.state.items()
         }
 
@@ -60,7 +55,8 @@ class Model(Struct, frozen=True):
         return engines.in_turns(turn, feeds, size)
 
 
-def load(path: Path) -> Model:
+def load(path: Path, state: Mapping[str, str] | None = None) -> Model:
+    """Without `state`, it is told by the ports' names."""
     if not path.is_file():
         raise errors.RefusedError(f"the model {path} does not exist or is not a file. Check the path.")
     check_is_utf8(path)
@@ -69,7 +65,16 @@ def load(path: Path) -> Model:
         stored = {initializer.name for initializer in graph.initializer}
         inputs = {info.name: _port(info) for info in graph.input if info.name not in stored}
         outputs = {info.name: _port(info) for info in graph.output}
-        return Model(path, graph, engines.runtime(path), inputs, outputs)
+        engine = engines.runtime(path)
+    return Model(
+        path, graph, engine, inputs, outputs, _named_state(inputs, outputs) if state is None else state
+    )
+
+
+def _named_state(inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> dict[str, str]:
+    """The usual names are state_in_0 and state_out_0, or h_in and h_out."""
+    pairs = {name: re.sub(r"_in(?=s?$|_)", "_out", name) for name in inputs}
+    return {old: new for old, new in pairs.items() if new != old and new in outputs}
 
 
 def _port(info: onnx.ValueInfoProto) -> Port:
