@@ -44,7 +44,7 @@ class Arrangement(Struct, frozen=True):
             why = "no checkpoint records whether its blocks have any"
             assume(net.choose, "skip_connections", "no skip connections", why, CONFIRM_OR_SPEC)
         chain = Claim("a plain chain", Basis.CONVENTION, f"{net.weights.name} records no forward pass")
-        critic = unsure_critic(net.weights.name, self.units, net.choose(self.plan))
+        critic = unsure_critic(net.weights, self.units, net.choose(self.plan))
         detail = f", and took '{critic}' for a critic, not a dueling head" if critic else ""
         net.choose(Decision(FORWARD, "", (chain,), CONFIRM_OR_SPEC, detail=detail))
         infer.wire(net, x, self.units, self.plan, self.evidence)

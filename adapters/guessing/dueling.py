@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .. import ir
 from ..decisions import CONFIRM_OR_SPEC, Basis, Claim, Decision
 from ..weights import names
+from ..weights.layers import Weights, parent
 from ..wiring import spec
 from ..wiring.assemble import Wiring
 from .plans import Plan
@@ -27,7 +28,7 @@ def combine_heads(
     """The logits of a model with two heads. Samples can show a dueling network whatever its names."""
     is_scalar = value.shape[-1] in (1, wide.shape[-1])
     claim = Claim(_APART, Basis.CONVENTION)
-    if why := _sign(net.weights.name, units, plan):
+    if why := dueling_sign(net.weights, units, plan):
         problem = (
             f"{net.weights.name} looks like a dueling network, as {why}, but its value head gives "
             f"{value.shape[-1]} numbers, as a distributional one does. How "
@@ -42,28 +43,32 @@ def combine_heads(
     return net.add(spec.Add(), value, wide) if chosen == _SUMMED else wide
 
 
-def unsure_critic(model: str, units: Sequence[Unit], plan: Plan) -> str | None:
+def unsure_critic(weights: Weights, units: Sequence[Unit], plan: Plan) -> str | None:
     """The head that is taken for a critic although no name rules a dueling network out."""
-    if not plan.forks() or plan.policy[-1].role == "actor" or _is_actor_critic(units):
+    if not plan.forks() or plan.policy[-1].role == "actor" or _is_actor_critic(weights, units):
         return None
-    return None if _sign(model, units, plan) else plan.critic[-1].name
+    return None if dueling_sign(weights, units, plan) else plan.critic[-1].name
 
 
-def _sign(model: str, units: Sequence[Unit], plan: Plan) -> str:
+def dueling_sign(weights: Weights, units: Sequence[Unit], plan: Plan) -> str:
     """What shows that the heads duel, to follow "as"; empty if nothing does."""
     wide, narrow = plan.policy[-1].name, plan.critic[-1].name
     if names.is_advantage(wide):
         return "a head is named as the advantage"
-    if _is_actor_critic(units):
+    if _is_actor_critic(weights, units):
         return ""
     prefix = shared_prefix([wide, narrow])
     if names.are_dueling_heads(wide.removeprefix(prefix), narrow.removeprefix(prefix)):
         return f"its heads are named '{wide}' and '{narrow}'"
-    if plan.critic[-1].gives == 1 and any(map(names.says_dueling, (model, wide, narrow))):
+    if plan.critic[-1].gives == 1 and any(map(names.says_dueling, (weights.name, wide, narrow))):
         return "its name says that it is a dueling network"
     return ""
 
 
-def _is_actor_critic(units: Sequence[Unit]) -> bool:
+def _is_actor_critic(weights: Weights, units: Sequence[Unit]) -> bool:
+    layers = {unit.path for unit in units}
+    loose = [path for path in weights.tensors if parent(path) not in layers]
+    if any(names.role(path) == "noise" for path in loose):  # such as a `log_std` parameter
+        return True
     prefix = shared_prefix([unit.name for unit in units])
     return any(names.is_actor_critic(unit.name.removeprefix(prefix)) for unit in units)

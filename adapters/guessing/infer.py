@@ -12,7 +12,7 @@ from ..weights import names
 from ..weights.layers import parent
 from ..wiring import spec
 from ..wiring.assemble import Wiring
-from .dueling import combine_heads, dueling as dueling
+from .dueling import combine_heads, dueling as dueling, dueling_sign
 from .norms import Place, place_followers
 from .plans import Plan
 from .units import Unit
@@ -66,14 +66,7 @@ class _Inference:
                 "part of a critic that reads other inputs", *(unit.path for unit in (*critic, *followers))
             )
             return
-        starts = {f"the critic reads {policy[n - 1].path if n else 'the input'}": n for n in forks}
-        is_clear = len(forks) == 1 or forks[0] == len(policy) - len(critic)
-        claim = Claim(
-            next(iter(starts)), Basis.CONVENTION if is_clear else Basis.GUESS, "several widths fit it"
-        )
-        fork = starts[
-            net.choose(Decision("value_branch", "", (claim,), CONFIRM_OR_SPEC, starts.keys, "value"))
-        ]
+        fork = self._fork(forks)
         x = taps[fork]
         if fork == 0 and Place(critic[0], is_before=True) not in self.places:
             for unit in self.places.get(Place(policy[0], is_before=True), []):
@@ -83,6 +76,27 @@ class _Inference:
             x = self._stage(x, unit, (fork + index, fork + len(critic) - 1), is_critic=True)
         net.outputs["value"] = x
         net.outputs["logits"] = combine_heads(net, self.units, self.plan, taps[-1], x)
+
+    def _fork(self, forks: list[int]) -> int:
+        """After how many of the policy's layers the critic begins."""
+        policy, critic = self.plan.policy, self.plan.critic
+        is_dueling = bool(dueling_sign(self.net.weights, self.units, self.plan))
+        if is_dueling:  # neither stream begins in the middle of the other's Sequential
+            forks = [
+                n for n in forks if n == 0 or not self._share_a_sequential(*policy[n - 1 : n + 1])
+            ] or forks
+        starts = {f"the critic reads {policy[n - 1].path if n else 'the input'}": n for n in forks}
+        is_clear = len(forks) == 1 or forks[0] == len(policy) - len(critic)
+        claim = Claim(
+            next(iter(starts)), Basis.CONVENTION if is_clear else Basis.GUESS, "several widths fit it"
+        )
+        stage: ir.Stage = "network" if is_dueling else "value"
+        return starts[
+            self.net.choose(Decision("value_branch", "", (claim,), CONFIRM_OR_SPEC, starts.keys, stage))
+        ]
+
+    def _share_a_sequential(self, first: Unit, second: Unit) -> bool:
+        return parent(first.path) == parent(second.path) and parent(first.path) in self.sequentials
 
     def _stage(self, x: ir.Value, unit: Unit, place: tuple[int, int], is_critic: bool) -> ir.Value:
         """A main unit with its norms and its activation."""

@@ -12,16 +12,22 @@ from .. import ir, plain
 from ..containers.checkpoint import Checkpoint
 from ..decisions import Choose
 from ..errors import RefusedError
-from ..ir import ops
+from ..ir import activations, ops
 from ..ir.spaces import Discrete
 from ..reading import Reading, Request
 from ..weights import models
 from ..weights.layers import Weights
-from ..wiring.assemble import Assembly
+from ..weights.names import last_part
+from ..wiring import spec
+from ..wiring.assemble import Assembly, Wiring
 from .parts.optional_action import with_action
 
+HONOURS_WEIGHTS = True
+
 # An algorithm of Tianshou 2 keeps its networks under `policy`. Before that, a policy was the algorithm.
-_Q_NETWORK = re.compile(r"(?P<holder>(.*/)?)model_old/")
+_TARGET = re.compile(r"(?P<holder>(.*/)?)model_old/")
+# Without a target, only the nesting of a policy's `Net` and that one's `MLP` shows the library.
+_LONE_NET = re.compile(r"(?P<root>(policy/)?model)/(model|Q|V)/model/\d+/")
 _ACTOR = re.compile(r"(?P<root>(?P<holder>(.*?/)??)(policy/)?actor)/(last|mu)/model/\d+/")
 # Tensors of algorithms whose action is not the best of one Q value each.
 _OTHER_ALGORITHMS = {
@@ -30,9 +36,11 @@ _OTHER_ALGORITHMS = {
     "branches": "branching DQN",
     "imitator": "discrete BCQ",
 }
+_RECURRENT = {"fc1": "dense", "nn": "lstm", "fc2": "dense"}
 _RAW_ACTOR = (
-    "what Tianshou's actor does after its last layer (a softmax, or max_action * tanh) and the mapping to "
-    "the action space, which the state_dict does not record"
+    "the output is the raw head. Tianshou's actor may end in a softmax or "
+    "in max_action * tanh, and its policy "
+    "maps that to the action space; the state_dict records none of this"
 )
 
 
@@ -41,15 +49,18 @@ def matches(checkpoint: Checkpoint) -> bool:
 
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
+    if request.weights:
+        return plain.read(checkpoint, request)
     roots = _online(checkpoint)
     is_q_network = roots[0].endswith("model")
     weights = models.choose_parts(checkpoint, roots)
     if not request.spec:
         _refuse_other_algorithms(weights)
-    guess = plain.read_weights(checkpoint, request, weights)
+    is_recurrent = {path: layer.kind for path, layer in weights.layers.items()} == _RECURRENT
+    layers = plain.read_weights(checkpoint, request, weights, recorded=_recurrent if is_recurrent else None)
 
     def build(choose: Choose) -> Assembly:
-        assembly = guess.build(choose)
+        assembly = layers.build(choose)
         network = _greedy(assembly.network) if is_q_network else _with_caveat(assembly.network)
         return replace(assembly, network=network)
 
@@ -63,9 +74,12 @@ def _online(checkpoint: Checkpoint) -> list[str]:
     def exists(root: str) -> bool:
         return any(path.startswith(f"{root}/") for path in paths)
 
-    if len(holders := {match["holder"] for path in paths if (match := _Q_NETWORK.match(path))}) == 1:
+    if len(holders := {match["holder"] for path in paths if (match := _TARGET.match(path))}) == 1:
         holder = holders.pop()
         return [root for root in (f"{holder}policy/model", f"{holder}model") if exists(root)][:1]
+    nets = [_LONE_NET.match(path) for path in paths if last_part(path) not in _OTHER_ALGORITHMS]
+    if all(nets) and len(roots := {match["root"] for match in nets if match}) == 1:
+        return list(roots)
     # Before Tianshou 2, `_actor_critic` held a second name for each tensor.
     actors = {m["root"]: m["holder"] for x in paths if (m := _ACTOR.match(x)) and "_actor_critic/" not in x}
     if len(actors) != 1:
@@ -86,6 +100,15 @@ def _refuse_other_algorithms(weights: Weights) -> None:
             )
 
 
+def _recurrent(net: Wiring) -> Assembly:
+    """Tianshou's `Recurrent` has no activation and no setting, so nothing about it is guessed."""
+    x = net.input("obs", ir.apply(ops.Input(net.weights.layer("fc1").tensor("weight").shape[1:])))
+    for entry in (spec.Dense(weights="fc1"), spec.Lstm(weights="nn"), spec.Dense(weights="fc2")):
+        x = net.add(entry, x)
+    net.outputs["logits"] = x
+    return net.finish()
+
+
 def _greedy(network: ir.Network) -> ir.Network:
     logits = network.output("logits")
     if logits is None or len(logits.value.shape) != 1:
@@ -95,4 +118,7 @@ def _greedy(network: ir.Network) -> ir.Network:
 
 
 def _with_caveat(network: ir.Network) -> ir.Network:
-    return dataclasses.replace(network, notes=(*network.notes, ir.Note("unknown", "network", _RAW_ACTOR)))
+    logits = network.output("logits")
+    if logits is None or logits.value.op != activations.IDENTITY:
+        return network
+    return dataclasses.replace(network, notes=(*network.notes, ir.Note("warning", "network", _RAW_ACTOR)))

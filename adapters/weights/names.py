@@ -113,17 +113,18 @@ def is_rms_norm(path: str) -> bool:
 
 # Signs that a model is no plain chain. They bind a guess, and never a recorded graph or a spec.
 
+ATTENTION = "attention"
 _GROUP_NORM = "a group or instance norm"
 _VETOES = {
-    "torch": ((_pattern(r"attn|attention|in_proj_|(^|/)([qk]_proj|qkv|query)(/|$)"), "attention"),),
+    "torch": ((_pattern(r"attn|attention|in_proj_|(^|/)([qk]_proj|qkv|query)(/|$)"), ATTENTION),),
     "flax": (
-        (re.compile(r"Attention|Attn|Query|(?<![A-Za-z])(attention|attn|query)(?![a-z])"), "attention"),
+        (re.compile(r"Attention|Attn|Query|(?<![A-Za-z])(attention|attn|query)(?![a-z])"), ATTENTION),
         (re.compile(r"GroupNorm|InstanceNorm|group_norm|instance_norm"), _GROUP_NORM),
         (re.compile(r"WeightNorm|SpectralNorm"), "a weight or spectral norm"),
         (re.compile(r"ConvTranspose"), "a transposed convolution"),
     ),
     "keras": (
-        (re.compile(r"attention|(^|/)query"), "attention"),
+        (re.compile(r"attention|(^|/)query"), ATTENTION),
         (re.compile(r"(^|/)backward_"), "a bidirectional layer"),
         (re.compile(r"_transpose"), "a transposed convolution"),
         (re.compile(r"group_normalization"), _GROUP_NORM),

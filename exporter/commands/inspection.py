@@ -65,7 +65,14 @@ def inspect(source: object, *, write_spec: PathLike | None = None, **options: ob
         with publish.writing(path):
             publish.check_replaceable(path, policy.read)
             _check_is_spec(path)
-        spec = resolution.assembly.spec() if resolution else draft.draft(policy.reading.weights)
+        if resolution:
+            spec = resolution.assembly.spec()
+        else:
+            with errors.interpreting(checkpoint.name):
+                keras_config = (
+                    checkpoint.extras.get("config") if checkpoint.format.startswith("keras") else None
+                )
+                spec = draft.draft(policy.reading.weights, keras_config)
         text = spec_file.render(spec, as_json=path.suffix == ".json")
         if found["evidence"] == "guessed":
             found["warnings"].append(f"{path.name} holds this guess. {_UNCHECKED_SPEC}")

@@ -5,7 +5,7 @@ import pytest
 from flax import nnx
 
 from tests.flax_models import Compact, Mlp, initialised, lively, saved
-from tests.support import assert_close, rows
+from tests.support import assert_close, case, rows
 
 X = rows(7, 5)
 
@@ -77,3 +77,10 @@ def test_target_params_are_a_second_model(home, export, refused):
     assert_close(export(path, weights="target_params")(X), module.apply(target, X))
     assert_close(export(path, weights="params")(X), module.apply(online, X))
     refused(path, "Did you mean 'target_params'", weights="target_param")
+
+
+def test_haikus_layer_norm_has_its_own_epsilon(export):
+    path, _, answers = case("flax-haiku-layernorm")
+    model = export(path, activation="relu")
+    assert_close(model(answers["obs"]), answers["logits"])
+    assert "Haiku's default" in model.manifest["assumptions"][-1]["message"]
