@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -22,8 +23,15 @@ _pin_lock = threading.Lock()
 _pins: list[Any] = []
 
 
+@cache
 def _onnxruntime() -> Any:
+    """Imported on a thread that gets no signals, as its native module turns Ctrl-C into an ImportError."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_import_onnxruntime).result()
+
+
+def _import_onnxruntime() -> Any:
     import onnxruntime
 
     return onnxruntime

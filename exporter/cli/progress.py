@@ -32,6 +32,7 @@ def bar(is_wanted: bool) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+    console = Console(stderr=True, soft_wrap=True)  # a warning above the bar stays one line
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("exporting", total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total)

@@ -54,8 +54,10 @@ def check(record: manifest.Manifest, checkpoint: Path | None, given: Sequence[Pa
             continue
         if checkpoint is None:
             found.unchecked.append(Unchecked(file.role, file.name, "not looked for"))
+        elif _was_an_option(file, record):
+            _look_for(file, [*near, *_subfolders(checkpoint), Path()], found, is_telling=False)
         else:
-            _look_for(file, near, _was_an_option(file, record), found)
+            _look_for(file, near, found, is_telling=True)
     return found
 
 
@@ -90,16 +92,15 @@ def _was_an_option(file: manifest.Read, record: manifest.Manifest) -> bool:
     return any(str(value).partition(":")[0] == file.name for value in record.options.values())
 
 
-def _look_for(file: manifest.Read, near: Sequence[Path], was_an_option: bool, found: Findings) -> None:
-    """A file that was named in an option could lie anywhere, so a namesake that differs proves nothing."""
-    folders = [*near, Path()] if was_an_option else near
+def _look_for(file: manifest.Read, folders: Sequence[Path], found: Findings, *, is_telling: bool) -> None:
+    """A file that was named in an option could lie anywhere, so a namesake that differs tells nothing."""
     namesakes = [folder / file.name for folder in folders if files.is_safe_name(file.name)]
     namesakes = [path for path in namesakes if _is_readable(path)]
     if any(not list(file_differences(_digest(file), path)) for path in namesakes):
         found.matched.append(file)
     elif not namesakes:
         found.unchecked.append(Unchecked(file.role, file.name, "not found near the checkpoint"))
-    elif was_an_option:
+    elif not is_telling:
         found.unchecked.append(Unchecked(file.role, file.name, f"{namesakes[0]} has another hash"))
     else:
         found.differences += [f"the {file.role} {x}" for x in file_differences(_digest(file), namesakes[0])]
@@ -113,6 +114,10 @@ def _is_readable(path: Path) -> bool:
     except OSError:
         pass
     return False
+
+
+def _subfolders(checkpoint: Path) -> list[Path]:
+    return sorted((checkpoint if checkpoint.is_dir() else checkpoint.parent).glob("*/"))
 
 
 def _folders_near(checkpoint: Path, step_folder: str | None) -> list[Path]:

@@ -9,7 +9,7 @@ import pytest
 import exporter
 from exporter.cli.main import main
 from tests.release.support import BUILDER, checkpoint, key_pair
-from tests.support import command
+from tests.support import CARTPOLE, command
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals, modes and names are Linux's")
 
@@ -50,14 +50,15 @@ def check(*arguments):
     while True:
         time.sleep(0.01)
 """
-# onnxruntime's native module imports others while it sets itself up.
+# A native module imports others while it sets itself up.
 DURING_A_NATIVE_IMPORT = """
 import builtins, sys
 check, real_import = real, builtins.__import__
 def importing(*arguments, **keywords):
     caller = sys._getframe(1)
     is_native = caller.f_code.co_name == "_call_with_frames_removed"
-    if is_native and "onnxruntime_pybind11_state" in str(caller.f_locals["args"]):
+    if is_native and "{library}" in str(caller.f_locals["args"]):
+        builtins.__import__ = real_import
         try:
             signal.raise_signal(signal.SIGTERM)
         except KeyboardInterrupt:
@@ -76,13 +77,32 @@ def source(home, monkeypatch):
 
 @pytest.mark.parametrize(
     "patch",
-    [SWALLOWED, DISGUISED, SWALLOWED_BEFORE_ENDLESS_WORK, DURING_A_NATIVE_IMPORT],
+    [
+        SWALLOWED,
+        DISGUISED,
+        SWALLOWED_BEFORE_ENDLESS_WORK,
+        DURING_A_NATIVE_IMPORT.format(library="_tensorstore"),
+    ],
     ids=["swallowed", "disguised", "endless", "import"],
 )
 def test_a_signal_is_an_interruption_whatever_a_library_makes_of_it(patch, home):
-    done = command(*EXPORT, python=[sys.executable, "-c", PATCHED.format(patch)])
+    done = command(*EXPORT, "--checkpoint", CARTPOLE, python=[sys.executable, "-c", PATCHED.format(patch)])
     assert (done.returncode, done.stdout, done.stderr.partition(";")[0]) == (130, "", "interrupted")
     assert not (home / "out").exists()
+
+
+def test_a_caller_of_the_api_gets_its_interrupt_out_of_onnxruntimes_import():
+    code = f"""
+import signal, exporter
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+real = None
+{DURING_A_NATIVE_IMPORT.format(library="onnxruntime_pybind11_state")}
+try:
+    exporter.export("m.safetensors", "p.onnx")
+except KeyboardInterrupt:
+    print("caught")
+"""
+    assert command("-c", code, python=[sys.executable]).stdout == "caught\n"
 
 
 @pytest.mark.parametrize(

@@ -81,10 +81,10 @@ def test_a_namesake_of_a_file_from_elsewhere_is_no_failure(home, tmp_path, expor
         exporter.verify(manifest, sources=[home / "config.yaml"])
 
 
-def test_a_spec_is_checked_like_any_other_file(home, export):
-    source = checkpoint(home / "m.safetensors")
-    exporter.inspect(source, write_spec=home / "wiring.yaml", activation="tanh")
-    found = exporter.verify(manifest_of(export(source, spec=home / "wiring.yaml")), checkpoint=source)
+def test_a_spec_in_a_folder_beside_the_checkpoint_is_checked_too(home, export):
+    source, spec = checkpoint(home / "m.safetensors"), home / "specs/wiring.yaml"
+    exporter.inspect(source, write_spec=spec, activation="tanh")
+    found = exporter.verify(manifest_of(export(source, spec=spec)), checkpoint=source)
     assert found["also_checked"] == [{"role": "spec", "name": "wiring.yaml"}]
 
 
