@@ -16,7 +16,7 @@ from ..ir.ops import Activation
 from ..ir.tensor import Tensor
 from ..weights.layers import words
 from ..weights.models import is_module, is_optimiser_state
-from ..weights.roles import role
+from ..weights.names import role
 
 _OWNER = r"(actor|policy|pi|critic|value|vf|mlp|fc|fcnet|net|network|model|dense)?"
 _WIDTH = r"(num)?hidden(layer)?(sizes?|dims?|units|widths?)|hiddens|hiddenlayers|layer(size|width)"

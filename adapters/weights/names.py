@@ -132,6 +132,7 @@ _VETOES = {
 }
 _GROUP_NORM_WORDS = {"gn", "group", "groupnorm", "instance"}
 _RESIDUAL = _pattern(r"residual|res_?(block|net)|skip")
+_BRANCHING_CLASS = re.compile(r"Residual|Res(Block|Net)|Skip|Attention")
 _KERAS_WIRING = re.compile(r"(lambda|add|subtract|multiply|concatenate|rescaling|tf[._]\w+.*)(_\d+)?")
 
 
@@ -156,12 +157,36 @@ def is_in_residual(path: str) -> bool:
     return _RESIDUAL.search(parent(path)) is not None
 
 
+def is_branching_class(name: str) -> bool:
+    return _BRANCHING_CLASS.search(name) is not None
+
+
 def is_in_block(path: str) -> bool:
     return "block" in words(parent(path))
 
 
 def is_keras_wiring(path: str) -> bool:
     return _KERAS_WIRING.fullmatch(last_part(path)) is not None
+
+
+# What a model holds and its forward does not use
+
+_TRAINING_CLASS = re.compile(r"torch\.nn\.modules\.loss|torchmetrics|.*(Loss|Metric|Criterion)$")
+_COUNTER = re.compile(r"(^|/|_)(count|steps?|epoch|rngs?)(/|$)")
+# A deviation under such a name normalises an input, and is no exploration noise.
+_OF_AN_INPUT = _pattern(r"obs|input|state(?!_dict)|norm|running|(^|/)(x|in|feat\w*)_")
+
+
+def is_training_class(qualified_name: str) -> bool:
+    return _TRAINING_CLASS.match(qualified_name) is not None
+
+
+def is_counter(path: str) -> bool:
+    return _COUNTER.search(path) is not None
+
+
+def is_exploration_noise(path: str) -> bool:
+    return role(path) == "noise" and not _OF_AN_INPUT.search(path)
 
 
 # Tensors beside the model

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -17,15 +16,13 @@ from ..errors import WRITE_A_SPEC, RefusedError, ShapeError, listing
 from ..ir import activations, folding, ops
 from ..ir.tensor import Tensor
 from ..weights.layers import Weights, join, parent
-from ..weights.roles import role
+from ..weights.names import is_counter, is_exploration_noise
 from . import spec, transcript
 from .scope import Scope, as_number, refuse_unsupported
 from .transcript import Operand, Step, Stored
 
 ACTIVATION_REMEDY = "Set --activation, or confirm with --expect."
 
-# A deviation under such a name normalises an input, and is no exploration noise.
-_STATISTICS = re.compile(r"obs|input|state(?!_dict)|norm|running|(^|/)(x|in|feat\w*)_", re.IGNORECASE)
 _MEANINGS = {"logits": "the network's raw output", "value": "the critic's estimate"}
 
 
@@ -221,11 +218,9 @@ class Wiring:
             path = parent(path)
         if path in self._excuses:
             return self._excuses[path]
-        if not self.weights.tensors[name].is_float or re.search(
-            r"(^|/|_)(count|steps?|epoch|rngs?)(/|$)", name
-        ):
+        if not self.weights.tensors[name].is_float or is_counter(name):
             return "a counter or a random key, not a weight"
-        if role(name) == "noise" and not _STATISTICS.search(name):
+        if is_exploration_noise(name):
             return "exploration noise, which a deterministic policy does not use"
         return ""
 

@@ -70,7 +70,7 @@ def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) 
             net.outputs[key] = _find(key, values, f"{name}, at outputs")
     net.outputs |= {key: values[key] for key in ("logits", "value") if key in values}
     known = {part: None for tensor in net.weights.tensors for part in _prefixes(tensor)}
-    for path in map(clean_path, written.unused):
+    for path in map(net.weights.own_path, written.unused):
         if path not in known:
             raise RefusedError(f"{name}, at unused: there is no weight '{path}'. {suggestion(path, known)}")
         net.leave_out("listed as unused in the spec", path)

@@ -1,15 +1,15 @@
 """A resolved network in the terms of the manifest, which `inspect` uses too."""
 
-import re
 from collections.abc import Iterable, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from ..adapters import ir
-from ..adapters.ir import activations, ops, shapes
+from ..adapters.ir import ops
 from ..adapters.weights import layers
 from ..resolve.choices import show
-from ..resolve.resolution import Resolution
+from ..resolve.resolution import Basis, Resolution
 from . import manifest
+from .outline import kind as kind, outline as outline, width
 
 
 def rounded(error: float) -> float:
@@ -25,12 +25,16 @@ def ports(listed: Iterable[ir.Port], batch_size: int | None) -> list[manifest.Po
 
 
 def decisions(resolution: Resolution) -> list[manifest.Decision]:
-    sources = {"samples": "model"} if resolution.samples and resolution.samples.is_model else {}
-    return [
-        manifest.Decision(a.decision.code, a.decision.subject, show(a.claim.value), sources.get(name, name))
-        for a in resolution.answers
-        for name in [a.claim.basis.name.lower()]
-    ]
+    is_model = resolution.samples is not None and resolution.samples.is_model
+    listed = []
+    for answer in resolution.answers:
+        source = (
+            "model" if is_model and answer.claim.basis == Basis.SAMPLES else answer.claim.basis.name.lower()
+        )
+        listed.append(
+            manifest.Decision(answer.decision.code, answer.decision.subject, show(answer.claim.value), source)
+        )
+    return listed
 
 
 def processing(network: ir.Network) -> manifest.Processing:
@@ -66,63 +70,15 @@ def sizes(resolution: Resolution) -> tuple[int | None, int | None, int | None, i
     is_chain = (
         bool(dense)
         and len(dense) == len(layers)
-        and all(_width(a) == b.weight.shape[b.transposed] for a, b in pairwise(dense))
+        and all(width(a) == b.weight.shape[b.transposed] for a, b in pairwise(dense))
     )
-    widths = {_width(op) for op in dense[:-1]}
+    widths = {width(op) for op in dense[:-1]}
     return (
         _lone_width(inputs),
         _lone_width([head.value]) if head else None,
         widths.pop() if is_chain and len(widths) == 1 else None,
         len(dense) - 1 if is_chain else None,
     )
-
-
-def outline(network: ir.Network) -> str:
-    """One line, such as `obs[454] -> 3 x 512 relu -> logits[96]`."""
-    steps: list[str] = []
-    for node in ir.order([network.outputs[0].value]):
-        match node.op:
-            case ops.Dense():
-                steps.append(str(_width(node.op)))
-            case ops.Conv(weight):
-                steps.append(f"conv {weight.shape[0]}")
-            case ops.Recurrent(cell):
-                steps.append(f"{cell.kind} {cell.units}")
-            case ops.Embedding(table):
-                steps.append(f"embedding {table.shape[1]}")
-            case ops.Pool(name):
-                steps.append(f"{name} pool")
-            case ops.Activation() | ops.PRelu() if steps and node.op != activations.IDENTITY:
-                steps[-1] += (
-                    f" {activations.show(node.op) if isinstance(node.op, ops.Activation) else 'prelu'}"
-                )
-    steps = steps[:-1] if steps and steps[-1].isdecimal() else steps
-    runs = [step if (count := len(list(run))) == 1 else f"{count} x {step}" for step, run in groupby(steps)]
-    first, last = (
-        ", ".join(f"{port.name}{shapes.show(port.value.shape) * bool(port.value.shape)}" for port in side)
-        for side in (network.inputs, network.outputs)
-    )
-    return " -> ".join([first, *(runs if len(runs) <= 12 else [f"{len(steps)} layers"]), last])
-
-
-def kind(op: ops.Op) -> str:
-    """What to call an operation in a table."""
-    match op:
-        case ops.Activation():
-            return activations.show(op)
-        case ops.Recurrent(cell):
-            return cell.kind
-        case ops.Combine(name) | ops.Reduce(name):
-            return name
-        case ops.Pool(name, window):
-            return f"{name}_pool {list(window.size)}, stride {list(window.strides)}"
-        case ops.Conv(window=window):
-            return f"conv {list(window.size)}, stride {list(window.strides)}"
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(op).__name__).lower()
-
-
-def _width(op: ops.Dense) -> int:
-    return op.weight.shape[0 if op.transposed else 1]
 
 
 def _lone_width(values: Sequence[ir.Value]) -> int | None:

@@ -110,5 +110,9 @@ def test_models_that_do_not_chain_are_named_by_their_keys(home, export, refused)
 def test_a_spec_takes_the_keys_as_the_file_spells_them(home, export):
     module = mlp(5, 3)
     state = {f"module.net.module.{key}": value for key, value in module.state_dict().items()}
-    (home / "spec.yaml").write_text("inputs: {obs: [5]}\nlayers: [{op: dense, weights: module.net.module.0}]")
+    state["module.net.module.extra"] = torch.ones(2)
+    (home / "spec.yaml").write_text(
+        "inputs: {obs: [5]}\nlayers: "
+        "[{op: dense, weights: module.net.module.0}]\nunused: [module.net.module.extra]"
+    )
     assert_same(export(saved(state, home), spec=home / "spec.yaml"), module)

@@ -1,6 +1,5 @@
 """Whole pickled torch modules. A Sequential says everything; a user's class says only what it holds."""
 
-import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Literal
@@ -17,13 +16,12 @@ from ...guessing.units import Unit, from_layers, shared_prefix
 from ...ir import activations, ops
 from ...weights.layers import Weights
 from ...weights.models import is_module, path_of
-from ...weights.roles import role
+from ...weights.names import is_branching_class, is_training_class, role
 from ...wiring import spec
 from ...wiring.assemble import Assembly, Wiring
 from . import layers
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
-_OFF_THE_PATH = re.compile(r"torch\.nn\.modules\.loss|torchmetrics|.*(Loss|Metric|Criterion)$")
 _MAIN = (spec.Dense, spec.Conv, spec.Embedding, spec.Recurrent)
 
 
@@ -54,9 +52,7 @@ def build(net: Wiring, evidence: Callable[[], Evidence], example: ops.Input | No
 def _children(weights: Weights, path: str) -> list[str]:
     held = weights.objects[path].attributes["_modules"]
     modules = {key: child for key, child in held.items() if is_module(child)}
-    return [
-        path_of((path, key)) for key, child in modules.items() if not _OFF_THE_PATH.match(str(child.kind))
-    ]
+    return [path_of((path, key)) for key, child in modules.items() if not is_training_class(str(child.kind))]
 
 
 def _recorded(weights: Weights, path: str) -> list[spec.Entry] | None:
@@ -90,7 +86,7 @@ class _Parts(Struct):
             return
         children = _children(weights, path)
         if layers.kind_of(module) is None:
-            if not children or re.search(r"Residual|Res(Block|Net)|Skip|Attention", module.kind.name):
+            if not children or is_branching_class(module.kind.name):
                 raise layers.refusal(module, path, "is a custom class that is more than a holder of layers")
             self.classes[module.kind.name] = None
             functions = [value for value in module.attributes.values() if isinstance(value, Global)]
