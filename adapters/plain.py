@@ -81,7 +81,8 @@ def read_weights(
             for name, value in declared_inputs(request.spec, request.spec_name).items():
                 net.input(name, value)
             follow(net, request.spec, request.spec_name)
-            return net.finish(replace(net.bare_network(), default=tuple(request.spec.outputs or ["logits"])))
+            network = replace(net.bare_network(), default=tuple(request.spec.outputs or ["logits"]))
+            return warn_of_statistics(net.finish(network), net, library)
         if recorded:
             return recorded(net)
         if weights.objects:

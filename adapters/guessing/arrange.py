@@ -175,7 +175,7 @@ def _refuse_vetoed(weights: Weights) -> None:
     for layer in weights.layers.values():
         if layer.kind == "unsupported":
             raise RefusedError(
-                f"'{layer.path}' in {weights.name} is {layer.problem}, which cannot be exported from its "
+                f"'{layer.path}' in {weights.name} is {layer.problem}. That cannot be exported from its "
                 "weights alone. Give the model's code with --model FILE.py:EXPRESSION, or use --weights to "
                 "choose a part without it."
             )

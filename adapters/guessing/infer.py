@@ -17,6 +17,10 @@ from .norms import Place, place_followers
 from .plans import Plan
 from .units import Unit
 
+_ASIDE = {
+    "noise": "named as exploration noise, which a deterministic policy does not use",
+    "critic": "named as a critic's, and off the policy's path",
+}
 _LONE_WEIGHTS = {"prelu": spec.PRelu, "rms_norm": spec.RmsNorm, "layer_norm": spec.LayerNorm}
 
 
@@ -47,7 +51,7 @@ class _Inference:
             if u not in planned and (u.kind == "main" or (u.role == "critic" and not plan.critic))
         ]
         for unit in aside:
-            net.leave_out(f"named as the {unit.role}'s, and off the policy's path", unit.path)
+            net.leave_out(_ASIDE.get(unit.role, "off the policy's path"), unit.path)
         kept = [unit for unit in units if unit not in set(aside)] if aside else units
         self.places: Mapping[Place, list[Unit]] = place_followers(kept, plan, net.weights.order, net.choose)
         self.sequentials = {parent(unit.path) for unit in units if unit.gap}

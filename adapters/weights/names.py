@@ -203,7 +203,7 @@ def is_input_statistic(path: str) -> bool:
 
 def may_be_input_mean(path: str) -> bool:
     """A weaker sign, such as `running_mean_std/running_mean`, which also needs the input's width."""
-    return bool(_CENTRE & set(words(last_part(path)))) and not _NOT_OF_INPUTS & set(words(path))
+    return bool(_CENTRE & set(words(path))) and not _NOT_OF_INPUTS & set(words(path))
 
 
 def is_value_statistic(path: str) -> bool:

@@ -31,7 +31,7 @@ def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:
     size = sum(file["size_bytes"] for file in record["files"] if file["role"] != "test_vectors")
     yield f"exported {model} ({size:,} bytes): {record['network']}"
     source, checks = record["source"], record["checks"]
-    used = [] if source["step"] is None else [f"step {source['step']} ({_step_name(source)})"]
+    used = [] if source["step"] is None else [_step(source)]
     used += [
         f"the {file['role']} {file['name']}"
         for file in source["files"]
@@ -65,10 +65,11 @@ def evidence_line(level: str) -> str:
     return f"evidence: {level} ({_EVIDENCE[level]})"
 
 
-def _step_name(source: Mapping[str, Any]) -> str:
-    """The folder or the file that was chosen from a run."""
+def _step(source: Mapping[str, Any]) -> str:
+    """The step of a run, with the folder or the file that holds it."""
     names = [file["name"] for file in source["files"] if file["role"] == "checkpoint"]
-    return str(source["folder"] or names[0])
+    name, step = source["folder"] or names[0], source["step"]
+    return f"step {step}" if name == str(step) else f"step {step} ({name})"
 
 
 def _shortened(tensors: Sequence[str]) -> list[str]:

@@ -101,6 +101,24 @@ def test_weights_does_not_drop_a_trainers_normaliser_unnamed(refused):
     refused(path, "preprocessor", "Leave --weights out", weights="policy", activation="elu", strict=True)
 
 
+def test_a_spec_does_not_drop_saved_statistics_unnamed(home, export):
+    path = saved({"net": mlp(5, 3).state_dict(), "stats": {"mean": {"state": torch.zeros(5)}}}, home)
+    (home / "spec.yaml").write_text("inputs: {obs: [5]}\nlayers: [{op: dense, weights: '0'}]")
+    assert "'stats/mean/state'" in export(path, spec=home / "spec.yaml", strict=True).manifest["warnings"][0]
+
+
+def test_the_summary_names_a_layer_only_if_it_is_left_out_whole(home, export, capsys):
+    module = Custom(
+        None,
+        net=nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.ReLU()),
+        actor=nn.Linear(8, 3),
+        critic=nn.Linear(8, 1),
+    )
+    export(saved(module, home), quiet=False)
+    lines = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()]
+    assert lines[-2:] == ["left out net/1/num_batches_tracked", "left out critic"]
+
+
 def test_models_that_do_not_chain_are_named_by_their_keys(home, export, refused):
     module = nn.ModuleDict({"first": mlp(5, 8, 3), "second": mlp(7, 6, 2)})
     refused(saved(module, home), "'first' and 'second'", "--weights")
