@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from . import os_errors, pipeline
+from . import os_errors, pipeline, urls
 from .adapters import errors, files, printing, recognise
 from .checks import engines
 from .options import Options, PathLike, as_path, parse
@@ -23,6 +23,7 @@ from .sources import Opened, Recognised, open_source, recognise_policy
 
 if TYPE_CHECKING:
     from .release import keys
+    from .remote import Mirror
 
 Target = TypeVar("Target")
 LONE_POLICY = "Policy"
@@ -32,11 +33,12 @@ LONE_POLICY = "Policy"
 class Export:
     """A finished export. `manifest` is the content of the file at `manifest_path`.
 
+    For an export to object storage, the two paths are URLs, as strings.
     `stale` has a warning for each file beside it that the export made untrue, such as an earlier signature.
     """
 
-    model_path: Path
-    manifest_path: Path
+    model_path: Path | str
+    manifest_path: Path | str
     manifest: dict[str, Any] = field(repr=False)
     stale: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
@@ -80,6 +82,12 @@ def load_into(
     """
     from .adapters import live
 
+    if urls.are_among(checkpoint):
+        from . import remote
+
+        with remote.mirrored() as mirror:
+            local = remote.fetch_checkpoint(mirror, checkpoint, step)
+            return load_into(target, local, names, weights=weights, step=step, policy=policy)
     options = parse(
         {"weights": weights, "step": step, "policy": policy, "no_config": True, "normalizer": "none"}
     )
@@ -95,9 +103,39 @@ def run(
     """Export without printing or warning."""
     with os_errors.refused():
         key = signing_key(options)
-        jobs, is_lone = plan(source, output, options)
-        results = publish_all(jobs, key, progress)
+        if urls.are_among(source, output, *options.paths().values()):
+            results, is_lone = _run_remotely(source, output, options, key, progress)
+        else:
+            jobs, is_lone = plan(source, output, options)
+            results = publish_all(jobs, key, progress)
     return next(iter(results.values())) if is_lone else results
+
+
+def _run_remotely(
+    source: object,
+    output: PathLike,
+    options: Options,
+    key: keys.PrivateKey | None,
+    progress: Callable[[str], None],
+) -> tuple[dict[str, Export], bool]:
+    from . import remote
+
+    with remote.mirrored() as mirror:
+        target = mirror.output(output, "--output")
+        options = remote.fetch_options(mirror, options)
+        source = remote.fetch_checkpoint(mirror, source, options.step)
+        jobs, is_lone = plan(source, f"{target}/" if urls.ends_in_slash(output) else target, options)
+        models = [model for _, model in jobs.values()]
+        for model in models:
+            remote.prepare_output(mirror, model)
+        results = publish_all(jobs, key, progress)
+        remote.publish(mirror, models)
+    return {name: with_urls(export, mirror) for name, export in results.items()}, is_lone
+
+
+def with_urls(export: Export, mirror: Mirror) -> Export:
+    model, manifest_path = (mirror.shown(Path(path)) for path in (export.model_path, export.manifest_path))
+    return Export(model, manifest_path, export.manifest, tuple(map(mirror.public, export.stale)))
 
 
 def signing_key(options: Options) -> keys.PrivateKey | None:

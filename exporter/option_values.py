@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
+from . import urls
 from .adapters import errors
 from .adapters.ir import activations, ops
 from .ports.sizes import Stated
@@ -21,6 +22,14 @@ def as_given(value: object, flag: str) -> object:
 
 
 def as_path(value: object, flag: str) -> Path:
+    if urls.parse(value, flag):
+        raise errors.RefusedError(f"{flag} takes a local path, not a URL. Download the file first.")
+    return as_location(value, flag)
+
+
+def as_location(value: object, flag: str) -> Path:
+    """A path, or a URL of object storage, which `urls.parse` can get back from the result."""
+    urls.parse(value, flag)
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
         raise errors.RefusedError(
             f"{flag} takes a path, not {value!r:.60}. Give the name of a file or folder."
@@ -79,7 +88,7 @@ def normalizer(value: object, flag: str) -> object:
     """A path, the word "none", or a live VecNormalize."""
     if not isinstance(value, str | os.PathLike):
         return value
-    return "none" if str(value).lower() == "none" else Path(value)
+    return "none" if str(value).lower() == "none" else as_location(value, flag)
 
 
 def distinct_names(value: object, flag: str) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ class Options(Struct, frozen=True):
             "reading",
             "FILE",
             "the run's YAML, JSON or TOML (default: look beside the checkpoint)",
-            values.as_path,
+            values.as_location,
         ),
     ] = None
     no_config: Annotated[bool, Option("reading", None, "do not look for a config")] = False
@@ -60,7 +60,9 @@ class Options(Struct, frozen=True):
             values.activation_list,
         ),
     ] = ()
-    spec: Annotated[Path | None, Option("reading", "FILE", "the wiring, written out", values.as_path)] = None
+    spec: Annotated[Path | None, Option("reading", "FILE", "the wiring, written out", values.as_location)] = (
+        None
+    )
     weights: Annotated[
         str | None, Option("reading", "KEY", "which model, where the checkpoint holds several")
     ] = None
@@ -87,7 +89,10 @@ class Options(Struct, frozen=True):
     expect: Annotated[
         Path | None,
         Option(
-            "reading", "FILE.npz", "recorded inputs and outputs, which settle what is unknown", values.as_path
+            "reading",
+            "FILE.npz",
+            "recorded inputs and outputs, which settle what is unknown",
+            values.as_location,
         ),
     ] = None
     reference: Annotated[
@@ -209,6 +214,10 @@ class Options(Struct, frozen=True):
     @property
     def interface(self) -> Interface:
         return Interface(self.target, self.outputs, self.action_mask, self.rename)
+
+    def paths(self) -> dict[str, Path]:
+        """The options that name a file."""
+        return {name: value for name in DECLARED if isinstance(value := getattr(self, name), Path)}
 
     def recorded(self) -> dict[str, Any]:
         """The options that differ from their defaults and affect the result, without any path."""

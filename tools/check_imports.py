@@ -21,7 +21,8 @@ _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_FRAMEWORKS, ("adapters.live",)),
     **dict.fromkeys(("h5py", "msgpack", "safetensors", "tensorstore"), ("adapters.containers",)),
     **dict.fromkeys(("onnxruntime", "threadpoolctl"), ("checks",)),
-    "onnx": ("adapters.containers.onnx_inputs", "builder", "checks", "commands", "release"),
+    "onnx": ("adapters.containers.onnx_inputs", "builder", "checks", "commands", "release", "remote"),
+    "obstore": ("remote",),
     **dict.fromkeys(("cryptography", "filelock"), ("release",)),
     "rich": ("cli",),
 }

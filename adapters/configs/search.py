@@ -77,7 +77,8 @@ def folders(checkpoint: Path) -> list[Path]:
     """The checkpoint's folder and its parent. A step's folder counts as part of its run's."""
     own = checkpoint if checkpoint.is_dir() else checkpoint.parent
     is_step = checkpoint.is_dir() and step_of(checkpoint) is not None
-    return [own, own.parent, own.parent.parent] if is_step else [own, own.parent]
+    is_deeper = is_step or own.name == "milestones"  # Sample Factory's, inside its checkpoint folder
+    return [own, own.parent, own.parent.parent] if is_deeper else [own, own.parent]
 
 
 def candidates(folder: Path, checkpoint: Path) -> Iterator[tuple[Path, bool]]:
@@ -112,16 +113,13 @@ def _read_folder(folder: Path, checkpoint: Path) -> tuple[dict[Path, Config], li
 
 def _read_found(path: Path, is_stray: bool) -> Config | None:
     content = text.read_text(path)
-    telling = len(_TELLING.findall(content))
-    is_list = content.lstrip().startswith(("- ", "[{"))
-    if ties.is_ours(content) or is_list or (is_stray and not 0 < telling <= _MOST_TELLING):
+    if ties.is_ours(content) or content.lstrip().startswith(("- ", "[{")):  # a list is a log
         return None
-    try:
-        tree = text.parse(content, path.name)
-    except RefusedError:
-        if telling:
-            raise
-        return None  # mended, it would still say nothing of the network
+    if is_stray and not 0 < len(_TELLING.findall(content)) <= _MOST_TELLING:
+        return None
+    tree = text.parse(content, path.name)
+    if tree is None:
+        raise RefusedError(f"{path.name} is empty. Restore it, or give the right file with --config.")
     if not isinstance(tree, dict) or ties.is_sweep_or_spec(tree):
         return None
     config = Config(path.name, Basis.FOUND_CONFIG, tree, is_stray)

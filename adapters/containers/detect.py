@@ -122,6 +122,11 @@ def _run_steps(path: Path) -> list[Step]:
     return [] if is_one_step else steps.find_steps(path)
 
 
+def is_read_whole(folder: Path) -> bool:
+    """Whether a folder is one checkpoint, of which every file counts."""
+    return _is_rllib(folder) or is_orbax_tree(folder) or any(map(is_orbax_tree, folder.iterdir()))
+
+
 def _is_rllib(folder: Path) -> bool:
     return any((folder / name).exists() for name in _RLLIB_MARKS)
 
@@ -160,11 +165,10 @@ def _read_folder(
         )
     if indexes := sorted(folder.glob("*.safetensors.index.json")):
         return _reader("safetensors_file", "read_shards")(indexes[0], files)
-    if _is_rllib(folder):
-        files.add_folder(folder, root)
-        return _reader("rllib_folder", "read")(folder)
-    if is_orbax_tree(folder) or any(map(is_orbax_tree, folder.iterdir())):
+    if is_read_whole(folder):
         stored = files.add_folder(folder, root)
+        if _is_rllib(folder):
+            return _reader("rllib_folder", "read")(folder)
         return loader(folder) if loader else _reader("orbax", "read")(folder, stored)
     if len(lone := sorted(folder.glob("*.safetensors"))) == 1:
         return open_blob(Blob.of(lone[0].name, files.add_inside(lone[0], root).path))
@@ -222,8 +226,3 @@ def _open_zip(blob: Blob) -> Checkpoint:
             with parsing(blob.name, _TRY_LOADER if has_loader else COPY_AGAIN):
                 return _reader(module, function)(archive)
     raise unread.of_zip(archive.names()).refusal(blob.name)
-
-
-def run_steps(path: Path) -> dict[int, Path]:
-    """The steps of a run's folder by number."""
-    return {step.number: step.path for step in _run_steps(path)}

@@ -36,13 +36,13 @@ def steps(behavior: Path) -> dict[int, Path]:
 def read(root: Path, step: int | None, open_file: Callable[[Path], Checkpoint]) -> Checkpoint:
     """Each behavior's checkpoint under its name. `extras` has the file that each came from."""
     folders = behaviors(root)
-    paths = {folder.name: _chosen(folder, step) for folder in folders}
+    paths = {folder.name: chosen(folder, step) for folder in folders}
     trees = {name: open_file(path).tree for name, path in paths.items()}
     known = tuple(steps(folders[0])) if len(folders) == 1 else ()
     return Checkpoint(root.name, FORMAT, trees, True, paths, root, step, known)
 
 
-def _chosen(behavior: Path, step: int | None) -> Path:
+def chosen(behavior: Path, step: int | None) -> Path:
     saved = steps(behavior)
     if step is None:
         # A run that was restarted with --force can leave higher numbers behind, so they come second.

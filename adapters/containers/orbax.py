@@ -20,6 +20,12 @@ _PLACEHOLDER = "PLACEHOLDER://"
 
 def read(folder: Path, stored: int) -> Checkpoint:
     """One step, whose size on disk is `stored`."""
+    try:
+        str(folder.resolve()).encode()
+    except UnicodeEncodeError:
+        raise RefusedError(
+            f"the path {folder} is not valid UTF-8, so tensorstore cannot open it. Rename it, or use a copy."
+        ) from None
     return read_items(folder, lambda tree: _Tree(tree, stored).read())
 
 

@@ -1,6 +1,8 @@
 """Formats that we know and do not read, each with its way out. docs/formats.md has the same table."""
 
 import re
+import zlib
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
@@ -100,7 +102,7 @@ def of_unknown_file(blob: Blob) -> Unread | None:
         return Unread.ONNX
     if b"ML\xefR" in head and b"StableHLO" in head:
         return Unread.JAX_EXPORT
-    if b"joblib.numpy_pickle" in head:
+    if b"joblib.numpy_pickle" in _inflated(head):
         return Unread.JOBLIB
     if re.match(rb"\s*<(!doctype html|html)", head, re.IGNORECASE):
         return Unread.WEB_PAGE
@@ -152,6 +154,13 @@ def refuse_pointers(folder: Path) -> None:
             and (kind := _pointer(path.read_bytes()))
         ):
             raise kind.refusal(f"{path.relative_to(folder).as_posix()} in {folder.name}")
+
+
+def _inflated(head: bytes) -> bytes:
+    """The start of a bare zlib stream, as joblib writes with `compress`. Other bytes stay as they are."""
+    with suppress(zlib.error):
+        return zlib.decompressobj().decompress(head, _SEARCHED_BYTES)
+    return head
 
 
 def _pointer(head: bytes) -> Unread | None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         decisions as decisions,
         errors as errors,
         files as files,
+        limits as limits,
         live as live,
         printing as printing,
         reading as reading,

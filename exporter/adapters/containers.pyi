@@ -1,1 +1,7 @@
-from adapters.containers import checkpoint as checkpoint, detect as detect, samples_file as samples_file
+from adapters.containers import (
+    checkpoint as checkpoint,
+    detect as detect,
+    mlagents_run as mlagents_run,
+    samples_file as samples_file,
+    steps as steps,
+)

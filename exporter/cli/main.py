@@ -5,10 +5,10 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any
 
-from .. import interrupts, os_errors
+from .. import interrupts, os_errors, urls
 from ..adapters import errors, printing
 from . import arguments, progress
 
@@ -30,7 +30,9 @@ def _run(argv: Sequence[str]) -> int:
     except SystemExit:  # argparse has printed the help or the version
         _print("", end="")
         return 0
-    return _COMMANDS[command](flags, _Output(bool(flags.pop("json", False)), bool(flags.pop("quiet", False))))
+    out = _Output(bool(flags.pop("json", False)), bool(flags.pop("quiet", False)))
+    with urls.shown_by(lambda: progress.status(not out.quiet)):
+        return _COMMANDS[command](flags, out)
 
 
 def _print(text: str, end: str = "\n") -> None:
@@ -73,7 +75,11 @@ def _export(flags: dict[str, Any], out: _Output) -> int:
 
     source, output = flags.pop("checkpoint"), flags.pop("output")
     # A reference is the user's code, and may print.
-    with progress.status(not out.quiet) as update, redirect_stdout(sys.stderr):
+    with (
+        progress.status(not out.quiet) as update,
+        urls.shown_by(lambda: nullcontext(update)),
+        redirect_stdout(sys.stderr),
+    ):
         result = api.run(source, output, options.parse(flags), update)
     results = list(result.values()) if isinstance(result, dict) else [result]
     summaries = [report.summary(each.manifest, each.model_path) for each in results]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from .. import api, os_errors
+from .. import api, os_errors, urls
 from ..adapters import errors, printing
 from ..hashing import Digest
 from ..options import Options, PathLike, as_path, parse
@@ -21,7 +22,7 @@ from ..resolve.choices import realise
 from ..sources import Recognised
 from ..version import __version__
 from . import integrity, workers
-from .batch_plan import INDEX, Job, Sources, plan
+from .batch_plan import INDEX, Job, Listed, Sources, listed, plan
 
 if TYPE_CHECKING:
     from ..release import keys
@@ -49,7 +50,7 @@ class Finished(Struct, frozen=True):
     """A batch that ran to its end. `index` is the content of the file at `index_path`."""
 
     outcomes: list[Outcome]
-    index_path: Path
+    index_path: Path | str
     index: dict[str, Any]
 
 
@@ -84,14 +85,67 @@ def run(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Finished:
     """Export without printing or warning. `tell` gets each outcome as it arrives."""
-    folder = as_path(output_dir, "--output-dir")
     if jobs is not None and (type(jobs) is not int or jobs < 1 or executor):
         raise errors.RefusedError(
             f"--jobs cannot be {jobs!r} here. Give a whole number of at least 1, or an executor."
         )
+    sources = listed(sources)
+
+    def execute(planned: list[Job], folder: Path, tell: Callable[[Outcome], None]) -> Finished:
+        return _execute(planned, folder, jobs, executor, tell, progress)
+
     with os_errors.refused():
         _check_key(options)
+    locations = sources.values() if isinstance(sources, Mapping) else sources
+    if urls.are_among(*locations, output_dir, *options.paths().values()):
+        return _run_remotely(sources, output_dir, options, execute, tell)
+    folder = as_path(output_dir, "--output-dir")
+    with os_errors.refused():
         planned = plan(sources, folder, options)
+    return execute(planned, folder, tell)
+
+
+def _run_remotely(
+    sources: Listed,
+    output_dir: PathLike,
+    options: Options,
+    execute: Callable[[list[Job], Path, Callable[[Outcome], None]], Finished],
+    tell: Callable[[Outcome], None],
+) -> Finished:
+    """Each export is uploaded as it ends, and the index after them all."""
+    from .. import remote
+    from . import batch_remote
+
+    outcomes: list[Outcome] = []
+
+    def upload(outcome: Outcome) -> None:
+        if isinstance(result := outcome.result, errors.ExportError):
+            mirror.reword(result)
+        else:
+            if not outcome.was_skipped:
+                mirror.delete(folder / INDEX)
+                remote.publish(mirror, [Path(result.model_path)])
+            outcome = replace(outcome, result=api.with_urls(result, mirror))
+        outcomes.append(outcome)
+        tell(outcome)
+
+    with remote.mirrored() as mirror:
+        folder = mirror.output(output_dir, "--output-dir")
+        planned = batch_remote.plan(mirror, sources, folder, remote.fetch_options(mirror, options))
+        index = execute(planned, folder, upload).index
+        if mirror.holds(folder):
+            mirror.upload(folder / INDEX)
+    return Finished(sorted(outcomes, key=lambda outcome: outcome.name), mirror.shown(folder / INDEX), index)
+
+
+def _execute(
+    planned: list[Job],
+    folder: Path,
+    jobs: int | None,
+    executor: Executor | None,
+    tell: Callable[[Outcome], None],
+    progress: Callable[[int, int], None],
+) -> Finished:
     _clear_index(folder)
     outcomes: list[Outcome] = []
     rows: dict[str, dict[str, str | None]] = {}
@@ -154,8 +208,8 @@ def _row(outcome: Outcome, job: Job, folder: Path) -> dict[str, str | None]:
             message = message.replace(printing.printable(place + os.sep), "")
         return row | {"error": message}
     return row | {
-        "model": result.model_path.relative_to(folder).as_posix(),
-        "manifest": result.manifest_path.relative_to(folder).as_posix(),
+        "model": Path(result.model_path).relative_to(folder).as_posix(),
+        "manifest": Path(result.manifest_path).relative_to(folder).as_posix(),
         "model_sha256": result.manifest["model_sha256"],
         "source_sha256": result.manifest["source"]["sha256"],
     }
@@ -163,6 +217,8 @@ def _row(outcome: Outcome, job: Job, folder: Path) -> dict[str, str | None]:
 
 def export_one(job: Job) -> Sequence[Outcome]:
     """Runs in a worker."""
+    if job.problem:
+        return [Outcome(job.name, errors.RefusedError(job.problem))]
     try:
         with os_errors.refused():
             key, todo = api.signing_key(job.options), _policies(job)
@@ -223,5 +279,5 @@ def _is_complete(
     names = integrity.unlisted_names(record, path)
     if key:
         names.append(path.with_suffix(suffixes.SIGNATURE).name)
-    listed = [Digest(file.name, file.size_bytes, file.sha256) for file in record.files]
-    return checksums.covers(path.parent, [*listed, *(Digest.of(name, path.parent / name) for name in names)])
+    digests = [Digest(file.name, file.size_bytes, file.sha256) for file in record.files]
+    return checksums.covers(path.parent, [*digests, *(Digest.of(name, path.parent / name) for name in names)])

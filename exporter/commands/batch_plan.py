@@ -5,10 +5,10 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from ..adapters import errors, files
 from ..adapters.containers import detect
@@ -17,18 +17,26 @@ from ..options import Options, PathLike, as_path
 INDEX = "index.json"
 
 Sources: TypeAlias = Iterable[PathLike] | Mapping[str, PathLike] | PathLike
+Listed: TypeAlias = list[PathLike] | Mapping[str, PathLike]
 
 
 class Job(Struct, frozen=True):
-    """One checkpoint, whose files go to `folder`."""
+    """One checkpoint, whose files go to `folder`. `problem` says why it could not be fetched."""
 
     name: str
     source: Path
     folder: Path
     options: Options
+    problem: str | None = None
 
 
-def plan(sources: Sources, folder: Path, options: Options) -> list[Job]:
+def listed(sources: Sources) -> Listed:
+    if isinstance(sources, Mapping):
+        return sources
+    return [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+
+
+def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
     """A job for each source, or for each step of one that is a run."""
     named = _named(sources)
     if unsafe := [name for name in named if not files.is_safe_name(name) or name == INDEX]:
@@ -37,7 +45,7 @@ def plan(sources: Sources, folder: Path, options: Options) -> list[Job]:
         )
     # Workers may stand in another folder.
     folder = folder.absolute()
-    paths = {key: value.absolute() for key, value in asdict(options).items() if isinstance(value, Path)}
+    paths: dict[str, Any] = {name: path.absolute() for name, path in options.paths().items()}
     options = replace(options, **paths)
     jobs = []
     for name, path in named.items():
@@ -50,11 +58,10 @@ def plan(sources: Sources, folder: Path, options: Options) -> list[Job]:
     return jobs
 
 
-def _named(sources: Sources) -> dict[str, Path]:
+def _named(sources: Listed) -> dict[str, Path]:
     if isinstance(sources, Mapping):
         return {str(name): as_path(path, "a source").absolute() for name, path in sources.items()}
-    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
-    paths = list(dict.fromkeys(Path(os.path.abspath(as_path(path, "a source"))) for path in listed))
+    paths = list(dict.fromkeys(Path(os.path.abspath(as_path(path, "a source"))) for path in sources))
     names = _distinct_names(paths)
     return {names[path]: path for path in paths}
 

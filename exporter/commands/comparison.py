@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from .. import os_errors
+from .. import os_errors, urls
 from ..adapters import errors, files, printing
 from ..adapters.containers import samples_file
 from ..adapters.ir import shapes, tensor
@@ -49,6 +49,13 @@ def compare(
         raise errors.RefusedError(f"--tolerance cannot be {tolerance!r}. Give a number of at least 0.")
     if max_changed is not None and not _is_within(max_changed, 100):
         raise errors.RefusedError(f"--max-changed cannot be {max_changed!r}. Give a percentage, 0 to 100.")
+    if urls.are_among(old, new, samples):
+        from .. import remote
+
+        with remote.mirrored() as mirror:
+            old, new = remote.fetch_model(mirror, old, "OLD"), remote.fetch_model(mirror, new, "NEW")
+            samples = None if samples is None else mirror.file(samples, "--samples")
+            return compare(old, new, samples=samples, tolerance=tolerance, max_changed=max_changed)
     with os_errors.refused():
         first, second = load(as_path(old, "OLD")), load(as_path(new, "NEW"))
         rows, outputs = _answers(first, second, None if samples is None else as_path(samples, "--samples"))

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from .. import os_errors
+from .. import os_errors, urls
 from ..adapters import decisions, errors, printing
 from ..option_values import key_path
 from ..options import PathLike, as_path, parse
@@ -31,9 +31,21 @@ def verify(
 
     Raises `CheckError`, listing every difference, if anything does not match.
     """
+    listed: list[PathLike] = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if urls.are_among(manifest, checkpoint, *listed):
+        from .. import remote
+
+        with remote.mirrored() as mirror:
+            path = remote.fetch_export(mirror, manifest)
+            if checkpoint is not None:
+                checkpoint = remote.fetch_origin(mirror, checkpoint, manifests.read(path).source)
+            given = [mirror.file(source, "--source") for source in listed]
+            found = verify(path, checkpoint=checkpoint, sources=given, key=key, run=run, require=require)
+        for file in found["not_checked"]:
+            file["reason"] = mirror.public(file["reason"])
+        return found
     path = as_path(manifest, "the manifest")
     origin = None if checkpoint is None else as_path(checkpoint, "--checkpoint")
-    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     given = [as_path(source, "--source") for source in listed]
     required = parse({"require": require}).require
     with os_errors.refused():
@@ -54,7 +66,7 @@ def verify(
     differences += read.differences
     if differences:
         heading = f"{path.name} does not match. Restore these files, or export again:"
-        raise errors.CheckError("\n  ".join(map(printing.printable, [heading, *differences])))
+        raise errors.CheckError(heading, *differences)
     if not decisions.meets(record.evidence, required):
         raise errors.CheckError(
             f"--require {required} is not met, as the evidence for "

@@ -23,11 +23,11 @@ _MAIN_TENSORS = ("weight", "kernel", "w", "weight_ih_l0", "embedding", "embeddin
 _PROCESSING = {"inside": "inside the graph", "caller": "you must", "unknown": "the checkpoint cannot tell"}
 
 
-def summary(record: Mapping[str, Any], model: Path) -> str:
+def summary(record: Mapping[str, Any], model: Path | str) -> str:
     return printing.as_text(_lines(record, model))
 
 
-def _lines(record: Mapping[str, Any], model: Path) -> Iterator[str]:
+def _lines(record: Mapping[str, Any], model: Path | str) -> Iterator[str]:
     size = sum(file["size_bytes"] for file in record["files"] if file["role"] != "test_vectors")
     yield f"exported {model} ({size:,} bytes): {record['network']}"
     source, checks = record["source"], record["checks"]

@@ -78,7 +78,7 @@ def test_the_runs_own_config_beats_a_stray(checkpoint, export):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [(TANH + "lr: 1\nlr: 2", "'lr' twice"), (TANH + "x: [", "not valid")]
+    ("text", "cause"), [(TANH + "lr: 1\nlr: 2", "'lr' twice"), (TANH + "x: [", "not valid"), ("", "is empty")]
 )
 def test_the_search_ends_at_an_own_config_that_cannot_be_used(text, cause, checkpoint, export):
     (checkpoint.parent / "config.yaml").write_text(text)

@@ -1,6 +1,7 @@
 """Sound files that are not read are called what they are, and the way out works."""
 
 import gzip
+import os
 import pickle
 import shutil
 import subprocess
@@ -71,6 +72,10 @@ def test_a_pointer_inside_a_folder_is_named(home, refused):
     largest = max((home / "ckpt").rglob("d/*"), key=lambda path: path.stat().st_size)
     largest.write_bytes(LFS)
     refused(home / "ckpt", largest.name, "git lfs pull")
+
+
+def test_a_path_that_tensorstore_cannot_take_is_no_damage(home, refused):
+    refused(shutil.copytree(CARTPOLE, home / os.fsdecode(b"caf\xe9") / "ckpt"), "not valid UTF-8")
 
 
 def test_tensorflows_files_are_named_however_they_are_given(home, refused):

@@ -1,0 +1,1 @@
+from adapters.configs import search as search

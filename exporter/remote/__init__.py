@@ -1,0 +1,27 @@
+"""Object storage, as a layer round the local flow: fetch into a temporary folder, work there, and upload."""
+
+from .checkpoints import fetch_checkpoint, fetch_origin
+from .exports import (
+    fetch_export,
+    fetch_model,
+    fetch_options,
+    prepare_batch,
+    prepare_output,
+    publish,
+    uploading,
+)
+from .mirror import Mirror, mirrored
+
+__all__ = [
+    "Mirror",
+    "fetch_checkpoint",
+    "fetch_export",
+    "fetch_model",
+    "fetch_options",
+    "fetch_origin",
+    "mirrored",
+    "prepare_batch",
+    "prepare_output",
+    "publish",
+    "uploading",
+]
