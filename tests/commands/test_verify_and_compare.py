@@ -29,7 +29,7 @@ def test_one_flipped_bit_in_any_file_fails_and_all_are_reported(manifest, capsys
     for count, name in enumerate(names, 1):
         flip(manifest.parent / name)
         assert main(["verify", str(manifest), "--run"]) == 1
-        assert capsys.readouterr().err.count("has sha256") == count
+        assert sum("has sha256" in line for line in capsys.readouterr().err.splitlines()) == count
     assert len(names) == 3
 
 
