@@ -88,6 +88,10 @@ def _single(op: ops.Op, x: Array, inputs: Sequence[Array]) -> Array:
             return x[(slice(None),) * (axis + 1) + (slice(start, stop, stride),)]
         case ops.Reshape(shape):
             return x.reshape(rows, *shape)
+        case ops.Fold():
+            return x.reshape(-1, *x.shape[2:])
+        case ops.Unfold(count):
+            return x.reshape(-1, count, *x.shape[1:])
         case ops.Transpose(axes):
             return x.transpose(0, *(axis + 1 for axis in axes))
         case ops.Expand(shape):

@@ -178,6 +178,7 @@ class Wiring:
         fed = {port.value.node for port in network.all_inputs}
         if any(isinstance(node.op, ops.Input) and node not in fed for node in nodes):
             raise RefusedError("the spec has a `recall` that nothing stores to. Add a `store` for it.")
+        _check_folds(network)
         used = ir.origins(nodes) | self.consulted
         left_out = {name: self._excuse(name) for name in self.weights.tensors if name not in used}
         if strays := [name for name, reason in left_out.items() if not reason]:
@@ -256,6 +257,22 @@ class Wiring:
             outputs=list(network.default),
             unused=sorted(name for name in self.weights.tensors if name not in used),
         )
+
+
+def _check_folds(network: ir.Network) -> None:
+    """Each `fold` multiplies the rows, and each `unfold` must divide them again."""
+    rows: dict[ir.Node, float] = {}
+    for node in network.nodes():
+        counts = {rows[value.node] for value in node.inputs} or {1}
+        if len(counts) > 1:
+            raise RefusedError("a layer reads a folded value beside another. Add an `unfold` before it.")
+        rows[node] = counts.pop()
+        if isinstance(node.op, ops.Fold):
+            rows[node] *= node.inputs[0].shape[0] or 1
+        elif isinstance(node.op, ops.Unfold):
+            rows[node] /= node.op.count
+    if any(rows[port.value.node] != 1 for port in network.all_outputs):
+        raise RefusedError("an output is still folded. Give each `fold` an `unfold` with its `count`.")
 
 
 def _check_arity(entry: spec.Entry, count: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ..adapters import ir
-from ..adapters.ir import ops, tensor
+from ..adapters.ir import ops, shapes, tensor
 from . import windows
 from .functions import activate
 from .graph import LOWEST, Graph, as_float32
@@ -43,6 +43,8 @@ _COMPARE = {
 
 def emit(g: Graph, node: ir.Node, inputs: Sequence[str]) -> list[str]:
     """The names of a node's results."""
+    if isinstance(node.op, ops.Fold | ops.Unfold):
+        return [g.reshape(inputs[0], -1, *shapes.known(node.results()[0].shape))]
     if isinstance(node.op, ops.Recurrent):
         return recur(g, node.op, inputs[0], inputs[1:], is_sequence=len(node.inputs[0].shape) == 2)
     return [_single(g, node.op, inputs[0], inputs, len(node.inputs[0].shape) + 1)]
@@ -128,7 +130,7 @@ def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> s
             return windows.conv_transpose(g, op, x)
         case ops.Pool():
             return windows.pool(g, op, x)
-        case ops.Input() | ops.Known() | ops.Recurrent():
+        case ops.Input() | ops.Known() | ops.Fold() | ops.Unfold() | ops.Recurrent():
             raise TypeError(f"{type(op).__name__} is not emitted here")
     assert_never(op)
 

@@ -79,7 +79,7 @@ def tied_rows(network: ir.Network, values: Sequence[ir.Value], feeds: Feeds, mar
                 far, near = (
                     evaluate.run(op, [x + reach * direction, *inputs[1:]])[0] for reach in (margin, 1e-13)
                 )
-                is_tied[:] |= (far != near).reshape(len(x), -1).any(1)
+                is_tied[:] |= (far != near).reshape(len(is_tied), -1).any(1)
         return results
 
     if any(node.op.jumps for node in ir.order(values)):

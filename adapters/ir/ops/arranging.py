@@ -154,4 +154,29 @@ class Upsample(Operation):
         return (channels, *(None if n is None else n * k for n, k in zip(image, self.factors, strict=True)))
 
 
-ArrangingOp: TypeAlias = Concat | Slice | Reshape | Transpose | Expand | Take | Gather | Pad | Upsample
+@dataclass(frozen=True, slots=True)
+class Fold(Operation):
+    """Each entry of the first axis becomes a row of its own, until an `Unfold` collects them again."""
+
+    is_exact = True
+
+    def result_shape(self, *inputs: Shape) -> Shape:
+        require(bool(inputs[0]), "it has no axis to fold")
+        return shapes.known(inputs[0])[1:]
+
+
+@dataclass(frozen=True, slots=True)
+class Unfold(Operation):
+    """Every `count` rows become one row, with a new first axis."""
+
+    count: int
+
+    is_exact = True
+
+    def result_shape(self, *inputs: Shape) -> Shape:
+        return (self.count, *inputs[0])
+
+
+ArrangingOp: TypeAlias = (
+    Fold | Unfold | Concat | Slice | Reshape | Transpose | Expand | Take | Gather | Pad | Upsample
+)

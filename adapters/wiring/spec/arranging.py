@@ -44,6 +44,22 @@ class Transpose(Entry, tag="transpose", frozen=True, kw_only=True):
         return _arranged(ops.Transpose(tuple(self.axes)), inputs[0])
 
 
+class Fold(Entry, tag="fold", frozen=True, kw_only=True):
+    """Later layers take each entry of the first axis by itself, until an `unfold`."""
+
+    def lower(self, scope: Scope, *inputs: ir.Value) -> ir.Value:
+        return ir.apply(ops.Fold(), scope.varying(as_float(inputs[0])))
+
+
+class Unfold(Entry, tag="unfold", frozen=True, kw_only=True):
+    """Collects the `count` entries that a `fold` parted, along a new first axis."""
+
+    count: Size
+
+    def lower(self, scope: Scope, *inputs: ir.Value) -> ir.Value:
+        return ir.apply(ops.Unfold(self.count), scope.varying(as_float(inputs[0])))
+
+
 class Slice(Entry, tag="slice", frozen=True, kw_only=True):
     """x[start:stop:step] on one axis. With a start and a step of -1, it reverses the axis."""
 

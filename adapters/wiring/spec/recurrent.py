@@ -39,7 +39,8 @@ class Recurrent(Weighted, frozen=True, kw_only=True):
             every_step = self.sequence == "all" or (self.sequence == "last" and index < len(cells) - 1)
             old = [ir.apply(ops.Input((width,))) for width in cell.state_widths] if has_ports else given
             op = ops.Recurrent(cell, gate, activation, every_step, self.masked)
-            x, *new = ir.apply_all(op, *map(scope.varying, (x, *old, *mask)))
+            x = scope.varying(x)
+            x, *new = ir.apply_all(op, x, *(folding.repeated(value, x) for value in (*old, *mask)))
             if has_ports:
                 scope.state += map(Carried, old, new, cell.state_names)
         return x

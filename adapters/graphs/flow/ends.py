@@ -1,0 +1,157 @@
+"""A recorded graph's inputs, outputs and state, and the passes through it that tell them apart."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from ... import ir
+from ...decisions import Choose
+from ...errors import RefusedError, listing
+from ...ir import ops
+from ...weights.layers import Weights
+from ...wiring import spec
+from ...wiring.assemble import Wiring
+from . import state
+from .flow import AcrossBatchError, Batch, Flow, Graph, UnsupportedError, kind_of
+from .joining import with_batch
+
+# What a model returns, by its place among the results or by its key. An error stands for a result that
+# cannot be exported, which matters only if it is asked for.
+Key: TypeAlias = int | str
+Results: TypeAlias = Mapping[Key, Flow | RefusedError]
+Run: TypeAlias = Callable[[Graph, Sequence[Flow]], Results]
+Naming: TypeAlias = Callable[[Mapping[Key, ops.Shape | None]], Mapping[Key, str]]
+
+
+class Argument(Struct, frozen=True):
+    """A tensor that the model takes. With no `batch_axis`, the model takes a single row."""
+
+    name: str
+    row: ops.Input
+    batch_axis: int | None = 0
+
+
+class Followed(Struct, frozen=True):
+    """`state` has the arguments that turned out to be state, each with the result that renews it."""
+
+    net: Wiring
+    default: tuple[str, ...]
+    state: Mapping[str, Key]
+    inputs: Mapping[str, str]  # the port of each other argument
+    outputs: Mapping[Key, str]
+
+
+def port_names(results: Mapping[Key, ops.Shape | None]) -> dict[Key, str]:
+    """The first result is `logits`, and a second of one number a row is `value`. Keys stay as they are."""
+    names: dict[Key, str] = {}
+    for place, (key, shape) in enumerate(results.items()):
+        if isinstance(key, str):
+            names[key] = key
+        elif place == 1 and shape in ((), (1,)):
+            names[key] = "value"
+        else:
+            names[key] = f"output_{place}" if place else "logits"
+    return names
+
+
+def follow(
+    weights: Weights,
+    choose: Choose,
+    batch_size: int,
+    arguments: Sequence[Argument],
+    run: Run,
+    naming: Naming = port_names,
+) -> Followed:
+    """Go through the graph. If that shows some arguments or buffers to be state, go through it again."""
+
+    def go(
+        pairs: Mapping[str, Key], buffers: Sequence[str]
+    ) -> tuple[Graph, list[Flow], Results, dict[str, str]]:
+        g = Graph(Wiring(weights, choose), batch_size)
+        plain = [argument.name for argument in arguments if argument.name not in pairs]
+        ports = {name: name if len(plain) > 1 else "obs" for name in plain}
+        inputs = {x.name: _enter(g, ports[x.name], x) for x in arguments if x.name in ports}
+        recalled = {x.name: state.recall(g, x.row.shape, x.batch_axis) for x in arguments if x.name in pairs}
+        kept = {path: state.recall_buffer(g, path) for path in buffers}
+        g.buffers |= {path: piece.flow for path, piece in kept.items()}
+        flows = [inputs.get(x.name) or recalled[x.name].flow for x in arguments]
+        results = run(g, flows)
+        renewals = [(recalled[name], _flow(results[key])) for name, key in pairs.items()]
+        state.renew(g, [*renewals, *((piece, g.written[path]) for path, piece in kept.items())])
+        return g, flows, results, ports
+
+    g, flows, results, ports = go({}, ())
+    ends = {key: x for key, x in results.items() if isinstance(x, Flow)}
+    pairs = state.pairs(g, {x.name: flow for x, flow in zip(arguments, flows, strict=True)}, ends)
+    buffers = state.buffers(g, ends.values())
+    if pairs or buffers:
+        g, _, results, ports = go(pairs, buffers)
+    answers = {key: x for key, x in results.items() if key not in pairs.values()}
+    names, default = _leave(g, answers or dict(list(results.items())[:1]), naming)
+    g.net.leave_out("state, which the graph takes as an input", *buffers)
+    g.net.leave_out("not used by the module's forward", "")
+    if filled := [path for path in buffers if weights.tensors[path].read().any()]:
+        warning = f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros"
+        g.net.notes.append(ir.Note("warning", "network", warning))
+    return Followed(g.net, default, pairs, ports, names)
+
+
+def _flow(result: Flow | RefusedError) -> Flow:
+    if isinstance(result, RefusedError):
+        raise result
+    return result
+
+
+def _enter(g: Graph, port: str, argument: Argument) -> Flow:
+    value = g.net.input(port, ir.apply(argument.row))
+    if argument.batch_axis:
+        _note_moved_batch(g, port, argument.batch_axis)
+    batch = None if argument.batch_axis is None else Batch(g.batch_size, argument.batch_axis)
+    return Flow(value, batch, kind_of(value.dtype))
+
+
+def _note_moved_batch(g: Graph, port: str, axis: int) -> None:
+    text = f"keep the batch first in '{port}', although the model has it on axis {axis}"
+    g.net.notes.append(ir.Note("caller", "network", text))
+
+
+def _leave(g: Graph, results: Results, naming: Naming) -> tuple[Mapping[Key, str], tuple[str, ...]]:
+    """Name the outputs. Gives each result's name, and those that are exported by default."""
+    if not results:
+        raise UnsupportedError("a forward that returns no tensor")
+    rows: dict[Key, ir.Value | RefusedError] = {}
+    for key, result in results.items():
+        try:
+            rows[key] = _row(g, _flow(result))
+        except RefusedError as error:
+            rows[key] = error
+    names = naming({key: row.shape if isinstance(row, ir.Value) else None for key, row in rows.items()})
+    is_tuple = "logits" in names.values() and not any(isinstance(key, str) for key in results)
+    default = ("logits",) if is_tuple else tuple(names.values())
+    for key, row in rows.items():
+        name, result = names[key], results[key]
+        if isinstance(row, RefusedError):
+            if name in default and (is_tuple or not any(isinstance(x, ir.Value) for x in rows.values())):
+                raise row
+            g.net.missing[name] = re.sub(r"\.$", "", str(row))
+            continue
+        if isinstance(result, Flow) and result.batch and result.batch.axis > result.lead:
+            _note_moved_batch(g, name, result.batch.axis)
+        is_value = naming is port_names and is_tuple and name == "value"
+        g.net.outputs[name] = g.reshaped(row, [1]) if is_value else row
+    return names, default
+
+
+def _row(g: Graph, x: Flow) -> ir.Value:
+    """One row of a result, in the dtype that the model gives it."""
+    if x.kind == "row number" or (
+        x.batch and x.batch.is_merged and x.batch.inner not in (0, x.value.shape[x.batch.axis])
+    ):
+        raise AcrossBatchError("a result that is laid out")
+    value = x.value
+    if x.is_shared and x.shape[:1] in ((g.batch_size,), (1,)):
+        value = with_batch(g, x, Batch(g.batch_size)).value
+    dtype = {"float": "float32", "int": "int64", "bool": "bool"}[x.kind]
+    return value if value.dtype == dtype else g.net.add(spec.Cast(to=dtype), value)  # type: ignore[arg-type]
