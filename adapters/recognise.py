@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from . import ir, plain
 from .containers import unread
-from .containers.checkpoint import Checkpoint, leaves
+from .containers.checkpoint import Checkpoint, Format, leaves
 from .decisions import Choose
 from .errors import REAL_WEIGHTS, RefusedError, interpreting, listing
 from .ir.tensor import Tensor
@@ -19,7 +19,7 @@ from .wiring.assemble import Assembly
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
 # `policies` if its checkpoints can hold several. --weights passes a library over, unless it sets
 # `HONOURS_WEIGHTS`. One that reads --normalizer sets `TAKES_NORMALIZER`.
-_LIBRARIES = {
+_LIBRARIES: dict[str, tuple[Format, ...]] = {
     "sbx": ("stable-baselines3",),
     "sb3.model": ("stable-baselines3",),
     "sb3.alone": ("torch", "torch (legacy)"),
@@ -34,7 +34,6 @@ _LIBRARIES = {
     "cleanrl": ("torch", "torch (legacy)", "safetensors", "tree"),
     "brax": ("orbax", "pickle", "flax msgpack", "tree"),
 }
-_SELF_DESCRIBING = ("keras", "torchscript", "rllib", "stable-baselines3")
 
 
 def _library(checkpoint: Checkpoint) -> ModuleType | None:
@@ -55,7 +54,7 @@ def policies(checkpoint: Checkpoint) -> list[str]:
 
 def models(checkpoint: Checkpoint) -> list[str]:
     """The names that `--weights` can choose between."""
-    if checkpoint.format.startswith(_SELF_DESCRIBING):
+    if checkpoint.describes_itself:
         return []
     with interpreting(checkpoint.name):
         return [name for name in model_names(checkpoint) if name]
@@ -115,7 +114,7 @@ def _check_options(checkpoint: Checkpoint, request: Request, library: ModuleType
             f"--normalizer takes a Stable-Baselines3 VecNormalize file, and {checkpoint.name} is not from "
             "that library. Leave it out, or put the statistics in a spec as a `scale` layer."
         )
-    if request.weights and checkpoint.format.startswith(_SELF_DESCRIBING):
+    if request.weights and checkpoint.describes_itself:
         raise RefusedError(
             f"--weights does not apply to {checkpoint.format} checkpoints. Use --outputs, --policy or --spec."
         )

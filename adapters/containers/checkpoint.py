@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from msgspec import Struct, field
 
@@ -14,6 +14,17 @@ from .. import limits
 # Whatever a file held. Code that reads it runs under `errors.parsing`.
 Data: TypeAlias = Any
 Keys: TypeAlias = tuple[str, ...]
+
+# The manifest records these names. The first kinds hold one model and say how it runs; the others are
+# trees of tensors, which may hold any number of models.
+SelfDescribing: TypeAlias = Literal[
+    "keras", "keras h5", "torchscript", "rllib (old stack)", "rllib (new stack)", "stable-baselines3"
+]
+TorchTree: TypeAlias = Literal["torch", "torch (legacy)", "torch module", "ml-agents run"]
+OtherTree: TypeAlias = Literal[
+    "orbax", "flax msgpack", "equinox", "safetensors", "pickle", "npz", "npy", "tree"
+]
+Format: TypeAlias = SelfDescribing | TorchTree | OtherTree
 
 
 class Checkpoint(Struct, frozen=True):
@@ -25,13 +36,17 @@ class Checkpoint(Struct, frozen=True):
     """
 
     name: str
-    format: str
+    format: Format
     tree: Data
     ordered: bool = False
     extras: Mapping[str, Data] = field(default_factory=dict)
     path: Path | None = None
     step: int | None = None
     steps: tuple[int, ...] = ()
+
+    @property
+    def describes_itself(self) -> bool:
+        return self.format in get_args(SelfDescribing)
 
 
 class Global(Struct, frozen=True):

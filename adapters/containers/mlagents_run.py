@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..errors import RefusedError, listing
 from .blob import Blob
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, Format
 
-FORMAT = "ml-agents run"
+FORMAT: Format = "ml-agents run"
 _LATEST = "checkpoint.pt"
 
 
@@ -51,3 +51,12 @@ def chosen(behavior: Path, step: int | None) -> Path:
         remedy = f"Give --step one of {listing(saved, 20)}." if saved else "Leave --step out."
         raise RefusedError(f"the behavior {behavior.name} has no saved step {step}. {remedy}")
     return saved[step]
+
+
+def trainers_export(path: Path) -> Path | None:
+    """The trainer writes an .onnx beside each numbered file, and checkpoint.pt is the newest of those."""
+    numbered = list(steps(path.parent).values()) if path.name == "checkpoint.pt" else [path]
+    if not numbered:
+        return None
+    exported = max(numbered, key=lambda file: file.stat().st_mtime_ns).with_suffix(".onnx")
+    return exported if exported.is_file() else None

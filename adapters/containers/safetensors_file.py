@@ -60,6 +60,7 @@ def read_shards(index: Path, files: Files) -> Checkpoint:
     files.add_inside(index, index.parent)
     shard_of = json.loads(Blob.of(index.name, index).small_bytes())["weight_map"]
     shards = {}
+    aliases: dict[str, str] = {}
     for name in sorted(set(shard_of.values())):
         if not is_safe_name(name):
             raise RefusedError(
@@ -68,8 +69,10 @@ def read_shards(index: Path, files: Files) -> Checkpoint:
             )
         if not (index.parent / name).exists():
             raise RefusedError(f"the shard {name} that {index.name} lists is missing. Download it too.")
-        shards[name] = read(Blob.of(name, files.add_inside(index.parent / name, index.parent).path)).tree
+        opened = read(Blob.of(name, files.add_inside(index.parent / name, index.parent).path))
+        shards[name] = opened.tree
+        aliases |= opened.extras["aliases"]
     tree = {name: shards[shard][name] for name, shard in shard_of.items()}
     for shard in shards.values():
         tree = shard | tree
-    return Checkpoint(index.parent.name, "safetensors", tree)
+    return Checkpoint(index.parent.name, "safetensors", tree, extras={"aliases": aliases})

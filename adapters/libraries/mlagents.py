@@ -89,7 +89,7 @@ def _known_sizes(path: Path | None, request: Request, count: int | None) -> Size
     if request.spec:
         for name, declared in request.spec.inputs.items():
             shapes[name] = tuple(declared.shape if isinstance(declared, spec.Input) else declared)
-    elif path and not request.no_config and (exported := _trainers_export(path)):
+    elif path and not request.no_config and (exported := mlagents_run.trainers_export(path)):
         from ..containers import onnx_inputs
 
         shapes |= onnx_inputs.read(exported, producer="pytorch")
@@ -99,15 +99,6 @@ def _known_sizes(path: Path | None, request: Request, count: int | None) -> Size
     if request.examples_are_stated:
         sizes |= mlagents_sensors.by_index({name: x.shape for name, x in request.examples.items()}, count)
     return sizes
-
-
-def _trainers_export(path: Path) -> Path | None:
-    """The trainer writes an .onnx beside each numbered file, and checkpoint.pt is the newest of those."""
-    numbered = list(mlagents_run.steps(path.parent).values()) if path.name == "checkpoint.pt" else [path]
-    if not numbered:
-        return None
-    exported = max(numbered, key=lambda file: file.stat().st_mtime_ns).with_suffix(".onnx")
-    return exported if exported.is_file() else None
 
 
 def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:

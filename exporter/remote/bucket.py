@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -18,6 +19,9 @@ except ImportError:
     raise errors.RefusedError(
         "an s3://, gs:// or az:// URL needs obstore. Install it with `pip install 'ckpt2onnx[remote]'`."
     ) from None
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
 
 PIECE = 8 << 20  # one request's worth, which ends well within obstore's timeout
 _RETRIES = 4
@@ -37,6 +41,11 @@ class Stored(Struct, frozen=True):
     key: str
     size: int
     tag: str | None
+    modified: datetime
+
+
+def _stored(found: "ObjectMeta") -> Stored:
+    return Stored(found["path"], found["size"], found["e_tag"], found["last_modified"])
 
 
 def changed(url: Url) -> errors.RefusedError:
@@ -67,13 +76,13 @@ class Bucket:
     def head(self, key: str) -> Stored:
         with self._asking("read", key):
             found = self._store.head(key)
-        return Stored(key, found["size"], found["e_tag"])
+        return _stored(found)
 
     def children(self, key: str) -> tuple[list[Stored], list[str]]:
         """The objects directly in a folder, and the keys of its folders."""
         with self._asking("list", key):
             listed = self._store.list_with_delimiter(key or None)
-        objects = [Stored(each["path"], each["size"], each["e_tag"]) for each in listed["objects"]]
+        objects = [_stored(each) for each in listed["objects"]]
         return [each for each in objects if each.key != key], list(listed["common_prefixes"])
 
     def below(self, key: str) -> list[Stored]:
@@ -81,7 +90,7 @@ class Bucket:
         objects: list[Stored] = []
         with self._asking("list", key):
             for page in self._store.list(key or None):
-                objects += [Stored(each["path"], each["size"], each["e_tag"]) for each in page]
+                objects += [_stored(each) for each in page]
                 limits.ENTRIES.check(len(objects), str(self.url(key)))
         return [each for each in objects if each.key != key]
 

@@ -139,6 +139,9 @@ def _fetch_settings(mirror: Mirror, checkpoint: Path) -> None:
             mirror.fetch([folder / "config.yml", folder / "args.yml"])
             near.append(folder)
     mirror.fetch(path for folder in near for path in _pickled_settings(folder, checkpoint))
+    is_mlagents_name = re.fullmatch(r"checkpoint\.pt|.+-\d+\.pt", checkpoint.name)
+    if is_mlagents_name and (exported := mlagents_run.trainers_export(checkpoint)):
+        mirror.fetch([exported])  # it alone records the sizes of the sensors
 
 
 def _outline_down(mirror: Mirror, folder: Path, parts: Sequence[str]) -> None:
@@ -158,9 +161,7 @@ def _zoo_folders(model: Path) -> list[Path]:
 
 def _pickled_settings(folder: Path, checkpoint: Path) -> Iterable[Path]:
     """Those that are named for another step are left."""
+    numbers = set(re.findall(r"\d+", checkpoint.name))
     for path in folder.glob("*.pkl"):
-        if _PICKLED_SETTINGS.fullmatch(path.name) and steps.step_of(path) in (
-            None,
-            steps.step_of(checkpoint),
-        ):
+        if _PICKLED_SETTINGS.fullmatch(path.name) and numbers.issuperset(re.findall(r"\d+", path.name)):
             yield path

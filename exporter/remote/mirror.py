@@ -144,7 +144,7 @@ class Mirror:
 
             def download(path: Path) -> None:
                 self._place(path)[0].download(self.stored[path], path, advance)
-                self._stamps[path] = _stamp(path)
+                self._settle(path)
                 self._fetched.add(path)
 
             transfers.in_parallel(download, wanted)
@@ -180,15 +180,23 @@ class Mirror:
             bucket, key = self._place(path)
             bucket.delete(key)
             del self.stored[path]
+            self._fetched.discard(path)
 
     def _add(self, path: Path, stored: Stored) -> None:
         if path in self._fetched:
-            if stored != self.stored.get(path):
+            if stored.tag != self.stored[path].tag:
                 raise changed(self._place(path)[0].url(stored.key))
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
-        self.stored[path], self._stamps[path] = stored, _stamp(path)
+        self.stored[path] = stored
+        self._settle(path)
+
+    def _settle(self, path: Path) -> None:
+        """Date a file like its object, and note its state so that a later write shows."""
+        modified = self.stored[path].modified.timestamp()
+        os.utime(path, (modified, modified))
+        self._stamps[path] = _stamp(path)
 
     def _place(self, path: Path) -> tuple[Bucket, str]:
         """The bucket and the key that a path stands for."""

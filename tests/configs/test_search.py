@@ -71,6 +71,13 @@ def test_anothers_config_is_passed_over(name, text, checkpoint, export):
     assert export(checkpoint, strict=True).operators[1] == "Tanh"
 
 
+def test_sample_factorys_milestones_reach_the_runs_config(home, export):
+    (folder := home / "checkpoint_p0" / "milestones").mkdir(parents=True)
+    (home / "cfg.json").write_text('{"activation": "tanh"}')
+    model = export(saved(mlp(5, 8, 3), folder))
+    assert (model.manifest["source_config"], warnings_naming(model, "cfg.json")) == ("cfg.json", [])
+
+
 def test_the_runs_own_config_beats_a_stray(checkpoint, export):
     (checkpoint.parent / "a.yaml").write_text("activation: elu")
     (checkpoint.parent / "config.yaml").write_text(TANH)

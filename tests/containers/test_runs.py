@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import exporter
 from exporter.adapters.containers import detect
 from tests.torch_models import mlp
 
@@ -43,6 +44,14 @@ def test_names_that_leave_a_doubt_are_refused(names, cause, home, export, refuse
     refused(run_of(home, *names), cause, *names)
     assert export(home / names[0]).manifest["source_checkpoint"] == names[0]
     assert len(detect.run_members(home)) == 2
+
+
+def test_a_batch_exports_every_file_that_shares_a_step(home, tmp_path):
+    done = exporter.export_many(run_of(home, "seed1_step_5.pt", "seed2_step_5.pt"), tmp_path / "out")
+    assert {name: each.manifest["source_checkpoint"] for name, each in done.items()} == {
+        "files/seed1_step_5": "seed1_step_5.pt",
+        "files/seed2_step_5": "seed2_step_5.pt",
+    }
 
 
 def test_a_step_that_one_file_has_can_be_chosen(home, export, refused):
