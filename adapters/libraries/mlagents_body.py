@@ -18,6 +18,8 @@ _SWISH = ops.Activation("silu")
 _LEAKY = ops.Activation("leaky_relu", (0.01,))
 # Each vis_encode_type of plain convolutions, by its kernels' sizes, and its strides.
 _STRIDES = {(8, 4): (4, 2), (8, 4, 3): (4, 2, 1), (3, 3): (1, 1), (): ()}
+_NORM = spec.LayerNorm(epsilon=1e-5)
+_HEADS = 4
 _MOST_GOAL_CHOICES = 1 << 16
 
 
@@ -118,10 +120,53 @@ def _resnet(net: PolicyBuilder, x: ir.Value, path: str) -> ir.Value:
 
 
 def _generated(net: PolicyBuilder, x: ir.Value, goal: ir.Value, path: str) -> ir.Value:
-    raise parts.unknown("layer", "hypernetwork", net.weights.name)
+    """A dense layer whose weights a hypernetwork makes from the goal, anew for each row."""
+    hidden = goal
+    for index in (0, 2):
+        hidden = net.fixed(net.dense(hidden, f"{path}/hypernet/{index}"), _SWISH)
+    weights = net.dense(net.add(_NORM, hidden), f"{path}/hypernet/5")
+    matrix = net.add(spec.Reshape(shape=[x.width, -1]), weights)
+    product = net.add(spec.MatMul(), net.add(spec.Reshape(shape=[1, -1]), x), matrix)
+    return net.add(spec.Scale(shift=f"{path}/bias"), net.add(spec.Flatten(), product))
 
 
 def _attention(
     net: PolicyBuilder, buffers: Mapping[Sensor, ir.Value], others: Sequence[ir.Value], root: str
 ) -> ir.Value:
-    raise parts.unknown("layer", f"{ENCODER}/rsa (attention)", net.weights.name)
+    """Self-attention among the entities of all buffers, and then their mean. Empty places do not count."""
+    path, own = join(root, ENCODER), None
+    if others:
+        own = net.fixed(net.dense(_joined(net, others), f"{path}/x_self_encoder/seq_layers/0"), _SWISH)
+    presences, entities = [], []
+    for sensor, x in buffers.items():
+        presences.append(_is_present(net, x))
+        if own:  # the product repeats the agent's own encoding for each entity
+            x = net.add(spec.Concat(), net.add(spec.Multiply(), presences[-1], own), x)
+        entities.append(
+            net.fixed(net.dense(x, join(root, sensor.path, "self_ent_encoder/seq_layers/0")), _SWISH)
+        )
+    present = _joined(net, presences, axis=0)
+    x = net.add(_NORM, _joined(net, entities, axis=0))
+    attended = net.dense(_attend(net, x, present, f"{path}/rsa"), f"{path}/rsa/fc_out")
+    x = net.add(_NORM, net.add(spec.Add(), attended, x))
+    total = spec.Reduce(kind="sum", axes=[0])
+    count = net.add(spec.Scale(shift=1e-7), net.add(total, present))
+    return net.add(spec.Divide(), net.add(total, net.add(spec.Multiply(), x, present)), count)
+
+
+def _is_present(net: PolicyBuilder, entities: ir.Value) -> ir.Value:
+    """[entities, 1], with 0 for a row that is all but zeros."""
+    squares = net.add(spec.Multiply(), entities, entities)
+    size = net.add(spec.Reduce(kind="sum", axes=[-1], keep=True), squares)
+    is_large = net.add(spec.Compare(relation="greater_equal"), size, net.number(0.01))
+    return net.add(spec.Cast(to="float32"), is_large)
+
+
+def _attend(net: PolicyBuilder, x: ir.Value, present: ir.Value, path: str) -> ir.Value:
+    swap = spec.Transpose(axes=[1, 0, 2])
+    split = spec.Reshape(shape=[-1, _HEADS, x.width // _HEADS])
+    heads = [net.add(swap, net.add(split, net.dense(x, f"{path}/fc_{part}"))) for part in "qkv"]
+    penalty = net.add(spec.Scale(mean=1.0, factor=1e6), net.add(spec.Reshape(shape=[1, 1, -1]), present))
+    # It scales by the whole width, where most attention scales by a head's.
+    mixed = net.add(spec.Attention(scale=x.width**-0.5), *heads, penalty)
+    return net.add(spec.Reshape(shape=[-1, x.width]), net.add(swap, mixed))
