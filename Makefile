@@ -13,7 +13,7 @@ test: .venv/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 # Needs Chromium and npm on the PATH.
-test-consumers: .venv/.dev .venv/old-runtime/.done examples/web/node_modules
+test-consumers: .venv/.dev .venv/old-runtime/.done .venv/engines/.done examples/web/node_modules
 	$(BIN)/python -m pytest -m consumer tests/consumers
 
 # Each folder of tests/sweeps has its trainer's packages laid over .venv, since their releases conflict.
@@ -51,6 +51,12 @@ $(BIN)/python:
 .venv/old-runtime/.done: | $(BIN)/python
 	$(PYTHON) -m venv .venv/old-runtime
 	.venv/old-runtime/bin/python -m pip install --quiet onnxruntime==1.15.1 "numpy<2"
+	touch $@
+
+# OpenVINO, OpenCV and tract. Their dependencies are left out, as one of them reports each import.
+.venv/engines/.done: tests/consumers/requirements.txt | $(BIN)/python
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps --requirement $<
 	touch $@
 
 .PRECIOUS: .venv/sweeps/%/.done

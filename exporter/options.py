@@ -12,9 +12,9 @@ from . import option_values as values
 from .adapters import decisions, errors
 from .adapters.ir import activations, ops
 from .option_values import as_path as as_path
+from .ports import targets
 from .ports.shaping import Interface
 from .ports.sizes import Stated
-from .ports.targets import TARGETS
 
 OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -135,7 +135,9 @@ class Options(Struct, frozen=True):
     ] = False
     target: Annotated[
         str | None,
-        Option("writing", "NAME", f"a consumer's interface: {', '.join(TARGETS)}", values.one_of(TARGETS)),
+        Option(
+            "writing", "NAME", f"a consumer's interface: {targets.choices()}", values.one_of(targets.TARGETS)
+        ),
     ] = None
     rename: Annotated[
         Mapping[str, str],
@@ -147,7 +149,13 @@ class Options(Struct, frozen=True):
     ] = None
     opset: Annotated[
         int,
-        Option("writing", "N", f"{OPSETS[0]} to {OPSETS[-1]} (default: 17)", values.within(OPSETS), "number"),
+        Option(
+            "writing",
+            "N",
+            f"{OPSETS[0]} to {OPSETS[-1]} (default: 17, or 15 for unity)",
+            values.within(OPSETS),
+            "number",
+        ),
     ] = 17
     precision: Annotated[
         str,
@@ -158,6 +166,12 @@ class Options(Struct, frozen=True):
             values.one_of(PRECISIONS),
         ),
     ] = "fp32"
+    portable: Annotated[
+        bool, Option("writing", None, "write only forms that engines other than onnxruntime get right")
+    ] = False
+    keep_names: Annotated[
+        bool, Option("writing", None, "name nodes and weights after the checkpoint's layers")
+    ] = False
     external_data: Annotated[
         bool | None,
         Option("writing", None, "weights in a file of their own (default: above 256 MiB)", form="negatable"),
@@ -213,7 +227,7 @@ class Options(Struct, frozen=True):
 
     @property
     def interface(self) -> Interface:
-        return Interface(self.target, self.outputs, self.action_mask, self.rename)
+        return Interface(self.target, self.outputs, self.action_mask, self.rename, self.portable)
 
     def paths(self) -> dict[str, Path]:
         """The options that name a file."""
@@ -259,16 +273,20 @@ def parse(keywords: Mapping[str, object]) -> Options:
             raise errors.RefusedError(f"there is no option '{name}'. {errors.suggestion(name, DECLARED)}")
         if value is not None:
             given[name] = DECLARED[name].parse(value, flag(name))
+    if "target" in given:
+        given = targets.with_defaults(given["target"], given)
     options = Options(**given)
     _check_together(options)
     return options
 
 
 def _check_together(options: Options) -> None:
-    if options.precision == "int8" and options.opset < 13:
+    if options.target:
+        targets.check_options(options.target, options.batch_size, options.opset, options.external_data)
+    if options.precision == "int8" and options.opset < 13 and not options.portable:
         raise errors.RefusedError(
             f"--precision int8 needs per-channel DequantizeLinear, which opset {options.opset} lacks. "
-            "Use --opset 13 or newer."
+            "Use --opset 13 or newer, or --portable."
         )
     for first, second, clash in (
         ("--config", "--no-config", options.config and options.no_config),

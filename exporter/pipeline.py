@@ -46,9 +46,14 @@ def prepare(
     options = policy.options
     resolution = policy.resolve()
     network = resolution.network
-    batch_size = options.batch_size or targets.BATCH_SIZES.get(options.target or "")
+    batch_size = options.batch_size or (
+        targets.TARGETS[options.target].batch_size if options.target else None
+    )
     publish.check_targets(model, policy.read)
-    built = builder.build(network, options.opset, options.precision, batch_size, options.metadata)
+    style = builder.Style(options.portable, options.keep_names)
+    built = builder.build(network, options.opset, options.precision, batch_size, options.metadata, style)
+    if options.target:
+        targets.check_operators(options.target, (node.op_type for node in built.proto.graph.node))
     is_external = built.is_external(options.external_data)
     progress = progress if built.size_bytes > _LONG_WORK_BYTES else lambda text: None
     stage = cleanup.enter_context(publish.staging(model))

@@ -72,7 +72,8 @@ class State:
 class Head:
     """One part of a policy's action. `scores` are its logits or means, from `offset` in the logits.
 
-    `clips` has the words of each note whose step is in `action` and not in `unclipped`.
+    `steps` lead from a Box's means to its action, each with the text of its note. `unclipped` lacks the
+    clips that come after any squashing.
     """
 
     name: str
@@ -81,7 +82,18 @@ class Head:
     action: Value
     unclipped: Value
     offset: int = 0
-    clips: tuple[str, ...] = ()
+    steps: tuple[tuple[str, ops.Op], ...] = ()
+
+    @property
+    def squashing(self) -> tuple[tuple[str, ops.Op], ...]:
+        """The steps up to the last activation."""
+        ends = [index + 1 for index, (_, op) in enumerate(self.steps) if isinstance(op, ops.Activation)]
+        return self.steps[: max(ends, default=0)]
+
+    @property
+    def final_clips(self) -> list[str]:
+        """The texts of the steps that `unclipped` lacks."""
+        return [text for text, op in self.steps[len(self.squashing) :] if isinstance(op, ops.Clip)]
 
 
 @dataclass(frozen=True, slots=True)

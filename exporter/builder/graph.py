@@ -33,11 +33,24 @@ class Initializer(Struct, frozen=True):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-class Graph:
-    """Names depend only on the graph's structure, so equal weights give equal bytes."""
+class Style(Struct, frozen=True):
+    """Other ways to write the same network. The defaults give the bytes that earlier releases wrote."""
 
-    def __init__(self, opset: int, storage: str, reserved: Iterable[str]) -> None:
+    portable: bool = False
+    keep_names: bool = False
+
+
+class Graph:
+    """Names depend only on the graph's structure and the layers' names, so equal weights give equal bytes."""
+
+    def __init__(
+        self, opset: int, storage: str, reserved: Iterable[str], style: Style, batch_size: int | None
+    ) -> None:
         self.opset = opset
+        self.portable = style.portable
+        # Only a portable graph writes a fixed batch into its shapes.
+        self.batch_size = batch_size if style.portable else None
+        self.scope = ""  # with --keep-names, the layer or step that is being written
         self.nodes: list[NodeProto] = []
         self.initializers: list[Initializer] = []
         self._storage = storage
@@ -46,6 +59,16 @@ class Graph:
         self._known: dict[object, str] = {}
 
     def name(self, stem: str) -> str:
+        if not self.scope:
+            return self._numbered(stem)
+        return self._unique(self.scope if self.scope.endswith(f"/{stem}") else f"{self.scope}/{stem}")
+
+    def _unique(self, path: str) -> str:
+        name = self._numbered(path) if path in self._reserved else path
+        self._reserved.add(name)
+        return name
+
+    def _numbered(self, stem: str) -> str:
         while True:
             self._counts[stem] += 1
             if (name := f"{stem}_{self._counts[stem] - 1}") not in self._reserved:
@@ -70,7 +93,9 @@ class Graph:
         array = np.asarray(values, dtype)
         key = (dtype, array.shape, array.tobytes())
         if key not in self._known:
-            self._known[key] = self._initializer("constant", dtype, array.shape, lambda: array)
+            self._known[key] = self._initializer(
+                self._numbered("constant"), dtype, array.shape, lambda: array
+            )
         return self._known[key]
 
     def integers(self, *values: int) -> str:
@@ -78,7 +103,9 @@ class Graph:
 
     def vector(self, values: tensor.Tensor, stem: str) -> str:
         """A bias, a scale or the like, always as float32."""
-        return self._initializer(stem, "float32", values.shape, lambda: as_float32(values))
+        return self._initializer(
+            self._name_of(values, stem), "float32", values.shape, lambda: as_float32(values)
+        )
 
     def numbers(self, values: tensor.Tensor, stem: str, dtype: str) -> str:
         """A constant of any dtype. As a mask, it may hold infinities."""
@@ -86,7 +113,7 @@ class Graph:
         def load() -> tensor.Array:
             return as_float32(values, may_be_infinite=True) if dtype == "float32" else values.read()
 
-        return self._initializer(stem, dtype, values.shape, load)
+        return self._initializer(self._name_of(values, stem), dtype, values.shape, load)
 
     def matrix(self, weight: tensor.Tensor, axis: int) -> str:
         """A weight in the chosen precision, decoded to float32. `axis` has its output channels."""
@@ -110,44 +137,59 @@ class Graph:
             return self.add(op_type, x, self.integers(*axes), keepdims=int(keep))
         return self.add(op_type, x, axes=list(axes), keepdims=int(keep))
 
+    def zeros(self, width: int, like: str) -> str:
+        """A row of zeros for each row of another value."""
+        if not self.portable:
+            return self.repeat(self.constant(0), [width], like)
+        # tract fails on an Expand that adds an axis.
+        rows = self.constant(np.zeros((self.batch_size or 1, width)))
+        return rows if self.batch_size else self.repeat(rows, [width], like)
+
     def repeat(self, row: str, shape: Iterable[int], like: str) -> str:
         """A row, once for each row of another value."""
         batch = self.slice(self.add("Shape", like), 0, 0, 1)
         return self.add("Expand", row, self.add("Concat", batch, self.integers(*shape), axis=0))
 
+    def _name_of(self, values: tensor.Tensor, stem: str) -> str:
+        """With --keep-names, a tensor that is stored as it is keeps its name. Computed ones are float64."""
+        is_stored = len(values.origins) == 1 and (stem == "weight" or values.dtype != "float64")
+        return self._unique(values.origins[0]) if self.scope and is_stored else self.name(stem)
+
     def _stored(self, weight: tensor.Tensor, axis: int) -> str:
+        name = self._name_of(weight, "weight")
         if self._storage == "fp32":
-            return self._initializer("weight", "float32", weight.shape, lambda: as_float32(weight), True)
+            return self._initializer(name, "float32", weight.shape, lambda: as_float32(weight), True)
         if self._storage == "fp16":
             half = self._initializer(
-                "weight",
+                name,
                 "float16",
                 weight.shape,
                 lambda: precision.to_half(as_float32(weight), weight.label),
                 True,
             )
             return self.add("Cast", half, to=1)
-        channels = (weight.shape[axis],)
         codes = self._initializer(
-            "weight", "int8", weight.shape, lambda: precision.to_int8(as_float32(weight), axis), True
+            name, "int8", weight.shape, lambda: precision.to_int8(as_float32(weight), axis), True
         )
+        spread = tuple(size if i == axis else 1 for i, size in enumerate(weight.shape))
+        shape = spread if self.portable else (weight.shape[axis],)
         scales = self._initializer(
-            "scale", "float32", channels, lambda: precision.int8_scales(weight.read(), axis).ravel()
+            self.name("scale"), "float32", shape, lambda: precision.int8_scales(weight.read(), axis)
         )
-        return self.add(
-            "DequantizeLinear", codes, scales, self.constant(np.zeros(channels), "int8"), axis=axis
-        )
+        if self.portable:  # Unity has no DequantizeLinear, and MNN gets it wrong
+            return self.add("Mul", self.add("Cast", codes, to=1), scales)
+        return self.add("DequantizeLinear", codes, scales, self.constant(np.zeros(shape), "int8"), axis=axis)
 
     def _initializer(
         self,
-        stem: str,
+        name: str,
         dtype: str,
         shape: tuple[int, ...],
         load: Callable[[], tensor.Array],
         is_matrix: bool = False,
     ) -> str:
-        self.initializers.append(Initializer(self.name(stem), dtype, shape, load, is_matrix))
-        return self.initializers[-1].name
+        self.initializers.append(Initializer(name, dtype, shape, load, is_matrix))
+        return name
 
 
 def as_float32(values: tensor.Tensor, may_be_infinite: bool = False) -> tensor.Array:

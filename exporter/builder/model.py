@@ -12,7 +12,8 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from ..adapters import errors, ir
 from ..adapters.ir import tensor
 from ..hashing import Digest
-from .graph import Graph, Initializer
+from . import naming
+from .graph import Graph, Initializer, Style as Style
 from .nodes import emit
 
 EXTERNAL_ABOVE = 256 << 20
@@ -42,25 +43,35 @@ class Built(Struct, frozen=True):
 
 
 def build(
-    network: ir.Network, opset: int, storage: str, batch_size: int | None, metadata: Mapping[str, str]
+    network: ir.Network,
+    opset: int,
+    storage: str,
+    batch_size: int | None,
+    metadata: Mapping[str, str],
+    style: Style,
 ) -> Built:
-    g = Graph(opset, storage, reserved=[port.name for port in (*network.all_inputs, *network.all_outputs)])
+    ports = [port.name for port in (*network.all_inputs, *network.all_outputs)]
+    g = Graph(opset, storage, [*ports, *(fixed.name for fixed in network.fixed)], style, batch_size)
+    scopes = naming.scopes(network) if style.keep_names else {}
     results = {port.value.node: [_swapped(g, port.name, port)] for port in network.all_inputs}
     nodes = network.nodes()
     for node in nodes:
         if node.inputs:
+            g.scope = scopes.get(node, "")
             results[node] = emit(g, node, [results[value.node][value.index] for value in node.inputs])
     renames = {port.name: port.name for port in network.all_inputs}
     for port in network.all_outputs:
+        g.scope = port.name if style.keep_names else ""
         name = _swapped(g, results[port.value.node][port.value.index], port)
         renames[g.add("Identity", name) if name in renames else name] = port.name
+    outputs = [_value_info(port, batch_size) for port in network.all_outputs]
+    for fixed in network.fixed:
+        g.scope = fixed.name if style.keep_names else ""
+        renames[g.add("Identity", g.constant(fixed.values))] = fixed.name
+        outputs.append(helper.make_tensor_value_info(fixed.name, TensorProto.FLOAT, fixed.values.shape))
     live = _live(g.nodes, renames)
-    graph = helper.make_graph(
-        live,
-        "network",
-        [_value_info(port, batch_size) for port in network.all_inputs],
-        [_value_info(port, batch_size) for port in network.all_outputs],
-    )
+    inputs = [_value_info(port, batch_size) for port in network.all_inputs]
+    graph = helper.make_graph(live, "network", inputs, outputs)
     imports = [helper.make_opsetid("", opset)]
     proto = helper.make_model(
         graph,

@@ -46,16 +46,16 @@ def emit(g: Graph, node: ir.Node, inputs: Sequence[str]) -> list[str]:
     if isinstance(node.op, ops.Fold | ops.Unfold):
         return [g.reshape(inputs[0], -1, *shapes.known(node.results()[0].shape))]
     if isinstance(node.op, ops.Recurrent):
-        return recur(g, node.op, inputs[0], inputs[1:], is_sequence=len(node.inputs[0].shape) == 2)
+        return recur(g, node.op, inputs[0], inputs[1:], node.inputs[0].shape)
+    if isinstance(node.op, ops.Reshape) and g.batch_size and None not in (row := node.results()[0].shape):
+        return [g.reshape(inputs[0], g.batch_size, *shapes.known(row))]
     return [_single(g, node.op, inputs[0], inputs, len(node.inputs[0].shape) + 1)]
 
 
 def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> str:
     match op:
-        case ops.Constant(row, dtype, is_repeated):
-            if is_repeated:
-                return g.repeat(g.numbers(row, "row", dtype), row.shape, like=x)
-            return g.numbers(row, "row", dtype)
+        case ops.Constant():
+            return _constant(g, op, x)
         case ops.MatMul():
             return g.add("MatMul", *inputs)
         case ops.Unary(function):
@@ -135,6 +135,18 @@ def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> s
     assert_never(op)
 
 
+def _constant(g: Graph, op: ops.Constant, like: str) -> str:
+    row = op.row
+    if not op.is_repeated:
+        return g.numbers(row, "row", op.dtype)
+    if not g.portable:
+        return g.repeat(g.numbers(row, "row", op.dtype), row.shape, like)
+    shape = (g.batch_size or 1, *row.shape)  # tract fails on an Expand that adds an axis
+    rows = tensor.Tensor(shape, row.dtype, lambda: np.broadcast_to(row.read(), shape), row.origins)
+    name = g.numbers(rows, "rows", op.dtype)
+    return name if g.batch_size else g.repeat(name, row.shape, like)
+
+
 def _dense(g: Graph, op: ops.Dense, x: str, rank: int) -> str:
     weight = g.matrix(op.weight, op.matrices()["weight"])
     bias = [g.vector(op.bias, "bias")] if op.bias else []
@@ -157,7 +169,7 @@ def _affine(g: Graph, op: ops.Affine, x: str) -> str:
 
 def _layer_norm(g: Graph, op: ops.LayerNorm, x: str, rank: int) -> str:
     scale, bias = g.vector(op.scale, "scale"), [g.vector(op.bias, "bias")] if op.bias else []
-    if g.opset >= 17 and op.centred:
+    if g.opset >= 17 and op.centred and not g.portable:  # Unity ignores its axis, and demands a bias
         return g.add("LayerNormalization", x, scale, *bias, axis=-op.scale.ndim, epsilon=op.epsilon)
     axes = range(rank - op.scale.ndim, rank)
     x = g.add("Sub", x, g.reduce("ReduceMean", x, axes, keep=True)) if op.centred else x

@@ -11,17 +11,34 @@ from .graph import Graph
 
 # Where ONNX's gates (i, o, f, c and z, r, h) stand among the IR's.
 GATE_ORDER = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}
+_MOST_UNROLLED = 128
 
 
-def recur(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], is_sequence: bool) -> list[str]:
-    """The layer's result, then its new state."""
-    # onnx's evaluator ignores the `activations` attribute, so other gates are written out.
-    is_standard = (op.gate, op.activation) == (activations.SIGMOID, activations.TANH)
-    if is_standard and op.cell.kind in GATE_ORDER and not op.is_masked and not op.cell.projection:
+def recur(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], shape: ops.Shape) -> list[str]:
+    """The layer's result, then its new state. `shape` is a row of x: [n] for one step, or [time, n]."""
+    is_sequence, length = len(shape) == 2, shape[0]
+    if _is_fused(g, op, is_sequence, length):
         steps, new = _fused(g, op, x, state, is_sequence)
+    elif g.portable and is_sequence and length and length <= _MOST_UNROLLED:
+        return _unrolled(g, op, x, state, length)
     else:
         steps, new = _written_out(g, op, x, state, is_sequence)
     return [g.add("Transpose", steps, perm=[1, 0, 2]) if is_sequence and op.every_step else new[0], *new]
+
+
+def _is_fused(g: Graph, op: ops.Recurrent, is_sequence: bool, length: int | None) -> bool:
+    """Whether the layer becomes ONNX's own LSTM or GRU."""
+    cell = op.cell
+    # onnx's evaluator ignores the `activations` attribute, so other gates are written out.
+    is_standard = (op.gate, op.activation) == (activations.SIGMOID, activations.TANH)
+    if not is_standard or cell.kind not in GATE_ORDER or op.is_masked or cell.projection:
+        return False
+    if not g.portable:
+        return True
+    if cell.kind == "lstm" or not is_sequence:
+        return is_sequence
+    # Unity has no GRU, and MNN gets the one that resets first wrong.
+    return cell.reset_after and (length is None or length > _MOST_UNROLLED)
 
 
 def _fused(
@@ -32,6 +49,8 @@ def _fused(
     def reordered(*parts: tensor.Array) -> tensor.Array:
         return np.concatenate([np.split(part, len(order))[gate] for part in parts for gate in order])
 
+    if g.portable:  # without an initial state, tract aborts and OpenCV's GRU is wrong
+        state, _ = _start(g, op, x, state)
     # onnxruntime only runs these operators time-major.
     x = (
         g.add("Transpose", x, perm=[1, 0, 2])
@@ -58,28 +77,46 @@ def _fused(
     return g.reshape(steps, 0, -1, cell.units), [g.reshape(piece, -1, cell.units) for piece in new]
 
 
+def _weights(g: Graph, cell: ops.Cell) -> list[str]:
+    weights = [g.matrix(cell.input_weight, 0), g.vector(cell.input_bias, "bias")]
+    weights += [g.matrix(cell.hidden_weight, 0), g.vector(cell.hidden_bias, "bias")]
+    return [*weights, g.vector(cell.projection, "projection")] if cell.projection else weights
+
+
+def _start(g: Graph, op: ops.Recurrent, x: str, given: Sequence[str]) -> tuple[Sequence[str], list[str]]:
+    """The first state, which is zeros unless it is given, and what is read at each step: x and any mask."""
+    state, sequences = (given[:-1], [x, given[-1]]) if op.is_masked else (given, [x])
+    if not state:
+        zeros = {width: g.zeros(width, like=x) for width in dict.fromkeys(op.cell.state_widths)}
+        state = [zeros[width] for width in op.cell.state_widths]
+    return state, sequences
+
+
+def _unrolled(g: Graph, op: ops.Recurrent, x: str, given: Sequence[str], length: int) -> list[str]:
+    """A sequence as one copy of the step after another, with shared weights."""
+    weights = _weights(g, op.cell)
+    state, sequences = _start(g, op, x, given)
+    history = []
+    for time in range(length):
+        now = [g.add("Flatten", g.slice(sequence, 1, time, time + 1)) for sequence in sequences]
+        state = _advance(g, op, now, state, weights)
+        history.append(state[0])
+    if not op.every_step:
+        return [state[0], *state]
+    joined = g.add("Concat", *history, axis=1)
+    return [g.reshape(joined, g.batch_size or 0, length, op.cell.state_widths[0]), *state]
+
+
 def _written_out(
     g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], is_sequence: bool
 ) -> tuple[str, list[str]]:
-    cell = op.cell
-    weights = [g.matrix(cell.input_weight, 0), g.vector(cell.input_bias, "bias")]
-    weights += [g.matrix(cell.hidden_weight, 0), g.vector(cell.hidden_bias, "bias")]
-    if cell.projection:
-        weights.append(g.vector(cell.projection, "projection"))
-    state, sequences = (state[:-1], [x, state[-1]]) if op.is_masked else (state, [x])
-    if not state:
-        zeros = {
-            width: g.repeat(g.constant(0), [width], like=x) for width in dict.fromkeys(cell.state_widths)
-        }
-        state = [zeros[width] for width in cell.state_widths]
+    weights = _weights(g, op.cell)
+    state, sequences = _start(g, op, x, state)
     if not is_sequence:
         return "", _step(g, op, x, state, weights)
     carried, now = [g.name("state") for _ in state], [g.name("step") for _ in sequences]
     with g.subgraph() as nodes:
-        new = _step(g, op, now[0], carried, weights)
-        if op.is_masked:
-            is_skipped = g.add("Equal", now[1], g.constant(0))
-            new = [g.add("Where", is_skipped, *pair) for pair in zip(carried, new, strict=True)]
+        new = _advance(g, op, now, carried, weights)
         results = [*new, g.add("Identity", new[0])]
     inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]) for name in names]
@@ -89,6 +126,17 @@ def _written_out(
     time_major = [g.add("Transpose", sequence, perm=[1, 0, 2]) for sequence in sequences]
     *new, steps = g.add_many("Scan", len(results), *state, *time_major, body=body, num_scan_inputs=len(now))
     return steps, new
+
+
+def _advance(
+    g: Graph, op: ops.Recurrent, now: Sequence[str], state: Sequence[str], weights: Sequence[str]
+) -> list[str]:
+    """One step of a sequence. Where a mask is 0, the state stays as it was."""
+    new = _step(g, op, now[0], state, weights)
+    if not op.is_masked:
+        return new
+    is_skipped = g.add("Equal", now[1], g.constant(0))
+    return [g.add("Where", is_skipped, *pair) for pair in zip(state, new, strict=True)]
 
 
 def _step(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], weights: Sequence[str]) -> list[str]:

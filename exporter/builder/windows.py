@@ -38,15 +38,20 @@ def conv_transpose(g: Graph, op: ops.ConvTranspose, x: str) -> str:
 
 def pool(g: Graph, op: ops.Pool, x: str) -> str:
     window = op.window
-    if op.kind == "average":
+    unpadded = _attributes(replace(window, pads=((0, 0),) * len(window.size)))
+    if op.kind == "max":  # onnx's evaluator misplaces a MaxPool's own padding
+        dilations = {"dilations": window.dilations} if max(window.dilations) > 1 else {}
+        return g.add("MaxPool", _padded(g, x, window, LOWEST), **unpadded, **dilations)
+    if not g.portable:
         return g.add("AveragePool", x, count_include_pad=int(op.count_padding), **_attributes(window))
-    if any(map(any, window.pads)):  # onnx's evaluator misplaces a MaxPool's own padding
-        pads = [size for side in (0, 1) for size in (0, 0, *(pair[side] for pair in window.pads))]
-        x = g.add("Pad", x, g.integers(*pads), g.constant(LOWEST))
-    attributes = _attributes(replace(window, pads=((0, 0),) * len(window.size)))
-    if max(window.dilations) > 1:
-        attributes["dilations"] = window.dilations
-    return g.add("MaxPool", x, **attributes)
+    if op.count_padding:  # Unity ignores count_include_pad
+        return g.add("AveragePool", _padded(g, x, window, 0), **unpadded)
+    return g.add("AveragePool", x, **_attributes(window))
+
+
+def _padded(g: Graph, x: str, window: ops.Window, fill: float) -> str:
+    pads = [size for side in (0, 1) for size in (0, 0, *(pair[side] for pair in window.pads))]
+    return g.add("Pad", x, g.integers(*pads), g.constant(fill)) if any(pads) else x
 
 
 def upsample(g: Graph, x: str, factors: Sequence[int]) -> str:

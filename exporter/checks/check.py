@@ -68,6 +68,8 @@ def hidden_values(network: ir.Network) -> list[ir.Value]:
     """Values that a saturated output could hide: those before an argmax, a clip or the last squashing."""
     found = [node.inputs[0] for node in network.nodes() if node.op.hides_input]
     for value in (port.value for port in network.outputs):
+        if isinstance(value.op, ops.Compare):
+            found.append(value.node.inputs[0])
         while len(value.node.inputs) == 1 and not value.op.matrices():
             if isinstance(value.op, ops.Activation) and value.op.kind != "identity":
                 found.append(value.node.inputs[0])

@@ -76,7 +76,7 @@ def _draw(
             np.asarray(random.random_sample(shape) * np.reshape(space.sizes, space.shape), np.int64) + start
         )
     if isinstance(space, spaces.MultiBinary):
-        return (random.random_sample(shape) < 0.6).astype(np.float32)
+        return (random.random_sample(shape) < 0.6).astype(value.dtype)
     if value.dtype == "bool" or (space is None and _is_mask(port, nodes)):
         return _mask(random, shape).astype(value.dtype)
     if value.dtype != "float32":

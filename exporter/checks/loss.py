@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..adapters import ir
-from ..adapters.ir import shapes, tensor
+from ..adapters.ir import ops, shapes, tensor
 from . import inputs
 from .bounds import is_choice
 from .rollout import rollout
@@ -24,7 +24,9 @@ def measure_loss(original: ir.Network, stored: ir.Network) -> tuple[float, float
 
     def answers(network: ir.Network) -> list[tensor.Array]:
         values = [port.value for port in network.outputs]
-        values += [value.node.inputs[0] for value in values if is_choice(value)]
+        values += [
+            value.node.inputs[0] for value in values if is_choice(value) or isinstance(value.op, ops.Compare)
+        ]
         found = rollout(network, values, feeds)
         return [found[value] for value in values]
 

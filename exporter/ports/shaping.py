@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from ..adapters import errors, ir
 from ..adapters.ir import ops, spaces
-from . import targets
+from . import fitting, targets
 
 
 class Interface(Struct, frozen=True):
@@ -17,22 +17,27 @@ class Interface(Struct, frozen=True):
     outputs: tuple[str, ...] = ()
     action_mask: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
+    portable: bool = False
 
 
 def shape(network: ir.Network, asked: Interface, also: Iterable[str] = ()) -> ir.Network:
     """The network to export. `also` names further outputs to keep if it has them."""
-    if asked.target:
-        shaped = targets.TARGETS[asked.target](_masked(network) if asked.action_mask else network)
+    target = targets.TARGETS[asked.target] if asked.target else None
+    if target:
+        shaped = target.shape(_masked(network) if asked.action_mask else network)
     else:
         wanted = list(asked.outputs or network.default)
         wanted += [name for name in also if network.output(name) and name not in wanted]
         network = _masked(network) if asked.action_mask or network.needs_mask else network
         shaped = select(network, wanted)
-    if asked.action_mask and not any(port.name == "action_mask" for port in shaped.inputs):
+    is_masked = (target and target.has_masks) or any(port.name == "action_mask" for port in shaped.inputs)
+    if asked.action_mask and not is_masked:
         raise errors.RefusedError(
             "--action-mask changes only `action`, which is not among the outputs. "
             "Add it to --outputs, without --target."
         )
+    if asked.portable:
+        shaped = fitting.noted(shaped, *_open_sizes(shaped))
     return _renamed(_with_relevant_notes(shaped), asked.rename)
 
 
@@ -54,6 +59,19 @@ def _no_output(network: ir.Network, name: str) -> errors.RefusedError:
         f"this checkpoint cannot give the output '{name}'{f': {reason}' if reason else ''}. "
         f"Give --outputs any of {errors.listing(port.name for port in network.outputs)}."
     )
+
+
+def _open_sizes(network: ir.Network) -> list[ir.Note]:
+    return [
+        ir.Note(
+            "warning",
+            "network",
+            f"'{port.name}' has a symbolic size, which several engines cannot load. "
+            f"Fix it with {fitting.size_flag(port)}.",
+        )
+        for port in network.inputs
+        if None in port.value.shape
+    ]
 
 
 def _masked(network: ir.Network) -> ir.Network:
@@ -101,8 +119,11 @@ def _with_relevant_notes(network: ir.Network) -> ir.Network:
 
 def _renamed(network: ir.Network, names: Mapping[str, str]) -> ir.Network:
     old = [port.name for port in (*network.all_inputs, *network.all_outputs)]
-    for name in names.keys() - set(old):
-        raise errors.RefusedError(f"--rename: the graph has no port '{name}'. {errors.suggestion(name, old)}")
+    old += [fixed.name for fixed in network.fixed]
+    for name in names:
+        if name not in old:
+            advice = errors.suggestion(name, old)
+            raise errors.RefusedError(f"--rename: the graph has no port '{name}'. {advice}")
     new = [names.get(name, name) for name in old]
     if len(set(new)) < len(new):
         twice = next(name for name in new if new.count(name) > 1)
@@ -120,4 +141,5 @@ def _renamed(network: ir.Network, names: Mapping[str, str]) -> ir.Network:
         states=tuple(
             replace(state, old=renamed(state.old), new=renamed(state.new)) for state in network.states
         ),
+        fixed=tuple(replace(fixed, name=names.get(fixed.name, fixed.name)) for fixed in network.fixed),
     )

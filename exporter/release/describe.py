@@ -19,9 +19,19 @@ def rounded(error: float) -> float:
 
 def ports(listed: Iterable[ir.Port], batch_size: int | None) -> list[manifest.Port]:
     return [
-        manifest.Port(port.name, port.value.dtype, port.dimensions(batch_size), port.meaning)
+        manifest.Port(port.name, port.value.dtype, port.dimensions(batch_size), port.meaning, _slices(port))
         for port in listed
     ]
+
+
+def outputs(network: ir.Network, batch_size: int | None) -> list[manifest.Port]:
+    """All the outputs, those that never change too."""
+    fixed = [manifest.Port(x.name, x.values.dtype.name, [*x.values.shape], x.meaning) for x in network.fixed]
+    return [*ports(network.all_outputs, batch_size), *fixed]
+
+
+def _slices(port: ir.Port) -> list[manifest.Slice]:
+    return [manifest.Slice(part.name, part.start, part.stop, part.meaning) for part in port.parts]
 
 
 def decisions(resolution: Resolution) -> list[manifest.Decision]:

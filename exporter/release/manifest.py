@@ -66,6 +66,15 @@ class Decision(Struct, frozen=True):
     source: str
 
 
+class Slice(Struct, frozen=True):
+    """The columns from `start` up to `stop` of an output that packs several actions."""
+
+    name: str
+    start: Count
+    stop: Count
+    meaning: str
+
+
 class Port(Struct, frozen=True):
     """An input or an output. A size given as text is symbolic."""
 
@@ -73,6 +82,7 @@ class Port(Struct, frozen=True):
     dtype: str
     shape: list[int | str]
     meaning: str
+    slices: list[Slice] = []
 
 
 class State(Struct, frozen=True):

@@ -57,7 +57,7 @@ def make(
         warnings=list(resolution.warnings),
         network=describe.outline(network),
         inputs=describe.ports(network.all_inputs, batch_size),
-        outputs=describe.ports(network.all_outputs, batch_size),
+        outputs=describe.outputs(network, batch_size),
         state=[manifest.State(x.old.name, x.new.name, x.kind, x.old.batch_axis) for x in network.states],
         processing=describe.processing(network),
         decisions=describe.decisions(resolution),

@@ -52,6 +52,9 @@ def _lines(record: Mapping[str, Any], model: Path | str) -> Iterator[str]:
             "" if loss["actions_changed"] is None else f", {loss['actions_changed']:.1%} of actions changed"
         )
         yield f"loss from {record['dtype']} weights: max error {loss['max_abs_error']:.1e}{changed}"
+    for port in record["outputs"]:
+        for part in port["slices"]:
+            yield f"{port['name']}[{part['start']}:{part['stop']}] is {part['name']}: {part['meaning']}"
     for key, label in _PROCESSING.items():
         if record["processing"][key]:
             yield f"{label}: {'; '.join(record['processing'][key])}"

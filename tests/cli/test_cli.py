@@ -76,7 +76,7 @@ def test_rename_batch_size_and_metadata(cli, home):
         ("--rename obs=logits", "both be named"),
         ("--batch-size 0", "at least 1"),
         ("--precision fp8", "'fp16'"),
-        ("--target unity", "'isaac'"),
+        ("--target unreal", "'isaac'"),
         ("--step 3", "not a run"),
         ("--policy a", "no policies"),
         ("--normalizer model.pt", "Stable-Baselines3"),

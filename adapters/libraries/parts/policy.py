@@ -160,9 +160,8 @@ class PolicyBuilder(Wiring):
             if not is_final_clip:
                 unclipped = ir.apply(op, unclipped)
         shaped = ops.Reshape(space.shape)
-        self.heads.append(
-            ir.Head(name, space, mean, ir.apply(shaped, action), ir.apply(shaped, unclipped), offset)
-        )
+        action, unclipped = ir.apply(shaped, action), ir.apply(shaped, unclipped)
+        self.heads.append(ir.Head(name, space, mean, action, unclipped, offset, tuple(steps.made)))
 
     def whole(self, act: Callable[[], None]) -> Assembly:
         """Add the action and finish. A spec that does not ask for the action need not be able to give it."""

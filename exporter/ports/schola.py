@@ -1,0 +1,37 @@
+"""Schola 1.1 to 2.0, for Unreal: flat float buffers that are bound by key, and one state of rank 3."""
+
+from dataclasses import replace
+
+from ..adapters import ir
+from ..adapters.ir import ops, spaces
+from . import fitting
+
+_VERSIONS = ir.Note("caller", "network", "load it in Schola 1.1 to 2.0; Schola 2.1 needs --target schola-2.1")
+
+
+def shape(network: ir.Network) -> ir.Network:
+    if not network.heads:
+        raise fitting.misfit("schola", "its checkpoint records no action space to name the outputs by")
+    warnings = [
+        ir.Note(
+            "warning",
+            "network",
+            f"'{head.name}' is the raw mean, which training squashed or rescaled and Unreal does not",
+        )
+        for head in network.heads
+        if isinstance(head.space, spaces.Box)
+        and any(isinstance(op, ops.Affine | ops.Activation) for _, op in head.steps)
+    ]
+    network = fitting.noted(ir.keep_only(network, map(_output, network.heads)), _VERSIONS, *warnings)
+    swaps: fitting.Swaps = {}
+    inputs = tuple(fitting.flat_input(port, network, swaps, "schola") for port in network.inputs)
+    return replace(fitting.packed_state(network, swaps, "state_in", "state_out"), inputs=inputs)
+
+
+def _output(head: ir.Head) -> ir.Port:
+    if isinstance(head.space, spaces.MultiBinary):
+        return ir.Port(head.name, ir.apply(ops.ToFloat(), head.action), f"0 or 1 of {head.space}")
+    if isinstance(head.space, spaces.Box):
+        return ir.Port(head.name, head.scores, f"raw means of {head.space}")
+    parts = fitting.side_by_side(fitting.logit_blocks(head, head.space.sizes))
+    return ir.Port(head.name, head.scores, f"logits of {head.space}", parts=parts)

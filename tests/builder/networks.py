@@ -1,0 +1,84 @@
+"""Small networks, written as specs, that between them reach every form which --portable changes."""
+
+import json
+
+import torch
+
+from tests.support import rows
+
+
+def _cell(gates, reads=5, units=6):
+    shapes = {"weight_ih": (reads,), "weight_hh": (units,), "bias_ih": (), "bias_hh": ()}
+    return {f"cell.{name}_l0": (gates * units, *shape) for name, shape in shapes.items()}
+
+
+def _dense(name, reads, gives):
+    return {f"{name}.weight": (gives, reads), f"{name}.bias": (gives,)}
+
+
+def _mlp(activation):
+    layers = [{"op": "dense", "weights": "fc", "activation": activation}]
+    return [5], layers, _dense("fc", 5, 6)
+
+
+def _recurrent(kind, shape, **settings):
+    return shape, [{"op": kind, "weights": "cell", **settings}], _cell(4 if kind == "lstm" else 3)
+
+
+def _image(pool):
+    conv = {"op": "conv", "weights": "conv", "padding": 1, "activation": "relu"}
+    layers = [conv, {"size": 3, "stride": 2, "padding": 1, **pool}, {"op": "flatten"}]
+    layers.append({"op": "dense", "weights": "fc"})
+    return [2, 6, 8], layers, {"conv.weight": (3, 2, 3, 3), "conv.bias": (3,), **_dense("fc", 36, 6)}
+
+
+def _attention():
+    layers = []
+    for part in "qkv":
+        layers.append({"op": "dense", "weights": f"to_{part}", "from": "obs"})
+        layers.append({"op": "reshape", "shape": [4, 2, 3]})
+        layers.append({"op": "transpose", "axes": [1, 0, 2], "name": part})
+    layers += [
+        {"op": "attention", "from": ["q", "k", "v"], "causal": True},
+        {"op": "transpose", "axes": [1, 0, 2]},
+        {"op": "reshape", "shape": [4, 6]},
+        {"op": "layer_norm"},
+        {"op": "reduce", "kind": "mean", "axes": [0]},
+    ]
+    return [4, 5], layers, _dense("to_q", 5, 6) | _dense("to_k", 5, 6) | _dense("to_v", 5, 6)
+
+
+# The input's shape, the layers before a dense head that reads 6 numbers, and the shapes of their weights.
+NETWORKS = {
+    "gelu": _mlp("gelu"),
+    "gelu_tanh": _mlp("gelu_tanh"),
+    "mish": _mlp("mish"),
+    "layer_norm": ([6], [{"op": "layer_norm", "weights": "norm"}], {"norm.weight": (6,), "norm.bias": (6,)}),
+    "constant": (
+        [3],
+        [{"op": "constant", "weights": "token", "name": "row"}, {"op": "concat", "from": ["obs", "row"]}],
+        {"token": (3,)},
+    ),
+    "max_pool": _image({"op": "max_pool"}),
+    "average_pool": _image({"op": "average_pool", "count_padding": True}),
+    "average_of_pixels": _image({"op": "average_pool", "count_padding": False}),
+    "lstm_step": _recurrent("lstm", [5]),
+    "gru_step": _recurrent("gru", [5]),
+    "lstm_sequence": _recurrent("lstm", [4, 5], sequence="last"),
+    "gru_sequence": _recurrent("gru", [4, 5], sequence="last"),
+    "gru_every_step": _recurrent("gru", [4, 5], sequence="all", reset_after=False),
+    "gru_long_sequence": _recurrent("gru", [130, 5], sequence="last"),
+    "hard_gates": _recurrent("lstm", [4, 5], sequence="all", gate_activation="hard_sigmoid"),
+    "attention": _attention(),
+}
+
+
+def written(name, folder, shape=None):
+    """The checkpoint's path, and the options that read it."""
+    usual, layers, shapes = NETWORKS[name]
+    shapes = shapes | _dense("head", 6, 3)
+    weights = {key: rows(*size, seed=seed, scale=0.5) for seed, (key, size) in enumerate(shapes.items())}
+    torch.save({key: torch.tensor(values) for key, values in weights.items()}, folder / f"{name}.pt")
+    spec = {"inputs": {"obs": shape or usual}, "layers": [*layers, {"op": "dense", "weights": "head"}]}
+    (folder / f"{name}.spec.json").write_text(json.dumps(spec))
+    return folder / f"{name}.pt", {"spec": folder / f"{name}.spec.json"}
