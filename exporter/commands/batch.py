@@ -14,18 +14,14 @@ from msgspec.structs import replace
 
 from .. import api, os_errors, urls
 from ..adapters import errors, printing
-from ..hashing import Digest
 from ..options import Options, PathLike, as_path, parse
-from ..release import checksums, manifest, publish, suffixes
-from ..release.record import hash_sources
-from ..resolve.choices import realise
+from ..release import manifest, publish
 from ..sources import Recognised
-from ..version import __version__
-from . import integrity, workers
+from . import batch_skipping, workers
 from .batch_plan import INDEX, Job, Listed, Sources, listed, plan
 
 if TYPE_CHECKING:
-    from ..release import keys
+    pass
 
 _INDEX_FORMAT = "ckpt2onnx-index-v1"
 
@@ -222,7 +218,9 @@ def export_one(job: Job) -> Sequence[Outcome]:
     try:
         with os_errors.refused():
             key, todo = api.signing_key(job.options), _policies(job)
-            current = {name: _current(policy, model, key) for name, (policy, model) in todo.items()}
+            current = {
+                name: batch_skipping.current(policy, model, key) for name, (policy, model) in todo.items()
+            }
             outdated = {name: todo[name] for name in todo if current[name] is None}
             fresh = api.publish_all(outdated, key, lambda text: None)
     except errors.ExportError as error:
@@ -239,45 +237,3 @@ def _policies(job: Job) -> dict[str, tuple[Recognised, Path]]:
         [(policy, _)] = policies.values()
         return {job.name: (policy, lone_model)}
     return {f"{job.name}/{name}": planned for name, planned in policies.items()}
-
-
-def _current(policy: Recognised, model: Path, key: keys.PrivateKey | None) -> api.Export | None:
-    """The export that is already there, if this one would only repeat it."""
-    path = model.with_suffix(".json")
-    try:
-        with os_errors.refused():
-            record = manifest.read(path)
-            if _has_same_inputs(record, policy) and _is_complete(record, path, policy.options, key):
-                return api.result(model, record)
-    except errors.ExportError:
-        pass  # exporting again mends it, or says what is wrong
-    return None
-
-
-def _has_same_inputs(record: manifest.Manifest, policy: Recognised) -> bool:
-    options = policy.options
-    if record.versions.get("ckpt2onnx") != __version__ or record.options != options.recorded():
-        return False
-    if options.reference is not None:  # its code has no hash
-        return False
-    realise(policy.reading, options.activation, {})  # a config is only looked for once it is needed
-    if options.config:
-        policy.read.add(options.config, "config")
-    return record.source.files == hash_sources(policy.read)
-
-
-def _is_complete(
-    record: manifest.Manifest, path: Path, options: Options, key: keys.PrivateKey | None
-) -> bool:
-    """Whether every file that was asked for is there, and true."""
-    if integrity.differences(record, path) or (
-        key and integrity.signature_differences(record, path, key.public)
-    ):
-        return False
-    if not options.checksums:
-        return True
-    names = integrity.unlisted_names(record, path)
-    if key:
-        names.append(path.with_suffix(suffixes.SIGNATURE).name)
-    digests = [Digest(file.name, file.size_bytes, file.sha256) for file in record.files]
-    return checksums.covers(path.parent, [*digests, *(Digest.of(name, path.parent / name) for name in names)])

@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import exporter
-from exporter.commands import batch
+from exporter.commands import batch, batch_skipping
 from tests.support import CARTPOLE, ROOT, Model, case, command
 from tests.torch_models import assert_same, mlp, saved
 
@@ -53,7 +53,7 @@ def test_every_step_and_every_policy(tmp_path):
         lambda source, out, patch: saved(mlp(5, 8, 3, seed=9), source.parent) and {},
         lambda source, out, patch: (source.parent / "config.yaml").write_text("activation: tanh") and {},
         lambda source, out, patch: (out / "model/model.onnx").write_bytes(b"damaged") and {},
-        lambda source, out, patch: patch.setattr(batch, "__version__", "99") or {},
+        lambda source, out, patch: patch.setattr(batch_skipping, "__version__", "99") or {},
         lambda source, out, patch: {"opset": 13},
     ],
 )

@@ -1,0 +1,62 @@
+"""Tells whether an export that is already there is the one that a job would make."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import api, os_errors
+from ..adapters import errors
+from ..hashing import Digest
+from ..options import Options
+from ..release import checksums, manifest, suffixes
+from ..release.record import hash_sources
+from ..resolve.choices import realise
+from ..sources import Recognised
+from ..version import __version__
+from . import integrity
+
+if TYPE_CHECKING:
+    from ..release import keys
+
+
+def current(policy: Recognised, model: Path, key: keys.PrivateKey | None) -> api.Export | None:
+    """The export that is already there, if this one would only repeat it."""
+    path = model.with_suffix(".json")
+    try:
+        with os_errors.refused():
+            record = manifest.read(path)
+            if _has_same_inputs(record, policy) and _is_complete(record, path, policy.options, key):
+                return api.result(model, record)
+    except errors.ExportError:
+        pass  # exporting again mends it, or says what is wrong
+    return None
+
+
+def _has_same_inputs(record: manifest.Manifest, policy: Recognised) -> bool:
+    options = policy.options
+    if record.versions.get("ckpt2onnx") != __version__ or record.options != options.recorded():
+        return False
+    if options.reference is not None:  # its code has no hash
+        return False
+    realise(policy.reading, options.activation, {})  # a config is only looked for once it is needed
+    if options.config:
+        policy.read.add(options.config, "config")
+    return record.source.files == hash_sources(policy.read)
+
+
+def _is_complete(
+    record: manifest.Manifest, path: Path, options: Options, key: keys.PrivateKey | None
+) -> bool:
+    """Whether every file that was asked for is there, and true."""
+    if integrity.differences(record, path) or (
+        key and integrity.signature_differences(record, path, key.public)
+    ):
+        return False
+    if not options.checksums:
+        return True
+    names = integrity.unlisted_names(record, path)
+    if key:
+        names.append(path.with_suffix(suffixes.SIGNATURE).name)
+    digests = [Digest(file.name, file.size_bytes, file.sha256) for file in record.files]
+    return checksums.covers(path.parent, [*digests, *(Digest.of(name, path.parent / name) for name in names)])
