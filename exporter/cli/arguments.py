@@ -74,6 +74,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
         case "inspect":
             add("checkpoint", metavar="X")
             add("--write-spec", metavar="FILE", help="write the reading as a spec, or a draft to fill in")
+            add("--mermaid", action="store_true", help="print only a drawing of the network, as Markdown")
         case "verify":
             add("manifest", metavar="MANIFEST")
             add("--checkpoint", metavar="X", help="check the source too")

@@ -93,9 +93,17 @@ def _export(flags: dict[str, Any], out: _Output) -> int:
 
 def _inspect(flags: dict[str, Any], out: _Output) -> int:
     from ..commands import inspection
+    from ..release import report
 
     with redirect_stdout(sys.stderr):
         found = inspection.inspect(flags.pop("checkpoint"), **flags)
+    if "mermaid" in flags and not out.as_json:
+        if found["problem"]:
+            raise errors.RefusedError(f"there is no network to draw: {found['problem']}")
+        out.result(found, found["mermaid"])
+        for warning in report.warnings_of(found):
+            _complain(f"warning: {warning}")
+        return 0
     text = inspection.render(found)
     if "write_spec" in flags:
         text += f"\n\nwrote {printing.printable(flags['write_spec'])}"

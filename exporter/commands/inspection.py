@@ -1,29 +1,34 @@
 """`inspect`: what a checkpoint holds, and how it would be read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from .. import os_errors
-from ..adapters import errors, ir, printing, recognise
+from ..adapters import errors, printing, recognise
 from ..adapters.guessing import draft
-from ..adapters.ir import ops, shapes
+from ..adapters.ir import shapes
 from ..adapters.weights import layers
 from ..adapters.wiring import spec_file
 from ..options import PathLike, as_path, parse
-from ..release import describe, publish, report
+from ..release import describe, outline, publish, report
 from ..resolve.resolution import Resolution
-from ..sources import open_source, recognise_policy
+from ..sources import Recognised, open_source, recognise_policy
+from .layer_table import tabulate
+from .mermaid import draw
 
 _UNCHECKED_SPEC = "A spec counts as recorded, so check it against the model's code before you use it."
 
 
-def inspect(source: object, *, write_spec: PathLike | None = None, **options: object) -> dict[str, Any]:
+def inspect(
+    source: object, *, write_spec: PathLike | None = None, mermaid: bool = False, **options: object
+) -> dict[str, Any]:
     """Describe a checkpoint as plain data, and write its spec if asked.
 
-    One that opens but cannot be exported is still described; `problem` then says why.
+    One that opens but cannot be exported is still described; `problem` then says why. With `mermaid`, the
+    key of that name holds a drawing of the network.
     """
     parsed = parse(options)
     opened = open_source(source, parsed)
@@ -60,25 +65,32 @@ def inspect(source: object, *, write_spec: PathLike | None = None, **options: ob
         {"name": name, "shape": list(x.shape), "dtype": x.dtype} for name, x in tensors.items()
     ]
     found["parameters"] = sum(x.size for x in tensors.values())
+    if mermaid:
+        found["mermaid"] = draw(resolution.network) if resolution else None
     if write_spec is not None and policy:
         path = as_path(write_spec, "--write-spec")
-        with publish.writing(path):
-            publish.check_replaceable(path, policy.read)
-            _check_is_spec(path)
-        if resolution:
-            spec = resolution.assembly.spec()
-        else:
-            with errors.interpreting(checkpoint.name):
-                keras_config = (
-                    checkpoint.extras.get("config") if checkpoint.format.startswith("keras") else None
-                )
-                spec = draft.draft(policy.reading.weights, keras_config)
-        text = spec_file.render(spec, as_json=path.suffix == ".json")
+        _write_spec(path, policy, resolution)
         if found["evidence"] == "guessed":
             found["warnings"].append(f"{path.name} holds this guess. {_UNCHECKED_SPEC}")
-            text = text if path.suffix == ".json" else f"# This is a guess. {_UNCHECKED_SPEC}\n{text}"
-        publish.write_one(path, text.encode())
     return found
+
+
+def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -> None:
+    """The reading as a spec, or a draft if there is no reading."""
+    with publish.writing(path):
+        publish.check_replaceable(path, policy.read)
+        _check_is_spec(path)
+    checkpoint, as_json = policy.source.checkpoint, path.suffix == ".json"
+    if resolution:
+        spec = resolution.assembly.spec()
+    else:
+        keras_config = checkpoint.extras.get("config") if checkpoint.format.startswith("keras") else None
+        with errors.interpreting(checkpoint.name):
+            spec = draft.draft(policy.reading.weights, keras_config)
+    text = spec_file.render(spec, as_json)
+    if resolution and resolution.evidence == "guessed" and not as_json:
+        text = f"# This is a guess. {_UNCHECKED_SPEC}\n{text}"
+    publish.write_one(path, text.encode())
 
 
 def _check_is_spec(path: Path) -> None:
@@ -93,11 +105,11 @@ def _check_is_spec(path: Path) -> None:
 def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]:
     network = resolution.network
     described = {
-        "network": describe.outline(network),
+        "network": outline.outline(network),
         "evidence": resolution.evidence,
         "inputs": describe.ports(network.all_inputs, None),
         "outputs": describe.ports(network.all_outputs, None),
-        "layers": list(_layers(network)),
+        "layers": tabulate(network).rows,
         "decisions": describe.decisions(resolution),
         "assumptions": [{"code": code, "message": text} for code, text in resolution.assumptions],
         "warnings": list(resolution.warnings),
@@ -106,44 +118,29 @@ def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]
     return {key: msgspec.to_builtins(value) for key, value in described.items()}
 
 
-def _layers(network: ir.Network) -> Iterator[dict[str, Any]]:
-    for node in network.nodes():
-        op = node.op
-        if not node.inputs or (isinstance(op, ops.Activation) and op.kind == "identity"):
-            continue
-        stored = [held for held in op.tensors() if held.origins]
-        names = [origin.rpartition("/")[0] or origin for held in stored for origin in held.origins]
-        yield {
-            "op": describe.kind(op),
-            "weights": ", ".join(dict.fromkeys(names)),
-            "input": list(node.inputs[0].shape),
-            "output": list(node.results()[0].shape),
-            "parameters": sum(held.size for held in stored),
-        }
-
-
 def render(found: Mapping[str, Any]) -> str:
     kinds = dict.fromkeys(filter(None, (found["format"], found["framework"], found["library"])))
     lines = [f"{found['checkpoint']}: {', '.join(kinds)}; {found['parameters']:,} parameters"]
     for key in ("steps", "policies", "models"):
         if found[key]:
-            lines.append(
-                f"{key}: {', '.join(map(str, found[key]))}" + f" (reading {found['step']})" * (key == "steps")
-            )
+            chosen = f" (reading {found['step']})" if key == "steps" else ""
+            lines.append(f"{key}: {', '.join(map(str, found[key]))}{chosen}")
     lines += [f"{key}: {found[key]}" for key in ("config", "network") if found[key]]
     if found["evidence"]:
         lines.append(report.evidence_line(found["evidence"]))
     layers = [
         (
+            str(x["id"]),
             x["op"],
             x["weights"],
-            shapes.show(x["input"]),
+            shapes.show(x["input"]) if x["reads"] else "",
             shapes.show(x["output"]),
-            f"{x['parameters']:,}" * bool(x["parameters"]),
+            f"{x['parameters']:,}" if x["parameters"] else "",
+            ", ".join(map(str, x["reads"])),
         )
         for x in found["layers"]
     ]
-    lines += _table(("layer", "weights", "in", "out", "parameters"), layers)
+    lines += _table(("#", "layer", "weights", "in", "out", "parameters", "reads"), layers)
     decisions = [(f"{x['code']} {x['subject']}", x["source"], x["value"]) for x in found["decisions"]]
     lines += _table(("decision", "source", "answer"), decisions)
     lines += _table(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ..adapters import ir
 from ..adapters.ir import shapes
-from .layer_table import Row, Source, Table
+from .layer_table import Row, Source, Table, tabulate
 
 # Mermaid refuses more than 500 edges or 50,000 characters, and far fewer boxes than that are legible.
 _MOST_BOXES = 80
@@ -16,7 +16,8 @@ _PLAIN = " _-/.,:[]()"
 Box = Sequence[Row]
 
 
-def draw(network: ir.Network, table: Table) -> str:
+def draw(network: ir.Network) -> str:
+    table = tabulate(network)
     boxes = _boxes(table)
     inputs: dict[Source, str] = {port.name: f"in{index}" for index, port in enumerate(network.all_inputs)}
     ids = _ids(boxes) | inputs

@@ -9,7 +9,7 @@ from ..adapters.weights import layers
 from ..resolve.choices import show
 from ..resolve.resolution import Basis, Resolution
 from . import manifest
-from .outline import kind as kind, outline as outline, width
+from .outline import width
 
 
 def rounded(error: float) -> float:

@@ -13,7 +13,7 @@ from ..hashing import Digest, source_digest
 from ..resolve.resolution import Resolution
 from ..sources import Recognised
 from ..version import __version__
-from . import describe, manifest
+from . import describe, manifest, outline
 
 
 def hash_sources(read: files.Files) -> list[manifest.Read]:
@@ -55,7 +55,7 @@ def make(
         evidence=resolution.evidence,
         assumptions=[manifest.Assumption(*assumption) for assumption in resolution.assumptions],
         warnings=list(resolution.warnings),
-        network=describe.outline(network),
+        network=outline.outline(network),
         inputs=describe.ports(network.all_inputs, batch_size),
         outputs=describe.outputs(network, batch_size),
         state=[manifest.State(x.old.name, x.new.name, x.kind, x.old.batch_axis) for x in network.states],
