@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from .. import os_errors
+from .. import os_errors, urls
 from ..adapters import errors, printing, recognise
 from ..adapters.guessing import draft
 from ..adapters.ir import shapes
 from ..adapters.weights import layers
 from ..adapters.wiring import spec_file
-from ..options import PathLike, as_path, parse
+from ..options import Options, PathLike, as_path, parse
 from ..release import describe, outline, publish, report
 from ..resolve.resolution import Resolution
 from ..sources import Recognised, open_source, recognise_policy
@@ -31,6 +31,19 @@ def inspect(
     key of that name holds a drawing of the network.
     """
     parsed = parse(options)
+    if not urls.are_among(source, write_spec, *parsed.paths().values()):
+        return _inspect(source, write_spec, mermaid, parsed)
+    from .. import remote
+
+    with remote.mirrored() as mirror:
+        spec = None if write_spec is None else mirror.output(write_spec, "--write-spec")
+        source = remote.fetch_checkpoint(mirror, source, parsed.step)
+        with remote.uploading(mirror, spec):
+            found = _inspect(source, spec, mermaid, remote.fetch_options(mirror, parsed))
+    return found | {"problem": found["problem"] and mirror.public(found["problem"])}
+
+
+def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed: Options) -> dict[str, Any]:
     opened = open_source(source, parsed)
     checkpoint = opened.checkpoint
     found: dict[str, Any] = {
