@@ -147,8 +147,8 @@ def _fitting(config: Config, plans: Plans, name: str) -> list[Plan] | None:
     def fits(plan: Plan) -> bool:
         hidden, width = _sizes(plan), values.get("width")
         for part in (hidden, *(hidden[:fork] for fork in plan.forks()[:1] if fork)):
-            widths = width if isinstance(width, list) else part if width is None else [width] * len(part)
-            if values.get("depth", len(part)) == len(part) and part == widths:
+            widths = width if isinstance(width, list) else [width] * len(part)
+            if values.get("depth", len(part)) == len(part) and (width is None or part == widths):
                 return True
         return False
 

@@ -11,6 +11,9 @@ from ..weights.layers import Layer, Weights, join, parent
 from ..weights.names import Role, role
 from ..wiring import spec
 
+# What an embedding reads in place of a width. No layer gives it.
+TOKENS = 0
+
 
 class Unit(Struct, frozen=True, eq=False):
     """A layer, or a pickled Sequential taken whole.
@@ -36,7 +39,7 @@ class Unit(Struct, frozen=True, eq=False):
         return re.sub(r"_?\d+", "", self.path)
 
     def feeds(self, other: Unit) -> bool:
-        return other.reads != 0 and (self.gives == other.reads or None in (self.gives, other.reads))
+        return other.reads != TOKENS and (self.gives == other.reads or None in (self.gives, other.reads))
 
 
 def shared_prefix(paths: list[str]) -> str:
@@ -97,7 +100,7 @@ def _unit(layer: Layer, weights: Weights, part: Role, gap: bool | None, embeddin
     if layer.kind == "embedding" or path == embedding:
         table = layer.tensor("weight")
         return Unit(
-            path, "main", 0, table.shape[-1], (spec.Embedding(weights=path),), part, "bare", gap, name
+            path, "main", TOKENS, table.shape[-1], (spec.Embedding(weights=path),), part, "bare", gap, name
         )
     if layer.kind == "dense":
         reads, gives = layer.tensor("weight").shape[:: -1 if weights.framework.out_first else 1]

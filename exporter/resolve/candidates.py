@@ -97,7 +97,12 @@ class Structure:
         self.errors = self.scorer.errors(self.table, rows=64)
 
     def _patterns(self, number: int) -> Iterator[tensor.Array]:
-        """Round 0 has one activation a branch. Later ones have every combination, or that many exceptions."""
+        """The assignments of hidden activations that a round tries, in blocks.
+
+        In round 0 all the layers of a branch (the trunk, the policy's, the critic's) share one activation.
+        With few layers, round 1 tries every combination. With more, round n lets n layers differ from the
+        shared one, as in elu, tanh, elu, elu, elu for n = 1.
+        """
         count, choices = len(self.hidden), np.array(self._choices, np.int8)
         if number == 0:
             reached = [set(slots([port.value])[0]) for port in self.trial.network.outputs[:2]]
@@ -106,7 +111,8 @@ class Structure:
             shared = _product(choices, len(distinct))[:, [distinct.index(branch) for branch in branches]]
             yield np.concatenate([shared, self.likely[None, :count]])
         elif self.is_exhaustive:
-            yield from [_product(choices, count)] * (number == 1 and count > 1)
+            if number == 1 and count > 1:
+                yield _product(choices, count)
         else:
             exceptions = _product(choices, number)
             for shared_option in self._by_promise():
@@ -115,7 +121,8 @@ class Structure:
                     for others in itertools.combinations(range(first + 1, count), number - 1):
                         blocks.append(np.full((len(exceptions), count), shared_option, np.int8))
                         blocks[-1][:, [first, *others]] = exceptions
-                    yield from [np.concatenate(blocks)] if blocks else []
+                    if blocks:
+                        yield np.concatenate(blocks)
 
     def _by_promise(self) -> list[int]:
         """The shared activations, beginning with those of the best candidates so far."""

@@ -102,12 +102,15 @@ class _Explorer:
                 self.misfits.append(error)
             for key, answer in realised.answers.items():
                 is_doubted = answer.is_assumed or (doubt_conventions and answer.is_open)
-                if is_doubted and key not in fixed and not isinstance(answer.claim.value, ops.Activation):
-                    for option in answer.decision.alternatives() if len(queued) <= _MOST_STRUCTURES else ():
-                        changed = fixed | {key: option}
-                        if option != answer.claim.value and frozenset(changed.items()) not in queued:
-                            queued.add(frozenset(changed.items()))
-                            queue.append(changed)
+                if not is_doubted or key in fixed or isinstance(answer.claim.value, ops.Activation):
+                    continue
+                if len(queued) > _MOST_STRUCTURES:
+                    break
+                for option in answer.decision.alternatives():
+                    changed = fixed | {key: option}
+                    if option != answer.claim.value and frozenset(changed.items()) not in queued:
+                        queued.add(frozenset(changed.items()))
+                        queue.append(changed)
 
 
 def _narrow(structures: Sequence[Structure], effort: Effort) -> None:
