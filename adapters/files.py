@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from . import limits
 from .errors import RefusedError
 
-Role: TypeAlias = Literal["checkpoint", "config", "normalizer", "spec", "samples"]
+Role: TypeAlias = Literal["checkpoint", "config", "normalizer", "spec", "samples", "model"]
 
 
 class File(Struct, frozen=True):

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 
 from .configs.config import Config
-from .containers.checkpoint import Checkpoint
+from .containers.checkpoint import Checkpoint, children
 from .decisions import Basis, Choose, Claim
 from .errors import RefusedError
 from .guessing.arrange import Arrangement, arrange_layers
@@ -16,11 +16,12 @@ from .guessing.infer import Evidence
 from .guessing.surroundings import warn_of_statistics
 from .ir import activations, ops
 from .reading import Reading, Request
-from .weights import keras, models, names, torch
+from .weights import fitting, keras, models, names, torch
 from .weights.layers import Weights
 from .wiring.assemble import Assembly, Wiring
 from .wiring.written import declared_inputs, follow
 
+_GRAPH_FORMATS = ("torchscript", "pt2", "keras")
 _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
 
 
@@ -40,12 +41,36 @@ def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -
         weights = keras.weights(checkpoint)
         if model.describes_wiring(config := checkpoint.extras.get("config")):
             recorded = lambda net: model.build(net, config, example)  # noqa: E731
+    elif request.spec and request.spec.tensors:
+        remedy = "It was written for another model. Write this one's with `inspect --model ... --write-spec`."
+        mismatches = partial(fitting.differences, request.spec.tensors)
+        weights = fitting_weights(checkpoint, request, mismatches, request.spec_name, remedy)
     else:
-        weights = models.choose_model(checkpoint, request.weights)
-    if checkpoint.format == "equinox":  # its arrays have no names to tell their layout, which is torch's
-        equinox = msgspec.structs.replace(torch.TORCH, name="equinox", dialect="flax")
-        weights = msgspec.structs.replace(weights, framework=equinox)
+        weights = _laid_out(models.choose_model(checkpoint, request.weights), checkpoint)
     return read_weights(checkpoint, request, weights, recorded=recorded, library=library)
+
+
+def fitting_weights(
+    checkpoint: Checkpoint, request: Request, mismatches: fitting.Mismatches, who: str, remedy: str
+) -> Weights:
+    """The weights of a model that is known from its code, or from the spec that its trace gave."""
+    if not checkpoint.format.startswith(_GRAPH_FORMATS):
+        key = request.weights or (
+            request.policy if request.policy in (children(checkpoint.tree) or ()) else None
+        )
+        return _laid_out(fitting.choose(checkpoint, key, mismatches, who, remedy), checkpoint)
+    weights = read(checkpoint, request).weights
+    if problems := mismatches(weights):
+        raise fitting.MisfitError(f"{who} does not fit {checkpoint.name}. {remedy}", *problems)
+    return weights
+
+
+def _laid_out(weights: Weights, checkpoint: Checkpoint) -> Weights:
+    """An Equinox file's arrays have no names to tell their layout, which is torch's."""
+    if checkpoint.format != "equinox":
+        return weights
+    equinox = msgspec.structs.replace(torch.TORCH, name="equinox", dialect="flax")
+    return msgspec.structs.replace(weights, framework=equinox)
 
 
 def read_weights(

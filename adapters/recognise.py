@@ -78,7 +78,8 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             raise RefusedError(f"{checkpoint.name} {asked}. Give --policy one of {listing(ids, 30)}.")
         request = replace(request, policy=ids[0])
     with interpreting(checkpoint.name):
-        library = _library(checkpoint)
+        # A traced model's spec is the whole of its forward, whichever trainer saved the weights.
+        library = None if request.spec and request.spec.tensors else _library(checkpoint)
         _check_options(checkpoint, request, library)
         _check_readable(checkpoint, request)
         if library is None:

@@ -1,6 +1,7 @@
 """The options of an export. Each is one field of `Options`, which gives its flag, keyword and help."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,17 @@ class Option:
 class Options(Struct, frozen=True):
     """The options, parsed. They are checked before any file is opened."""
 
+    model: Annotated[
+        object,
+        Option(
+            "reading",
+            "FILE.py:EXPRESSION",
+            "your own model, as in 'model.py:Actor(33, 4)'; this runs your file, and traces the model",
+        ),
+    ] = None
+    method: Annotated[
+        str | None, Option("reading", "NAME", "the method or submodule to trace (default: forward)")
+    ] = None
     config: Annotated[
         Path | None,
         Option(
@@ -241,10 +253,12 @@ class Options(Struct, frozen=True):
             value = getattr(self, name)
             if not option.is_recorded:
                 continue
-            if name in ("reference", "normalizer") and not isinstance(value, str | Path | None):
+            if name in ("model", "reference", "normalizer") and not isinstance(value, str | Path | None):
                 found[name] = "a Python object"
             elif name == "reference" and value:
                 found[name] = Path(value).name
+            elif name == "model" and value:
+                found[name] = re.sub(r"^.*?([^/\\]+\.py:)", r"\1", str(value))
             elif value != getattr(default, name):
                 found[name] = _plain(value)
         return found
@@ -291,6 +305,10 @@ def _check_together(options: Options) -> None:
     for first, second, clash in (
         ("--config", "--no-config", options.config and options.no_config),
         ("--expect", "--reference", options.expect and options.reference is not None),
+        ("--model", "--spec", options.model is not None and options.spec),
+        ("--model", "--reference", options.model is not None and options.reference is not None),
+        ("--model", "--activation", options.model is not None and options.activation),
+        ("--model", "--normalizer", options.model is not None and isinstance(options.normalizer, Path)),
         ("--input", "example_inputs=", options.input and options.example_inputs is not None),
         ("--outputs", "--target", options.outputs and options.target),
     ):

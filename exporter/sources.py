@@ -6,19 +6,23 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace as amend
 
 from .adapters import errors, files, ir, reading, recognise
 from .adapters.containers import checkpoint, detect, samples_file
-from .adapters.ir import ops
+from .adapters.ir import ops, tensor
 from .adapters.wiring import spec_file
 from .checks import inputs
 from .options import Options, as_path
 from .ports import sizes
 from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
+
+if TYPE_CHECKING:
+    from .adapters import live
 
 
 class Opened(Struct, frozen=True):
@@ -54,13 +58,19 @@ class Recognised(Struct, frozen=True):
     reading: reading.Reading
     read: files.Files
     samples: Samples | None
+    traced: live.Traced | None = None
 
     def resolve(self) -> Resolution:
-        resolution = resolve(self.reading, self.options, self._evidence())
+        if self.traced:
+            from .resolve.proof import resolve_traced
+
+            resolution = resolve_traced(self.traced, self.options, self.samples)
+        else:
+            resolution = resolve(self.reading, self.options, self._evidence())
         config = self.options.config
         if config and (config, "config") not in self.read.seen:
             self.read.add(config, "config")
-            describer = "spec" if self.options.spec else "checkpoint"
+            describer = "model" if self.traced else "spec" if self.options.spec else "checkpoint"
             unused = f"{config.name} was not needed, as the {describer} describes the network"
             resolution = amend(resolution, warnings=[*resolution.warnings, unused])
         return resolution
@@ -116,12 +126,27 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         policy=options.policy,
         normalizer=options.normalizer if isinstance(options.normalizer, Path) else None,
         no_normalizer=isinstance(options.normalizer, str),
-        examples=_examples(options, samples),
+        examples={} if options.model is not None else _examples(options, samples),
         outputs=options.outputs,
         examples_are_stated=bool(options.input),
     )
+    if options.model is not None:
+        from .adapters import live
+
+        recorded = _by_own_names(samples, options)
+        given = live.Given(sizes.examples(options.input), recorded, options.example_inputs)
+        traced = live.read_named(options.model, options.method, source.checkpoint, request, given)
+        return Recognised(source, options, traced.reading, read, samples, traced)
+    if options.method:
+        raise errors.RefusedError("--method names a part of your own model. Give that with --model.")
     recognised = sizes.fixed(recognise.read(source.checkpoint, request), options.input)
     return Recognised(source, options, recognised, read, samples)
+
+
+def _by_own_names(samples: Samples | None, options: Options) -> dict[str, tensor.Array]:
+    """The samples under the names that the ports have before --rename."""
+    own = {new: old for old, new in options.rename.items()}
+    return {own.get(name, name): x for name, x in samples.arrays.items()} if samples else {}
 
 
 def _examples(options: Options, samples: Samples | None) -> dict[str, ops.Input]:

@@ -173,7 +173,11 @@ def _layers(tensors: Mapping[str, Tensor]) -> tuple[Framework, dict[str, Layer]]
 
 
 def _without_nnx_values(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {re.sub(r"(?<=\w)/(raw_)?value$", "", path): tensor for path, tensor in tensors.items()}
+    return {without_nnx_value(path): tensor for path, tensor in tensors.items()}
+
+
+def without_nnx_value(path: str) -> str:
+    return re.sub(r"(?<=\w)/(raw_)?value$", "", path)
 
 
 def plain_path(path: str) -> str:

@@ -31,7 +31,7 @@ class Read(Struct, frozen=True):
     """A file that was read, named relative to the checkpoint or by its base name."""
 
     name: str
-    role: Literal["checkpoint", "config", "normalizer", "spec", "samples"]
+    role: Literal["checkpoint", "config", "normalizer", "spec", "samples", "model"]
     size_bytes: Count
     sha256: Sha256
 

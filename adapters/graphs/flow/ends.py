@@ -41,6 +41,7 @@ class Followed(Struct, frozen=True):
     state: Mapping[str, Key]
     inputs: Mapping[str, str]  # the port of each other argument
     outputs: Mapping[Key, str]
+    batch_axes: Mapping[str, int]  # where the model has the batch in each output
 
 
 def port_names(results: Mapping[Key, ops.Shape | None]) -> dict[Key, str]:
@@ -95,7 +96,9 @@ def follow(
     if filled := [path for path in buffers if weights.tensors[path].read().any()]:
         warning = f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros"
         g.net.notes.append(ir.Note("warning", "network", warning))
-    return Followed(g.net, default, pairs, ports, names)
+    batched = {name: x.batch for key, name in names.items() if isinstance(x := results[key], Flow)}
+    axes = {name: batch.axis for name, batch in batched.items() if batch}
+    return Followed(g.net, default, pairs, ports, names, axes)
 
 
 def _flow(result: Flow | RefusedError) -> Flow:

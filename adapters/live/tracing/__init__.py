@@ -1,0 +1,1 @@
+"""Traces the user's own model. `model.py` says what each framework must provide."""

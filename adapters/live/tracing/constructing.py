@@ -1,0 +1,90 @@
+"""Makes a model from a bare class or factory, with the hyperparameters that the checkpoint saved."""
+
+import argparse
+import inspect
+from collections.abc import Iterator
+
+from ...containers.checkpoint import Checkpoint, Data, Instance
+from ...errors import RefusedError, listing
+from ...ir.shapes import show
+from ...weights import models
+from ..kinds import Live, blamed_on
+from .arguments import parameters, required
+from .expression import as_script
+
+# The keys under which training scripts save a constructor's arguments, the most particular first.
+_KEYS = (
+    "init_args", "init_kwargs", "model_args", "model_kwargs", "model_config", "hparams", "hyper_parameters",
+    "hyperparameters", "hyperparams", "kwargs", "config", "cfg", "args",
+)  # fmt: skip
+_MOST_LAYERS = 24
+
+
+def is_maker(thing: Live) -> bool:
+    """A function that needs arguments is a model itself, as JAX's `f(params, x)` is."""
+    return inspect.isclass(thing) or (inspect.isfunction(thing) and not required(parameters(thing)))
+
+
+def saved_arguments(maker: Live, checkpoint: Checkpoint) -> dict[str, Data]:
+    """The saved hyperparameters that the maker takes, if they are all that it needs."""
+    taken = parameters(maker)
+    names, needed = [each.name for each in taken], required(taken)
+    for table in _tables(checkpoint):
+        found = {name: table[name] for name in names if name in table}
+        if found and found.keys() >= set(needed):
+            return {name: _plain(value, name, checkpoint.name) for name, value in found.items()}
+    return {}
+
+
+def construct(maker: Live, checkpoint: Checkpoint) -> Live:
+    arguments = saved_arguments(maker, checkpoint)
+    call = f"{maker.__name__}({', '.join(f'{name}={value!r:.40}' for name, value in arguments.items())})"
+    try:
+        with as_script(maker.__name__), blamed_on(call, advice(maker)):
+            return maker(**arguments)
+    except RefusedError as error:
+        raise RefusedError(*error.args, *beside_layers(maker, checkpoint)) from error
+
+
+def advice(maker: Live) -> str:
+    return f"Give its arguments in the expression, as in --model 'FILE.py:{maker.__name__}(...)'."
+
+
+def beside_layers(maker: Live, checkpoint: Checkpoint) -> list[str]:
+    """The signature and the shapes of the layers, from which a reader can tell the arguments."""
+    tensors = models.contents(checkpoint.tree, checkpoint.name).tensors
+    layers = [f"  {path} {show(tensor.shape)}" for path, tensor in tensors.items() if tensor.ndim > 1]
+    if len(layers) > _MOST_LAYERS:
+        layers[_MOST_LAYERS - 4 : -4] = [f"  and {len(layers) - _MOST_LAYERS} more, up to"]
+    signature = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters(maker))
+    return [f"it takes: {maker.__name__}({signature})", f"{checkpoint.name} has the layers:", *layers]
+
+
+def _tables(checkpoint: Checkpoint) -> Iterator[dict[Data, Data]]:
+    top = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
+    saved = [*(top.get(key) for key in _KEYS), checkpoint.extras.get("header")]
+    for table in saved:
+        if isinstance(table, Instance):
+            table = table.entries or table.attributes
+        if isinstance(table, dict):
+            yield from (table[key] for key in ("model", "network") if isinstance(table.get(key), dict))
+            yield table
+    yield {key: x for key, x in top.items() if key in _KEYS or isinstance(x, str | int | float)}
+
+
+def _plain(value: Data, name: str, source: str) -> Data:
+    """Anything but plain data would take the checkpoint's own code to rebuild."""
+    if isinstance(value, Instance) and value.kind.name == "Namespace":
+        return argparse.Namespace(**_plain(value.attributes, name, source))
+    if isinstance(value, dict):
+        return {key: _plain(item, name, source) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_plain(item, name, source) for item in value)
+    if isinstance(value, str | int | float | None):
+        return value
+    if getattr(value, "shape", None) == ():
+        return value.read().item()
+    raise RefusedError(
+        f"the hyperparameter {listing([name])} in {source} is an object, and nothing in a checkpoint is "
+        "run. Give the arguments in the expression, as in --model 'model.py:Actor(33, 4, nn.Tanh)'."
+    )

@@ -1,0 +1,100 @@
+"""`--model FILE.py:EXPRESSION`: runs the user's file, and evaluates the expression in it."""
+
+import importlib
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+
+from ...errors import RefusedError, suggestion
+from ...files import Files
+from ..kinds import Live, blamed_on
+
+_FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
+_YOUR_CODE = "That is an error in your code, not in the export."
+
+
+def split(text: str) -> tuple[str, str]:
+    """The file or module, and the expression."""
+    if not (match := _FORM.fullmatch(text)):
+        raise RefusedError(
+            f"--model takes FILE.py:EXPRESSION or MODULE:EXPRESSION, not {text!r:.80}. "
+            "Write it as in --model 'model.py:Actor(33, 4)'."
+        )
+    return match[1], match[2].strip()
+
+
+def evaluate(text: str, files: Files) -> Live:
+    """What the expression gives. Its file is recorded among those that were read."""
+    where, expression = split(text)
+    try:
+        code = compile(expression, "--model", "eval")
+    except SyntaxError as error:
+        raise RefusedError(
+            f"--model: {expression!r:.80} is no Python expression ({error.msg}). Put the whole value in "
+            "quotes, as in --model 'model.py:Actor(33, 4)'."
+        ) from error
+    if where.endswith(".py"):
+        files.add(Path(where), "model")
+    remedy = f"{_YOUR_CODE} A script's training belongs under `if __name__ == '__main__':`."
+    with as_script(where), blamed_on(f"importing {where}", remedy):
+        module = _run_file(Path(where).resolve()) if where.endswith(".py") else _import(where)
+    if not where.endswith(".py") and module.__file__:
+        files.add(Path(module.__file__), "model")
+    with as_script(where), blamed_on(f"--model '{expression}'", "Correct the expression, or your code."):
+        try:
+            return eval(code, vars(module))
+        except NameError as error:
+            if error.name not in code.co_names or error.name in vars(module):
+                raise
+            known = [name for name, x in vars(module).items() if callable(x) and not name.startswith("_")]
+            raise RefusedError(
+                f"--model: {where} has no '{error.name}'. {suggestion(str(error.name), known)}"
+            ) from error
+
+
+@contextmanager
+def as_script(name: str) -> Iterator[None]:
+    """The user's code sees none of our flags, and what it prints stays out of --json."""
+    arguments, sys.argv = sys.argv, [name]
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.argv = arguments
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _import(name: str) -> ModuleType:
+    _make_importable(Path.cwd())  # the console script, unlike `python -m`, does not look there
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise RefusedError(
+            f"--model: there is no module '{name}' in this folder or among the installed packages. "
+            "Check the name, or give a file, as in model.py."
+        ) from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    """The file is run afresh, so that its recorded hash is that of the code which ran."""
+    root = path.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    for folder in (Path.cwd(), root, path.parent):
+        _make_importable(folder)
+    package = ".".join(path.parent.relative_to(root).parts)
+    # A name of its own keeps it from replacing a module that is in use.
+    module = ModuleType(f"{package}._{path.stem}_" if package else f"_{path.stem}_")
+    module.__file__, module.__package__ = str(path), package
+    sys.modules[module.__name__] = module  # dataclasses look their module up there
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module

@@ -1,0 +1,104 @@
+"""Holds a traced reading against the real model. Nothing is searched: the two agree, or the export fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..adapters import errors, ir, reading
+from ..checks import inputs
+from ..checks.bounds import LARGEST, Expectation
+from ..options import Options
+from . import evidence
+from .resolution import Resolution, resolve
+from .samples import Finding, Samples, Trial
+
+if TYPE_CHECKING:
+    from ..adapters import live
+
+# Seeded inputs are also tried at these scales, where a clip or an epsilon shows.
+_MAGNITUDES = (0.01, 20, 500)
+_MOST_EXAMPLE_ROWS = 256
+
+
+def resolve_traced(traced: live.Traced, options: Options, samples: Samples | None) -> Resolution:
+    lenient = replace(options, activation=(), require=None)
+    resolution = resolve(traced.reading, lenient, (lambda network: samples) if samples else None)
+    whole = resolution.assembly.network
+    wanted = [port for port in whole.outputs if port.name in (options.outputs or whole.default)]
+    network = ir.keep_only(whole, whole.outputs if options.target else wanted)
+    finding = hold_against(traced.name, traced.reference, network, traced.examples(network))
+    verdict = evidence.Verdict("guessed" if resolution.assumptions else "model", resolution.assumptions, ())
+    evidence.enforce(verdict, options.strict, options.require)
+    origin = Samples(traced.name, {}, is_model=True)
+    return replace(resolution, evidence=verdict.evidence, samples=origin, finding=finding)
+
+
+def hold_against(
+    name: str, reference: reading.Reference, network: ir.Network, examples: inputs.Feeds
+) -> Finding:
+    """Compare on the user's examples and on seeded inputs. The finding's trial is the first of those."""
+    seeded = inputs.seeded(network, seed=1)
+    usual = [{port: x[:, :_MOST_EXAMPLE_ROWS] for port, x in examples.items()}] if examples else []
+    trials = [_defined(Trial(network, feeds, reference(network, feeds))) for feeds in (*usual, seeded)]
+    trials = [trial for trial in trials if trial.rows]
+    if not trials:
+        raise errors.RefusedError(
+            f"{name} gives NaN or overflows on every input that was tried, so nothing could be compared. "
+            "Give inputs that it can take, with --expect or example_inputs=."
+        )
+    results = [_compare(name, trial, is_extreme=False) for trial in trials]
+    for trial in _extremes(reference, network, seeded):
+        _compare(name, trial, is_extreme=True)
+    error, scale = np.max(results, 0)
+    return Finding({}, trials[0], float(error), float(scale), is_partial=False, weakness="")
+
+
+def _extremes(reference: reading.Reference, network: ir.Network, seeded: inputs.Feeds) -> Iterator[Trial]:
+    scaled = [port for port, x in seeded.items() if x.dtype == np.float32 and not np.isin(x, (0, 1)).all()]
+    if not scaled:
+        return
+    few = {port: x[:, : max(2, x.shape[1] // 4)] for port, x in seeded.items()}
+    for magnitude in _MAGNITUDES:
+        feeds = few | {port: few[port] * np.float32(magnitude) for port in scaled}
+        try:
+            trial = _defined(Trial(network, feeds, reference(network, feeds)))
+        except errors.RefusedError:  # the model itself rejects such inputs
+            continue
+        if trial.rows:
+            yield trial
+
+
+def _defined(trial: Trial) -> Trial:
+    """Without the rows for which the model has no answer. A masked score of -inf is an answer."""
+    is_defined = np.ones(trial.rows, bool)
+    for answers in trial.outputs.values():
+        is_defined &= (answers.astype(np.float64) < LARGEST).swapaxes(0, 1).reshape(trial.rows, -1).all(1)
+    feeds, outputs = (
+        {name: x[:, is_defined] for name, x in side.items()} for side in (trial.inputs, trial.outputs)
+    )
+    return Trial(trial.network, feeds, outputs)
+
+
+def _compare(name: str, trial: Trial, *, is_extreme: bool) -> tuple[float, float]:
+    """The largest error, and the most that the bound was widened."""
+    ports = trial.network.outputs
+    with np.errstate(all="ignore"):
+        expectation = Expectation(trial.network, [port.value for port in ports], trial.inputs)
+        differences = {
+            x: expectation.compare(x.value, trial.outputs[x.name].astype(np.float64)) for x in ports
+        }
+    for port, worst in differences.items():
+        # Far from its usual inputs, a model's own float32 answer may be mostly rounding.
+        if worst.excess > 1 and not (is_extreme and expectation.is_unstable(port.value)):
+            largest = max(float(np.abs(x.astype(np.float64)).max()) for x in trial.inputs.values())
+            raise errors.CheckError(
+                f"{name} gives {worst.got:.7g} for {port.name}{list(worst.place[1:])}, where its reading "
+                f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g}. Its forward may do something "
+                "that a trace cannot see, such as drawing random numbers outside its framework, or keeping "
+                "a value from one call to the next. If it does not, please report this."
+            )
+    return max(worst.error for worst in differences.values()), expectation.scale
