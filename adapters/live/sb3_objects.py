@@ -69,12 +69,33 @@ def capture_policy(policy: Live) -> Captured:
     return torch_objects.capture(policy)._replace(reference=no_reference)
 
 
+def _normalised(statistics: Live, observation: Live) -> Live:
+    """Each frame normalised by itself, since a VecFrameStack may wrap the VecNormalize."""
+    if not isinstance(observation, dict):
+        axis, count = _stacking(statistics.observation_space.shape, observation)
+        return np.concatenate([statistics.normalize_obs(x) for x in np.split(observation, count, axis)], axis)
+    axes, frames = {}, {}
+    for key, x in observation.items():
+        axes[key], count = _stacking(statistics.observation_space[key].shape, x)
+        frames[key] = np.split(x, count, axes[key])
+    done = [statistics.normalize_obs({key: frames[key][i] for key in frames}) for i in range(count)]
+    return {key: np.concatenate([frame[key] for frame in done], axes[key]) for key in frames}
+
+
+def _stacking(frame: tuple[int, ...], batch: Array) -> tuple[int, int]:
+    """The axis of a batch along which frames lie, and their number."""
+    count = batch[0].size // int(np.prod(frame))
+    if count == 1:
+        return 0, 1
+    return 1 + int(np.argmax(np.divide(batch.shape[1:], frame))), count
+
+
 def _predict(model: Live, statistics: Live, feeds: dict[str, Array]) -> Array:
     actions, state = [], None
     for t in range(len(next(iter(feeds.values())))):
         now = {name: values[t] for name, values in feeds.items()}
         observation = now if hasattr(model.observation_space, "spaces") else now["obs"]
-        observation = observation if statistics is None else statistics.normalize_obs(observation)
+        observation = observation if statistics is None else _normalised(statistics, observation)
         action, state = model.predict(observation, state, deterministic=True)
         actions.append(action)
     return np.stack(actions)

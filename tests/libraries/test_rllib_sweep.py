@@ -20,7 +20,7 @@ from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilte
 from ray.rllib.connectors.util import create_connectors_for_policy
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.models.preprocessors import get_preprocessor
-from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
+from ray.rllib.utils.spaces.space_utils import clip_action, unbatch, unsquash_action
 from torch import nn
 
 from ray import cloudpickle  # isort: skip
@@ -181,20 +181,22 @@ def test_old_vision(settings, home, export):
     "settings",
     combinations(
         6,
-        observations=[box(3, 2), spaces.Dict(eye=IMAGE, gear=spaces.Discrete(3), map=box(2, 2))],
-        preprocess=[True, False],
+        given=[
+            {"observations": box(3, 2)},
+            {"observations": box(3, 2), "use_lstm": True, "lstm_cell_size": 5, "post_fcnet_hiddens": []},
+            {"observations": spaces.Dict(eye=IMAGE, map=box(2, 2)), "top": FILTERED[1]},
+            {"observations": spaces.Dict(eye=IMAGE, gear=spaces.Discrete(3)), "preprocess": False},
+            {"observations": spaces.Discrete(3), "preprocess": False},
+        ],
         conv_filters=[[[3, [3, 3], 2], [2, [2, 2], 1]]],
         fcnet_hiddens=[[6, 5], []],
         fcnet_activation=["elu", "PReLU"],
         post_fcnet_hiddens=[[], [4, 3]],
         post_fcnet_activation=["tanh", None],
-        use_lstm=[False, False, True],
-        lstm_cell_size=[5],
     ),
 )
 def test_old_complex_input(settings, home, export):
-    if settings["use_lstm"]:  # RLlib cannot build its LSTM otherwise
-        settings = settings | {"post_fcnet_hiddens": [], "preprocess": True}
+    settings = {name: value for name, value in settings.items() if name != "given"} | settings["given"]
     check_old(old_policy(actions=box(2), **settings), settings["observations"], home, export)
 
 
@@ -268,6 +270,12 @@ def test_old_settings_that_are_refused_by_name(settings, named, home, refused):
     refused(home / "policy", named)
 
 
+@pytest.mark.parametrize("observations", [IMAGE, box(3, 2)])
+def test_a_live_policy_of_images_or_matrices_is_checked_against_itself(observations, export):
+    policy = old_policy(observations, box(2), conv_filters=FILTERS[0])
+    assert export(policy).manifest["verified_against"] == "model"
+
+
 class NewStack:
     """A module between its two connector pipelines, saved where an algorithm saves them."""
 
@@ -306,7 +314,7 @@ class NewStack:
             outputs["actions"] = distribution.to_deterministic().sample()
         to_env = self.after(batch=dict(outputs), **context)
         answers = {name: x.reshape(len(episodes), -1) for name, x in answers.items()}
-        return list(to_env.get("actions_for_env", to_env["actions"])), answers
+        return unbatch(to_env.get("actions_for_env", to_env["actions"])), answers
 
     def save(self, folder):
         self.module.save_to_path(folder / "learner_group/learner/rl_module/default_policy")
@@ -412,6 +420,12 @@ def test_new_vision(settings, home, export):
 )
 def test_new_connectors(observations, connectors, home, export):
     check_new(NewStack(PPOConfig, observations, box(2), connectors), home, export)
+
+
+def test_new_actions_follow_the_saved_pipeline_and_not_the_config(home, export):
+    stack = NewStack(PPOConfig, box(4), ACTIONS[0], top={"normalize_actions": True})
+    stack.after.remove("NormalizeAndClipActions")
+    check_new(stack, home, export)
 
 
 def test_new_flattening_that_removes_keys(home, export):

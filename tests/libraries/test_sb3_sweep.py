@@ -200,6 +200,7 @@ def test_frames_stacked_round_vecnormalize(observations, home, export):
     exported = export(saved(model, home))
     assert_close(exported(ours), model.predict(theirs, deterministic=True)[0])
     assert exported.assumed == {"frame_stack"}
+    assert export(model, strict=True).sha256 == exported.sha256
     (home / "run.yaml").write_text("frame_stack: 3")
     assert export(home / "model.zip", config=home / "run.yaml", strict=True).sha256 == exported.sha256
 
@@ -207,6 +208,15 @@ def test_frames_stacked_round_vecnormalize(observations, home, export):
 def test_statistics_that_only_divide_the_width_are_no_frame_stack(home, refused):
     agent(PPO, box(2, low=0), box(2), {}).get_vec_normalize_env().save(home / "other.pkl")
     refused(saved(agent(PPO, box(4), box(2)), home), "frame stack", normalizer=home / "other.pkl")
+
+
+def test_a_run_that_normalised_only_rewards_needs_no_statistics(home, export):
+    model = agent(PPO, box(4), box(2), {"norm_obs": False})
+    model._setup_learn(0)
+    model.save(home / "model.zip")
+    (home / "params").mkdir()
+    (home / "params/agent.yaml").write_text("normalize_input: false\nnormalize_value: true\n")
+    assert_close(export(home / "model.zip")(rows(4, 4)), model.predict(rows(4, 4), deterministic=True)[0])
 
 
 def test_an_infinite_variance_silences_its_input(home, export):

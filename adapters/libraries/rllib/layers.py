@@ -56,13 +56,18 @@ def convolve(
     for layer, (_, _, stride, *padding) in zip(layers, _filters(net, x, layers, model), strict=True):
         is_padded = padding in ([], ["same"]) and (pad_last or layer is not layers[-1])
         strides = _pair(stride)
-        if is_padded:
-            x = _cropped(net, x, layer.tensor("weight").shape[2:], strides)
+        if is_padded and not is_tensorflow(net):
+            x = _cropped(net, x, _kernel(net, layer), strides)
         conv = spec.Conv(
             weights=layer.path, stride=strides, padding="same" if is_padded else "valid", channels="last"
         )
         x = net.activate(net.add(conv, x), claims)
     return x
+
+
+def _kernel(net: PolicyBuilder, layer: Layer) -> list[int]:
+    shape = layer.tensor("weight").shape
+    return list(shape[:2] if is_tensorflow(net) else shape[2:])
 
 
 def _pair(size: Data) -> list[int]:
@@ -73,7 +78,7 @@ def _filters(net: PolicyBuilder, x: ir.Value, layers: Sequence[Layer], model: Da
     """The filters' settings, checked against the weights, since only they tell the strides."""
     side = x.shape[1] or 0
     filters = dig(model, "conv_filters") or _DEFAULT_FILTERS.get(side, ())
-    kernels = [list(layer.tensor("weight").shape[2:]) for layer in layers]
+    kernels = [_kernel(net, layer) for layer in layers]
     if kernels != [_pair(settings[1]) for settings in filters]:
         raise RefusedError(
             f"{net.weights.name} has convolutions of {kernels}, which are neither its conv_filters nor "
@@ -83,7 +88,7 @@ def _filters(net: PolicyBuilder, x: ir.Value, layers: Sequence[Layer], model: Da
 
 
 def _cropped(net: PolicyBuilder, x: ir.Value, kernel: Sequence[int], strides: Sequence[int]) -> ir.Value:
-    """Where a stride is longer than its kernel, RLlib's padding is negative and cuts the image."""
+    """Where a stride is longer than its kernel, RLlib's torch padding is negative and cuts the image."""
     for axis in (0, 1):
         padding = kernel[axis] - 1 - ((x.shape[axis] or 1) - 1) % strides[axis]
         if padding < 0:

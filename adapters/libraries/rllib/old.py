@@ -13,7 +13,7 @@ from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts
 from ..parts import PolicyBuilder
-from . import actions, observations, old_models
+from . import actions, observations, old_algorithms, old_models
 
 _POLICIES = re.compile(
     r"(PPO|APPO|IMPALA|Impala|VTrace|A[23]C|PG|MARWIL|BC|DQN|SAC|CQL)(Torch|TF[12]?)Policy(_\w+)?"
@@ -75,11 +75,13 @@ def _build(state: Data, net: PolicyBuilder) -> Assembly:
         _doubt_key_order(net, spaces, is_preprocessed=original is not None)
     net.bare_input = _observe(net, spaces, config, connectors, is_preprocessed=original is not None)
     if is_sac:
-        stored = partial(old_models.sac, net, config, spaces)
+        stored = partial(old_algorithms.sac, net, config, spaces)
     elif is_custom:
-        stored = partial(old_models.custom, net, config)
+        stored = partial(old_algorithms.custom, net, config)
+    elif kind.startswith("DQN"):
+        stored = partial(old_algorithms.dqn, net, config, spaces)
     else:
-        stored = partial(old_models.dqn if kind.startswith("DQN") else old_models.policy, net, config, spaces)
+        stored = partial(old_algorithms.policy, net, config, spaces)
     logits = net.network({"obs": net.bare_input}, stored)
     action_spaces = gym_spaces.leaves(described["action_space"]["space"], "action", is_sorted=True)
     mapping = _action_mapping(net, config, connectors, is_sac)

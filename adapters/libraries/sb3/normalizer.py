@@ -121,7 +121,8 @@ def find_normalizer(checkpoint: Checkpoint, request: Request, is_on_policy: bool
             warning = f"{found.path.name} is shared by the run's checkpoints, so it may be from another step"
             notes.append(ir.Note("warning", "observation", warning))
         return Normalizer(found.path.name, _load(found.path, request), frames, notes)
-    if was_normalised or (config and _normalises(config)):
+    said = _normalises(config) if config else None
+    if not was_raw and (was_normalised if said is None else said):
         raise RefusedError(
             f"{checkpoint.name} was trained under VecNormalize, and its statistics were not found with "
             "it. Give them with --normalizer FILE, or say --normalizer none if observations were not "
@@ -133,11 +134,17 @@ def find_normalizer(checkpoint: Checkpoint, request: Request, is_on_policy: bool
     return Normalizer(notes=notes)
 
 
-def _normalises(config: Config) -> bool:
-    """Isaac Lab says so with `normalize_input`. rl-zoo's `normalize` is a flag, a dict or a dict as text."""
-    setting = dig(config.tree, "normalize", default=False)
-    is_on = str(setting).lower() != "false" and not re.search(r"norm_obs\W+False", str(setting))
-    return is_on or bool(config.get("normalize_input"))
+def _normalises(config: Config) -> bool | None:
+    """Whether a config says that observations were normalised, or None if it is not sure to know.
+
+    Isaac Lab has `normalize_input`. rl-zoo's `normalize` is a flag, a dict, or a dict as text.
+    """
+    if config.has("normalize_input"):
+        return bool(config.get("normalize_input"))
+    setting = str(dig(config.tree, "normalize", default=False))
+    if setting.lower() == "false":
+        return None
+    return not re.search(r"norm_obs\W+False", setting)
 
 
 def _load(path: Path, request: Request) -> Data:

@@ -18,7 +18,7 @@ from brax.training.agents.sac import checkpoint as sac_checkpoint, networks as s
 
 from tests.libraries.sweeping import assert_spec_replays, combinations
 from tests.support import assert_close, rows
-from tests.sweeps.jax_agents.weights import lively
+from tests.sweeps.jax_weights import lively
 
 KEY = jax.random.PRNGKey(0)
 X = rows(8, 5)
@@ -124,7 +124,7 @@ def test_a_pickle_does_not_say_which_agent_saved_it(agent, factory, activation, 
     networks = factory(5, 3, NORMALISE, hidden_layer_sizes=(6, 6))
     params = (statistics(), lively(networks.policy_network.init(KEY)))
     model.save_params(home / "policy", params)
-    assert "does not say which agent" in " ".join(export(home / "policy").manifest["warnings"])
+    assert "does not say which agent" in str(export(home / "policy").manifest["assumptions"])
     wanted = agent.make_inference_fn(networks)(params, True)(X, KEY)[0]
     assert_close(export(home / "policy", activation=activation)(X), wanted)
 

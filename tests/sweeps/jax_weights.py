@@ -1,3 +1,5 @@
+"""Flax weights for the sweeps of Brax and SBX."""
+
 import jax
 import numpy as np
 
