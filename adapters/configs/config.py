@@ -127,14 +127,15 @@ class Config(Struct, frozen=True, dict=True):
     def describes_network(self) -> bool:
         return any(self._entries.values())
 
-    def widths(self) -> set[int]:
-        """Every hidden width that is given for any network, under a library's own key too."""
+    def widths(self) -> list[set[int]]:
+        """The hidden widths of each network that it gives them for, under a library's own key too."""
         values = [value for _, value in self._entries["width"]]
-        values += [
-            value for keys, value in leaves(self.tree, self.name) if keys[-1:] in (("units",), ("layers",))
-        ]
-        items = [item for value in values for item in (value if isinstance(value, list) else [value])]
-        return {item for item in items if type(item) is int and item > 0}
+        for keys, value in leaves(self.tree, self.name):
+            if keys and keys[-1] in ("units", "layers") and isinstance(value, list):
+                values.append(value)
+        lists = [value if isinstance(value, list) else [value] for value in values]
+        networks = [{item for item in items if type(item) is int and item > 0} for items in lists]
+        return [widths for widths in networks if widths]
 
     def is_understood(self) -> bool:
         """Whether it agrees with itself, and every activation that it names is known."""

@@ -54,11 +54,15 @@ def find_config(
     """The nearest config that is wanted. If one of the run's own cannot be used, the search ends there."""
     for folder in folders(path):
         configs, warnings = _read_folder(folder, path)
-        wanted = {place: config for place, config in configs.items() if is_wanted(config)}
+        wanted = {
+            place: config
+            for place, config in configs.items()
+            if not (config.is_stray and _has_other_widths(config, checkpoint)) and is_wanted(config)
+        }
         named = [place for place in wanted if ties.is_named_after(place, path)]
         best = named or [place for place, config in wanted.items() if not config.is_stray]
         if not best and not warnings:
-            best = [place for place, config in wanted.items() if _has_widths_of(config, checkpoint)]
+            best = [place for place, config in wanted.items() if config.widths()]
         if not best and not warnings and wanted:
             best = list(wanted)
             warnings.append(
@@ -127,11 +131,13 @@ def _read_found(path: Path, is_stray: bool) -> Config | None:
     return config
 
 
-def _has_widths_of(config: Config, checkpoint: Checkpoint) -> bool:
-    """Whether the config gives hidden widths, and the weights have them all."""
+def _has_other_widths(config: Config, checkpoint: Checkpoint) -> bool:
+    """Whether the config gives hidden widths, and none of its networks has those of these weights."""
+    if not (networks := config.widths()):
+        return False
     tensors = (leaf for _, leaf in leaves(checkpoint.tree, checkpoint.name) if isinstance(leaf, Tensor))
-    widths = config.widths()
-    return bool(widths) and widths <= {size for tensor in tensors if tensor.ndim > 1 for size in tensor.shape}
+    sizes = {size for tensor in tensors if tensor.ndim > 1 for size in tensor.shape}
+    return not any(widths <= sizes for widths in networks)
 
 
 def _check_agreement(configs: dict[Path, Config], checkpoint: Path) -> None:

@@ -1,8 +1,12 @@
 """Which of the files near a checkpoint is taken for its config."""
 
+import shutil
+
 import pytest
+import yaml
 from torch import nn
 
+from tests.support import case
 from tests.torch_models import mlp, saved
 
 TANH = "activation: tanh\n"
@@ -76,6 +80,15 @@ def test_sample_factorys_milestones_reach_the_runs_config(home, export):
     (home / "cfg.json").write_text('{"activation": "tanh"}')
     model = export(saved(mlp(5, 8, 3), folder))
     assert (model.manifest["source_config"], warnings_naming(model, "cfg.json")) == ("cfg.json", [])
+
+
+def test_another_runs_config_does_not_block_a_trainers_checkpoint(home, export):
+    path = case("rlgames-discrete")[0]
+    shutil.copytree(path.parent.parent, home, dirs_exist_ok=True)
+    other = yaml.safe_load((home / "params/agent.yaml").read_text())
+    other["params"]["network"]["mlp"]["units"] = [999, 999]
+    (home / "nn/humanoid.yaml").write_text(yaml.safe_dump(other))
+    assert export(home / "nn" / path.name).manifest == export(path).manifest
 
 
 def test_the_runs_own_config_beats_a_stray(checkpoint, export):
