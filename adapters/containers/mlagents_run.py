@@ -4,8 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import RefusedError, listing
+from ..ir.tensor import Tensor
 from .blob import Blob
-from .checkpoint import Checkpoint, Format
+from .checkpoint import Checkpoint, Data, Format, dig
 
 FORMAT: Format = "ml-agents run"
 _LATEST = "checkpoint.pt"
@@ -38,8 +39,16 @@ def read(root: Path, step: int | None, open_file: Callable[[Path], Checkpoint]) 
     folders = behaviors(root)
     paths = {folder.name: chosen(folder, step) for folder in folders}
     trees = {name: open_file(path).tree for name, path in paths.items()}
-    known = tuple(steps(folders[0])) if len(folders) == 1 else ()
-    return Checkpoint(root.name, FORMAT, trees, True, paths, root, step, known)
+    known: tuple[int, ...] = ()
+    if len(folders) == 1:
+        known = tuple(steps(folders[0]))
+        step = _trained_steps(trees[folders[0].name]) if step is None else step
+    return Checkpoint(root.name, FORMAT, trees, ordered=True, extras=paths, path=root, step=step, steps=known)
+
+
+def _trained_steps(tree: Data) -> int | None:
+    counter = dig(tree, "global_step", "_GlobalSteps__global_step")
+    return int(counter.read().item()) if isinstance(counter, Tensor) else None
 
 
 def chosen(behavior: Path, step: int | None) -> Path:

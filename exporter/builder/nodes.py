@@ -144,7 +144,8 @@ def _constant(g: Graph, op: ops.Constant, like: str) -> str:
     shape = (g.batch_size or 1, *row.shape)  # tract fails on an Expand that adds an axis
     rows = tensor.Tensor(shape, row.dtype, lambda: np.broadcast_to(row.read(), shape), row.origins)
     name = g.numbers(rows, "rows", op.dtype)
-    return name if g.batch_size else g.repeat(name, row.shape, like)
+    # The Identity is a node that can be renamed, should these rows be an output.
+    return g.add("Identity", name) if g.batch_size else g.repeat(name, row.shape, like)
 
 
 def _dense(g: Graph, op: ops.Dense, x: str, rank: int) -> str:

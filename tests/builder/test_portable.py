@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 
 from tests.builder.networks import NETWORKS, written
-from tests.support import assert_close, rows
+from tests.support import assert_close, case, rows
 
 RISKY = {"GRU", "Scan", "DequantizeLinear", "LayerNormalization"}
 SHAPE_ARITHMETIC = {"Shape", "Expand"}
@@ -55,6 +55,15 @@ def test_an_average_leaves_out_the_attribute_that_unity_ignores(home, export):
     path, options = written("average_pool", home)
     (pool,) = nodes(export(path, portable=True, **options), "AveragePool")
     assert "count_include_pad" not in [attribute.name for attribute in pool.attribute]
+
+
+def test_a_constant_can_be_the_output_of_a_fixed_batch(export):
+    checkpoint, described, answers = case("rllib-old-bias-only")
+    spec = checkpoint.with_name("spec.yaml")
+    model = export(checkpoint, spec=spec, portable=True, batch_size=2)
+    feeds = {name: answers[name][:2] for name in described["inputs"]}
+    assert_close(model(feeds), answers["logits"][:2])
+    assert not SHAPE_ARITHMETIC & set(model.operators)
 
 
 def test_int8_no_longer_needs_opset_13(home, export, refused):

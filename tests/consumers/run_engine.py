@@ -5,6 +5,7 @@ name as it passes, so that a crash in an engine shows which model caused it.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import numpy as np
 
 # OpenVINO reports each import if this package is installed. With None here, importing it fails.
 sys.modules["openvino_telemetry"] = None
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 TOLERANCE = 1e-4
 
@@ -48,6 +50,13 @@ def tract(path, inputs, outputs):
     return lambda feeds: [values.to_numpy() for values in model.run([feeds[name] for name in inputs])]
 
 
+def onnxruntime(path, inputs, outputs):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(str(path))
+    return lambda feeds: session.run(outputs, feeds)
+
+
 def replay(engine, path):
     manifest = json.loads(path.with_suffix(".json").read_text())
     shapes = {port["name"]: port["shape"] for port in manifest["inputs"]}
@@ -71,7 +80,7 @@ def replay(engine, path):
 
 
 if __name__ == "__main__":
-    chosen = {"openvino": openvino, "opencv": opencv, "tract": tract}[sys.argv[1]]
+    chosen = {"openvino": openvino, "opencv": opencv, "tract": tract, "onnxruntime": onnxruntime}[sys.argv[1]]
     for argument in sys.argv[2:]:
         replay(chosen, Path(argument))
         print(Path(argument).stem, flush=True)

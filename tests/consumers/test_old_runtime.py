@@ -3,6 +3,7 @@
 import pytest
 
 import exporter
+from tests.builder.networks import NETWORKS, written
 from tests.support import CARTPOLE, ROOT, case, command
 
 pytestmark = pytest.mark.consumer
@@ -24,3 +25,17 @@ def test_default_export_runs(name, tmp_path):
         command("-c", REPLAY, python=[ROOT / ".venv/old-runtime/bin/python"], cwd=tmp_path).stdout
         == "1.15.1\n"
     )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_godot_exports_and_every_kind_of_layer_run(precision, tmp_path):
+    sources = {name: written(name, tmp_path) for name in NETWORKS}
+    for name in ("rllib-old-dict-spaces", "rllib-new-sac"):
+        sources[name] = case(name)[0], {"target": "godot"}
+    settings = {"precision": precision, "test_vectors": True}
+    models = [
+        exporter.export(path, tmp_path / f"{name}.onnx", **options, **settings).model_path
+        for name, (path, options) in sources.items()
+    ]
+    python = [ROOT / ".venv/old-runtime/bin/python", ROOT / "tests/consumers/run_engine.py"]
+    assert command("onnxruntime", *models, python=python).stdout.split() == list(sources)

@@ -54,6 +54,12 @@ def test_every_sensor_is_floats_and_switches_are_branches_of_two(home, export):
     assert "sort as camera, mode, speed" in " ".join(exported.manifest["processing"]["caller"])
 
 
+def test_a_channel_last_policy_takes_unitys_channel_first_camera(export):
+    checkpoint, _, answers = case("rllib-tf-vision")
+    exported = export(checkpoint, target="unity")
+    assert_close(exported({"obs_0": answers["obs"].transpose(0, 3, 1, 2)}), answers["action"])
+
+
 def test_the_memory_of_a_stacked_gru_is_one_tensor(export):
     checkpoint, _, answers = case("rslrl-v6-gru")
     exported = export(checkpoint, target="unity")

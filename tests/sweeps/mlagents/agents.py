@@ -70,6 +70,7 @@ class Agent:
         self.critic.update_normalization(seen)
 
     def save(self, step=1000, with_onnx=False):
+        self.trainer.policy.set_step(step)
         saver = self.trainer.model_saver
         exporter = saver.exporter
         saver.exporter = exporter if with_onnx else None

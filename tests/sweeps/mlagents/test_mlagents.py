@@ -156,6 +156,7 @@ def test_a_run_has_behaviors_and_steps(run, tmp_path, export, refused):
     striker.learn()
     striker.save(500)  # as after a restart, which leaves the higher number behind
     check(Model(exporter.export(run, tmp_path / "all")["Agent_1"]), striker)
+    assert export(striker.folder).manifest["source"]["step"] == 500
     assert export(striker.folder, step=900).sha256 == earlier
     refused(run, "'Agent_1' and 'Agent_2'", "--policy")
     refused(run, "Agent_2 has no saved step 500", step=500)
