@@ -17,6 +17,7 @@ from ray.rllib.algorithms.ppo import PPOConfig, PPOTorchPolicy
 from ray.rllib.algorithms.sac import SACConfig, SACTorchPolicy
 from ray.rllib.algorithms.tqc import TQCConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
+from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
 from ray.rllib.connectors.util import create_connectors_for_policy
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.models.preprocessors import get_preprocessor
@@ -426,6 +427,16 @@ def test_new_actions_follow_the_saved_pipeline_and_not_the_config(home, export):
     stack = NewStack(PPOConfig, box(4), ACTIONS[0], top={"normalize_actions": True})
     stack.after.remove("NormalizeAndClipActions")
     check_new(stack, home, export)
+
+
+def test_another_connector_is_refused_and_its_module_exports(home, export, refused):
+    stack = NewStack(
+        PPOConfig, box(4, 1), box(2), [partial(FrameStackingEnvToModule, num_frames=2), FlattenObservations]
+    )
+    module = "learner_group/learner/rl_module/default_policy"
+    refused(stack.save(home / "checkpoint"), "FrameStacking", module)
+    wanted = stack.module.forward_inference({"obs": torch.tensor(rows(3, 8))})["action_dist_inputs"]
+    assert_close(export(home / "checkpoint" / module, outputs="logits")(rows(3, 8)), wanted)
 
 
 def test_new_flattening_that_removes_keys(home, export):

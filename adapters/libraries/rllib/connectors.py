@@ -34,7 +34,7 @@ def observe(net: PolicyBuilder, module_space: Data, around: Data) -> ir.Value:
         remedy = "Export the algorithm's checkpoint, or say --normalizer none."
         assume(net.choose, "normalizer", "no observation filter", why, remedy)
     if sum(connector.name == "MeanStdFilter" for connector in connectors) > 1:
-        raise parts.unknown("connector", "MeanStdFilter twice, with one state saved", net.weights.name)
+        raise _unsupported(net, "MeanStdFilter twice over")
     spaces = gym_spaces.leaves(module_space, "obs", is_sorted=True)
     takes_vector = all(len(space.shape) < 2 for space in spaces.values())
     # FlattenObservations may be limited to some agents, so the module's space says whether it applied.
@@ -93,10 +93,17 @@ def _pipeline(net: PolicyBuilder, around: Data, side: str, known: tuple[str, ...
         # Older releases pickled the connector itself, and newer ones its class, arguments and keywords.
         kind, settings = (entry.kind, entry.attributes) if isinstance(entry, Instance) else entry[::2]
         if not str(kind).startswith("ray.") or class_name(kind) not in (*_PLUMBING, *known):
-            raise parts.unknown("connector", class_name(kind), net.weights.name)
+            raise _unsupported(net, class_name(kind))
         if class_name(kind) in known:
             found.append(_Connector(class_name(kind), settings))
     return found
+
+
+def _unsupported(net: PolicyBuilder, connector: str) -> RefusedError:
+    return RefusedError(
+        f"{net.weights.name} uses the connector {connector}, which is not supported. Export the module's own "
+        f"folder, learner_group/learner/rl_module/{net.request.policy}, and apply the connectors yourself."
+    )
 
 
 def _environment_spaces(net: PolicyBuilder, around: Data) -> Spaces:

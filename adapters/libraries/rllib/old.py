@@ -110,7 +110,7 @@ def _action_mapping(net: PolicyBuilder, config: Data, connectors: Data, is_sac: 
 
 
 def _doubt_key_order(net: PolicyBuilder, spaces: Spaces, is_preprocessed: bool) -> None:
-    if is_preprocessed and old_models.has_towers(net):
+    if is_preprocessed and old_models.has_towers(net) and not net.request.spec:
         raise RefusedError(
             f"{net.weights.name} declares the observation's keys unsorted. RLlib then joins its parts in one "
             f"order and cuts them apart in another, so what each of {len(spaces)} sub-networks saw is not "

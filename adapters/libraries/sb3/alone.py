@@ -43,8 +43,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if request.weights:
         return plain.read(checkpoint, request)
     settings, weights = dict(checkpoint.tree["data"]), checkpoint.tree["state_dict"]
-    asked = request.outputs or (request.spec.outputs if request.spec else ())
-    is_whole = "action" in asked or request.normalizer is not None
+    is_whole = _wants_action(request) or request.normalizer is not None
     if "features_extractor" in settings:  # a part of a policy, which holds the extractor as a pickled module
         settings["features_extractor_class"] = settings["features_extractor"].kind
         place = next(_PARTS[name] for name in _PARTS if name in _first_names(checkpoint))
@@ -64,6 +63,10 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     )
 
 
+def _wants_action(request: Request) -> bool:
+    return "action" in (request.outputs or (request.spec.outputs if request.spec else ()))
+
+
 def _takes_raw_observations(settings: Data, weights: Data) -> bool:
     """Whether a stock extractor reads one vector, or images."""
     if not policy.is_known_extractor(settings.get("features_extractor_class")):
@@ -76,10 +79,11 @@ def _takes_raw_observations(settings: Data, weights: Data) -> bool:
 def _build(settings: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
     """Fill in what `policy.save` leaves out of the settings."""
     under, settings = net.weights.under, dict(settings)
+    net.note("unknown", "network", "the policy's class, which is taken to be one of the library's own")
     # A shared extractor is stored under each of its names, so reading them apart is always right.
     settings["share_features_extractor"] = not under("vf_features_extractor")
     if under("value_net") and "use_sde" not in settings:  # only MaskablePPO's policy has no gSDE
-        net.needs_mask = "action" in (net.request.outputs or ())
+        net.needs_mask = _wants_action(net.request)
     if policy.is_ars(net) and isinstance(policy.action_space(settings), Box):
         settings["squash_output"] = _ars_squashes(net)
     if "batch_norm_eps" not in settings and any(path.endswith("/ra_var") for path in net.weights.tensors):

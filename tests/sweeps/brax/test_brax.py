@@ -129,6 +129,14 @@ def test_a_pickle_does_not_say_which_agent_saved_it(agent, factory, activation, 
     assert_close(export(home / "policy", activation=activation)(X), wanted)
 
 
+def test_a_config_settles_a_pickle(home, export):
+    factory = partial(sac.make_sac_networks, hidden_layer_sizes=(6, 6), activation=nn.elu)
+    step, networks, params = saved(sac_checkpoint, factory, X, home / "steps", is_normalised=False)
+    model.save_params(home / "policy", tuple(params))
+    exported = export(home / "policy", config=step / "sac_network_config.json", strict=True)
+    assert_close(exported(X), sac.make_inference_fn(networks)(params, True)(X, KEY)[0])
+
+
 def test_ars(home, export):
     params = (statistics(), rows(5, 3))
     model.save_params(home / "policy", params)
