@@ -47,14 +47,14 @@ class Section(Struct, frozen=True):
         return self.config.get(self._path(key), default) if self.config else default
 
     def number(self, key: str, default: float) -> float:
-        value = self.get(key, default)
+        value = self._resolved(key, default)
         if not isinstance(value, int | float):
             raise self._unreadable(key, "a number")
         return float(value)
 
     def flag(self, key: str, default: bool = False) -> bool:
         """A switch as Python reads it: the default is for an absent key, and a null is off."""
-        value = self.get(key, False) if self.has(key) else default
+        value = self._resolved(key, False) if self.has(key) else default
         if not isinstance(value, int | float):
             raise self._unreadable(key, "true or false")
         return bool(value)
@@ -76,11 +76,17 @@ class Section(Struct, frozen=True):
     def check_sizes(self, key: str, layers: Sequence[Layer], source: str) -> None:
         check_sizes(self.config, self._path(key), layers, source)
 
+    def _resolved(self, key: str, default: Data) -> Data:
+        """As `get`, but a link that leads nowhere, such as `${..limit}`, is not taken for an absent key."""
+        written = self.at(key).tree
+        is_link = isinstance(written, str) and "${" in written
+        return self.get(key, written if is_link else default)
+
     def _path(self, key: str) -> str:
         return f"{self.path}.{key}" if self.path else key
 
     def _unreadable(self, key: str, wanted: str) -> RefusedError:
         return RefusedError(
-            f"{self.where(key)} is '{self.get(key)}', where {wanted} is needed. Write out the value that "
+            f"{self.where(key)} is '{self._resolved(key, None)}', where {wanted} is needed. Write out the value that "
             "the run used."
         )

@@ -59,6 +59,9 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
     if not net.request.spec:
         _check_class(net, actor)
         _check_layers(net, actor, critic)
+        if (named := settings.get("runner.policy_class_name", _CLASSES[0])) not in _CLASSES:
+            text = f"the run's policy class {named} is not rsl_rl's own, and was read as if it were"
+            net.note("warning", "network", text)
     if not settings.has("clip_actions") and not (settings.config and _is_config(settings.config)):
         isaac.assume_without_config(net, actor.settings, "unclipped actions", "action")
     isaac.note_environment(net)
@@ -70,9 +73,13 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
 
     images = {group: cnn.observe(net, actor, group) for group in actor.images}
     raw = _observe_vector(net, actor, images)
+    if raw is None:
+        net.leave_out("an empty normaliser, as the policy reads only images", *actor.normalisers)
     inputs = {"obs": _normalise(net, raw, actor, settings)} if raw else {}
     has_critic = _has_critic(net, settings, actor, critic, raw, images)
-    if raw and has_critic:
+    # The specs of ckpt2onnx 0.1.0 declare this input for any critic of the policy's width.
+    is_declared = net.request.spec is not None and "critic_obs" in net.request.spec.inputs
+    if raw and (has_critic or is_declared):
         is_shared = _shares_normaliser(net, actor, critic)
         inputs["critic_obs"] = inputs["obs"] if is_shared else _normalise(net, raw, critic, Section(None))
 
@@ -86,6 +93,8 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
             isaac.optional_value(net, value, *critic.paths)
 
     logits = net.network(inputs | images, stored)
+    if is_declared and "value" in net.missing:
+        net.outputs.pop("value", None)
     return net.whole(lambda: distributions.act(net, logits, actor, settings))
 
 

@@ -1,6 +1,7 @@
 """rsl_rl's CNN encoders, one for each observation group that is an image."""
 
 import math
+from typing import Literal
 
 from ... import ir
 from ...containers.checkpoint import Data
@@ -15,7 +16,12 @@ from . import mlp
 from .towers import Tower
 
 _AXES = "CHANNELS,HEIGHT,WIDTH"
-_PADDINGS = ("zeros", "reflect", "replicate", "circular")
+_PADDINGS: dict[str, Literal["constant", "reflect", "edge", "wrap"]] = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 _GLOBAL_POOLS = {"max": spec.GlobalMaxPool, "avg": spec.GlobalAveragePool}
 
 
@@ -102,5 +108,6 @@ def _convolve(net: Wiring, x: ir.Value, layer: Layer, settings: Section, index: 
             raise sizes.no_shape(net, group, _AXES)
         pads.append(options.pop())
     if mode != "zeros":
-        raise parts.unknown("CNN padding", mode, net.weights.name)
+        x = net.add(spec.Pad(pads=[[pad, pad] for pad in pads], mode=_PADDINGS[mode]), x)
+        return parts.conv(net, x, layer.path, parts.Slide(stride, "valid", dilation))
     return parts.conv(net, x, layer.path, parts.Slide(stride, [*pads], dilation))

@@ -69,7 +69,7 @@ def _build(settings: Section, is_one_of_many: bool, net: PolicyBuilder) -> Assem
     net.leave_out("a second copy of the shared model", *actor.other_head, *critic.other_head)
 
     scaler = scalers.of_input(actor.reads)
-    shape = sizes.flat_shape(net, "obs", scalers.mean(scaler), actor.input_width)
+    shape = actor.input_shape(scalers.mean(scaler))
     x = scalers.scale(sizes.observe_shape(net, "obs", shape), scaler)
 
     def stored() -> None:

@@ -3,7 +3,8 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from ... import ir
@@ -11,6 +12,7 @@ from ...ir import activations, ops
 from ...ir.tensor import Tensor
 from ...wiring import spec
 from ...wiring.assemble import Wiring
+from .. import parts
 
 # The activations that skrl knows by name. In a list of layers, it silently skips any other.
 ACTIVATIONS = ("elu", "leaky_relu", "relu", "selu", "sigmoid", "softmax", "softplus", "softsign", "tanh")
@@ -28,6 +30,15 @@ Step: TypeAlias = tuple[str, ops.Op]
 
 class UnsupportedError(Exception):
     """An expression has a part that is not read."""
+
+
+@contextmanager
+def refusing(kind: str, text: str, source: str) -> Iterator[None]:
+    """Refuse the whole expression by name, whichever part of it is not read."""
+    try:
+        yield
+    except UnsupportedError:
+        raise parts.unknown(kind, text, source) from None
 
 
 def parse(text: str) -> ast.expr:
@@ -70,12 +81,16 @@ def keeps_order(op: ops.Op) -> bool:
 
 
 def evaluate_input(net: Wiring, node: ast.expr, values: Mapping[str, ir.Value]) -> ir.Value:
-    """Add a block's input: named values, joined, cut to some columns, or combined elementwise."""
+    """Add a block's input: named values, joined, permuted, cut to some columns, or combined elementwise."""
     match node:
         case ast.Name(name) if name in values:
             return values[name]
         case ast.Call(ast.Name("concatenate"), [ast.List(items) | ast.Tuple(items)], []):
             return net.add(spec.Concat(), *(evaluate_input(net, item, values) for item in items))
+        case ast.Call(ast.Name("permute"), [inner, ast.List(axes) | ast.Tuple(axes)], []):
+            batch, *others = (int(_number(axis)) - 1 for axis in axes)
+            if batch == -1:
+                return net.add(spec.Transpose(axes=others), evaluate_input(net, inner, values))
         case ast.Call(ast.Name() as function, [inner], []):
             return net.fixed(evaluate_input(net, inner, values), _activation(function))
         case ast.Subscript(inner, ast.Tuple([ast.Slice(None, None, None), ast.Slice(start, stop, None)])):

@@ -1,22 +1,21 @@
 """A skrl model: built from a config's `network`, from the lists of release 1.2, or written by hand."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from ... import ir
-from ...containers.checkpoint import Data
-from ...decisions import CONFIRM_OR_SPEC, Basis, Claim, assume
+from ...decisions import CONFIRM_OR_SPEC, FORWARD, Basis, Claim, Decision
 from ...errors import RefusedError
 from ...guessing.orders import likely_orders
 from ...guessing.units import from_layers
-from ...ir import activations
+from ...ir import ops
+from ...ir.tensor import Tensor
 from ...weights import names
-from ...weights.layers import Layer, parent
+from ...weights.layers import Layer
 from .. import isaac, parts
 from ..parts import PolicyBuilder, sizes
 from ..parts.section import Section
-from . import expressions
+from . import expressions, hidden
+from .blocks import Block
 
 
 class Model:
@@ -27,125 +26,113 @@ class Model:
         self.role = role
         self.stage: ir.Stage = "value" if role == "value" else "network"
         self.settings = models.at(role)
-        stored = [layer for layer in net.weights.under(role) if layer.kind != "other"]
         self.is_shared = _is_shared(net)
-        other = "actor" if role == "value" else "critic"
-        is_two_headed = self.is_shared and role != "q_network"
-        self.other_head = [
-            layer.path for layer in stored if is_two_headed and names.role(self._name(layer)) == other
-        ]
+        self.other_head = (
+            _heads(net, role, "actor" if role == "value" else "critic") if self.is_shared else []
+        )
+        stored = [layer for layer in net.weights.under(role) if layer.kind != "other"]
         self.layers = [layer for layer in stored if layer.path not in self.other_head]
         # A shared model's hidden layers are built from the first role's settings alone.
         listed = [key for key in models.tree or () if key != "separate"]
         self.trunk = models.at(listed[0]) if self.is_shared and listed else self.settings
-        count = len(self.trunk.at("network").tree or ())
-        self.blocks = [self.trunk.at(f"network.{index}") for index in range(count)]
+        self.head = net.weights.under(f"{role}/{role}_layer")
+        self.blocks = [self._block(index) for index in range(len(self.trunk.at("network").tree or ()))]
+        # Whether the config's `network` is what built the stored layers.
+        self.is_described = any(block.layers for block in self.blocks)
+        if self.is_described and not self.head and re.search("ACTIONS|ONE", self._output()):
+            self.head = [self.blocks[-1].layers.pop()]
 
     @property
     def reads(self) -> set[str]:
         """Which of OBSERVATIONS and STATES the config gives it, if the config says."""
-        texts = [str(block.get("input")) for block in self.blocks] or [str(self.trunk.get("input_shape"))]
+        texts = [block.source for block in self.blocks] or [str(self.trunk.get("input_shape"))]
         return {word for text in texts for word in re.findall("OBSERVATIONS|STATES", text)}
 
-    def input_width(self) -> int:
-        """The width of the observation, from a layer that reads it whole."""
-        if self._is_described:
-            whole = [block for block in self.blocks if _input(block) in ("OBSERVATIONS", "STATES")]
-            if whole or self.net.request.spec:
-                return isaac.first_width(self.net, self._container(whole[0]) if whole else [])
-            self._check_blocks()
-            given = sizes.given_shape(self.net, "obs", 1)
-            return given[0] if given and given[0] else isaac.first_width(self.net, [])
-        return isaac.first_width(self.net, self._chain())
+    def input_shape(self, mean: Tensor | None) -> ops.Shape:
+        """The observation's shape. A scaler's `mean` is flat, so it does not show an image's."""
+        net = self.net
+        if not net.request.spec:
+            for block in self.blocks:
+                block.check_source(net)
+        if self.is_described and any(layer.kind == "conv" for layer in self.layers):
+            if shape := sizes.given_shape(net, "obs", 3):
+                return shape
+            is_permuted = any("permute" in block.source for block in self.blocks)
+            raise sizes.no_shape(
+                net, "obs", "HEIGHT,WIDTH,CHANNELS" if is_permuted else "CHANNELS,HEIGHT,WIDTH"
+            )
+        return sizes.flat_shape(net, "obs", mean, self._input_width)
 
     def takes(self, x: ir.Value) -> bool:
         """False if the model is known to read another width."""
         try:
-            return self.input_width() == x.width
+            return len(x.shape) > 1 or self._input_width() == x.width
         except RefusedError:
             return True
 
     def run(self, x: ir.Value) -> ir.Value:
         """The model up to its last layer, without its output expression."""
-        if self._is_described:
-            return self._run_blocks(x)
+        net = self.net
+        if self.is_described:
+            values = {"OBSERVATIONS": x, "STATES": x}
+            for block in self.blocks:
+                x = block.run(net, values, self.stage)
+            return net.dense(x, self.head[0].path) if self.head else x
         layers = self._chain()
-        self._assume_forward(layers)
-        hidden = [layer for layer in layers[:-1] if layer.kind == "dense"]
-        claims = dict(zip(hidden, self._claims(hidden, self._listed_activations(hidden)), strict=True))
+        if self.role != "value" and not self._is_instantiated:
+            why = "the forward of a hand-written skrl model is not saved"
+            net.choose(
+                Decision(FORWARD, "", (Claim("a plain chain", Basis.CONVENTION, why),), CONFIRM_OR_SPEC)
+            )
+        inner = [layer for layer in layers[:-1] if layer.kind == "dense"]
+        claims = dict(zip(inner, self._claims(inner), strict=True))
         for layer in layers:
-            x = self.net.dense(x, layer.path) if layer.kind == "dense" else self.net.recur(x, layer.path)
+            x = net.dense(x, layer.path) if layer.kind == "dense" else net.recur(x, layer.path)
             if layer in claims:
-                x = self.net.activate(x, claims[layer])
+                x = net.activate(x, claims[layer])
         return x
 
     def output_steps(self) -> list[expressions.Step]:
+        """The output expression, whose variable is the head, or the last block if there is no head."""
         text = self._output()
-        with self._reading("output expression", text):
+        with expressions.refusing("output expression", text, self.net.weights.name):
             node = expressions.parse(text)
-            variables = [*sorted(expressions.names(node) & {"ACTIONS", "ONE"}), *self._block_names[-1:]]
-            return expressions.output_steps(node, variables[0] if variables else "")
+            tokens = expressions.names(node) & {"ACTIONS", "ONE"}
+            variable = self.blocks[-1].name if self.blocks and not tokens else min(tokens, default="")
+            return expressions.output_steps(node, variable)
+
+    @property
+    def _is_instantiated(self) -> bool:
+        """Whether skrl built it from a config, be that config at hand or not."""
+        return self.trunk.has("hiddens") or any(map(hidden.is_contained, self.layers))
+
+    def _block(self, index: int) -> Block:
+        settings = self.trunk.at(f"network.{index}")
+        return Block(settings, self.net.weights.under(f"{self.role}/{settings.get('name')}_container"))
 
     def _output(self) -> str:
         settings = self.settings
         if settings.get("output"):
             return str(settings.get("output"))
         # Release 1.2 ends in tanh unless told otherwise. Later ones read the same keys, without that default.
-        is_1_2 = settings.has("hiddens") and not any("_container/" in layer.path for layer in self.layers)
+        is_1_2 = settings.has("hiddens") and not any(map(hidden.is_contained, self.layers))
         default = "tanh" if is_1_2 and not settings.has("output_activation") else None
         activation, scale = settings.get("output_activation", default), settings.number("output_scale", 1)
         text = f"{activation}(ACTIONS)" if activation else "ACTIONS"
         return text if scale == 1 else f"{scale} * {text}"
 
-    def _name(self, layer: Layer) -> str:
-        return layer.path.removeprefix(f"{self.role}/")
-
-    @property
-    def _block_names(self) -> list[str]:
-        return [str(block.get("name")) for block in self.blocks]
-
-    def _container(self, block: Section) -> list[Layer]:
-        return self.net.weights.under(f"{self.role}/{block.get('name')}_container")
-
-    @property
-    def _is_described(self) -> bool:
-        """Whether the config's `network` is what built the stored layers."""
-        return any(self._container(block) for block in self.blocks)
-
-    @contextmanager
-    def _reading(self, kind: str, text: str) -> Iterator[None]:
-        try:
-            yield
-        except expressions.UnsupportedError:
-            raise parts.unknown(kind, text, self.net.weights.name) from None
-
-    def _check_blocks(self) -> None:
+    def _input_width(self) -> int:
+        """The width of the observation, from a layer that reads it whole."""
+        if not self.is_described:
+            return isaac.first_width(self.net, self._chain())
         for block in self.blocks:
-            for layer in self._container(block):
-                if layer.kind != "dense":
-                    raise parts.unknown("layer", f"{layer.path} ({layer.kind})", self.net.weights.name)
-            if re.search(r"""["']|one_hot_encoding|permute""", _input(block)):
-                raise parts.unknown("network input", _input(block), self.net.weights.name)
-
-    def _run_blocks(self, x: ir.Value) -> ir.Value:
-        net = self.net
-        self._check_blocks()
-        values = {"OBSERVATIONS": x, "STATES": x}
-        has_head = bool(re.search("ACTIONS|ONE", self._output()))
-        head = net.weights.under(f"{self.role}/{self.role}_layer")
-        for block in self.blocks:
-            with self._reading("network input", _input(block)):
-                x = expressions.evaluate_input(net, expressions.parse(_input(block)), values)
-            layers = self._container(block)
-            if block is self.blocks[-1] and has_head and not head:
-                layers, head = layers[:-1], layers[-1:]
-            named = _block_activations(block)
-            if len(named) != len(layers):
-                raise _contradiction(block.where("layers"), len(named), layers, net)
-            for layer, claims in zip(layers, self._claims(layers, named), strict=True):
-                x = net.activate(net.dense(x, layer.path), claims)
-            values[str(block.get("name"))] = x
-        return net.dense(x, head[0].path) if head else x
+            layers = block.layers + self.head if block is self.blocks[-1] else block.layers
+            if layers and block.source in ("OBSERVATIONS", "STATES"):
+                return isaac.first_width(self.net, layers)
+        given = sizes.given_shape(self.net, "obs", 1)
+        if not given or given[0] is None:
+            raise sizes.no_shape(self.net, "obs", "WIDTH")
+        return given[0]
 
     def _chain(self) -> list[Layer]:
         """The layers in running order, as their widths and names show it."""
@@ -160,85 +147,26 @@ class Model:
             raise parts.unknown("model", f"'{self.role}', whose layers form no single chain", source)
         return [held[unit.path] for unit in chains[0]]
 
-    def _assume_forward(self, layers: list[Layer]) -> None:
-        """No file records the forward of a hand-written recurrent model."""
-        if any(layer.cells for layer in layers):
-            what = f"that '{self.role}' chains {', '.join(map(self._name, layers))}"
-            why = "a hand-written model's forward is not saved"
-            assume(self.net.choose, f"{self.role}_forward", what, why, CONFIRM_OR_SPEC, self.stage)
-
-    def _listed_activations(self, hidden: list[Layer]) -> list[Data] | None:
-        """The activations that a config lists for a chain, if it does."""
+    def _claims(self, layers: list[Layer]) -> list[parts.Claims]:
+        """The evidence on the activation after each hidden layer of a chain."""
         if self.blocks:
-            named = [name for block in self.blocks for name in _block_activations(block)]
+            named = [name for block in self.blocks for name in block.activations]
         elif self.trunk.has("hidden_activation"):
-            named = _for_each(self.trunk.get("hidden_activation"), len(hidden))
+            named = hidden.for_each(self.trunk.get("hidden_activation"), len(layers))
         else:
-            return None
-        if len(named) != len(hidden):
-            raise _contradiction(self.trunk.where("network"), len(named), hidden, self.net)
-        return named
+            return hidden.unnamed_claims(self.net, layers)
+        return hidden.named_claims(self.net, self.trunk, layers, named, self.stage)
 
-    def _claims(self, layers: Sequence[Layer], named: list[Data] | None) -> list[parts.Claims]:
-        """The evidence on the activation after each layer."""
-        default = parts.configured(None, "", "elu", "Isaac Lab")
-        config = self.trunk.config
-        follows = [self._has_activation(layer) for layer in layers]
-        if named is None or config is None:
-            linear = [Claim(activations.IDENTITY, Basis.CHECKPOINT)]
-            return [linear if has is False else default for has in follows]
-        # A fork or a later release may know more names, which shows in the numbering.
-        built = {name for name, has in zip(named, follows, strict=True) if has}
-        found: list[parts.Claims] = []
-        for layer, name, has in zip(layers, named, follows, strict=True):
-            is_known = str(name).lower() in expressions.ACTIVATIONS or name in built
-            if name and "_container/" in layer.path and (has is False or not is_known):
-                text = (
-                    f"{config.name} names the activation '{name}', but skrl built none, so none is exported"
-                )
-                self.net.note("warning", self.stage, text)
-                found.append([Claim(activations.IDENTITY, Basis.CHECKPOINT)])
-            else:
-                found.append([*config.claim("activations", name or "identity", "torch"), *default])
-        return found
 
-    def _has_activation(self, layer: Layer) -> bool | None:
-        """Whether a container's numbering leaves room for a module after this layer, where that shows."""
-        holder, _, number = layer.path.rpartition("/")
-        later = [other for other in self.net.weights.under(holder) if parent(other.path) == holder]
-        if not holder.endswith("_container") or layer is later[-1]:
-            return None
-        return f"{holder}/{int(number) + 1}" not in self.net.weights.layers
+def _heads(net: PolicyBuilder, role: str, part: names.Role) -> list[str]:
+    """The layers under a role whose own names say that they are the actor's, or the critic's."""
+    layers = [layer for layer in net.weights.under(role) if not hidden.is_contained(layer)]
+    return [layer.path for layer in layers if names.role(layer.path.removeprefix(f"{role}/")) == part]
 
 
 def _is_shared(net: PolicyBuilder) -> bool:
     """A shared model has a value head under the policy's role."""
-    paths = [layer.path.removeprefix("policy/") for layer in net.weights.under("policy")]
-    heads = [name for name in paths if names.role(name) == "critic"]
+    heads = _heads(net, "policy", "critic")
     if net.weights.under("value"):
-        return any(f"value/{name}" in net.weights.layers for name in heads)
-    return "value_layer" in heads
-
-
-def _input(block: Section) -> str:
-    return str(block.get("input")).replace("Shape.", "")
-
-
-def _for_each(named: Data, count: int) -> list[Data]:
-    """One name for each layer, from a name, a list of one, an empty list, or a full list."""
-    listed = named if isinstance(named, list) else [named]
-    return listed if len(listed) > 1 else (listed or [None]) * count
-
-
-def _block_activations(block: Section) -> list[Data]:
-    """The activation after each linear layer of a block. `flatten` has no weights, and takes none."""
-    layers = block.at("layers").tree or []
-    named = _for_each(block.get("activations"), len(layers))
-    return [name for name, layer in zip(named, layers, strict=False) if "flatten" not in str(layer).lower()]
-
-
-def _contradiction(where: str, count: int, layers: Sequence[Layer], net: PolicyBuilder) -> RefusedError:
-    return RefusedError(
-        f"{where} contradicts the weights: it describes {count} hidden layers, but {net.weights.name} has "
-        f"{len(layers)}. Give the config of this run with --config, or use --no-config."
-    )
+        return any(path.replace("policy", "value", 1) in net.weights.layers for path in heads)
+    return "policy/value_layer" in heads

@@ -97,8 +97,13 @@ class Scalers:
             raise parts.unknown("preprocessor", named, self.net.weights.name)
 
     def _check_not_asked(self, name: str) -> None:
-        is_renamed_away = (
-            self.is_release_2 and name == "state" and self._key("observation") == self._key(name)
-        )
-        if self.agent.get(self._key(name)) and not is_renamed_away:
-            isaac.require_statistics(self.net, self.agent.where(self._key(name)))
+        """Refuse to go without a scaler that the config gives the policy's input."""
+        if not self.is_release_2:
+            keys = ["state_preprocessor", "observation_preprocessor"]
+        elif name == "state" and self._key("observation") == "state_preprocessor":
+            keys = []  # release 2 gave that setting to the observation
+        else:
+            keys = [self._key(name)]
+        for key in keys:
+            if self.agent.get(key):
+                isaac.require_statistics(self.net, self.agent.where(key))
