@@ -121,9 +121,24 @@ def test_a_forks_class_in_release_1_draws_a_warning(home, export):
     assert "ActorCriticMine" in export(checkpoint).manifest["warnings"][0]
 
 
-def test_a_forks_estimator_is_refused_by_name(home, refused):
-    checkpoint, _ = copied("rslrl-v2-normalized", home)
+def test_a_forks_estimator_is_refused_until_a_spec_places_it(home, export, refused):
+    checkpoint, answers = copied("rslrl-v2-normalized", home)
     state = torch.load(checkpoint)
     state["model_state_dict"]["estimator.0.weight"] = torch.ones(2, 6)
     torch.save(state, checkpoint)
     refused(checkpoint, "estimator", "--spec")
+    layers = [
+        {"op": "dense", "weights": "estimator/0", "name": "estimate"},
+        {"op": "slice", "from": "obs", "stop": 4, "name": "own"},
+        {"op": "concat", "from": ["own", "estimate"]},
+        {"op": "dense", "weights": "actor/0", "activation": "tanh"},
+        {"op": "dense", "weights": "actor/2", "activation": "tanh"},
+        {"op": "dense", "weights": "actor/4"},
+    ]
+    (home / "spec.yaml").write_text(yaml.safe_dump({"layers": layers, "unused": ["model_state_dict/critic"]}))
+    weights, statistics = state["model_state_dict"], state["obs_norm_state_dict"]
+    x = (torch.tensor(answers["obs"]) - statistics["_mean"]) / (statistics["_std"] + 0.01)
+    x = torch.cat([x[:, :4], x @ weights["estimator.0.weight"].T], 1)
+    for index in (0, 2, 4):
+        x = (x.tanh() if index else x) @ weights[f"actor.{index}.weight"].T + weights[f"actor.{index}.bias"]
+    assert_close(export(checkpoint, spec=home / "spec.yaml")(answers["obs"]), x)

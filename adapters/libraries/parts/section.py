@@ -86,7 +86,7 @@ class Section(Struct, frozen=True):
         return f"{self.path}.{key}" if self.path else key
 
     def _unreadable(self, key: str, wanted: str) -> RefusedError:
+        written = self._resolved(key, None)
         return RefusedError(
-            f"{self.where(key)} is '{self._resolved(key, None)}', where {wanted} is needed. Write out the value that "
-            "the run used."
+            f"{self.where(key)} is '{written}', where {wanted} is needed. Write out the run's value."
         )
