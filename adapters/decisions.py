@@ -84,6 +84,11 @@ class Choose(Protocol):
     def __call__(self, decision: Decision[T], /) -> T: ...
 
 
+def first_claim(decision: Decision[T]) -> T:
+    """Answers for a trial that is thrown away, so that its decisions are not reported."""
+    return decision.claims[0].value
+
+
 def assume(choose: Choose, code: str, what: str, why: str, remedy: str, stage: Stage = "network") -> None:
     """State an assumption that has no alternatives to try."""
     choose(Decision(code, "", (Claim(what, Basis.GUESS, why),), remedy, stage=stage))

@@ -21,11 +21,12 @@ class Limit(Struct, frozen=True):
 
 TENSOR_BYTES = Limit("bytes in one tensor", 8 << 30)
 TEXT_BYTES = Limit("bytes of configuration, metadata or code", 16 << 20)
+GRAPH_BYTES = Limit("bytes of a recorded graph", 128 << 20)
 NESTING = Limit("levels of nesting", 100)
 ENTRIES = Limit("entries", 200_000)
 HDF5_OBJECTS = Limit("HDF5 groups and data sets", 50_000)
 PICKLE_STEPS = Limit("pickle instructions", 5_000_000)
-SCRIPT_STEPS = Limit("TorchScript steps", 500_000)
+SCRIPT_STEPS = Limit("steps of a recorded program", 500_000)
 OPERATIONS = Limit("layers", 50_000)
 VALUE_SIZE = Limit("numbers in one row of an input or a layer", 1 << 24)
 

@@ -34,7 +34,13 @@ def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -
 
         script = Script(checkpoint)
         weights = script.weights
-        recorded = lambda net: script.build(net.choose, request.examples)  # noqa: E731
+        recorded = lambda net: script.build(net.choose, request.examples, request.examples_are_stated)  # noqa: E731
+    elif checkpoint.format == "torch.export":
+        from .graphs.torch.pt2 import Program
+
+        program = Program(checkpoint)
+        weights = program.weights
+        recorded = lambda net: program.build(net.choose, request.examples)  # noqa: E731
     elif checkpoint.format.startswith("keras"):
         from .graphs.keras import model
 
@@ -111,9 +117,9 @@ def read_weights(
         if recorded:
             return recorded(net)
         if weights.objects:
-            from .graphs.torch import modules
+            from .graphs.torch import holders
 
-            assembly = modules.build(net, evidence, example)
+            assembly = holders.build(net, evidence, example, request.examples_are_stated)
         else:
             arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
             assembly = net.finish()

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["exporter"]):
         unpickle,  # noqa: F401
     )
     from exporter.adapters.containers.blob import Blob
-    from exporter.adapters.graphs.torch import modules  # noqa: F401
+    from exporter.adapters.graphs.torch import holders, pt2  # noqa: F401
     from exporter.adapters.graphs.torch.script import model  # noqa: F401
     from exporter.builder.model import build
     from exporter.ports import shaping

@@ -18,7 +18,13 @@ Keys: TypeAlias = tuple[str, ...]
 # The manifest records these names. The first kinds hold one model and say how it runs; the others are
 # trees of tensors, which may hold any number of models.
 SelfDescribing: TypeAlias = Literal[
-    "keras", "keras h5", "torchscript", "rllib (old stack)", "rllib (new stack)", "stable-baselines3"
+    "keras",
+    "keras h5",
+    "torchscript",
+    "torch.export",
+    "rllib (old stack)",
+    "rllib (new stack)",
+    "stable-baselines3",
 ]
 TorchTree: TypeAlias = Literal["torch", "torch (legacy)", "torch module", "ml-agents run"]
 OtherTree: TypeAlias = Literal[

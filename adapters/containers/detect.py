@@ -37,6 +37,11 @@ _ZIPS: tuple[tuple[Callable[[list[str]], bool], str, str], ...] = (
     (lambda names: "_stable_baselines3_version" in names and "data" in names, "sb3_zip", "read"),
     (lambda names: "model.weights.h5" in names, "hdf5", "read_keras_zip"),
     (
+        lambda names: any(n.endswith(("/archive_format", "serialized_exported_program.json")) for n in names),
+        "pt2_archive",
+        "read",
+    ),
+    (
         lambda names: any(n.endswith("/data.pkl") and n.count("/") == 1 for n in names),
         "torch_file",
         "read_zip",

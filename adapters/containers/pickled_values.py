@@ -82,7 +82,7 @@ def _integers(values: Data) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _torch_tensor(storage: Data, offset: Data, size: Data, stride: Data, dtype: str = "") -> Tensor | None:
+def torch_tensor(storage: Data, offset: Data, size: Data, stride: Data, dtype: str = "") -> Tensor | None:
     if not isinstance(storage, Storage):
         return None
     element = numpy_dtype(dtype or storage.dtype)
@@ -106,7 +106,7 @@ def _torch_tensor(storage: Data, offset: Data, size: Data, stride: Data, dtype: 
 def _torch_tensor_v3(*arguments: Data) -> Tensor | None:
     storage, offset, size, stride = arguments[:4]
     name = class_name(arguments[6])
-    return _torch_tensor(storage, offset, size, stride, name) if re.match(r"u?int|b?float\d", name) else None
+    return torch_tensor(storage, offset, size, stride, name) if re.match(r"u?int|b?float\d", name) else None
 
 
 def _ordered_dict(pairs: Data = ()) -> Table:
@@ -135,8 +135,8 @@ _RULES: dict[str, Callable[..., Data]] = {
     "flax.core.frozen_dict.FrozenDict": _first,
     "haiku._src.data_structures.FlatMapping": _first,
     "haiku._src.data_structures.FlatMap": _first,
-    "torch._utils._rebuild_tensor": _torch_tensor,
-    "torch._utils._rebuild_tensor_v2": lambda *arguments: _torch_tensor(*arguments[:4]),
+    "torch._utils._rebuild_tensor": torch_tensor,
+    "torch._utils._rebuild_tensor_v2": lambda *arguments: torch_tensor(*arguments[:4]),
     "torch._utils._rebuild_tensor_v3": _torch_tensor_v3,
     "torch._utils._rebuild_parameter": _first,
     "torch._utils._rebuild_parameter_with_state": _first,

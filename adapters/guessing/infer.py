@@ -108,8 +108,7 @@ class _Inference:
             x = self._follower(x, follower, self._entry(follower))
         if len(x.shape) > 1 and x.shape[-1] != unit.reads and isinstance(unit.entries[0], spec.Dense):
             x = self.net.add(spec.Flatten(), x)
-        for entry in unit.entries:
-            x = self.net.add(entry, x)
+        x = unit.wire(self.net, x) if unit.wire else self.net.add(unit.entries[0], x)
         if isinstance(unit.entries[0], spec.Recurrent) and self.net.weights.framework.gate != "sigmoid":
             why = "that was this Keras release's default"
             assume(self.net.choose, "gate_activation", "hard-sigmoid gates", why, CONFIRM_OR_SPEC)
@@ -203,4 +202,4 @@ class _Inference:
             what = f"epsilon {framework.epsilons[kind]:g} in each {kind}"
             claim = Claim(what, Basis.DEFAULT, f"that is {framework.variant or framework.name}'s default")
             self.net.choose(Decision("epsilon", kind, (claim,), CONFIRM_OR_SPEC))
-        return self.net.add(entry, x)
+        return unit.wire(self.net, x) if unit.wire else self.net.add(entry, x)

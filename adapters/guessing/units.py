@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 
+from .. import ir
 from ..weights.layers import Layer, Weights, join, parent
 from ..weights.names import Role, role
 from ..wiring import spec
+from ..wiring.assemble import Wiring
 
 # What an embedding reads in place of a width. No layer gives it.
 TOKENS = 0
@@ -20,7 +23,8 @@ class Unit(Struct, frozen=True, eq=False):
 
     `main` units change the width, and the others follow one. `ending` is `open` if an activation may be
     expected next, `bare` if none is, and `activated` if the unit has its own. `gap` says whether the next
-    index of its container is a module without weights, where that shows.
+    index of its container is a module without weights, where that shows. A pickled module adds its own
+    layers through `wire`, and its entries only outline them.
     """
 
     path: str
@@ -32,6 +36,7 @@ class Unit(Struct, frozen=True, eq=False):
     ending: Literal["open", "bare", "activated"] = "open"
     gap: bool | None = None
     name: str = ""
+    wire: Callable[[Wiring, ir.Value], ir.Value] | None = None
 
     @property
     def series(self) -> str:

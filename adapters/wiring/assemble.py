@@ -70,9 +70,14 @@ class Wiring:
     def tensor(self, path: str) -> ir.Value:
         """A stored tensor as a constant, which any entry can read."""
         if path not in self._stored_values:
-            self._stored_values[path] = folding.known(self.weights.tensor(path))
+            self._stored_values[path] = folding.known(
+                self._scope.exact_tensor(path) or self.weights.tensor(path)
+            )
             self._operand_of[self._stored_values[path]] = Stored(path)
         return self._stored_values[path]
+
+    def has_tensor(self, path: str) -> bool:
+        return self._scope.exact_tensor(path) is not None
 
     def number(self, number: float) -> ir.Value:
         value = folding.known(Tensor.of(float(number)))

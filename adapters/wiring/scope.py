@@ -31,7 +31,13 @@ class Scope:
         self._inputs = inputs
 
     def tensor(self, name: str) -> Tensor:
-        return self.constants.get(name) or self.weights.tensor(name)
+        return self.constants.get(name) or self.exact_tensor(name) or self.weights.tensor(name)
+
+    def exact_tensor(self, path: str) -> Tensor | None:
+        """The tensor at just this path. That may be a weight that weight norm or pruning stores in parts."""
+        owner, _, role = path.rpartition("/")
+        layer = self.weights.layers.get(owner)
+        return self.weights.tensors.get(path) or (layer.tensors.get(role) if layer else None)
 
     def layer(self, where: str | dict[str, str] | None) -> Layer:
         """A layer by its path, or by the path of each of its tensors."""

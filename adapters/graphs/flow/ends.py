@@ -1,6 +1,5 @@
 """A recorded graph's inputs, outputs and state, and the passes through it that tell them apart."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -10,6 +9,7 @@ from ... import ir
 from ...decisions import Choose
 from ...errors import RefusedError, listing
 from ...ir import ops
+from ...ir.tensor import Tensor
 from ...weights.layers import Weights
 from ...wiring import spec
 from ...wiring.assemble import Wiring
@@ -68,22 +68,22 @@ def follow(
     """Go through the graph. If that shows some arguments or buffers to be state, go through it again."""
 
     def go(
-        pairs: Mapping[str, Key], buffers: Sequence[str]
+        pairs: Mapping[str, Key], buffers: Mapping[str, Tensor]
     ) -> tuple[Graph, list[Flow], Results, dict[str, str]]:
         g = Graph(Wiring(weights, choose), batch_size)
         plain = [argument.name for argument in arguments if argument.name not in pairs]
         ports = {name: name if len(plain) > 1 else "obs" for name in plain}
         inputs = {x.name: _enter(g, ports[x.name], x) for x in arguments if x.name in ports}
         recalled = {x.name: state.recall(g, x.row.shape, x.batch_axis) for x in arguments if x.name in pairs}
-        kept = {path: state.recall_buffer(g, path) for path in buffers}
+        kept = {path: state.recall_buffer(g, path, tensor) for path, tensor in buffers.items()}
         g.buffers |= {path: piece.flow for path, piece in kept.items()}
         flows = [inputs.get(x.name) or recalled[x.name].flow for x in arguments]
         results = run(g, flows)
         renewals = [(recalled[name], _flow(results[key])) for name, key in pairs.items()]
-        state.renew(g, [*renewals, *((piece, g.written[path]) for path, piece in kept.items())])
+        state.renew(g, [*renewals, *((piece, _flow(g.written[path])) for path, piece in kept.items())])
         return g, flows, results, ports
 
-    g, flows, results, ports = go({}, ())
+    g, flows, results, ports = go({}, {})
     ends = {key: x for key, x in results.items() if isinstance(x, Flow)}
     pairs = state.pairs(g, {x.name: flow for x, flow in zip(arguments, flows, strict=True)}, ends)
     buffers = state.buffers(g, ends.values())
@@ -93,12 +93,33 @@ def follow(
     names, default = _leave(g, answers or dict(list(results.items())[:1]), naming)
     g.net.leave_out("state, which the graph takes as an input", *buffers)
     g.net.leave_out("not used by the module's forward", "")
-    if filled := [path for path in buffers if weights.tensors[path].read().any()]:
+    if filled := [path for path, tensor in buffers.items() if tensor.read().any()]:
         warning = f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros"
         g.net.notes.append(ir.Note("warning", "network", warning))
     batched = {name: x.batch for key, name in names.items() if isinstance(x := results[key], Flow)}
     axes = {name: batch.axis for name, batch in batched.items() if batch}
     return Followed(g.net, default, pairs, ports, names, axes)
+
+
+def refusal(source: str, error: RefusedError) -> RefusedError:
+    """The whole message for what stopped a reader. The error's first note says where that was."""
+    if isinstance(error, AcrossBatchError):
+        remedy = (
+            "An exported graph answers each row by itself. If the first axis is not the batch, save the "
+            "model with its batch first, or export it with the batch declared dynamic."
+        )
+    elif isinstance(error, UnsupportedError):
+        remedy = "Rewrite that part with what docs/operations.md lists, or use the framework's own exporter."
+    else:
+        remedy = "Check the shapes of its inputs, which --input can give."
+    return RefusedError(f"{_explanation(source, error)}. {remedy}")
+
+
+def _explanation(source: str, error: RefusedError) -> str:
+    place = "".join(f" {note}" for note in getattr(error, "__notes__", [])[:1])
+    if isinstance(error, UnsupportedError):
+        return f"{source} cannot be exported: it uses {str(error).rstrip(',')}{place}"
+    return f"the shapes in {source} do not fit{place}: {str(error).rstrip('.')}"
 
 
 def _flow(result: Flow | RefusedError) -> Flow:
@@ -138,13 +159,17 @@ def _leave(g: Graph, results: Results, naming: Naming) -> tuple[Mapping[Key, str
         if isinstance(row, RefusedError):
             if name in default and (is_tuple or not any(isinstance(x, ir.Value) for x in rows.values())):
                 raise row
-            g.net.missing[name] = re.sub(r"\.$", "", str(row))
+            g.net.missing[name] = _explanation("the model", row)
             continue
         if isinstance(result, Flow) and result.batch and result.batch.axis > result.lead:
             _note_moved_batch(g, name, result.batch.axis)
         is_value = naming is port_names and is_tuple and name == "value"
         g.net.outputs[name] = g.reshaped(row, [1]) if is_value else row
-    return names, default
+    left = [name for name in default if name in g.net.missing]
+    if left:
+        warning = f"{listing(left)} is left out, as {g.net.missing[left[0]]}"
+        g.net.notes.append(ir.Note("warning", "network", warning))
+    return names, tuple(name for name in default if name not in left)
 
 
 def _row(g: Graph, x: Flow) -> ir.Value:

@@ -43,6 +43,10 @@ class AcrossBatchError(UnsupportedError):
         super().__init__(f"{what} across the batch")
 
 
+class BatchSize(int):
+    """The size of the batch, as the model has asked for it. It belongs in shapes, and not in arithmetic."""
+
+
 class Batch(Struct, frozen=True):
     """Which axis holds the batch.
 
@@ -137,7 +141,9 @@ class Graph:
         self.final_states: dict[ir.Value, ir.Value] = {}
         # Buffers that hold state, as they are now, and the buffers that the model has written to.
         self.buffers: dict[str, Flow] = {}
-        self.written: dict[str, Flow] = {}
+        self.written: dict[str, Flow | RefusedError] = {}
+        # The buffers that no checkpoint holds, by name.
+        self.unstored_tensors: dict[str, Tensor] = {}
 
     def stored(self, path: str) -> Flow:
         """A tensor of the checkpoint."""
@@ -152,11 +158,20 @@ class Graph:
             return self.flow(numbers.item())
         return Flow(self.net.literal(Tensor.of(numbers)), None, kind_of(numbers.dtype.name))
 
+    def unstored(self, name: str, tensor: Tensor) -> Flow:
+        """A named tensor that the model's code makes, such as a buffer that is not persistent."""
+        self.unstored_tensors[name] = tensor
+        return self.buffers.get(name) or self.literal(tensor.read())
+
     def flow(self, x: Operand) -> Flow:
         if isinstance(x, Flow):
             return x
         if not isinstance(x, int | float):
             raise UnsupportedError(f"a value of type {type(x).__name__} in place of a tensor")
+        if isinstance(x, BatchSize) or (
+            self.batch_size == ANY_BATCH and isinstance(x, int) and x and x % ANY_BATCH == 0
+        ):
+            raise AcrossBatchError("a count")
         return Flow(self.net.number(x), None, kind_of(type(x).__name__))
 
     def read(self, x: Flow, purpose: str) -> Array:

@@ -39,8 +39,7 @@ def each_sample(
 
 def apply(g: Graph, entry: spec.Entry, x: Flow, rank: int | None = None) -> Flow:
     """Apply an entry to each sample. If a sample has `rank` axes, x may also be a lone one."""
-    if x.rank == rank:
-        x = g.unbatched(x, "a layer")
+    if x.rank == rank and x.batch is None:
         return g.add(entry, x)
     shapes.require(rank is None or x.rank == rank + 1, f"a layer cannot take {shapes.show(x.shape)}")
     return each_sample(g, [x], lambda values: [g.net.add(entry, *values)])[0]

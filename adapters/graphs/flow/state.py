@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ... import ir
 from ...ir import ops, shapes
+from ...ir.tensor import Tensor
 from ...weights.layers import Weights
 from ...wiring import spec
 from . import views
@@ -48,8 +49,7 @@ def recall(g: Graph, row: ops.Shape, batch_axis: int | None) -> Recalled:
     return Recalled(flow, [flow], is_layered=False)
 
 
-def recall_buffer(g: Graph, path: str) -> Recalled:
-    stored = g.net.weights.tensors[path]
+def recall_buffer(g: Graph, path: str, stored: Tensor) -> Recalled:
     shape = stored.shape
     if is_layered(shape, g.batch_size, g.net.weights):
         recalled = recall(g, (shape[0], shape[2]), 1)
@@ -91,14 +91,16 @@ def renew(g: Graph, renewals: Sequence[tuple[Recalled, Flow]]) -> None:
         g.net.add(spec.Store(), old_value, new_value)
 
 
-def buffers(g: Graph, results: Iterable[Flow]) -> list[str]:
+def buffers(g: Graph, results: Iterable[Flow]) -> dict[str, Tensor]:
     """The buffers that were written to, and whose old numbers the results need now or in a later call."""
     ends = [x.value for x in results]
     found: list[str] = []
     while True:
-        read = ir.origins(ir.order([*ends, *(g.written[path].value for path in found)]))
+        renewals = [x.value for x in map(g.written.get, found) if isinstance(x, Flow)]
+        # Numbers that come from the code leave no trace in the graph, so such a buffer counts as needed.
+        read = ir.origins(ir.order([*ends, *renewals])) | g.unstored_tensors.keys()
         if (needed := sorted(read & g.written.keys())) == found:
-            return found
+            return {path: g.unstored_tensors.get(path) or g.net.weights.tensors[path] for path in found}
         found = needed
 
 

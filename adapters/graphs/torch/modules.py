@@ -1,167 +1,265 @@
-"""Whole pickled torch modules. A Sequential says everything; a user's class says only what it holds."""
+"""torch.nn's own modules, as a pickle holds them. Each makes the aten calls that its forward would."""
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
-from typing import Literal
+import math
+import re
+from collections.abc import Callable
 
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct
 
-from ...containers.checkpoint import Global
-from ...decisions import Basis, Claim, assume
-from ...errors import ShapeError, listing
-from ...guessing.arrange import arrange, input_for
-from ...guessing.infer import Evidence
-from ...guessing.units import Unit, from_layers, shared_prefix
-from ...ir import activations, ops
-from ...weights.layers import Weights
+from ...containers.checkpoint import Data, Instance, class_name
+from ...errors import RefusedError
+from ...weights.layers import join
 from ...weights.models import is_module, path_of
-from ...weights.names import is_branching_class, is_training_class, role
 from ...wiring import spec
-from ...wiring.assemble import Assembly, Wiring
-from . import layers
+from ..flow import arithmetic
+from ..flow.flow import Flow, Graph, UnsupportedError
+from .aten import TABLE
 
-_CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
-_MAIN = (spec.Dense, spec.Conv, spec.Embedding, spec.Recurrent)
-
-
-def build(net: Wiring, evidence: Callable[[], Evidence], example: ops.Input | None) -> Assembly:
-    weights = net.weights
-    for path, module in weights.objects.items():
-        layers.check_hooks(module, path)
-    if "" in weights.objects and (entries := _recorded(weights, "")) is not None:
-        x = net.input("obs", input_for(entries, weights, example))
-        for entry in entries:
-            is_axial = isinstance(entry, spec.Activation) and "softmax" in (entry.activation or "")
-            if is_axial and len(x.shape) > 1:
-                raise ShapeError(f"{weights.name} takes a softmax of an image or a sequence. Use --spec.")
-            x = net.add(entry, x)
-        net.outputs["logits"] = x
-        return net.finish()
-    parts = _Parts(weights)
-    for path in [""] if "" in weights.objects else [path for path in weights.objects if "/" not in path]:
-        parts.collect(path)
-    why = f"the forward of {listing(parts.classes)} is not stored"
-    remedy = "Confirm with --expect or --reference."
-    assume(net.choose, "custom_forward", "a plain chain of the layers", why, remedy)
-    arrangement = arrange(weights, parts.units(), parts.evidence(evidence()))
-    arrangement.wire(net, net.input("obs", arrangement.input(net, example)))
-    return net.finish()
+_NO_EFFECT = re.compile(r"\w*Dropout(\dd)?|Identity")
+# Hooks that only recompute a weight, which `weights.torch` does too.
+_WEIGHT_HOOKS = ("torch.nn.utils.weight_norm", "torch.nn.utils.spectral_norm", "torch.nn.utils.prune")
 
 
-def _children(weights: Weights, path: str) -> list[str]:
-    held = weights.objects[path].attributes["_modules"]
-    modules = {key: child for key, child in held.items() if is_module(child)}
-    return [path_of((path, key)) for key, child in modules.items() if not is_training_class(str(child.kind))]
+def kind_of(module: Instance) -> str | None:
+    """The class's name if it is torch's own; a user's class of the same name may do anything."""
+    kind = module.kind
+    if kind.module == "torch.nn.utils.parametrize":
+        return kind.name.removeprefix("Parametrized")
+    return kind.name if kind.module.startswith("torch.nn.modules.") else None
 
 
-def _recorded(weights: Weights, path: str) -> list[spec.Entry] | None:
-    """The entries of a module whose computation the file fixes, or None."""
-    module = weights.objects[path]
-    kind = layers.kind_of(module)
-    if kind is not None and kind not in _CONTAINERS:
-        return layers.entries(module, path)
-    if kind != "Sequential":
-        return None
-    entries = []
-    for child in _children(weights, path):
-        if (found := _recorded(weights, child)) is None:
-            return None
-        entries += found
-    return entries
+def family_of(module: Instance) -> str:
+    """Its kind without the number of spatial axes."""
+    return re.sub(r"[12]d$", "", kind_of(module) or "")
 
 
-class _Parts(Struct):
-    """What a user's classes hold: runs of known layers, and activations whose place is not recorded."""
+def has_effect(module: Instance) -> bool:
+    return not _NO_EFFECT.fullmatch(kind_of(module) or "")
 
-    weights: Weights
-    classes: dict[str, None] = field(default_factory=dict)
-    runs: list[tuple[str, list[spec.Entry]]] = field(default_factory=list)
-    loose: list[tuple[str, str]] = field(default_factory=list)  # the run before it, and the activation
 
-    def collect(self, path: str) -> None:
-        module, weights = self.weights.objects[path], self.weights
-        if (entries := _recorded(weights, path)) is not None:
-            self._add(path, entries)
-            return
-        children = _children(weights, path)
-        if layers.kind_of(module) is None:
-            if not children or is_branching_class(module.kind.name):
-                raise layers.refusal(module, path, "is a custom class that is more than a holder of layers")
-            self.classes[module.kind.name] = None
-            functions = [value for value in module.attributes.values() if isinstance(value, Global)]
-            self.loose += [
-                ("", f.name) for f in functions if f.module.startswith("torch") and activations.lookup(f.name)
-            ]
-        recorded = [(child, _recorded(weights, child)) for child in children]
-        has_activation = any(
-            isinstance(entry, spec.Activation) for _, found in recorded for entry in found or ()
-        )
-        is_ordered = has_activation and all(child.rpartition("/")[2].isdecimal() for child in children)
-        for is_known, group in groupby(recorded, key=lambda pair: pair[1] is not None):
-            members = list(group)
-            if is_known and is_ordered:
-                self._add(members[0][0], [entry for _, found in members for entry in found or ()])
-            else:
-                for child, _ in members:
-                    self.collect(child)
+def refusal(module: Instance, path: str, problem: str) -> RefusedError:
+    which = f"the module '{path}'" if path else "the model"
+    return RefusedError(
+        f"{which} ({module.kind}) {problem}, so what it computes is not known. Give its code with --model."
+    )
 
-    def _add(self, path: str, entries: list[spec.Entry]) -> None:
-        while entries and isinstance(entries[0], spec.Activation):
-            self.loose.append(
-                (self.runs[-1][0] if self.runs else "", entries.pop(0).activation or "identity")
+
+def check_hooks(module: Instance, path: str) -> None:
+    state = module.attributes
+    hooks = [*state.get("_forward_pre_hooks", {}).values(), *state.get("_forward_hooks", {}).values()]
+    for hook in hooks:
+        if not (isinstance(hook, Instance) and hook.kind.module in _WEIGHT_HOOKS):
+            raise refusal(module, path, f"has the forward hook {class_name(hook)}")
+
+
+class Module(Struct, frozen=True):
+    """A pickled module during one pass. `m["stride"]` is a setting, and `m("relu", x)` an aten call."""
+
+    g: Graph
+    pickled: Instance
+    path: str
+
+    def __getitem__(self, setting: str) -> Data:
+        return self.pickled.attributes.get(setting)
+
+    def __call__(self, name: str, *arguments: Data) -> Flow:
+        """Its first result. `{n}` in the name stands for the module's number of spatial axes."""
+        result = TABLE[name.format(n=self.pickled.kind.name[-2:-1])](self.g, *arguments)
+        first: Flow = result[0] if isinstance(result, tuple) else result
+        return first
+
+    def settings(self, names: str) -> list[Data]:
+        return [self[name] for name in names.split()]
+
+    def tensors(self, names: str = "weight bias") -> list[Flow | None]:
+        paths = [join(self.path, name) for name in names.split()]
+        return [self.g.stored(path) if self.g.net.has_tensor(path) else None for path in paths]
+
+    def child(self, name: str) -> "Module":
+        return Module(self.g, self["_modules"][name], path_of((self.path, name)))
+
+    def forward(self, x: Flow) -> Flow:
+        if not has_effect(self.pickled):
+            return x
+        if family_of(self.pickled) not in FORWARDS:
+            is_3d = (kind_of(self.pickled) or "").endswith("3d")
+            raise refusal(
+                self.pickled,
+                self.path,
+                "is a 3-D layer" if is_3d else "is not a layer of one input that is read",
             )
-        if any(getattr(entry, "weights", None) for entry in entries):
-            self.runs.append((path, entries))
-        elif not all(isinstance(entry, spec.Flatten) for entry in entries):
-            raise layers.refusal(self.weights.objects[path], path, "is used somewhere in a custom forward")
-
-    def units(self) -> list[Unit]:
-        plain = {unit.path: unit for unit in from_layers(self.weights)}
-        prefix = shared_prefix([path for path, _ in self.runs])
-        units = []
-        for path, entries in self.runs:
-            mains = [entry for entry in entries if isinstance(entry, _MAIN)]
-            if not mains:
-                if len(entries) > 1:
-                    raise layers.refusal(self.weights.objects[path], path, "is used in a custom forward")
-                kind: Literal["prelu", "norm"] = "prelu" if isinstance(entries[0], spec.PRelu) else "norm"
-                units.append(replace(plain[path], kind=kind, entries=(entries[0],), gap=None))
-                continue
-            first, last = (plain.get(str(entry.weights)) for entry in (mains[0], mains[-1]))
-            reads = 0 if isinstance(mains[0], spec.Embedding) else first.reads if first else None
-            gives = None if not last else last.reads if isinstance(mains[-1], spec.Embedding) else last.gives
-            unit = Unit(
-                path, "main", reads, gives, tuple(entries), role(path.removeprefix(prefix)), name=path
-            )
-            tail = entries[entries.index(mains[-1]) :]
-            if any(isinstance(entry, spec.Activation | spec.PRelu) for entry in tail):
-                unit = replace(unit, ending="activated")
-            units.append(
-                replace(unit, ending="bare")
-                if isinstance(tail[-1], spec.Recurrent | spec.Embedding)
-                else unit
-            )
-        return units
-
-    def evidence(self, evidence: Evidence) -> Evidence:
-        """One kind of activation child serves every hidden layer; several go where they were registered."""
-        evidence = replace(evidence, is_pickled=True)
-        kinds = list(dict.fromkeys(name for _, name in self.loose if "softmax" not in name))
-        if len(kinds) == 1:
-            return replace(evidence, fallback=_guess(kinds[0], "that is the module's activation child"))
-        places: Sequence[str] = [before for before, _ in self.loose]
-        if len(kinds) > 1 and all(places) and len(set(places)) == len(places):
-            after = {before: _guess(name, "it was registered there") for before, name in self.loose}
-            return replace(evidence, after=after)
-        if len(kinds) > 1:
-            problem = (
-                f"{self.weights.name} holds the activations {listing(kinds)}, and only its forward says "
-                "which goes where. Give --activation one name a layer, or settle it with --expect."
-            )
-            return replace(evidence, fallback=replace(evidence.fallback, problem=problem))
-        return evidence
+        self.g.net.place = self.path
+        try:
+            return FORWARDS[family_of(self.pickled)](self, x)
+        except UnsupportedError as error:
+            error.add_note(f"in '{self.path}' ({self.pickled.kind.name})")
+            raise
 
 
-def _guess(name: str, why: str) -> Claim[ops.Activation]:
-    return Claim(activations.parse(name, "the module"), Basis.GUESS, why)
+def _weights(m: Module) -> list[Flow | None]:
+    """The weight and bias of a layer that cannot do without a weight."""
+    weight, bias = m.tensors()
+    if weight is None:
+        raise refusal(m.pickled, m.path, "is parametrized by code that the file does not hold")
+    return [weight, bias]
+
+
+def _conv(m: Module, x: Flow) -> Flow:
+    padding = m["padding"]
+    if m["padding_mode"] not in (None, "zeros"):
+        x, padding = m("pad", x, m["_reversed_padding_repeated_twice"], m["padding_mode"]), 0
+    return m("conv{n}d", x, *_weights(m), m["stride"], padding, m["dilation"], m["groups"])
+
+
+def _statistics_norm(name: str, uses_input: bool) -> Callable[[Module, Flow], Flow]:
+    def forward(m: Module, x: Flow) -> Flow:
+        tensors = m.tensors("weight bias running_mean running_var")
+        return m(name, x, *tensors, uses_input and not m["track_running_stats"], 0, m["eps"])
+
+    return forward
+
+
+def _embedding(m: Module, x: Flow) -> Flow:
+    table = _weights(m)[0]
+    return m("embedding", m("renorm", table, m["norm_type"], 0, m["max_norm"]) if m["max_norm"] else table, x)
+
+
+def _softmax_dim(m: Module, x: Flow) -> int:
+    """Without a `dim`, torch goes by the rank."""
+    return int(m["dim"]) if m["dim"] is not None else 0 if x.rank in (0, 1, 3) else 1
+
+
+def _padding(mode: str) -> Callable[[Module, Flow], Flow]:
+    return lambda m, x: m("pad", x, m["padding"], mode, m["value"])
+
+
+def _lp_pool(m: Module, x: Flow) -> Flow:
+    power, size = m["norm_type"], m["kernel_size"]
+    sums = m("avg_pool{n}d", m("pow", x, power), size, m["stride"], 0, m["ceil_mode"])
+    count = size ** int(m.pickled.kind.name[-2]) if isinstance(size, int) else math.prod(size)
+    return m("pow", m("mul", m("relu", sums), count), 1 / power)
+
+
+def _local_response_norm(m: Module, x: Flow) -> Flow:
+    size = m["size"]
+    squares = m("pad", m("movedim", m("square", x), 1, -1), [size // 2, (size - 1) // 2])
+    means = m("movedim", m("mean", m("unfold", squares, -1, size, 1), -1), -1, 1)
+    return m("div", x, m("pow", m("add", m("mul", means, m["alpha"]), m["k"]), m["beta"]))
+
+
+def _upsample(m: Module, x: Flow) -> Flow:
+    rank, size, factor = x.rank - 2, m["size"], m["scale_factor"]
+    factors = factor and (list(factor) if isinstance(factor, tuple | list) else [factor] * rank)
+    if factors and (m["recompute_scale_factor"] or m["mode"] == "area"):
+        size, factors = [int(x.size(2 + axis) * each) for axis, each in enumerate(factors)], None
+    if m["mode"] == "area":
+        return m(f"adaptive_avg_pool{rank}d", x, size)
+    if m["mode"].startswith("nearest"):
+        name = "upsample_nearest" if m["mode"] == "nearest" else "_upsample_nearest_exact"
+        return m(f"{name}{rank}d", x, size, factors)
+    return m(f"upsample_{m['mode']}{rank}d", x, size, bool(m["align_corners"]), factors)
+
+
+def _pairs(m: Module, names: str) -> list[Data]:
+    return [[value] * 2 if isinstance(value, int) else value for value in m.settings(names)]
+
+
+def _step(kind: type[spec.Recurrent]) -> Callable[[Module, Flow], Flow]:
+    """The file does not say how the layer is called. It is taken for one step, with its state as ports."""
+    return lambda m, x: m.g.add(kind(weights=m.path), x)
+
+
+def _encoder_layer(m: Module, x: Flow) -> Flow:
+    attention = m.child("self_attn")
+    if not attention["batch_first"] or not m["activation_relu_or_gelu"]:
+        raise refusal(m.pickled, m.path, "has an activation of its own, or does not take its batch first")
+    weights = [*attention.tensors("in_proj_weight in_proj_bias"), *attention.child("out_proj").tensors()]
+    settings = [m["activation_relu_or_gelu"] == 2, m["norm_first"], m.child("norm1")["eps"]]
+    others = [
+        tensor for name in ("norm1", "norm2", "linear1", "linear2") for tensor in m.child(name).tensors()
+    ]
+    return m(
+        "_transformer_encoder_layer_fwd",
+        x,
+        *attention.settings("embed_dim num_heads"),
+        *weights,
+        *settings,
+        *others,
+    )
+
+
+def _in_turn(m: Module, x: Flow) -> Flow:
+    for name in (name for name, child in m["_modules"].items() if is_module(child)):
+        x = m.child(name).forward(x)
+    return x
+
+
+def _encoder(m: Module, x: Flow) -> Flow:
+    x = _in_turn(m.child("layers"), x)
+    return m.child("norm").forward(x) if m["_modules"].get("norm") else x
+
+
+def _direct(name: str, settings: str = "") -> Callable[[Module, Flow], Flow]:
+    """A module that hands its input and its settings to one operation."""
+    return lambda m, x: m(name, x, *m.settings(settings))
+
+
+_PLAIN = ("ReLU", "ReLU6", "Tanh", "Sigmoid", "SELU", "SiLU", "Mish", "Hardsigmoid", "Hardswish")
+
+FORWARDS: dict[str, Callable[[Module, Flow], Flow]] = {
+    **{kind: _direct(kind.lower()) for kind in _PLAIN},
+    "LeakyReLU": _direct("leaky_relu", "negative_slope"),
+    "ELU": _direct("elu", "alpha"),
+    "CELU": _direct("celu", "alpha"),
+    "GELU": _direct("gelu", "approximate"),
+    "Hardtanh": _direct("hardtanh", "min_val max_val"),
+    "Softplus": _direct("softplus", "beta threshold"),
+    "LogSigmoid": _direct("log_sigmoid"),
+    "Threshold": _direct("threshold", "threshold value"),
+    "Hardshrink": _direct("hardshrink", "lambd"),
+    "Softshrink": _direct("softshrink", "lambd"),
+    "RReLU": _direct("rrelu", "lower upper"),
+    "GLU": _direct("glu", "dim"),
+    "Softsign": lambda m, x: arithmetic.activate(m.g, x, "softsign"),
+    "Tanhshrink": lambda m, x: m("sub", x, m("tanh", x)),
+    "PReLU": lambda m, x: m("prelu", x, _weights(m)[0]),
+    "Softmax": lambda m, x: m("softmax", x, -3 if m.pickled.kind.name == "Softmax2d" else _softmax_dim(m, x)),
+    "Softmin": lambda m, x: m("softmax", m("neg", x), _softmax_dim(m, x)),
+    "LogSoftmax": lambda m, x: m("log_softmax", x, _softmax_dim(m, x)),
+    **dict.fromkeys(("Linear", "NonDynamicallyQuantizableLinear"), lambda m, x: m("linear", x, *_weights(m))),
+    "Embedding": _embedding,
+    "Conv": _conv,
+    "ConvTranspose": lambda m, x: m(
+        "conv_transpose{n}d", x, *_weights(m), *m.settings("stride padding output_padding groups dilation")
+    ),
+    **dict.fromkeys(("BatchNorm", "SyncBatchNorm"), _statistics_norm("batch_norm", uses_input=False)),
+    "InstanceNorm": _statistics_norm("instance_norm", uses_input=True),
+    "GroupNorm": lambda m, x: m("group_norm", x, m["num_groups"], *m.tensors(), m["eps"]),
+    "LayerNorm": lambda m, x: m("layer_norm", x, m["normalized_shape"], *m.tensors(), m["eps"]),
+    "RMSNorm": lambda m, x: m("rms_norm", x, m["normalized_shape"], *m.tensors("weight"), m["eps"]),
+    "LocalResponseNorm": _local_response_norm,
+    "Flatten": _direct("flatten", "start_dim end_dim"),
+    "Unflatten": _direct("unflatten", "dim unflattened_size"),
+    "MaxPool": _direct("max_pool{n}d", "kernel_size stride padding dilation ceil_mode"),
+    "AvgPool": _direct(
+        "avg_pool{n}d", "kernel_size stride padding ceil_mode count_include_pad divisor_override"
+    ),
+    "AdaptiveAvgPool": _direct("adaptive_avg_pool{n}d", "output_size"),
+    "AdaptiveMaxPool": _direct("adaptive_max_pool{n}d", "output_size"),
+    "LPPool": _lp_pool,
+    **dict.fromkeys(("ZeroPad", "ConstantPad"), _padding("constant")),
+    "ReflectionPad": _padding("reflect"),
+    "ReplicationPad": _padding("replicate"),
+    "CircularPad": _padding("circular"),
+    **dict.fromkeys(("Upsample", "UpsamplingNearest", "UpsamplingBilinear"), _upsample),
+    "PixelShuffle": _direct("pixel_shuffle", "upscale_factor"),
+    "PixelUnshuffle": _direct("pixel_unshuffle", "downscale_factor"),
+    "ChannelShuffle": _direct("channel_shuffle", "groups"),
+    "Unfold": lambda m, x: m("im2col", x, *_pairs(m, "kernel_size dilation padding stride")),
+    "Fold": lambda m, x: m("col2im", x, *_pairs(m, "output_size kernel_size dilation padding stride")),
+    **dict.fromkeys(("LSTM", "LSTMCell"), _step(spec.Lstm)),
+    **dict.fromkeys(("GRU", "GRUCell"), _step(spec.Gru)),
+    "TransformerEncoderLayer": _encoder_layer,
+    "TransformerEncoder": _encoder,
+    "Sequential": _in_turn,
+}

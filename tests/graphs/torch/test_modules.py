@@ -96,7 +96,7 @@ class ResidualBlock(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "middle", [Sine, ResidualBlock, lambda: nn.GroupNorm(2, 8), lambda: nn.Softplus(beta=2)]
+    "middle", [Sine, ResidualBlock, lambda: nn.Bilinear(8, 8, 8), lambda: nn.MaxPool3d(1)]
 )
 def test_unknown_modules_on_the_path_are_refused(middle, home, refused):
     module = nn.Sequential(nn.Linear(5, 8), middle(), nn.Linear(8, 3))

@@ -67,6 +67,8 @@ def test_code_is_followed(kind, shape, is_traced, home, export):
     path = stored(module, home, *[torch.ones(2, *shape)] * is_traced)
     model = export(path, strict=True)
     assert_same(model, module, *shape)
+    exporter.inspect(path, write_spec=home / "spec.yaml")
+    assert export(path, spec=home / "spec.yaml").sha256 == model.sha256
 
 
 def test_frozen_module(home, export):
@@ -164,9 +166,9 @@ class Branching(Sliced):
         return self.fc(x)
 
 
-class Sine(Sliced):
+class Gamma(Sliced):
     def forward(self, x):
-        return torch.sin(self.fc(x))
+        return torch.lgamma(self.fc(x))
 
 
 class AcrossTheBatch(Sliced):
@@ -177,23 +179,17 @@ class AcrossTheBatch(Sliced):
 class WritesThroughAView(Sliced):
     def forward(self, x):
         y = self.fc(x)
-        y[:, :1] *= 2
+        y.reshape(-1, 2, 1).mul_(2)
         return y
-
-
-class LearnedStart(CellInBuffer):
-    def forward(self, x):
-        return self.head(self.cell(x, self.state))
 
 
 @pytest.mark.parametrize(
     ("kind", "word"),
     [
         (Branching, "branch"),
-        (Sine, "torch.sin"),
+        (Gamma, "torch.lgamma"),
         (AcrossTheBatch, "across the batch"),
         (WritesThroughAView, "in place"),
-        (LearnedStart, "without storing"),
     ],
 )
 def test_what_cannot_be_followed_is_refused_by_name(kind, word, home, refused):

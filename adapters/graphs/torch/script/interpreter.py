@@ -9,7 +9,9 @@ from msgspec import Struct
 from .... import limits
 from ....containers.checkpoint import Data, Instance
 from ....errors import RefusedError, ShapeError
-from .values import Flow, Memory, unsupported
+from ....weights.layers import join
+from ....wiring.assemble import Wiring
+from ...flow.flow import UnsupportedError
 
 _NAMESPACES = ("torch", "ops", "__torch__", "CONSTANTS")
 _NAMED_CONSTANTS = {"inf": float("inf"), "nan": float("nan")}
@@ -19,6 +21,7 @@ class Host(Protocol):
     """What the interpreter leaves to its user: tensors."""
 
     def operate(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data: ...
+    def truth(self, value: Data) -> bool: ...
     def load(self, stored: Data) -> Data: ...
     def store(self, stored: Data, value: Data) -> None: ...
 
@@ -56,9 +59,13 @@ class Code:
 class Interpreter:
     """Runs nothing of Python's: it walks syntax trees, and only plain data and stand-ins pass through it."""
 
-    def __init__(self, code: Code, constants: Data, host: Host, spend: Callable[[], None]) -> None:
+    def __init__(
+        self, code: Code, constants: Data, host: Host, spend: Callable[[], None], net: Wiring
+    ) -> None:
         self._code, self._constants, self._host, self._spend = code, constants, host, spend
+        self._net = net
         self._depth = 0
+        self._paths: dict[Instance, str] = {}
 
     def call(self, function: ast.FunctionDef, arguments: list[Data], keywords: Mapping[str, Data]) -> Data:
         self._depth += 1
@@ -82,11 +89,14 @@ class Interpreter:
                 ):
                     self._assign(target, self._value(value, scope), scope)
                 case ast.If(test=test, body=body, orelse=otherwise):
-                    self._block(body if self._truth(self._value(test, scope)) else otherwise, scope)
+                    self._block(body if self._host.truth(self._value(test, scope)) else otherwise, scope)
                 case ast.For(target=target, iter=ast.Call(func=ast.Name("range"), args=[count]), body=body):
                     for index in range(self._value(count, scope)):
                         self._spend()
                         self._assign(target, index, scope)
+                        self._block(body, scope)
+                case ast.While(test=test, body=body):
+                    while "return" not in scope and self._host.truth(self._value(test, scope)):
                         self._block(body, scope)
                 case ast.Return(value=ast.expr() as value):
                     scope["return"] = self._value(value, scope)
@@ -95,29 +105,22 @@ class Interpreter:
                 case ast.Pass():
                     pass
                 case _:
-                    raise unsupported(f"a `{type(statement).__name__.lower()}` statement")
+                    raise UnsupportedError(f"a `{type(statement).__name__.lower()}` statement")
             if "return" in scope:
                 return
-
-    def _truth(self, value: Data) -> bool:
-        if not isinstance(value, int | float):
-            raise RefusedError(
-                "the TorchScript code has a branch (`if`) that depends on the data, which one fixed graph "
-                "cannot follow. Rewrite it without the branch, or use torch.onnx.export."
-            )
-        return bool(value)
 
     def _assign(self, target: ast.expr, value: Data, scope: dict[str, Data]) -> None:
         match target:
             case ast.Name(name):
                 scope[name] = value
             case ast.Tuple(targets):
-                for inner, item in zip(targets, value, strict=True):
+                items = [value] * len(targets) if isinstance(value, RefusedError) else value
+                for inner, item in zip(targets, items, strict=True):
                     self._assign(inner, item, scope)
             case ast.Attribute(value=owner, attr=name):
                 self._host.store(self._value(owner, scope).attributes[name], value)
             case _:
-                raise unsupported(f"an assignment to `{ast.unparse(target)}`")
+                raise UnsupportedError(f"an assignment to `{ast.unparse(target)}`")
 
     def _value(self, node: ast.expr, scope: dict[str, Data]) -> Data:
         self._spend()
@@ -157,7 +160,7 @@ class Interpreter:
                 return self._apply(
                     self._value(function, scope), [self._value(x, scope) for x in arguments], named
                 )
-        raise unsupported(f"the expression `{ast.unparse(node)[:60]}`")
+        raise UnsupportedError(f"the expression `{ast.unparse(node)[:60]}`")
 
     def _attribute(self, owner: Data, name: str) -> Data:
         if owner == _Dotted("CONSTANTS"):
@@ -165,20 +168,34 @@ class Interpreter:
         if isinstance(owner, _Dotted):
             return _Dotted(f"{owner.name}.{name}")
         if not isinstance(owner, Instance):
-            raise unsupported(f"the attribute `{name}` of a value")
+            raise UnsupportedError(f"the attribute `{name}` of a value")
         if name == "training":
             return False
         if name in owner.attributes:
-            return self._host.load(owner.attributes[name])
+            if isinstance(child := owner.attributes[name], Instance):
+                self._paths[child] = join(self._paths.get(owner, ""), name)
+            return self._host.load(child)
         if method := self._code.method(owner, name):
             return _Method(owner, method)
-        raise unsupported(
+        raise UnsupportedError(
             f"`{name}` of {owner.kind}, whose state is not stored plainly (a quantised module, say)"
         )
 
+    def _call_method(self, method: _Method, arguments: list[Data], keywords: dict[str, Data]) -> Data:
+        """Steps are named after the module that they are in, and so is an error."""
+        outer = self._net.place
+        place = self._net.place = self._paths.get(method.owner, outer)
+        try:
+            return self.call(method.definition, [method.owner, *arguments], keywords)
+        except RefusedError as error:
+            error.add_note(f"in '{place}'" if place else "in its forward")
+            raise
+        finally:
+            self._net.place = outer
+
     def _apply(self, function: Data, arguments: list[Data], keywords: dict[str, Data]) -> Data:
         if isinstance(function, _Method):
-            return self.call(function.definition, [function.owner, *arguments], keywords)
+            return self._call_method(function, arguments, keywords)
         module, _, name = function.name.rpartition(".")
         if module.startswith("__torch__") and (definition := self._code.find(module, name)):
             return self.call(definition, arguments, keywords)
@@ -186,8 +203,6 @@ class Interpreter:
             return self._attribute(*arguments)
         if name == "RaiseException":
             raise ShapeError(f"the model's own code objects: {str(arguments[0])[:200]}")
-        if name in ("bool", "Bool") and isinstance(arguments[0], Flow | Memory):
-            self._truth(arguments[0])
         if module and module.partition(".")[0] not in _NAMESPACES:
-            raise unsupported(f"`{function.name}`")
+            raise UnsupportedError(f"`{function.name}`")
         return self._host.operate(name, arguments, keywords)

@@ -1,23 +1,29 @@
-"""Follows a TorchScript module's forward, finding by trial the inputs that it takes."""
+"""Follows a TorchScript module's forward, on the inputs that it was traced with or else on some that fit."""
 
+import ast
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from .... import ir, limits
+from .... import limits
 from ....containers.checkpoint import Checkpoint, Data, dig
-from ....decisions import Choose, assume
+from ....decisions import Choose, assume, first_claim
 from ....errors import RefusedError, ShapeError, listing
-from ....ir import ops
+from ....ir import ops, shapes
 from ....ir.tensor import Tensor
 from ....weights.layers import Weights
 from ....weights.models import contents, weights_of
-from ....wiring.assemble import Assembly, Wiring
-from .host import TensorHost, renewed
+from ....wiring.assemble import Assembly
+from ...flow import ends
+from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
+from ..calls import Calls
+from . import inputs
+from .host import TensorHost
 from .interpreter import Code, Interpreter
-from .values import Batch, BufferWrittenError, Flow, Memory, Trace, unsupported
 
 _MOST_TRIALS = 400
-_Argument = ops.Input | list[int | None]  # an input, or the shape of a piece of recurrent state
+_MOST_RESULTS = 64
 
 
 class Script:
@@ -29,159 +35,154 @@ class Script:
         self._traced = dig(checkpoint.extras.get("traced_inputs"), "forward", default=[])
         self._code = Code(checkpoint.extras["code"])
         self._steps = 0
+        self._slices_input = False
         tree = {"": self._module, "CONSTANTS": {f"c{i}": value for i, value in enumerate(self._constants)}}
         self.weights: Weights = weights_of(tree, checkpoint.name)
         stored = contents(tree, checkpoint.name).tensors
-        self._named = dict(zip(stored.values(), self.weights.tensors.values(), strict=True))
+        self._paths = dict(zip(stored.values(), self.weights.tensors, strict=True))
 
-    def build(self, choose: Choose, examples: Mapping[str, ops.Input]) -> Assembly:
-        forward = self._code.method(self._module, "forward")
+    def build(self, choose: Choose, examples: Mapping[str, ops.Input], are_exact: bool) -> Assembly:
+        name, forward = self.weights.name, self._code.method(self._module, "forward")
         if forward is None:
-            raise RefusedError(f"{self.weights.name} has no forward method. Script a module that has one.")
-        names = [
-            argument.arg
-            for argument in forward.args.args[1 : len(forward.args.args) - len(forward.args.defaults)]
-        ]
-        pairs = [
-            getattr(getattr(x.annotation, "value", None), "id", "") == "Tuple" for x in forward.args.args[1:]
-        ]
+            raise RefusedError(f"{name} has no forward method. Script a module that has one.")
+        parameters = _parameters(forward, self._traced, examples)
+        is_recorded = bool(self._traced) and not examples
         self._steps = 0
-        failures = []
-        for arguments in itertools.islice(self._trials(names, examples), _MOST_TRIALS):
+        failures: list[RefusedError] = []
+        for size, guesses in itertools.islice(self._trials(parameters, examples, are_exact), _MOST_TRIALS):
             try:
-                trace = self._follow(choose, dict(zip(names, arguments, strict=True)), pairs)
-            except ShapeError as error:
+                followed = self._follow(choose, forward, parameters, size, guesses)
+            except (ShapeError, AcrossBatchError) as error:
                 failures.append(error)
                 continue
-            net = trace.net
-            if trace.slices_input and not (examples or self._traced):
+            except UnsupportedError as error:
+                raise ends.refusal(name, error) from error
+            net = followed.net
+            is_guessed = self._slices_input and not (examples or self._traced)
+            if is_guessed and self._takes_wider_input(forward, parameters, guesses):
                 sizes = listing(list(value.shape) for value in net.inputs.values())
                 why = "the code only takes slices of it"
-                assume(choose, "input_size", f"an input of {sizes}", why, "Give --expect.")
-            return net.finish()
-        cause = str(failures[0]).rstrip(".") if failures else "it has no layers"
-        raise RefusedError(
-            f"no input shape could be found that the code in {self.weights.name} takes ({cause}). "
-            "Give the shape through --expect or example_inputs=."
-        )
-
-    def _trials(self, names: list[str], examples: Mapping[str, ops.Input]) -> Iterator[tuple[_Argument, ...]]:
-        inputs: list[_Argument] = []
-        states: list[_Argument] = []
-        for layer in self.weights.layers.values():
-            for cell in layer.cells[:1]:
-                inputs += [
-                    ops.Input(cell.input_weight.shape[1:]),
-                    ops.Input((None, cell.input_weight.shape[1])),
-                ]
-                states += [[len(layer.cells), Batch(1), cell.units], [Batch(1), cell.units]]
-        for tensor in self.weights.tensors.values():
-            if tensor.ndim == 2:
-                inputs += [ops.Input(tensor.shape[1:]), ops.Input(tensor.shape[:1])]
-            elif tensor.ndim > 2:
-                sizes = [None] * (tensor.ndim - 2)
-                inputs += [ops.Input((channels, *sizes)) for channels in (tensor.shape[1], tensor.shape[0])]
-        flat = [x.shape for x in inputs if isinstance(x, ops.Input) and len(x.shape) == 1]
-        widths = sorted({width or 0 for (width,) in flat})[:12]
-        # An input that is split or joined before the first layer has a width that no weight shows.
-        pairs = list(itertools.combinations_with_replacement(widths, 2))
-        parts = [
-            *(a + b for a, b in pairs),
-            *(b - a for a, b in pairs if b > a),
-            *range(1, max(widths, default=0)),
-        ]
-        inputs += [ops.Input((), "int64"), *(ops.Input((n,)) for n in parts)]
-        known = [*examples.values()] or [_like(x) for x in self._traced if isinstance(x, Tensor)]
-        options = [
-            [
-                *(states if index else ()),
-                *known[index : index + 1],
-                *dict.fromkeys(x for x in inputs if isinstance(x, ops.Input)),
-            ]
-            for index in range(len(names))
-        ]
-        if examples and not states:
-            options = [[*known[index : index + 1]] or options[index] for index in range(len(names))]
-        elif states:  # samples of a recurrent model have a time axis that its input may lack
-            options[:1] = [[*inputs[:1], *options[0]]] if options else []
-        return itertools.product(*options)
-
-    def _follow(self, choose: Choose, arguments: Mapping[str, _Argument], pairs: list[bool]) -> Trace:
-        kept: set[str] = set()
-        while True:
-            try:
-                return self._follow_once(Trace(Wiring(self.weights, choose)), arguments, pairs, kept)
-            except BufferWrittenError as written:
-                if written.args[0] in kept:
-                    raise unsupported(f"a write to part of the buffer '{written.args[0]}'") from None
-                kept.add(written.args[0])
-
-    def _follow_once(
-        self, trace: Trace, arguments: Mapping[str, _Argument], pairs: list[bool], kept: set[str]
-    ) -> Trace:
-        net = trace.net
-        is_lone = sum(isinstance(argument, ops.Input) for argument in arguments.values()) == 1
-        values: list[Data] = []
-        for (name, argument), is_pair in zip(arguments.items(), pairs, strict=False):
-            if isinstance(argument, ops.Input):
-                if is_pair:
-                    raise ShapeError(f"'{name}' is a tuple")
-                values.append(Flow(net.input("obs" if is_lone else name, ir.apply(argument))))
-            else:
-                pair = (Memory(f"{name}[0]", argument), Memory(f"{name}[1]", argument))
-                values.append(pair if is_pair else Memory(name, argument))
-        host = TensorHost(trace, self._named, kept)
-        forward = self._code.method(self._module, "forward")
-        result = forward and Interpreter(self._code, self._constants, host, self._spend).call(
-            forward, [self._module, *values], {}
-        )
-        host.finish()
-        results = dict(result) if isinstance(result, dict) else dict(enumerate(_flatten(result)))
-        results = {key: host.fresh(value) for key, value in results.items()}
-        returned = {renewed(value) for value in results.values()}
-        if lost := trace.owed - {name for name in returned if name not in self.weights.tensors}:
-            raise unsupported(
-                f"the recurrent state {listing(sorted(lost))} without storing or returning its new value"
+                assume(choose, "input_size", f"an input of {sizes}", why, "Give --input or --expect.")
+            return net.finish(replace(net.bare_network(), default=followed.default))
+        if not failures:
+            raise RefusedError(
+                f"{name} has no layer that tells the shape of its input. Give it with --input."
             )
-        flows = {
-            key: x.value for key, x in results.items() if isinstance(x, Flow) and x.renews not in trace.owed
-        }
-        net.outputs.update(
-            _name_outputs(flows or {key: x.value for key, x in results.items() if isinstance(x, Flow)})
+        if is_recorded or are_exact or isinstance(failures[0], AcrossBatchError):
+            raise ends.refusal(name, failures[0]) from failures[0]
+        raise RefusedError(
+            f"no input shape could be found that the code in {name} takes ({str(failures[0]).rstrip('.')}). "
+            "Give the shape of one row with --input, as in `--input obs=3,84,84`."
         )
-        net.leave_out("state, which the graph takes as an input", *trace.written, *kept)
-        net.leave_out("not used by the module's forward", "")
-        if filled := [name for name in (*trace.written, *kept) if self.weights.tensors[name].read().any()]:
-            warning = f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros"
-            net.notes.append(ir.Note("warning", "network", warning))
-        return trace
+
+    def _trials(
+        self, parameters: Mapping[str, Data], examples: Mapping[str, ops.Input], are_exact: bool
+    ) -> Iterator[tuple[int, Sequence[inputs.Guess]]]:
+        """A shape that the file records is never replaced by a guessed one."""
+        traced = [x for x in _flatten(self._traced) if isinstance(x, Tensor)]
+        if traced:
+            yield from inputs.recorded(traced, self.weights)
+        if examples or not traced:
+            count = len(_flatten(list(parameters.values())))
+            yield from (
+                (1, each) for each in inputs.guessed(count, self.weights, [*examples.values()], are_exact)
+            )
+
+    def _follow(
+        self,
+        choose: Choose,
+        forward: ast.FunctionDef,
+        parameters: Mapping[str, Data],
+        size: int,
+        guesses: Sequence[inputs.Guess],
+    ) -> ends.Followed:
+        names = _flatten(list(parameters.values()))
+        arguments = [ends.Argument(name, x.row, x.batch_axis) for name, x in zip(names, guesses, strict=True)]
+
+        def run(g: Graph, flows: Sequence[Flow]) -> ends.Results:
+            calls = Calls(g)
+            host, given = TensorHost(calls, self._paths), dict(zip(names, flows, strict=True))
+            interpreter = Interpreter(self._code, self._constants, host, self._spend, g.net)
+            result = interpreter.call(
+                forward, [self._module], {key: _filled(x, given) for key, x in parameters.items()}
+            )
+            self._slices_input = host.slices_input
+            keyed = result if isinstance(result, dict) else dict(enumerate(_flatten(result)))
+            return {key: calls.now(x) for key, x in keyed.items() if isinstance(x, Flow | RefusedError)}
+
+        followed = ends.follow(self.weights, choose, size, arguments, run, _port_names)
+        for name, guess in zip(names, guesses, strict=True):
+            if guess.is_state and name not in followed.state:
+                raise ShapeError(f"'{name}' is not recurrent state that the code returns renewed")
+        return followed
+
+    def _takes_wider_input(
+        self, forward: ast.FunctionDef, parameters: Mapping[str, Data], guesses: Sequence[inputs.Guess]
+    ) -> bool:
+        """Whether no layer pins the size of an input that the code takes slices of."""
+        for place, guess in enumerate(guesses):
+            for axis, size in enumerate(guess.row.shape):
+                wider = ops.Input(shapes.put(guess.row.shape, axis, size and size + 1), guess.row.dtype)
+                tried = [*guesses[:place], guess._replace(row=wider), *guesses[place + 1 :]]
+                with suppress(RefusedError):
+                    if size and self._follow(first_claim, forward, parameters, 1, tried):
+                        return True
+        return False
 
     def _spend(self) -> None:
         self._steps += 1
         limits.SCRIPT_STEPS.check(self._steps, self.weights.name)
 
 
-def _like(tensor: Tensor) -> ops.Input:
-    return ops.Input(
-        tensor.shape[1:] or tensor.shape[: tensor.is_float], "float32" if tensor.is_float else "int64"
-    )
+def _parameters(
+    forward: ast.FunctionDef, traced: Sequence[Data], examples: Mapping[str, ops.Input]
+) -> dict[str, Data]:
+    """For each argument that has no default, the name of its tensor, or a tuple or a dict of such names."""
+    required = forward.args.args[1 : len(forward.args.args) - len(forward.args.defaults)]
+    found: dict[str, Data] = {}
+    for place, argument in enumerate(required):
+        name, kind = argument.arg, argument.annotation
+        example = traced[place] if place < len(traced) else None
+        if isinstance(example, dict):
+            found[name] = {key: str(key) for key in example}
+        elif isinstance(example, list | tuple):
+            found[name] = tuple(f"{name}_{i}" for i in range(len(example)))
+        elif isinstance(kind, ast.Subscript) and ast.unparse(kind.value) == "Tuple":
+            count = len(kind.slice.elts) if isinstance(kind.slice, ast.Tuple) else 1
+            found[name] = tuple(f"{name}_{i}" for i in range(count))
+        elif (
+            isinstance(kind, ast.Subscript)
+            and ast.unparse(kind.value) == "Dict"
+            and len(required) == 1
+            and examples
+        ):
+            found[name] = {key: key for key in examples}
+        else:
+            found[name] = name
+    return found
 
 
-def _flatten(result: Data, depth: int = 0) -> list[Data]:
-    if isinstance(result, list | tuple) and depth < 3:
-        return [leaf for item in result[:64] for leaf in _flatten(item, depth + 1)]
-    return [result]
+def _filled(names: Data, flows: Mapping[str, Flow]) -> Data:
+    if isinstance(names, dict):
+        return {key: flows[name] for key, name in names.items()}
+    return tuple(flows[name] for name in names) if isinstance(names, tuple) else flows[names]
 
 
-def _name_outputs(values: Mapping[int | str, ir.Value]) -> dict[str, ir.Value]:
-    if not values:
-        raise unsupported("a forward that returns nothing computed from its input")
-    if all(isinstance(key, str) for key in values):
-        return {str(key): value for key, value in values.items()}
-    first, *others = values.values()
-    if not others:
-        return {"logits": first}
-    if len(others) == 1 and (first.shape in ((), (1,))) != (others[0].shape in ((), (1,))):
-        logits, value = (others[0], first) if first.shape in ((), (1,)) else (first, others[0])
-        return {"logits": logits, "value": value}
-    return {f"output_{index}": value for index, value in enumerate(values.values())}
+def _flatten(tree: Data, depth: int = 0) -> list[Data]:
+    if isinstance(tree, list | tuple | dict) and depth < 3:
+        items = list(tree.values() if isinstance(tree, dict) else tree)
+        return [leaf for item in items[:_MOST_RESULTS] for leaf in _flatten(item, depth + 1)]
+    return [tree]
+
+
+def _port_names(results: Mapping[ends.Key, ops.Shape | None]) -> dict[ends.Key, str]:
+    """Of two results, one of a single number a row is `value`, whichever comes first."""
+    keys = list(results)
+    if all(isinstance(key, str) for key in keys):
+        return {key: str(key) for key in keys}
+    if len(keys) == 1:
+        return {keys[0]: "logits"}
+    numbers = [key for key in keys if results[key] in ((), (1,))]
+    if len(keys) == 2 and len(numbers) == 1:
+        return {next(key for key in keys if key not in numbers): "logits", numbers[0]: "value"}
+    return {key: f"output_{place}" for place, key in enumerate(keys)}

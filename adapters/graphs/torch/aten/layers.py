@@ -1,0 +1,185 @@
+"""Products and norms."""
+
+from collections.abc import Sequence
+
+from ....wiring import spec
+from ...flow import arithmetic, layers, products, views
+from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
+from .arithmetic import add, div, mul, sub
+from .reductions import norm
+from .table import Argument, aten
+from .views import roll
+
+
+def _with_statistics(y: Flow) -> tuple[Argument, ...]:
+    """A native norm also gives the mean and the deviation, for the backward pass."""
+    unread = UnsupportedError("the statistics that a norm computes on the way")
+    return y, unread, unread
+
+
+@aten()
+def linear(g: Graph, input: Flow, weight: Flow, bias: Flow | None = None) -> Flow:
+    return products.dense(g, input, weight, bias, "out_in")
+
+
+@aten("matmul", "mm", "bmm", "mv", "dot")
+def matmul(g: Graph, self: Flow, other: Flow) -> Flow:
+    return products.matmul(g, self, other)
+
+
+@aten("addmm", "baddbmm")
+def addmm(g: Graph, self: Flow, mat1: Flow, mat2: Flow, beta: float = 1, alpha: float = 1) -> Flow:
+    if (beta, alpha) == (1, 1) and mat2.rank == 2:
+        return products.dense(g, mat1, mat2, self, "in_out")
+    product = matmul(g, mat1, mat2)
+    product = product if alpha == 1 else mul(g, product, alpha)
+    return product if beta == 0 else add(g, product, self, beta)
+
+
+@aten()
+def einsum(g: Graph, equation: str, tensors: Sequence[Flow], path: Argument = None) -> Flow:
+    return products.einsum(g, equation, tensors)
+
+
+@aten()
+def outer(g: Graph, self: Flow, vec2: Flow) -> Flow:
+    return mul(g, views.unsqueeze(g, self, 1), vec2)
+
+
+@aten("linalg_cross", "cross")
+def cross(g: Graph, self: Flow, other: Flow, dim: int | None = -1) -> Flow:
+    axis = self.shape.index(3) if dim is None else dim
+    a, b = ([roll(g, x, [shift], [axis]) for shift in (-1, 1)] for x in (self, other))
+    return sub(g, mul(g, a[0], b[1]), mul(g, a[1], b[0]))
+
+
+@aten()
+def bilinear(g: Graph, input1: Flow, input2: Flow, weight: Flow, bias: Flow | None = None) -> Flow:
+    y = einsum(g, "...i,oij,...j->...o", [input1, weight, input2])
+    return y if bias is None else add(g, y, bias)
+
+
+@aten("_weight_norm")
+def weight_norm(g: Graph, v: Flow, gain: Flow, dim: int = 0) -> Flow:
+    others = [axis for axis in range(v.rank) if dim == -1 or axis != dim]
+    return div(g, mul(g, gain, v), norm(g, v, 2, others, keepdim=True))
+
+
+@aten()
+def renorm(g: Graph, self: Flow, p: float, dim: int, maxnorm: float) -> Flow:
+    lengths = norm(g, self, p, [axis for axis in range(self.rank) if axis != self.dim(dim)], keepdim=True)
+    is_long = arithmetic.compare(g, "greater", lengths, maxnorm)
+    return mul(g, self, arithmetic.where(g, is_long, div(g, maxnorm, add(g, lengths, 1e-7)), 1))
+
+
+@aten()
+def batch_norm(
+    g: Graph,
+    input: Flow,
+    weight: Flow | None,
+    bias: Flow | None,
+    running_mean: Flow | None,
+    running_var: Flow | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool = False,
+) -> Flow:
+    if training or running_mean is None:
+        raise AcrossBatchError("a batch norm that has no running statistics, or is not in eval() mode,")
+    where = g.weights(weight=weight, bias=bias, mean=running_mean, variance=running_var)
+    return layers.apply(g, spec.BatchNorm(weights=where, epsilon=eps, channels=g.channels("first")), input)
+
+
+@aten("_native_batch_norm_legit_no_training")
+def native_batch_norm(g: Graph, *arguments: Argument) -> tuple[Argument, ...]:
+    x, weight, bias, mean, variance, momentum, eps = arguments
+    return _with_statistics(batch_norm(g, x, weight, bias, mean, variance, False, momentum, eps))
+
+
+def _last_axes_norm(
+    kind: type[spec.LastAxesNorm],
+    g: Graph,
+    x: Flow,
+    count: int,
+    weight: Flow | None,
+    bias: Flow | None,
+    eps: float,
+) -> Flow:
+    x, _ = arithmetic.along(g, x, range(-count, 0), "a norm")
+    if all(part is None or part.is_shared for part in (weight, bias)):
+        return g.add(kind(weights=g.weights(weight=weight, bias=bias) or None, epsilon=eps, axes=count), x)
+    y = g.add(kind(epsilon=eps, axes=count), x)
+    y = y if weight is None else mul(g, y, weight)
+    return y if bias is None else add(g, y, bias)
+
+
+@aten()
+def layer_norm(
+    g: Graph,
+    input: Flow,
+    normalized_shape: Sequence[int],
+    weight: Flow | None = None,
+    bias: Flow | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Flow:
+    return _last_axes_norm(spec.LayerNorm, g, input, len(normalized_shape), weight, bias, eps)
+
+
+@aten()
+def native_layer_norm(g: Graph, *arguments: Argument) -> tuple[Argument, ...]:
+    return _with_statistics(layer_norm(g, *arguments))
+
+
+@aten()
+def rms_norm(
+    g: Graph,
+    input: Flow,
+    normalized_shape: Sequence[int],
+    weight: Flow | None = None,
+    eps: float | None = None,
+) -> Flow:
+    epsilon = 2.0**-23 if eps is None else eps
+    return _last_axes_norm(spec.RmsNorm, g, input, len(normalized_shape), weight, None, epsilon)
+
+
+@aten()
+def group_norm(
+    g: Graph,
+    input: Flow,
+    num_groups: int,
+    weight: Flow | None = None,
+    bias: Flow | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Flow:
+    where = g.weights(weight=weight, bias=bias) or None
+    entry = spec.GroupNorm(weights=where, groups=num_groups, epsilon=eps, channels=g.channels("first"))
+    return layers.apply(g, entry, input)
+
+
+@aten()
+def native_group_norm(
+    g: Graph, input: Flow, weight: Flow | None, bias: Flow | None, *sizes: Argument
+) -> tuple[Argument, ...]:
+    *_, group, eps = sizes
+    return _with_statistics(group_norm(g, input, group, weight, bias, eps))
+
+
+@aten()
+def instance_norm(
+    g: Graph,
+    input: Flow,
+    weight: Flow | None,
+    bias: Flow | None,
+    running_mean: Flow | None,
+    running_var: Flow | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool = False,
+) -> Flow:
+    if use_input_stats:
+        return group_norm(g, input, input.size(1), weight, bias, eps)
+    return batch_norm(g, input, weight, bias, running_mean, running_var, False, momentum, eps)

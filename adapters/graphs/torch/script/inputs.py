@@ -1,0 +1,97 @@
+"""The inputs that a TorchScript forward might take. A traced file records them; a scripted one does not."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ....ir import ops
+from ....ir.tensor import Tensor
+from ....weights.layers import Weights
+from ...flow import state
+
+_MOST_WIDTHS = 12
+
+
+class Guess(NamedTuple):
+    """One row of an argument, and where its batch is. State must be returned renewed, or it is no fit."""
+
+    row: ops.Input
+    batch_axis: int | None = 0
+    is_state: bool = False
+
+
+def recorded(tensors: Sequence[Tensor], weights: Weights) -> Iterator[tuple[int, list[Guess]]]:
+    """The batch size and the arguments that a module was traced with."""
+    first = tensors[0]
+    is_one_row = first.ndim == 0 or (first.ndim == 1 and first.is_float)
+    if is_one_row:  # torch's layers take it with a batch of one just as well
+        yield 1, [Guess(_row(x, None), 0) for x in tensors]
+        yield 1, [Guess(_row(x, None), None) for x in tensors]
+    if first.ndim:
+        size = first.shape[0]
+        axes = [
+            1
+            if x is not first and state.is_layered(x.shape, size, weights)
+            else 0
+            if x.shape[:1] == (size,)
+            else None
+            for x in tensors
+        ]
+        guesses = [Guess(_row(x, axis), axis) for x, axis in zip(tensors, axes, strict=True)]
+        if None not in axes:
+            yield size, guesses
+        if size == 1 or None in axes:
+            yield 1, guesses
+
+
+def _row(tensor: Tensor, batch_axis: int | None) -> ops.Input:
+    shape = tuple(n for axis, n in enumerate(tensor.shape) if axis != batch_axis)
+    return ops.Input(shape, "float32" if tensor.is_float else "bool" if tensor.dtype == "bool" else "int64")
+
+
+def guessed(
+    count: int, weights: Weights, examples: Sequence[ops.Input], are_exact: bool
+) -> Iterator[tuple[Guess, ...]]:
+    """Combinations for `count` arguments, the likeliest first. `examples` are the user's."""
+    cells = [layer.cells for layer in weights.layers.values() if layer.cells]
+    states = [
+        Guess(ops.Input(shape), axis, is_state=True)
+        for stack in cells
+        for shape, axis in (((len(stack), stack[0].units), 1), ((stack[0].units,), 0))
+    ]
+    steps = [Guess(ops.Input(stack[0].input_weight.shape[1:])) for stack in cells]
+    sequences = [Guess(ops.Input((None, *step.row.shape))) for step in steps]
+    plain = list(
+        dict.fromkeys(
+            [*itertools.chain(*zip(steps, sequences, strict=True)), *map(Guess, _from_weights(weights))]
+        )
+    )
+    options = []
+    for place in range(count):
+        given = [Guess(example) for example in examples[place : place + 1]]
+        if given and (are_exact or not states):
+            options.append(
+                [*given, *(guess for guess in states if place and guess.row.shape == given[0].row.shape)]
+            )
+        else:  # samples of a recurrent model have a time axis that its input may lack
+            options.append([*(states if place else steps[:1]), *given, *plain])
+    return itertools.product(*options)
+
+
+def _from_weights(weights: Weights) -> list[ops.Input]:
+    found = []
+    for tensor in weights.tensors.values():
+        if tensor.ndim == 2:
+            found += [ops.Input(tensor.shape[1:]), ops.Input(tensor.shape[:1])]
+        elif tensor.ndim > 2:
+            image = [None] * (tensor.ndim - 2)
+            found += [ops.Input((channels, *image)) for channels in (tensor.shape[1], tensor.shape[0])]
+    widths = sorted({x.shape[0] or 0 for x in found if len(x.shape) == 1})[:_MOST_WIDTHS]
+    # An input that is split or joined before the first layer has a width that no weight shows.
+    pairs = list(itertools.combinations_with_replacement(widths, 2))
+    parts = [
+        *(a + b for a, b in pairs),
+        *(b - a for a, b in pairs if b > a),
+        *range(1, max(widths, default=0)),
+    ]
+    return [*found, ops.Input((), "int64"), *(ops.Input((n,)) for n in parts)]
