@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace as amend
 
 from .adapters import errors, files, ir, reading, recognise
 from .adapters.containers import checkpoint, detect, samples_file
-from .adapters.ir import ops, tensor
+from .adapters.ir import ops
 from .adapters.wiring import spec_file
 from .checks import inputs
 from .options import Options, as_path
@@ -24,14 +25,20 @@ from .resolve.samples import Samples
 if TYPE_CHECKING:
     from .adapters import live
 
+_Traceable = tuple[object, checkpoint.Checkpoint]
+
 
 class Opened(Struct, frozen=True):
-    """An opened checkpoint. `own_reference` gives a live object's forward, for a policy id."""
+    """An opened checkpoint. `own_reference` gives a live object's forward, for a policy id.
+
+    `traceable` is a live model, with its weights as they would be saved.
+    """
 
     checkpoint: checkpoint.Checkpoint
     read: files.Files
     path: Path | None = None
     own_reference: Callable[[str | None], reading.Reference | None] = lambda policy: None
+    traceable: _Traceable | None = None
 
 
 def open_source(source: object, options: Options) -> Opened:
@@ -47,7 +54,8 @@ def open_source(source: object, options: Options) -> Opened:
     from .adapters import live
 
     captured = live.capture(source, options.normalizer)
-    return Opened(captured.checkpoint, read, None, captured.reference)
+    traceable = None if captured.model is None else (captured.model, captured.saved or captured.checkpoint)
+    return Opened(captured.checkpoint, read, None, captured.reference, traceable)
 
 
 class Recognised(Struct, frozen=True):
@@ -59,14 +67,17 @@ class Recognised(Struct, frozen=True):
     read: files.Files
     samples: Samples | None
     traced: live.Traced | None = None
+    resolved: Resolution | None = None  # if it took a resolution to choose the reading
 
     def resolve(self) -> Resolution:
-        if self.traced:
+        if self.resolved:
+            resolution = self.resolved
+        elif self.traced:
             from .resolve.proof import resolve_traced
 
             resolution = resolve_traced(self.traced, self.options, self.samples)
         else:
-            resolution = resolve(self.reading, self.options, self._evidence())
+            resolution = resolve(self.reading, self.options, self.evidence())
         config = self.options.config
         if config and (config, "config") not in self.read.seen:
             self.read.add(config, "config")
@@ -75,7 +86,7 @@ class Recognised(Struct, frozen=True):
             resolution = amend(resolution, warnings=[*resolution.warnings, unused])
         return resolution
 
-    def _evidence(self) -> Callable[[ir.Network], Samples] | None:
+    def evidence(self) -> Callable[[ir.Network], Samples] | None:
         if samples := self.samples:
             return lambda network: samples
         if self.options.reference is None:
@@ -126,27 +137,46 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         policy=options.policy,
         normalizer=options.normalizer if isinstance(options.normalizer, Path) else None,
         no_normalizer=isinstance(options.normalizer, str),
-        examples={} if options.model is not None else _examples(options, samples),
         outputs=options.outputs,
         examples_are_stated=bool(options.input),
     )
+
+    def from_file() -> reading.Reading:
+        asked = amend(request, examples=_examples(options, samples))
+        return sizes.fixed(recognise.read(source.checkpoint, asked), options.input)
+
     if options.model is not None:
         from .adapters import live
 
-        recorded = _by_own_names(samples, options)
-        given = live.Given(sizes.examples(options.input), recorded, options.example_inputs)
+        given = _given(options, samples)
         traced = live.read_named(options.model, options.method, source.checkpoint, request, given)
         return Recognised(source, options, traced.reading, read, samples, traced)
+    # Each of these options says what the network is, in place of the object's own forward.
+    if source.traceable and not (options.spec or options.weights or options.reference is not None):
+        from . import live_objects
+
+        def search(found: reading.Reading) -> Resolution:
+            return resolve(found, options, Recognised(source, options, found, read, samples).evidence())
+
+        reference = partial(source.own_reference, options.policy)
+        model = live_objects.LiveModel(*source.traceable, request, options, samples, _given(options, samples))
+        choice = live_objects.choose(model, live_objects.Search(from_file, search, reference))
+        return Recognised(source, options, choice.reading, read, samples, resolved=choice.resolution)
     if options.method:
-        raise errors.RefusedError("--method names a part of your own model. Give that with --model.")
-    recognised = sizes.fixed(recognise.read(source.checkpoint, request), options.input)
-    return Recognised(source, options, recognised, read, samples)
+        raise errors.RefusedError(
+            "--method names a part of a model that is traced, and nothing is traced here. "
+            "Give the model's code with --model, or leave --method out."
+        )
+    return Recognised(source, options, from_file(), read, samples)
 
 
-def _by_own_names(samples: Samples | None, options: Options) -> dict[str, tensor.Array]:
-    """The samples under the names that the ports have before --rename."""
+def _given(options: Options, samples: Samples | None) -> live.Given:
+    """What is known of the inputs. Samples go by the names that the ports have before --rename."""
+    from .adapters import live
+
     own = {new: old for old, new in options.rename.items()}
-    return {own.get(name, name): x for name, x in samples.arrays.items()} if samples else {}
+    recorded = {own.get(name, name): x for name, x in samples.arrays.items()} if samples else {}
+    return live.Given(sizes.examples(options.input), recorded, options.example_inputs)
 
 
 def _examples(options: Options, samples: Samples | None) -> dict[str, ops.Input]:

@@ -4,7 +4,7 @@ from .capture import capture, is_policy_dict
 from .loaders import load_file
 from .reference import user_reference
 from .tracing.arguments import Given
-from .tracing.read import Traced, read_named
+from .tracing.read import Traced, examples_for, model_of, read as read_model, Maker, batch_maker
 from .transfer.load import load_into
 from .trees import example_arrays
 
@@ -13,9 +13,12 @@ __all__ = [
     "Traced",
     "capture",
     "example_arrays",
+    "examples_for",
     "is_policy_dict",
     "load_file",
     "load_into",
-    "read_named",
+    "model_of",
+    "read_model",
+    "Maker", "batch_maker",
     "user_reference",
 ]

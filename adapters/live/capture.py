@@ -8,9 +8,9 @@ from . import flax_objects, keras_objects, rllib_objects, sb3_objects, torch_obj
 from .kinds import Captured, Live, blamed_on, kind_of
 
 _ACCEPTED = (
-    "a checkpoint's path, a state_dict or params tree, a torch Module, a Flax linen (module, variables) "
-    "pair, an NNX module, a Keras model, a Stable-Baselines3 model, an RLlib Policy, RLModule or "
-    "Algorithm, or a dict of policies"
+    "a checkpoint's path, a state_dict or params tree, a torch Module or ExportedProgram, a Flax linen "
+    "(module, variables) pair, an NNX module, a Keras model, a Stable-Baselines3 model, an RLlib Policy, "
+    "RLModule or Algorithm, or a dict of policies"
 )
 
 
@@ -28,6 +28,8 @@ def capture(source: Live, normalizer: Live) -> Captured:
                 return sb3_objects.capture_policy(source)
             case "torch":
                 return torch_objects.capture(source)
+            case "torch_program":
+                return torch_objects.capture(source.module())
             case "keras":
                 return keras_objects.capture(source)
             case "linen":

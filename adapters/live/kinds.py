@@ -21,16 +21,23 @@ _CLASSES = (
     ("rllib_module", "ray", "RLModule"),
     ("keras", "keras", "Model"),
     ("torch", "torch", "Module"),
+    ("torch_program", "torch", "ExportedProgram"),
     ("nnx", "flax.nnx", "Module"),
 )
 _EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "orbax": "jax", "keras": "keras"}
 
 
 class Captured(NamedTuple):
-    """A live object as a checkpoint, with its own forward for each policy id."""
+    """A live object as a checkpoint, with its own forward for each policy id.
+
+    `model` is the object to trace, if it can be. `saved` has its weights as its framework would save them,
+    where that differs from `checkpoint`.
+    """
 
     checkpoint: Checkpoint
     reference: Callable[[str | None], Reference | None] = lambda policy: None
+    model: Live = None
+    saved: Checkpoint | None = None
 
 
 def is_a(thing: object, package: str, name: str) -> bool:
@@ -47,7 +54,18 @@ def kind_of(thing: Live) -> str | None:
         return kind
     is_train_state = dataclasses.is_dataclass(thing) and hasattr(thing, "params")
     is_brax = isinstance(thing, tuple) and len(thing) > 1 and hasattr(thing[0], "summed_variance")
-    return "tree" if isinstance(thing, Mapping) or is_train_state or is_brax else None
+    return (
+        "tree" if isinstance(thing, Mapping) or is_train_state or is_brax or _is_params_list(thing) else None
+    )
+
+
+def _is_params_list(thing: Live) -> bool:
+    """A list of layers, each a dict or a pair of arrays."""
+    if not isinstance(thing, list | tuple) or not thing:
+        return False
+    layers = [layer.values() if isinstance(layer, Mapping) else layer for layer in thing]
+    is_nested = all(isinstance(layer, Mapping | list | tuple) for layer in thing)
+    return is_nested and any(hasattr(x, "shape") for layer in layers for x in layer)
 
 
 def require(package: str) -> None:
@@ -63,7 +81,7 @@ def missing(package: str) -> RefusedError:
 
 
 @contextmanager
-def blamed_on(who: str, remedy: str) -> Iterator[None]:
+def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) -> Iterator[None]:
     """The edge of code that is not ours. The error stays attached as the cause."""
     try:
         yield
@@ -81,4 +99,4 @@ def blamed_on(who: str, remedy: str) -> Iterator[None]:
         ]
         place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         message = " ".join(str(error).split())[:400].rstrip(".")
-        raise RefusedError(f"{who} raised {type(error).__name__}{place}: {message}. {remedy}") from error
+        raise kind(f"{who} raised {type(error).__name__}{place}: {message}. {remedy}") from error

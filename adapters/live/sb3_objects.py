@@ -66,7 +66,7 @@ def capture_policy(policy: Live) -> Captured:
     def no_reference(_: str | None) -> NoReturn:
         raise refusal
 
-    return torch_objects.capture(policy)._replace(reference=no_reference)
+    return torch_objects.capture(policy)._replace(reference=no_reference, model=None)
 
 
 def _normalised(statistics: Live, observation: Live) -> Live:

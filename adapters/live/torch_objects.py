@@ -1,6 +1,5 @@
 """Live torch modules."""
 
-import copy
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,9 +13,9 @@ from ..ir.tensor import Array
 from ..reading import Reference
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
-from .trees import stand_in
+from .trees import checkpoint_of, stand_in
 
-_WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel")
+_WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel", "AveragedModel")
 
 
 def from_numpy(values: Array) -> Live:
@@ -26,18 +25,21 @@ def from_numpy(values: Array) -> Live:
 
 
 def evaluation_copy(module: Live) -> Live:
-    """A float32 copy on the CPU in eval mode, so that running it leaves the original as it was."""
-    import torch
+    from . import torch_copies
 
-    copies = {}
-    for part in module.modules():
-        for x in (*part._parameters.values(), *part._buffers.values(), *vars(part).values()):
-            if isinstance(x, torch.Tensor):
-                plain = x.detach().to("cpu", torch.float32 if x.is_floating_point() else x.dtype, copy=True)
-                copies[id(x)] = (
-                    torch.nn.Parameter(plain, False) if isinstance(x, torch.nn.Parameter) else plain
-                )
-    return copy.deepcopy(module, copies).eval()
+    return torch_copies.evaluation_copy(module)
+
+
+def unwrapped(module: Live) -> Live:
+    while any(is_a(module, "torch", wrapper) for wrapper in _WRAPPERS):
+        module = next(module.children())
+    return module
+
+
+def state_of(module: Live) -> dict[str, Live]:
+    """The module's own tensors that a state_dict would save. One on the meta device has no numbers."""
+    state = module.state_dict(keep_vars=True)
+    return {key: x for key, x in state.items() if is_a(x, "torch", "Tensor") and not x.is_meta}
 
 
 @contextmanager
@@ -54,12 +56,12 @@ def modes_kept(modules: Iterable[Live]) -> Iterator[None]:
 def capture(module: Live) -> Captured:
     import torch
 
-    while any(is_a(module, "torch", wrapper) for wrapper in _WRAPPERS):
-        module = next(module.children())
+    module = unwrapped(module)
     name = f"the {type(module).__name__}"
     if not isinstance(module, torch.jit.ScriptModule):
         checkpoint = Checkpoint(name, "torch module", stand_in(module), ordered=True)
-        return Captured(checkpoint, lambda policy: _reference(evaluation_copy(module), name))
+        state = checkpoint_of(state_of(module), name)
+        return Captured(checkpoint, lambda policy: _reference(evaluation_copy(module), name), module, state)
     saved = io.BytesIO()
     torch.jit.save(module, saved)
 

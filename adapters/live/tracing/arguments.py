@@ -25,11 +25,15 @@ class UnknownInputsError(RefusedError):
 
 
 class Given(Struct, frozen=True):
-    """The rows in --input, the arrays in --expect, and `example_inputs=` as it was passed."""
+    """The rows in --input, the arrays in --expect, and `example_inputs=` as it was passed.
+
+    With `is_stepwise`, a model that takes whole sequences is to be read one step at a time.
+    """
 
     rows: Mapping[str, ops.Input] = field(default_factory=dict)
     samples: Mapping[str, Array] = field(default_factory=dict)
     examples: Live = None
+    is_stepwise: bool = False
 
 
 class Slot(Struct, eq=False):
@@ -124,6 +128,18 @@ def laid_out(who: str, taken: Sequence[_Parameter], values: Sequence[Live] | dic
     return replace(binding, slots=_named(who, labelled))
 
 
+def extended(who: str, binding: Binding, more: Mapping[str, Live]) -> Binding:
+    """The same call with further arguments, by name."""
+    slots = [*binding.slots, *_named(who, more)]
+    return Binding(binding.positional, {**binding.keywords, **more}, slots)
+
+
+def port_dtype(dtype: str) -> str:
+    if dtype in ("bool", "uint8"):
+        return dtype
+    return "int64" if "int" in dtype else "float32"
+
+
 def _example_slot(value: Live) -> Live:
     if not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return value
@@ -132,10 +148,13 @@ def _example_slot(value: Live) -> Live:
         raise RefusedError(
             "example_inputs= takes arrays with a batch axis: one, a tuple, or a dict by input name."
         )
-    dtype = array.dtype.name if array.dtype.name in ("bool", "uint8") else "float32"
-    if array.dtype.kind == "i":
-        dtype = "int64"
+    dtype = port_dtype(array.dtype.name)
     return Slot(ops.Input(array.shape[1:], dtype), array.astype(dtype))
+
+
+def lone_example(examples: Live) -> Array | None:
+    slots = [slot for _, slot in _slots(_mapped(examples, _example_slot), ())]
+    return slots[0].example if len(slots) == 1 else None
 
 
 def _sampled(needed: Sequence[str], samples: Mapping[str, Array]) -> dict[str, Live]:

@@ -3,10 +3,10 @@
 import importlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from ...errors import RefusedError, suggestion
 from ...files import Files
@@ -14,6 +14,9 @@ from ..kinds import Live, blamed_on
 
 _FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
 _YOUR_CODE = "That is an error in your code, not in the export."
+_PYTHON = Path(re.__file__).parent.parent
+# The modules that the last model imported from beside itself. The next one may have others of those names.
+_neighbours: list[str] = []
 
 
 def split(text: str) -> tuple[str, str]:
@@ -27,7 +30,7 @@ def split(text: str) -> tuple[str, str]:
 
 
 def evaluate(text: str, files: Files) -> Live:
-    """What the expression gives. Its file is recorded among those that were read."""
+    """What the expression gives. Its files are recorded among those that were read."""
     where, expression = split(text)
     try:
         code = compile(expression, "--model", "eval")
@@ -38,6 +41,29 @@ def evaluate(text: str, files: Files) -> Live:
         ) from error
     if where.endswith(".py"):
         files.add(Path(where), "model")
+    while _neighbours:
+        sys.modules.pop(_neighbours.pop(), None)
+    before = set(sys.modules)
+    try:
+        return _evaluated(code, where, expression, files)
+    finally:
+        _note_neighbours(sys.modules.keys() - before, where, files)
+
+
+def _note_neighbours(names: Iterable[str], where: str, files: Files) -> None:
+    """The user's other files that were imported are part of the model's code too."""
+    folder = _root(Path(where).resolve()) if where.endswith(".py") else Path.cwd()
+    for name in sorted(names):
+        source = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
+        path = Path(source)
+        is_installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(_PYTHON)
+        if path.suffix == ".py" and path.is_relative_to(folder) and path.is_file() and not is_installed:
+            _neighbours.append(name)
+            if not any(file.path.resolve() == path for file in files.seen.values()):
+                files.add(path, "model", path.relative_to(folder).as_posix())
+
+
+def _evaluated(code: CodeType, where: str, expression: str, files: Files) -> Live:
     remedy = f"{_YOUR_CODE} A script's training belongs under `if __name__ == '__main__':`."
     with as_script(where), blamed_on(f"importing {where}", remedy):
         module = _run_file(Path(where).resolve()) if where.endswith(".py") else _import(where)
@@ -67,8 +93,8 @@ def as_script(name: str) -> Iterator[None]:
 
 
 def _make_importable(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    importlib.invalidate_caches()
 
 
 def _import(name: str) -> ModuleType:
@@ -84,12 +110,18 @@ def _import(name: str) -> ModuleType:
         ) from error
 
 
-def _run_file(path: Path) -> ModuleType:
-    """The file is run afresh, so that its recorded hash is that of the code which ran."""
+def _root(path: Path) -> Path:
+    """The folder that holds the file, or its outermost package."""
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
-    for folder in (Path.cwd(), root, path.parent):
+    return root
+
+
+def _run_file(path: Path) -> ModuleType:
+    """The file is run afresh, so that its recorded hash is that of the code which ran."""
+    root = _root(path)
+    for folder in (Path.cwd(), path.parent, root):
         _make_importable(folder)
     package = ".".join(path.parent.relative_to(root).parts)
     # A name of its own keeps it from replacing a module that is in use.

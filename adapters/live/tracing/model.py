@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct, field
 
-from ...decisions import Choose
+from ...decisions import Choose, Decision, T
 from ...errors import RefusedError
 from ...graphs.flow.ends import Argument, Followed, Key
 from ...ir.tensor import Array
@@ -19,6 +19,11 @@ Call: TypeAlias = Callable[[Sequence[Array]], Mapping[Key, Array]]
 
 class TracingError(RefusedError):
     """The framework could not record the model's forward. The message says where in the user's code."""
+
+
+def as_stated(decision: Decision[T]) -> T:
+    """A trace leaves nothing open, so each decision has its one claim."""
+    return decision.claims[0].value
 
 
 class Trace(Struct, frozen=True):

@@ -1,26 +1,28 @@
 """From the user's model and a checkpoint to a reading, with the real model as its reference."""
 
 import dataclasses
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ... import ir, plain
 from ...containers.checkpoint import Checkpoint
-from ...decisions import Basis, Decision, T
-from ...errors import RefusedError
+from ...decisions import Basis, Choose
+from ...errors import RefusedError, interpreting
+from ...files import Files
 from ...graphs.flow.ends import Followed
 from ...guessing.surroundings import warn_of_statistics
+from ...ir import ops
 from ...reading import Reading, Reference, Request
 from ...weights.fitting import MisfitError
 from ...wiring import spec
 from ...wiring.assemble import Assembly
 from ..kinds import Live
-from . import constructing, expression, stepping
+from . import arguments, conforming, constructing, expression, stepping
 from .arguments import Given
-from .model import Model
+from .model import Model, as_stated
 
 
 class Traced(Struct, frozen=True):
@@ -40,18 +42,37 @@ def model_of(thing: Live, method: str | None) -> Model:
     )
 
 
-def read_named(
-    named: Live, method: str | None, checkpoint: Checkpoint, request: Request, given: Given
-) -> Traced:
-    """Trace what --model names. In Python, that may be the object itself."""
-    thing = expression.evaluate(named, request.files) if isinstance(named, str) else named
-    if not constructing.is_maker(thing):
-        return read(model_of(thing, method), checkpoint, request, given)
-    model = model_of(constructing.construct(thing, checkpoint), method)
-    try:
-        return read(model, checkpoint, request, given, constructing.advice(thing))
-    except MisfitError as error:
-        raise MisfitError(*error.args, *constructing.beside_layers(thing, checkpoint)) from error
+class Maker:
+    """What --model names. It makes a model once for each set of saved hyperparameters."""
+
+    def __init__(self, named: Live, method: str | None) -> None:
+        self._files = Files()
+        self._thing = expression.evaluate(named, self._files) if isinstance(named, str) else named
+        self._method = method
+        self._models: dict[str, Model] = {}
+
+    def read(self, checkpoint: Checkpoint, request: Request, given: Given) -> Traced:
+        request.files.seen |= self._files.seen
+        thing = self._thing
+        if not constructing.is_maker(thing):
+            return read(self._model("", lambda: thing), checkpoint, request, given)
+        saved = repr(constructing.saved_arguments(thing, checkpoint))
+        model = self._model(saved, lambda: constructing.construct(thing, checkpoint))
+        try:
+            return read(model, checkpoint, request, given, constructing.advice(thing))
+        except MisfitError as error:
+            raise MisfitError(*error.args, *constructing.beside_layers(thing, checkpoint)) from error
+
+    def _model(self, key: str, make: Callable[[], Live]) -> Model:
+        if key not in self._models:
+            self._models[key] = model_of(make(), self._method)
+        return self._models[key]
+
+
+@lru_cache(1)
+def batch_maker(batch: str, named: Live, method: str | None) -> Maker:
+    """The exports of one batch share their models, and so the traces of them."""
+    return Maker(named, method)
 
 
 def read(
@@ -60,21 +81,32 @@ def read(
     request: Request,
     given: Given,
     remedy: str = "Nothing was loaded. Check its class and its arguments.",
+    outputs: Mapping[str, ops.Shape] | None = None,
 ) -> Traced:
+    """`outputs` are ports to give the results, in place of those that their places would give them."""
     weights = plain.fitting_weights(checkpoint, request, model.mismatches, model.name, remedy)
     trace = model.trace(weights, given)
-    followed = trace.follow(_as_stated)
+
+    def follow(choose: Choose) -> Followed:
+        with interpreting(model.name):
+            return conforming.renamed(trace.follow(choose), outputs) if outputs else trace.follow(choose)
+
+    followed = follow(as_stated)
     return Traced(
         model.name,
-        Reading(weights, lambda choose: _assembled(trace.follow(choose))),
+        Reading(weights, lambda choose: _assembled(follow(choose))),
         partial(stepping.run, trace, followed),
         lambda network: stepping.examples_by_port(trace.examples, followed, network.inputs),
     )
 
 
-def _as_stated(decision: Decision[T]) -> T:
-    """A trace leaves nothing open, so each decision has its one claim."""
-    return decision.claims[0].value
+def examples_for(examples: Live, network: ir.Network) -> stepping.Feeds:
+    """A lone example as the input of a network that may have another dtype, or take a step at a time."""
+    example, port = arguments.lone_example(examples), network.inputs[0]
+    if example is None or len(network.inputs) > 1:
+        return {}
+    steps = example.swapaxes(0, 1) if network.states and example.ndim == 3 else example[None]
+    return {port.name: steps.astype(port.value.dtype)} if steps.shape[2:] == port.value.shape else {}
 
 
 def _assembled(followed: Followed) -> Assembly:

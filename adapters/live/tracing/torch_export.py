@@ -1,0 +1,95 @@
+"""Records a forward with torch.export, and reads the result as a .pt2 file is read."""
+
+import io
+import logging
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import torch
+from msgspec import Struct
+
+from ...containers.blob import Blob
+from ...containers.detect import open_blob
+from ...decisions import Choose
+from ...graphs.flow import ends
+from ...graphs.flow.flow import Flow, Graph
+from ...graphs.torch.pt2.program import Program
+from ...ir.tensor import Tensor
+from ...weights.layers import Weights
+from ..kinds import Live, blamed_on
+from .model import TracingError
+from .torch_forward import Forward
+
+# torch.export and the settings below belong to the whole process.
+_ONE_AT_A_TIME = threading.RLock()
+_REMEDY = (
+    "A forward cannot be traced if it branches on its data, or takes numbers out of a tensor with .item() "
+    "or NumPy. Use tensor operations there, such as torch.where."
+)
+
+
+class Recording(Struct, frozen=True):
+    """`paths` has the checkpoint's path for each of the program's tensors that is a weight."""
+
+    program: Program
+    batch_size: int
+    arguments: Sequence[ends.Argument]
+    keys: Sequence[ends.Key]
+    paths: Mapping[str, str]
+
+    def follow(self, weights: Weights, choose: Choose) -> ends.Followed:
+        def stored(g: Graph, name: str, tensor: Tensor) -> Flow:
+            return g.stored(self.paths[name]) if name in self.paths else g.literal(tensor.read())
+
+        def run(g: Graph, flows: Sequence[Flow]) -> ends.Results:
+            return dict(zip(self.keys, self.program.run(g, flows, stored).values(), strict=True))
+
+        return ends.follow(weights, choose, self.batch_size, self.arguments, run)
+
+
+@contextmanager
+def inference() -> Iterator[None]:
+    """A Distribution's checks of its arguments branch on the data, so they are switched off."""
+    distribution = torch.distributions.Distribution
+    with _ONE_AT_A_TIME, torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        was_validated = distribution._validate_args
+        distribution.set_default_validate_args(False)
+        try:
+            yield
+        finally:
+            distribution.set_default_validate_args(was_validated)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """When it fails, torch.export prints and logs the whole graph so far."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def record(
+    who: str, forward: Forward, tensors: Sequence[Live], batch_size: int, paths: Mapping[int, str]
+) -> Recording:
+    """`paths` has the checkpoint's path for the id of each of the model's own tensors."""
+    held = [*forward.named_parameters(remove_duplicate=False), *forward.named_buffers(remove_duplicate=False)]
+    saved = io.BytesIO()
+    with inference(), _silenced(), blamed_on(f"tracing {who}", _REMEDY, TracingError):
+        program = torch.export.export(forward, tuple(tensors), strict=False)
+        program.example_inputs = None
+        torch.export.save(program, saved)
+    held += program.constants.items()
+    return Recording(
+        Program(open_blob(Blob.of(who, saved.getvalue()))),
+        batch_size,
+        [ends.Argument(slot.name, slot.row, slot.batch_axis) for slot in forward.slots],
+        list(forward.keys),
+        {name: paths[id(x)] for name, x in held if id(x) in paths},
+    )

@@ -1,0 +1,113 @@
+"""A torch model's method as a module that takes and gives flat tuples of tensors, as the trace needs it."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
+
+import torch
+from torch import distributions, nn
+
+from ...graphs.flow.ends import Key
+from ..kinds import Live
+from . import torch_inputs
+from .arguments import Binding, Slot
+
+_CATEGORICAL = (distributions.Categorical, distributions.OneHotCategorical)
+
+
+class Forward(nn.Module):  # type: ignore[misc]
+    """After a call, `keys` has the key of each tensor that it gave.
+
+    With a `time_axis`, the model takes whole sequences and starts its own recurrent layers. It is then run
+    for one step, and the state of those layers is passed in and out behind its back.
+    """
+
+    def __init__(
+        self, model: Live, method: str | None, binding: Binding, time_axis: int | None = None
+    ) -> None:
+        super().__init__()
+        self.model, self.method, self.binding, self.time_axis = model, method, binding, time_axis
+        self.keys: list[Key] = []
+        self.slots = list(binding.slots)
+        for layer in [] if time_axis is None else torch_inputs.recurrent_layers(model):
+            for slot in torch_inputs.state_slots(layer):
+                self.slots.append(Slot(slot.row, None, slot.batch_axis, f"hidden_{len(self.slots)}"))
+
+    def forward(self, *tensors: Live) -> tuple[Live, ...]:
+        function = attrgetter(self.method)(self.model) if self.method else self.model
+        if self.time_axis is None:
+            results = _keyed(self.binding.call(function, tensors))
+        else:
+            results = self._step(function, tensors, self.time_axis)
+        self.keys[:] = results
+        return tuple(results.values())
+
+    def _step(self, function: Live, tensors: Sequence[Live], time_axis: int) -> dict[Key, Live]:
+        count = len(self.binding.slots)
+        old = iter(tensors[count:])
+        state = {
+            layer: [next(old) for _ in torch_inputs.state_slots(layer)]
+            for layer in torch_inputs.recurrent_layers(self.model)
+        }
+
+        def start(layer: Live, given: tuple[Live, ...], named: dict[str, Live]) -> Live:
+            return (given[0], tuple(state[layer]) if len(state[layer]) > 1 else state[layer][0]), {}
+
+        def end(layer: Live, given: Live, result: Live) -> None:
+            state[layer] = list(_tensors(result if isinstance(layer, nn.RNNCellBase) else result[1]))
+
+        hooks = [layer.register_forward_pre_hook(start, with_kwargs=True) for layer in state]
+        hooks += [layer.register_forward_hook(end) for layer in state]
+        try:
+            results = _keyed(self.binding.call(function, [x.unsqueeze(time_axis) for x in tensors[:count]]))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        new = [piece for pieces in state.values() for piece in pieces]
+        answers = {
+            key: x.squeeze(time_axis) for key, x in results.items() if not any(x is piece for piece in new)
+        }
+        return answers | dict(enumerate(new, len(results)))
+
+
+def _keyed(result: Live) -> dict[Key, Live]:
+    """A dict keeps its keys. The tensors in anything else are counted, however deep they lie."""
+    if (named := _named(result)) is None:
+        return dict(enumerate(_tensors(result)))
+    found: dict[Key, Live] = {}
+    for key, value in named.items():
+        inner = _keyed(value)
+        found |= {str(key) if list(inner) == [0] else f"{key}_{part}": x for part, x in inner.items()}
+    return found
+
+
+def _named(result: Live) -> Mapping[Live, Live] | None:
+    if isinstance(result, Mapping):
+        return result
+    return vars(result) if dataclasses.is_dataclass(result) else None
+
+
+def _tensors(result: Live) -> Iterator[Live]:
+    if isinstance(result, torch.Tensor):
+        yield result
+    elif isinstance(result, distributions.Distribution):
+        yield _standing_for(result)
+    elif isinstance(result, tuple | list):
+        for item in result:
+            yield from _tensors(item)
+    elif (named := _named(result)) is not None:
+        yield from _tensors(list(named.values()))
+
+
+def _standing_for(distribution: Live) -> Live:
+    while isinstance(distribution, distributions.Independent):
+        distribution = distribution.base_dist
+    if isinstance(distribution, _CATEGORICAL):
+        return distribution.logits
+    try:
+        return distribution.mean
+    except NotImplementedError:
+        raise ValueError(
+            f"the {type(distribution).__name__} that it returns has no mean. Name a method that returns the "
+            "action with --method"
+        ) from None

@@ -1,0 +1,126 @@
+"""The ways in which a torch model may take its inputs, judged from its layers."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator, Sequence
+from inspect import Parameter
+
+import torch
+from torch import nn
+
+from ...ir import ops
+from ..kinds import Live
+from . import arguments
+from .arguments import Binding, Given, Slot
+
+_MOST_WIDTHS = 8
+_STATE = re.compile(r"[hc]x?_?\d*|.*(hidden|state|hxs|carry|memory).*", re.IGNORECASE)
+
+
+def recurrent_layers(module: Live) -> list[Live]:
+    return [part for part in module.modules() if isinstance(part, nn.RNNBase | nn.RNNCellBase)]
+
+
+def first_rows(module: Live) -> list[ops.Input]:
+    """The rows that a first layer could take. Only running the model shows which layer is first."""
+    widths = []
+    for part in module.modules():
+        if isinstance(part, nn.Linear):
+            widths.append(part.in_features)
+        elif isinstance(part, nn.RNNBase | nn.RNNCellBase):
+            widths.append(part.input_size)
+        else:
+            widths += [size for x in part.parameters(recurse=False) if x.ndim == 2 for size in x.shape[::-1]]
+    return [ops.Input((width,)) for width in list(dict.fromkeys(widths))[:_MOST_WIDTHS]]
+
+
+def recorded_rows(module: Live) -> dict[str, ops.Input]:
+    """The inputs that the module of an exported program was made for."""
+    return {
+        name: ops.Input(
+            tuple(map(int, x.shape[1:])), arguments.port_dtype(str(x.dtype).removeprefix("torch."))
+        )
+        for name, x in _recorded_inputs(module).items()
+    }
+
+
+def recorded_batch(module: Live) -> list[int]:
+    return [int(x.shape[0]) for x in _recorded_inputs(module).values() if x.ndim]
+
+
+def _recorded_inputs(module: Live) -> dict[str, Live]:
+    nodes = module.graph.find_nodes(op="placeholder") if isinstance(module, torch.fx.GraphModule) else []
+    return {node.name: x for node in nodes if isinstance(x := node.meta.get("val"), torch.Tensor)}
+
+
+def time_axes(module: Live, binding: Binding, is_stepwise: bool) -> list[int | None]:
+    """Where time may be, for a model that is run a step at a time although it takes no state."""
+    layers = recurrent_layers(module)
+    if not is_stepwise or not layers or len(binding.slots) > 1:
+        return [None]
+    return [1, 0] if getattr(layers[0], "batch_first", True) else [0, 1]
+
+
+def layouts(
+    who: str, module: Live, taken: Sequence[Parameter], given: Given, first_row: ops.Input | None
+) -> Iterator[Binding]:
+    """Each way to call the model, the likeliest first."""
+    layers = recurrent_layers(module)
+    for binding in _with_and_without_state(who, taken, layers, given, first_row):
+        for slot in binding.slots:
+            if slot.batch_axis == 0 and any(_is_layered_state(slot, layer) for layer in layers):
+                slot.move_batch(1)
+        yield binding
+        if any(getattr(part, "batch_first", True) is False for part in module.modules()):
+            yield _changed(binding, lambda slot: slot.batch_axis == 0 and len(slot.row.shape) > 1, 1)
+        if not binding.examples:
+            yield _changed(binding, lambda slot: True, None)
+
+
+def _changed(binding: Binding, is_wanted: Callable[[Slot], bool], axis: int | None) -> Binding:
+    binding = copy.deepcopy(binding)
+    for slot in filter(is_wanted, binding.slots):
+        slot.move_batch(axis)
+    return binding
+
+
+def _with_and_without_state(
+    who: str, taken: Sequence[Parameter], layers: Sequence[Live], given: Given, first_row: ops.Input | None
+) -> Iterator[Binding]:
+    """State that the user did not give has the shape that the recurrent layer takes."""
+    supplied = len(given.rows) or 1
+    if given.examples is not None:
+        supplied = len(given.examples) if isinstance(given.examples, tuple | list | dict) else 1
+    named = [each for each in taken[supplied:] if _STATE.fullmatch(each.name) and each.name not in given.rows]
+    spare = [each for each in named if each.default in (each.empty, None)]
+    if len(layers) != 1 or not spare or getattr(layers[0], "bidirectional", False):
+        yield arguments.bind(who, taken, given, first_row)
+        return
+    pieces = state_slots(layers[0])
+    state: dict[str, Live]
+    if len(spare) == len(pieces):
+        state = {each.name: piece for each, piece in zip(spare, pieces, strict=True)}
+    else:
+        state = {spare[0].name: pieces[0] if len(pieces) == 1 else tuple(pieces)}
+    rest = arguments.bind(who, [each for each in taken if each.name not in state], given, first_row)
+    yield arguments.extended(who, rest, state)
+    if all(each.default is None for each in spare):
+        yield arguments.bind(who, taken, given, first_row)
+
+
+def state_slots(layer: Live) -> list[Slot]:
+    sizes = [getattr(layer, "proj_size", 0) or layer.hidden_size]
+    if isinstance(layer, nn.LSTM | nn.LSTMCell):
+        sizes.append(layer.hidden_size)
+    if isinstance(layer, nn.RNNCellBase):
+        return [Slot(ops.Input((size,))) for size in sizes]
+    return [Slot(ops.Input((layer.num_layers, size)), batch_axis=1) for size in sizes]
+
+
+def _is_layered_state(slot: Slot, layer: Live) -> bool:
+    """Whether it is the [layers, batch, units] that torch's recurrent layers take."""
+    if not isinstance(layer, nn.RNNBase) or len(slot.row.shape) != 2 or not _STATE.fullmatch(slot.name):
+        return False
+    row = slot.row.shape if slot.example is None else slot.example.shape[::2]
+    count = layer.num_layers * (2 if layer.bidirectional else 1)
+    return row in ((count, layer.hidden_size), (count, layer.proj_size))
