@@ -38,6 +38,13 @@ class Option:
     is_recorded: bool = True  # in the manifest's `options`
 
 
+class BatchModel(Struct, frozen=True):
+    """The text of --model, as the exports of one batch share it. `batch` tells that batch from any other."""
+
+    text: str
+    batch: str
+
+
 class Options(Struct, frozen=True):
     """The options, parsed. They are checked before any file is opened."""
 
@@ -253,6 +260,8 @@ class Options(Struct, frozen=True):
             value = getattr(self, name)
             if not option.is_recorded:
                 continue
+            if isinstance(value, BatchModel):
+                value = value.text
             if name in ("model", "reference", "normalizer") and not isinstance(value, str | Path | None):
                 found[name] = "a Python object"
             elif name == "reference" and value:

@@ -17,7 +17,7 @@ from .adapters.containers import checkpoint, detect, samples_file
 from .adapters.ir import ops
 from .adapters.wiring import spec_file
 from .checks import inputs
-from .options import Options, as_path
+from .options import BatchModel, Options, as_path
 from .ports import sizes
 from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
@@ -148,8 +148,11 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
     if options.model is not None:
         from .adapters import live
 
-        given = _given(options, samples)
-        traced = live.read_named(options.model, options.method, source.checkpoint, request, given)
+        if isinstance(options.model, BatchModel):
+            maker = live.batch_maker(options.model.batch, options.model.text, options.method)
+        else:
+            maker = live.Maker(options.model, options.method)
+        traced = maker.read(source.checkpoint, request, _given(options, samples))
         return Recognised(source, options, traced.reading, read, samples, traced)
     # Each of these options says what the network is, in place of the object's own forward.
     if source.traceable and not (options.spec or options.weights or options.reference is not None):

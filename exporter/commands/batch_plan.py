@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from ..adapters import errors, files
 from ..adapters.containers import detect
-from ..options import Options, PathLike, as_path
+from ..options import BatchModel, Options, PathLike, as_path
 
 INDEX = "index.json"
 
@@ -47,6 +48,10 @@ def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
     folder = folder.absolute()
     paths: dict[str, Any] = {name: path.absolute() for name, path in options.paths().items()}
     options = replace(options, **paths)
+    if isinstance(options.model, str):
+        file, suffix, expression = options.model.partition(".py:")
+        text = f"{Path(file + '.py').absolute()}:{expression}" if suffix else options.model
+        options = replace(options, model=BatchModel(text, uuid.uuid4().hex))
     jobs = []
     for name, path in named.items():
         members = detect.run_members(path) if options.step is None else []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .. import api, os_errors
 from ..adapters import errors
 from ..hashing import Digest
-from ..options import Options
+from ..options import BatchModel, Options
 from ..release import checksums, manifest, suffixes
 from ..release.record import hash_sources
 from ..resolve.choices import realise
@@ -37,7 +37,7 @@ def _has_same_inputs(record: manifest.Manifest, policy: Recognised) -> bool:
     options = policy.options
     if record.versions.get("ckpt2onnx") != __version__ or record.options != options.recorded():
         return False
-    if options.reference is not None:  # its code has no hash
+    if options.reference is not None or not isinstance(options.model, BatchModel | None):  # no hash of it
         return False
     realise(policy.reading, options.activation, {})  # a config is only looked for once it is needed
     if options.config:

@@ -38,7 +38,7 @@ class Trace(Struct, frozen=True):
     follow: Callable[[Choose], Followed]
     call: Call
     rows: int | None = None
-    reset: Callable[[Followed], None] = lambda followed: None
+    reset: Callable[[], None] = lambda: None
     examples: Mapping[str, Array] = field(default_factory=dict)
 
 

@@ -70,7 +70,7 @@ class Maker:
 
 
 @lru_cache(1)
-def batch_maker(batch: str, named: Live, method: str | None) -> Maker:
+def batch_maker(batch: str, named: str, method: str | None) -> Maker:
     """The exports of one batch share their models, and so the traces of them."""
     return Maker(named, method)
 

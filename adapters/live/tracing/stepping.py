@@ -31,7 +31,7 @@ def _episode(trace: Trace, followed: Followed, network: ir.Network, feeds: Feeds
     keys = {name: key for key, name in followed.outputs.items()}
     # State starts at zeros. An input that the chosen outputs do not read stays so.
     now = {x.name: _as_taken(x, _zeros(x, rows)) for x in trace.arguments}
-    trace.reset(followed)
+    trace.reset()
     history: list[Feeds] = []
     for t in range(steps):
         for argument in trace.arguments:

@@ -10,7 +10,7 @@ import torch
 from msgspec.structs import replace
 
 from ...errors import RefusedError, listing
-from ...graphs.flow.ends import Followed, Key
+from ...graphs.flow.ends import Key
 from ...ir import ops, shapes
 from ...ir.tensor import Array
 from ...weights import fitting
@@ -74,7 +74,7 @@ class TorchModel:
             partial(recording.follow, weights),
             partial(self._call, real),
             rows,
-            partial(_reset, loaded),
+            partial(_reset, loaded, _changed_buffers(real, rows or 2)),
             traced.binding.examples,
         )
 
@@ -264,8 +264,17 @@ def _inputs(forward: Forward, rows: int) -> list[Live]:
     return tensors
 
 
-def _reset(module: Live, followed: Followed) -> None:
-    """Buffers that hold state start an episode at zeros, as the graph's state does."""
-    for key, x in torch_objects.state_of(module).items():
-        if fitting.path_of(key) in followed.buffers:
-            x.zero_()
+def _changed_buffers(forward: Forward, rows: int) -> list[str]:
+    """The buffers that a call writes to, which is how a module keeps state of its own."""
+    probed = _copy(forward)
+    before = {name: (x, x._version) for name, x in probed.model.named_buffers()}
+    with torch_export.inference():
+        probed(*_inputs(forward, rows))
+    after = dict(probed.model.named_buffers())
+    return [name for name, (x, version) in before.items() if after.get(name) is not x or x._version != version]
+
+
+def _reset(module: Live, buffers: Sequence[str]) -> None:
+    """State starts an episode at zeros, as the graph's does."""
+    for name in buffers:
+        module.get_buffer(name).zero_()

@@ -1,0 +1,214 @@
+"""Live torch modules, traced."""
+
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch import distributions, nn
+
+import exporter
+from tests.support import assert_close, rows
+from tests.torch_models import Custom, answer, lively, mlp
+
+X = rows(7, 5)
+T = torch.tensor(X)
+
+
+def two_layers(function, **more):
+    return Custom(function, fc=nn.Linear(5, 8), out=nn.Linear(8, 3), **more)
+
+
+def assert_traced(model):
+    assert (model.manifest["evidence"], model.manifest["warnings"]) == ("model", [])
+
+
+def test_a_clip_that_usual_inputs_never_reach_is_kept(export):
+    module = two_layers(lambda m, x: m.out(m.fc(x.clamp(-50, 50)).relu()))
+    assert_traced(model := export(module))
+    assert_close(model(100 * X), answer(module, 100 * X), atol=1e-4)
+
+
+class Critic(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q = mlp(7, 8, 1)
+
+    def forward(self, obs, act, scale=1.0):
+        parts = list(obs.values()) if isinstance(obs, dict) else [obs]
+        return scale * self.q(torch.cat([*parts, act], -1))
+
+
+def test_several_and_nested_examples(export, refused):
+    module, act = Critic(), T[:, :2]
+    for examples in ((T, act), {"act": act.numpy(), "obs": X}):
+        model = export(module, example_inputs=examples)
+        assert list(model.inputs) == ["obs", "act"]
+        assert_close(model({"obs": X, "act": act}), module(T, act))
+    parts = {"near": T[:, :1], "far": T[:, 1:]}
+    model = export(module, example_inputs=(parts, act, 3.0))
+    assert_close(model(parts | {"act": act}), module(parts, act, 3.0))
+    refused(module, "nothing gives 'act'", example_inputs=T)
+
+
+def test_the_ports_of_tuples_and_dicts(export):
+    module = two_layers(lambda m, x: (y := m.out(m.fc(x).sin()), y.sum(1), torch.randn_like(y), y.argmax(1)))
+    assert list(export(module).outputs) == ["logits"]
+    results = export(module, outputs="value,output_3").run(X)
+    assert_close(results["value"][:, 0], answer(module, X)[1])
+    assert (results["output_3"] == answer(module, X)[3].numpy()).all()
+    module.function = lambda m, x: {"h": (h := m.fc(x).sin()), "q": m.out(h)}
+    assert export(module).outputs == {"h": ["batch", 8], "q": ["batch", 3]}
+
+
+@pytest.mark.parametrize(
+    ("make", "part"),
+    [
+        (lambda y: distributions.Independent(distributions.Normal(y, 0.5), 1), "mean"),
+        (lambda y: distributions.Categorical(logits=y), "logits"),
+        (lambda y: distributions.Beta(y.exp(), 2.0), "mean"),
+    ],
+)
+def test_a_distribution_stands_for_its_mean_or_logits(make, part, export):
+    module = two_layers(lambda m, x: make(m.out(m.fc(x).sin())))
+    assert_close(export(module)(X), getattr(answer(module, X), part))
+    assert distributions.Distribution._validate_args
+
+
+def test_a_sample_that_is_needed_is_refused(refused):
+    refused(two_layers(lambda m, x: distributions.Normal(m.out(m.fc(x)), 1.0).rsample()), "random")
+
+
+class Untidy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.drop = nn.Linear(5, 3), nn.Dropout()
+        self.body = lambda x: self.drop(self.fc(x))
+        self.template, self.lock, self.seen = torch.empty(3, device="meta"), threading.Lock(), []
+
+    def forward(self, x):
+        self.distribution = distributions.Normal(self.body(x).sin(), 1.0)
+        self.seen.append(len(x))
+        return self.distribution.mean
+
+
+def test_an_untidy_object_is_left_as_it_was(export):
+    module = lively(Untidy()).train()
+    module(T)
+    kept = module.distribution
+    assert_traced(model := export(module))
+    assert (module.distribution is kept, module.seen, module.training) == (True, [7], True)
+    assert_close(model(X), answer(module.eval(), X))
+
+
+def test_an_averaged_model_and_an_exported_program(export):
+    module = two_layers(lambda m, x: m.out(m.fc(x).sin()))
+    program = torch.export.export(module, (T[:2],))
+    for source in (torch.optim.swa_utils.AveragedModel(module), program, program.module()):
+        assert_traced(model := export(source))
+        assert_close(model(X), answer(module, X))
+
+
+def test_a_module_without_a_forward_is_told_its_methods(export, refused):
+    class Agent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.actor = mlp(5, 8, 3)
+
+        def get_action(self, x):
+            return self.actor(x).softmax(-1)
+
+    refused(agent := Agent(), "no forward", "method=", "'get_action' and 'actor'")
+    assert_close(export(agent, method="get_action")(X), agent.get_action(T))
+
+
+def branching(m, x):
+    if x.abs().max() > 1e9:
+        raise ValueError("diverged")
+    return m.out(m.fc(x.clamp(-m.limit, m.limit)).tanh())
+
+
+def test_the_search_stands_in_with_a_warning_that_names_the_line(export, refused):
+    module = two_layers(branching, limit=torch.inf)
+    line = f"line {branching.__code__.co_firstlineno + 1}"
+    with pytest.warns(exporter.ExportWarning, match=f"can miss .*test_torch_objects.py, {line}"):
+        assert_close(export(module)(X), answer(module, X))
+    refused(two_layers(branching, limit=50), line)
+
+
+def test_what_a_trace_cannot_see_fails_the_proof(refused):
+    noisy = two_layers(lambda m, x: m.out(m.fc(x).sin()) + np.random.default_rng().random())
+    refused(noisy, "random numbers", error=exporter.CheckError)
+
+
+def test_rows_that_affect_each_other_are_refused(refused):
+    refused(two_layers(lambda m, x: (y := m.out(m.fc(x))) - y.mean()), "across the batch")
+
+
+def test_a_model_for_one_row_at_a_time(export):
+    module = two_layers(lambda m, x: m.out(m.fc(x.view(1, 5)).sin()))
+    assert_close(export(module)(X), torch.cat([answer(module, row) for row in X]))
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.out = nn.LSTM(5, 6, num_layers=2), nn.Linear(6, 3)
+
+    def forward(self, x, hidden=None):
+        y, hidden = self.lstm(x.clamp(-40, 40)[None], hidden)
+        return self.out(y[0]).sin(), hidden
+
+
+def test_state_that_is_taken_and_returned(export):
+    module, steps, hidden = lively(Recurrent()), rows(4, 3, 5), None
+    state = (torch.zeros(2, 7, 6),) * 2
+    model = export(module)
+    assert model.sha256 == export(module, example_inputs=(T, state)).sha256
+    assert list(model.inputs) == ["obs", *(f"state_in_{i}" for i in range(4))]
+    for got, x in zip(model.step(steps)["logits"], steps, strict=True):
+        wanted, hidden = module(torch.tensor(x), hidden)
+        assert_close(got, wanted)
+
+
+def test_state_in_a_buffer(export):
+    def forward(m, x):
+        m.state[:] = m.cell(x, m.state)
+        return m.state.sin()
+
+    module, steps = Custom(forward, cell=nn.GRUCell(5, 4)), rows(4, 1, 5)
+    module.register_buffer("state", torch.zeros(1, 4))
+    got = export(module).step(steps)["logits"]
+    assert_close(got, torch.stack([answer(module, x) for x in steps]))
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_a_model_of_whole_sequences_keeps_its_state_ports(batch_first, export):
+    rnn, steps = nn.LSTM(5, 6, batch_first=batch_first), rows(4, 3, 5, scale=60)
+    module = Custom(lambda m, x: m.out(m.rnn(x.clamp(-50, 50))[0]), rnn=rnn, out=nn.Linear(6, 3))
+    assert_traced(model := export(module))
+    assert model.inputs == {"obs": ["batch", 5], "state_in_0": ["batch", 6], "state_in_1": ["batch", 6]}
+    wanted = answer(module, steps.swapaxes(0, 1)).swapaxes(0, 1) if batch_first else answer(module, steps)
+    assert_close(model.step(steps)["logits"], wanted)
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_a_window_that_is_read_at_its_end(batch_first, export):
+    rnn, axis, x = nn.GRU(5, 6, batch_first=batch_first), int(batch_first), rows(3, 4, 5)
+    module = Custom(lambda m, x: m.out(m.rnn(x)[0].select(axis, -1)), rnn=rnn, out=nn.Linear(6, 3))
+    example = x if batch_first else x.swapaxes(0, 1)
+    assert_close(export(module, example_inputs=example)(x), answer(module, example))
+
+
+def test_results_keep_the_names_and_shapes_that_their_layers_give(export):
+    critic = Custom(lambda m, x: m.out(m.fc(x).tanh()).squeeze(-1), fc=nn.Linear(5, 8), out=nn.Linear(8, 1))
+    assert_traced(model := export(critic))
+    assert model.outputs == {"logits": ["batch", 1]}
+    assert_traced(model := export(two_layers(lambda m, x: {"q": m.out(m.fc(x).tanh())})))
+    assert model.outputs == {"logits": ["batch", 3]}
+
+
+def test_a_list_of_layers_is_a_params_tree(export):
+    layers = [{"w": rows(5, 8), "b": rows(8)}, {"w": rows(8, 3), "b": rows(3)}]
+    hidden = np.tanh(X @ layers[0]["w"] + layers[0]["b"])
+    assert_close(export(layers, activation="tanh")(X), hidden @ layers[1]["w"] + layers[1]["b"])
