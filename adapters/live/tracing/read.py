@@ -19,7 +19,7 @@ from ...reading import Reading, Reference, Request
 from ...weights.fitting import MisfitError
 from ...wiring import spec
 from ...wiring.assemble import Assembly
-from ..kinds import Live
+from ..kinds import Live, is_a, kind_of
 from . import arguments, conforming, constructing, expression, stepping
 from .arguments import Given
 from .model import Model, as_stated
@@ -34,8 +34,14 @@ class Traced(Struct, frozen=True):
     examples: Callable[[ir.Network], stepping.Feeds]
 
 
-def model_of(thing: Live, method: str | None) -> Model:
-    """Each framework is imported only for its own objects."""
+def model_of(thing: Live, method: str | None, remake: Callable[[], Live] | None = None) -> Model:
+    """Each framework is imported only for its own objects. `remake` makes the thing afresh."""
+    if kind_of(thing) == "torch_program":
+        thing = thing.module()
+    if is_a(thing, "torch", "Module") and not is_a(thing, "keras", "Model"):
+        from .torch_model import TorchModel
+
+        return TorchModel(thing, method, remake)
     raise RefusedError(
         f"--model gives an object of type {type(thing).__name__}. Make it give a torch Module, a Flax, "
         "Equinox or Keras model, or a JAX function of the parameters and the inputs."
@@ -46,27 +52,29 @@ class Maker:
     """What --model names. It makes a model once for each set of saved hyperparameters."""
 
     def __init__(self, named: Live, method: str | None) -> None:
-        self._files = Files()
-        self._thing = expression.evaluate(named, self._files) if isinstance(named, str) else named
-        self._method = method
+        self._named, self._method, self._files = named, method, Files()
+        self._thing = self._evaluated(self._files)
         self._models: dict[str, Model] = {}
 
     def read(self, checkpoint: Checkpoint, request: Request, given: Given) -> Traced:
         request.files.seen |= self._files.seen
-        thing = self._thing
-        if not constructing.is_maker(thing):
-            return read(self._model("", lambda: thing), checkpoint, request, given)
-        saved = repr(constructing.saved_arguments(thing, checkpoint))
-        model = self._model(saved, lambda: constructing.construct(thing, checkpoint))
+        thing, is_bare = self._thing, constructing.is_maker(self._thing)
+
+        def made(thing: Live) -> Live:
+            return constructing.construct(thing, checkpoint) if is_bare else thing
+
+        key = repr(constructing.saved_arguments(thing, checkpoint)) if is_bare else ""
+        if key not in self._models:
+            self._models[key] = model_of(made(thing), self._method, lambda: made(self._evaluated(Files())))
+        if not is_bare:
+            return read(self._models[key], checkpoint, request, given)
         try:
-            return read(model, checkpoint, request, given, constructing.advice(thing))
+            return read(self._models[key], checkpoint, request, given, constructing.advice(thing))
         except MisfitError as error:
             raise MisfitError(*error.args, *constructing.beside_layers(thing, checkpoint)) from error
 
-    def _model(self, key: str, make: Callable[[], Live]) -> Model:
-        if key not in self._models:
-            self._models[key] = model_of(make(), self._method)
-        return self._models[key]
+    def _evaluated(self, files: Files) -> Live:
+        return expression.evaluate(self._named, files) if isinstance(self._named, str) else self._named
 
 
 @lru_cache(1)

@@ -13,10 +13,10 @@ from msgspec import Struct
 from ...containers.blob import Blob
 from ...containers.detect import open_blob
 from ...decisions import Choose
+from ...errors import ShapeError
 from ...graphs.flow import ends
-from ...graphs.flow.flow import Flow, Graph
-from ...graphs.torch.pt2.program import Program
-from ...ir.tensor import Tensor
+from ...graphs.flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
+from ...graphs.torch.pt2 import Program
 from ...weights.layers import Weights
 from ..kinds import Live, blamed_on
 from .model import TracingError
@@ -40,13 +40,19 @@ class Recording(Struct, frozen=True):
     paths: Mapping[str, str]
 
     def follow(self, weights: Weights, choose: Choose) -> ends.Followed:
-        def stored(g: Graph, name: str, tensor: Tensor) -> Flow:
-            return g.stored(self.paths[name]) if name in self.paths else g.literal(tensor.read())
-
         def run(g: Graph, flows: Sequence[Flow]) -> ends.Results:
-            return dict(zip(self.keys, self.program.run(g, flows, stored).values(), strict=True))
+            return dict(zip(self.keys, self.program.run(g, flows, self.paths.get).values(), strict=True))
 
-        return ends.follow(weights, choose, self.batch_size, self.arguments, run)
+        try:
+            return ends.follow(weights, choose, self.batch_size, self.arguments, run)
+        except AcrossBatchError as error:
+            remedy = (
+                "An exported graph answers each row by itself, so give that operation an axis other than the "
+                "batch. If the model takes another shape, give one row with --input or example_inputs=."
+            )
+            raise ends.refusal(self.program.name, error, remedy) from error
+        except (UnsupportedError, ShapeError) as error:
+            raise ends.refusal(self.program.name, error) from error
 
 
 @contextmanager

@@ -26,7 +26,7 @@ class Forward(nn.Module):  # type: ignore[misc]
         self, model: Live, method: str | None, binding: Binding, time_axis: int | None = None
     ) -> None:
         super().__init__()
-        self.model, self.method, self.binding, self.time_axis = model, method, binding, time_axis
+        self.module, self.method, self.binding, self.time_axis = model, method, binding, time_axis
         self.keys: list[Key] = []
         self.slots = list(binding.slots)
         for layer in [] if time_axis is None else torch_inputs.recurrent_layers(model):
@@ -34,7 +34,7 @@ class Forward(nn.Module):  # type: ignore[misc]
                 self.slots.append(Slot(slot.row, None, slot.batch_axis, f"hidden_{len(self.slots)}"))
 
     def forward(self, *tensors: Live) -> tuple[Live, ...]:
-        function = attrgetter(self.method)(self.model) if self.method else self.model
+        function = attrgetter(self.method)(self.module) if self.method else self.module
         if self.time_axis is None:
             results = _keyed(self.binding.call(function, tensors))
         else:
@@ -47,7 +47,7 @@ class Forward(nn.Module):  # type: ignore[misc]
         old = iter(tensors[count:])
         state = {
             layer: [next(old) for _ in torch_inputs.state_slots(layer)]
-            for layer in torch_inputs.recurrent_layers(self.model)
+            for layer in torch_inputs.recurrent_layers(self.module)
         }
 
         def start(layer: Live, given: tuple[Live, ...], named: dict[str, Live]) -> Live:

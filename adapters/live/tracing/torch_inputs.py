@@ -21,17 +21,17 @@ def recurrent_layers(module: Live) -> list[Live]:
     return [part for part in module.modules() if isinstance(part, nn.RNNBase | nn.RNNCellBase)]
 
 
-def first_rows(module: Live) -> list[ops.Input]:
-    """The rows that a first layer could take. Only running the model shows which layer is first."""
-    widths = []
+def widths(module: Live) -> list[int]:
+    """The widths that a first layer could take. Only running the model shows which layer is first."""
+    found = []
     for part in module.modules():
         if isinstance(part, nn.Linear):
-            widths.append(part.in_features)
+            found.append(part.in_features)
         elif isinstance(part, nn.RNNBase | nn.RNNCellBase):
-            widths.append(part.input_size)
+            found.append(part.input_size)
         else:
-            widths += [size for x in part.parameters(recurse=False) if x.ndim == 2 for size in x.shape[::-1]]
-    return [ops.Input((width,)) for width in list(dict.fromkeys(widths))[:_MOST_WIDTHS]]
+            found += [size for x in part.parameters(recurse=False) if x.ndim == 2 for size in x.shape[::-1]]
+    return list(dict.fromkeys(found))[:_MOST_WIDTHS]
 
 
 def recorded_rows(module: Live) -> dict[str, ops.Input]:

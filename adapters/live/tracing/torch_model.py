@@ -1,17 +1,16 @@
 """A torch module as a model to trace."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 from ...errors import RefusedError, listing
 from ...graphs.flow.ends import Key
-from ...ir import ops, shapes
+from ...ir import shapes
 from ...ir.tensor import Array
 from ...weights import fitting
 from ...weights.layers import Weights
@@ -19,8 +18,8 @@ from .. import torch_objects
 from ..kinds import Live, blamed_on
 from ..torch_copies import evaluation_copy
 from ..trees import to_numpy
-from . import arguments, torch_export, torch_inputs
-from .arguments import Given, Slot, UnknownInputsError
+from . import arguments, torch_export, torch_probing
+from .arguments import Given, Slot
 from .model import Trace, TracingError, as_stated
 from .torch_export import Recording
 from .torch_forward import Forward
@@ -30,9 +29,13 @@ _PRIMES = (97, 101, 103, 107, 109, 113, 131, 137, 139, 149)
 
 
 class TorchModel:
-    """It is traced once for each set of inputs, however many checkpoints are then loaded into it."""
+    """It is traced once for each set of inputs, however many checkpoints are then loaded into it.
 
-    def __init__(self, module: Live, method: str | None) -> None:
+    `remake` runs the code that made the module again, if that code is known.
+    """
+
+    def __init__(self, module: Live, method: str | None, remake: Callable[[], Live] | None = None) -> None:
+        self._remake = remake
         self._module, self._method = torch_objects.unwrapped(module), method
         self.name = f"the {type(self._module).__name__}"
         if isinstance(self._module, torch.jit.ScriptModule):
@@ -66,7 +69,9 @@ class TorchModel:
             (given.rows, {name: x.shape[1:] for name, x in given.samples.items()}, list(weights.tensors))
         )
         if given.examples is not None or given.is_stepwise or key not in self._recorded:
-            self._recorded[key] = self._record(loaded, weights, given)
+            recorded = self._record(loaded, weights, given)
+            self._check_repeatable(loaded, weights, *recorded)
+            self._recorded[key] = recorded
         traced, rows, recording = self._recorded[key]
         real = Forward(loaded, self._method, traced.binding, traced.time_axis)
         return Trace(
@@ -74,7 +79,7 @@ class TorchModel:
             partial(recording.follow, weights),
             partial(self._call, real),
             rows,
-            partial(_reset, loaded, _changed_buffers(real, rows or 2)),
+            partial(_reset, loaded, torch_probing.changed_buffers(real, rows or 2)),
             traced.binding.examples,
         )
 
@@ -111,12 +116,12 @@ class TorchModel:
     def _record(self, loaded: Live, weights: Weights, given: Given) -> tuple[Forward, int | None, Recording]:
         """Trace the first way of calling the model that works. If none does, the likeliest one says why."""
         failures: list[RefusedError] = []
-        for forward, rows in self._ways_to_call(loaded, given):
+        for forward, rows in torch_probing.ways_to_call(self.name, loaded, self._method, self._taken, given):
             batch_size = rows or _rare_size(weights, forward.slots)
-            paths = self._paths(weights, torch_objects.state_of(forward.model))
+            paths = self._paths(weights, torch_objects.state_of(forward.module))
             try:
                 recording = torch_export.record(
-                    self.name, forward, _inputs(forward, batch_size), batch_size, paths
+                    self.name, forward, torch_probing.inputs(forward, batch_size), batch_size, paths
                 )
                 recording.follow(weights, as_stated)
             except RefusedError as error:
@@ -125,97 +130,33 @@ class TorchModel:
                 return forward, rows, recording
         raise failures[0]
 
-    def _ways_to_call(self, loaded: Live, given: Given) -> Iterator[tuple[Forward, int | None]]:
-        """Each that the real model accepts, with the size of the batch if it takes only one size."""
-        if given.examples is None and not given.rows:
-            given = replace(given, rows=torch_inputs.recorded_rows(loaded))
-        is_stated = given.examples is not None or given.rows
-        guesses = [] if is_stated else torch_inputs.first_rows(loaded)
-        failures: list[RefusedError] = []
-        has_run = False
-        for row in [None, *guesses]:
-            try:
-                layouts = list(torch_inputs.layouts(self.name, loaded, self._taken, given, row))
-            except UnknownInputsError as error:
-                failures.append(error)
-                continue
-            for binding in layouts:
-                # An unbatched call is the last resort: most layers accept one, and it would hide a mistake.
-                if binding.slots[0].batch_axis is None and (has_run or row):
-                    continue
-                for time_axis in torch_inputs.time_axes(loaded, binding, given.is_stepwise):
-                    forward = Forward(loaded, self._method, binding, time_axis)
-                    try:
-                        rows = self._batch_taken(forward)
-                    except RefusedError as error:
-                        failures.append(error)
-                        continue
-                    if row is None or self._is_settled(forward):
-                        has_run = True
-                        yield _copy(forward), rows
-            if has_run or (row is None and not isinstance(failures[0], UnknownInputsError)):
-                break
-        if not has_run:
-            raise failures[0]
-
-    def _batch_taken(self, forward: Forward) -> int | None:
-        """None if the model takes a batch of any size."""
-        if forward.slots[0].batch_axis is None:
-            self._probe(forward, 1)
-            return 1
-        fixed = [
-            *(len(x) for x in forward.binding.examples.values()),
-            *torch_inputs.recorded_batch(forward.model),
+    def _check_repeatable(
+        self, loaded: Live, weights: Weights, traced: Forward, rows: int | None, recording: Recording
+    ) -> None:
+        """A tensor that the constructor draws, and that is not saved, is not the one that was trained with."""
+        unsaved = [
+            name.removeprefix("module.")
+            for name, x in recording.program.tensors.items()
+            if name not in recording.paths and x.size > 1
         ]
-        try:
-            self._probe(forward, 11 if 7 in fixed else 7)
-        except RefusedError:
-            for rows in dict.fromkeys([*fixed, 1]):
-                if self._runs(forward, rows):
-                    return rows
-            raise
-        return None
-
-    def _is_settled(self, forward: Forward) -> bool:
-        """A model that slices its input accepts a wider one too, so its first layer says nothing."""
-        wider = _copy(forward)
-        wider.slots[0] = Slot(ops.Input((shapes.known(forward.slots[0].row.shape)[0] + 1,)))
-        return not self._runs(wider, 1)
-
-    def _runs(self, forward: Forward, rows: int) -> bool:
-        try:
-            self._probe(forward, rows)
-        except RefusedError:
-            return False
-        return True
-
-    def _probe(self, forward: Forward, rows: int) -> None:
-        tensors = _inputs(forward, rows)
-        given = listing(
-            f"{slot.name}: {shapes.show(x.shape)}" for slot, x in zip(forward.slots, tensors, strict=True)
+        if not unsaved or not self._remake:
+            return
+        twin = TorchModel(self._remake(), self._method)._loaded(weights)
+        first, second = (
+            torch_probing.probe(self.name, Forward(module, self._method, traced.binding), rows or 2)
+            for module in (loaded, twin)
         )
-        remedy = (
-            f"It was given {given}. If it takes other shapes or dtypes, give one row of each input with "
-            "--input, as in `--input obs=4,84,84:uint8`, or in Python with example_inputs=."
-        )
-        probed = _copy(forward)
-        with torch_export.inference(), blamed_on(self.name, remedy, TracingError):
-            results = probed(*tensors)
-        if not results:
-            raise TracingError(f"{self.name} returns no tensor. Name a method that does with --method.")
+        if not all(torch.allclose(*pair, equal_nan=True) for pair in zip(first, second, strict=True)):
+            raise RefusedError(
+                f"{self.name} answers differently each time it is made, as {listing(unsaved)} is drawn at "
+                f"random and {weights.name} does not hold it. Save it with the weights, by register_buffer or "
+                "nn.ModuleList, or seed it as the training did."
+            )
 
     def _call(self, forward: Forward, arrays: Sequence[Array]) -> dict[Key, Array]:
         with torch_export.inference(), blamed_on(self.name, "That is an error in the model's own code."):
             results = forward(*map(torch.from_numpy, arrays))
         return {key: to_numpy(x).copy() for key, x in zip(forward.keys, results, strict=True)}
-
-
-def _copy(forward: Forward) -> Forward:
-    """A run may leave things behind in the module, and a trace leaves stand-ins."""
-    model = evaluation_copy(forward.model, shares_parameters=True)
-    copied = Forward(model, forward.method, forward.binding, forward.time_axis)
-    copied.slots = list(forward.slots)
-    return copied
 
 
 def _parameters(module: Live, method: str | None, who: str) -> list[inspect.Parameter]:
@@ -250,28 +191,6 @@ def _rare_size(weights: Weights, slots: Sequence[Slot]) -> int:
     rows = [*(x.shape for x in weights.tensors.values()), *(shapes.known(slot.row.shape) for slot in slots)]
     sizes = {size for row in rows for size in row if size}
     return next((prime for prime in _PRIMES if all(size % prime for size in sizes)), _PRIMES[-1])
-
-
-def _inputs(forward: Forward, rows: int) -> list[Live]:
-    """Only their shapes are traced. A probe runs on the user's own rows where there are some."""
-    tensors = []
-    for slot in forward.slots:
-        values = np.zeros((rows, *shapes.known(slot.row.shape)), slot.row.dtype)
-        if slot.example is not None:
-            values = slot.example[np.arange(rows) % len(slot.example)]
-        values = values[0] if slot.batch_axis is None else np.moveaxis(values, 0, slot.batch_axis)
-        tensors.append(torch.from_numpy(np.require(values, requirements="C")))
-    return tensors
-
-
-def _changed_buffers(forward: Forward, rows: int) -> list[str]:
-    """The buffers that a call writes to, which is how a module keeps state of its own."""
-    probed = _copy(forward)
-    before = {name: (x, x._version) for name, x in probed.model.named_buffers()}
-    with torch_export.inference():
-        probed(*_inputs(forward, rows))
-    after = dict(probed.model.named_buffers())
-    return [name for name, (x, version) in before.items() if after.get(name) is not x or x._version != version]
 
 
 def _reset(module: Live, buffers: Sequence[str]) -> None:

@@ -197,7 +197,7 @@ def test_inputs_that_no_first_layer_settles(code, home, export, refused):
     refused(path, "--input obs=SHAPE --input mask=SHAPE", model=model)
     stated = ["obs.image=1,4,4:uint8", "obs.speed=2", "mask=3:bool"]
     refused(path, "nothing gives 'mask'", model=model, input=stated[:2])
-    refused(path, "model.py, line 11", "speed: [7, 3]", model=model, input=[stated[0], "obs.speed=3", stated[2]])
+    refused(path, "model.py, line 11", "speed [7, 3]", model=model, input=[stated[0], "obs.speed=3", stated[2]])
     feeds = {"image": rows(2, 1, 4, 4, scale=99).astype(np.uint8), "speed": rows(2, 2), "mask": rows(2, 3) > 0}
     tensors = {name: torch.tensor(x) for name, x in feeds.items()}
     assert_close(export(path, model=model, input=stated)(feeds), module(tensors, tensors["mask"]))

@@ -1,0 +1,143 @@
+"""Runs a copy of a torch model on made-up inputs, to learn how it wants to be called."""
+
+from collections.abc import Iterator, Sequence
+from inspect import Parameter
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from ...errors import RefusedError
+from ...ir import ops, shapes
+from ..kinds import Live, blamed_on
+from ..torch_copies import evaluation_copy
+from . import torch_inputs
+from .arguments import Binding, Given, Slot, UnknownInputsError
+from .model import TracingError
+from .torch_export import inference
+from .torch_forward import Forward
+
+# A forward, with the size of its batch if it takes only one size.
+Way = tuple[Forward, int | None]
+
+
+def ways_to_call(
+    who: str, module: Live, method: str | None, taken: Sequence[Parameter], given: Given
+) -> Iterator[Way]:
+    """Each that the real model accepts, the likeliest first. There is at least one, or it raises."""
+    if given.examples is None and not given.rows:
+        given = replace(given, rows=torch_inputs.recorded_rows(module))
+    try:
+        bindings = list(torch_inputs.layouts(who, module, taken, given, None))
+    except UnknownInputsError:
+        if given.examples is not None or given.rows or not (way := _by_first_layer(who, module, method, taken)):
+            raise
+        yield way
+        return
+    failures: list[RefusedError] = []
+    has_run = False
+    for binding in bindings:
+        # Most layers also take a row without a batch, which would hide why a batch could not be traced.
+        if has_run and binding.slots[0].batch_axis is None:
+            continue
+        for time_axis in torch_inputs.time_axes(module, binding, given.is_stepwise):
+            forward = Forward(module, method, binding, time_axis)
+            try:
+                rows = _batch_taken(who, forward)
+            except RefusedError as error:
+                failures.append(error)
+                continue
+            has_run = True
+            yield _copy(forward), rows
+    if not has_run:
+        raise failures[0]
+
+
+def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
+    def called_with(row: ops.Input) -> Forward:
+        binding: Binding = next(torch_inputs.layouts(who, module, taken, Given(), row))
+        return Forward(module, method, binding)
+
+    for width in torch_inputs.widths(module):
+        try:
+            forward = called_with(ops.Input((width,)))
+            rows = _batch_taken(who, forward)
+        except RefusedError:
+            continue
+        # A model that slices its input accepts a wider one too, so its first layer settles nothing.
+        if not _runs(who, called_with(ops.Input((width + 1,))), rows or 2):
+            return _copy(forward), rows
+    return None
+
+
+def _batch_taken(who: str, forward: Forward) -> int | None:
+    """None if the model takes a batch of any size."""
+    if forward.slots[0].batch_axis is None:
+        probe(who, forward, 1)
+        return 1
+    fixed = [*map(len, forward.binding.examples.values()), *torch_inputs.recorded_batch(forward.module)]
+    try:
+        probe(who, forward, 11 if 7 in fixed else 7)
+    except RefusedError:
+        for rows in dict.fromkeys([*fixed, 1]):
+            if _runs(who, forward, rows):
+                return rows
+        raise
+    return None
+
+
+def _runs(who: str, forward: Forward, rows: int) -> bool:
+    try:
+        probe(who, forward, rows)
+    except RefusedError:
+        return False
+    return True
+
+
+def probe(who: str, forward: Forward, rows: int) -> tuple[Live, ...]:
+    tensors = inputs(forward, rows)
+    given = ", ".join(
+        f"{slot.name} {shapes.show(x.shape)}" for slot, x in zip(forward.slots, tensors, strict=True)
+    )
+    remedy = (
+        f"It was given {given}. If it takes other shapes or dtypes, give one row of each input with --input, "
+        "as in `--input obs=4,84,84:uint8`, or in Python with example_inputs=."
+    )
+    probed = _copy(forward)
+    with inference(), blamed_on(who, remedy, TracingError):
+        results: tuple[Live, ...] = probed(*tensors)
+    if not results:
+        raise TracingError(f"{who} returns no tensor. Name a method that does with --method.")
+    return results
+
+
+def changed_buffers(forward: Forward, rows: int) -> list[str]:
+    """The buffers that a call writes to, which is how a module keeps state of its own."""
+    probed = _copy(forward)
+    before = {name: (x, x._version) for name, x in probed.module.named_buffers()}
+    if before:
+        with inference():
+            probed(*inputs(forward, rows))
+    after = dict(probed.module.named_buffers())
+    return [name for name, (x, version) in before.items() if after.get(name) is not x or x._version != version]
+
+
+def inputs(forward: Forward, rows: int) -> list[Live]:
+    return [_input(slot, rows) for slot in forward.slots]
+
+
+def _input(slot: Slot, rows: int) -> Live:
+    """The user's own rows if there are some. Otherwise, numbers that any function and any table can take."""
+    row = shapes.known(slot.row.shape)
+    if slot.example is not None:
+        values = slot.example[np.arange(rows) % len(slot.example)]
+    else:
+        values = np.full((rows, *row), 0.5).astype(slot.row.dtype)
+    values = values[0] if slot.batch_axis is None else np.moveaxis(values, 0, slot.batch_axis)
+    return torch.from_numpy(np.require(values, requirements="C"))
+
+
+def _copy(forward: Forward) -> Forward:
+    """A run may leave things behind in the module, and a trace leaves stand-ins."""
+    module = evaluation_copy(forward.module, shares_parameters=True)
+    return Forward(module, forward.method, forward.binding, forward.time_axis)
