@@ -101,18 +101,20 @@ def follow(
     return Followed(g.net, default, pairs, ports, names, axes)
 
 
-def refusal(source: str, error: RefusedError) -> RefusedError:
+def refusal(source: str, error: RefusedError, remedy: str = "") -> RefusedError:
     """The whole message for what stopped a reader. The error's first note says where that was."""
+    return RefusedError(f"{_explanation(source, error)}. {remedy or _remedy(error)}")
+
+
+def _remedy(error: RefusedError) -> str:
     if isinstance(error, AcrossBatchError):
-        remedy = (
+        return (
             "An exported graph answers each row by itself. If the first axis is not the batch, save the "
             "model with its batch first, or export it with the batch declared dynamic."
         )
-    elif isinstance(error, UnsupportedError):
-        remedy = "Rewrite that part with what docs/operations.md lists, or use the framework's own exporter."
-    else:
-        remedy = "Check the shapes of its inputs, which --input can give."
-    return RefusedError(f"{_explanation(source, error)}. {remedy}")
+    if isinstance(error, UnsupportedError):
+        return "Rewrite that part with what docs/operations.md lists, or use the framework's own exporter."
+    return "Check the shapes of its inputs, which --input can give."
 
 
 def _explanation(source: str, error: RefusedError) -> str:

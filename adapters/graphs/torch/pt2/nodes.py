@@ -9,12 +9,14 @@ from .... import limits
 from ....containers.checkpoint import Data
 from ....containers.pt2_archive import DTYPES
 from ....errors import RefusedError, ShapeError
+from ....weights.models import path_of
 from ...flow.flow import ANY_BATCH, AcrossBatchError, Flow, UnsupportedError
 from ..aten.table import CODES
 from ..calls import Calls
 
 _POSITIONAL = 1
 _CHECKS = re.compile(r"_assert_|sym_constrain_range|_record_function_|record_stream")
+_NOT_THE_AUTHORS = re.compile(r"/torch/|/adapters/live/")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 _ON_SIZES: dict[str, Callable[..., Data]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg")},
@@ -151,14 +153,14 @@ def _on_sizes(name: str, operands: Sequence[Data]) -> Data:
 
 def _module_path(node: Data) -> str:
     innermost = node.get("metadata", {}).get("nn_module_stack", "").rpartition(";")[2]
-    return str(innermost.split(",")[1].replace(".", "/")) if "," in innermost else ""
+    return path_of((innermost.split(",")[1],)) if "," in innermost else ""
 
 
 def _whereabouts(node: Mapping[str, Data]) -> str:
     """The module that a node belongs to, and the last line of the author's own code on the way to it."""
     trace = node.get("metadata", {}).get("stack_trace", "").replace("\\", "/")
     frames = [
-        frame for frame in re.findall(r'File "([^"]*)", line (\d+)', trace) if "/torch/" not in frame[0]
+        frame for frame in re.findall(r'File "([^"]*)", line (\d+)', trace) if not _NOT_THE_AUTHORS.search(frame[0])
     ]
     module = f"in '{path}'" if (path := _module_path(node)) else "in its forward"
     return f"{module} ({frames[-1][0].rpartition('/')[2]}, line {frames[-1][1]})" if frames else module

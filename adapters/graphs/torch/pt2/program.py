@@ -60,7 +60,7 @@ class Program:
         failures: list[RefusedError] = []
         for size, arguments in signature.batchings(self.inputs, weights, stated or {}):
             try:
-                followed = ends.follow(weights, choose, size, arguments, lambda g, x: self._run(g, x, stored))
+                followed = ends.follow(weights, choose, size, arguments, lambda g, x: self.run(g, x, stored))
             except (UnsupportedError, ShapeError) as error:
                 failures.append(error)
                 continue
@@ -73,7 +73,8 @@ class Program:
             "or export the program at a batch of one."
         )
 
-    def _run(self, g: Graph, flows: Sequence[Flow], stored: StoredTensors) -> ends.Results:
+    def run(self, g: Graph, flows: Sequence[Flow], stored: StoredTensors) -> ends.Results:
+        """One pass through the graph, for a caller that knows where the batch is."""
         calls, specs = Calls(g), self._module["signature"]
         values: dict[str, Data] = {x.node: flow for x, flow in zip(self.inputs, flows, strict=True)}
         handles: dict[str, Flow] = {}
