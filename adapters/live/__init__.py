@@ -4,13 +4,15 @@ from .capture import capture, is_policy_dict
 from .loaders import load_file
 from .reference import user_reference
 from .tracing.arguments import Given
-from .tracing.read import Traced, examples_for, model_of, read as read_model, Maker, batch_maker
+from .tracing.read import Maker, Traced, batch_maker, examples_for, model_of, read as read_model
 from .transfer.load import load_into
 from .trees import example_arrays
 
 __all__ = [
     "Given",
+    "Maker",
     "Traced",
+    "batch_maker",
     "capture",
     "example_arrays",
     "examples_for",
@@ -19,6 +21,5 @@ __all__ = [
     "load_into",
     "model_of",
     "read_model",
-    "Maker", "batch_maker",
     "user_reference",
 ]

@@ -78,9 +78,14 @@ def example_arrays(examples: Live) -> dict[str, Array]:
     named = (
         examples if isinstance(examples, Mapping) else dict(enumerate(examples if is_several else [examples]))
     )
-    arrays = {str(name): to_numpy(value) for name, value in named.items()}
+    refusal = RefusedError(
+        "example_inputs= takes arrays with a batch axis: one, a tuple, or a dict by input name. They can "
+        "only be nested for a model that is traced."
+    )
+    try:
+        arrays = {str(name): to_numpy(value) for name, value in named.items()}
+    except ValueError as error:  # NumPy's answer to a ragged nesting
+        raise refusal from error
     if not all(array.ndim and array.dtype.kind in "fiub" for array in arrays.values()):
-        raise RefusedError(
-            "example_inputs= takes arrays with a batch axis: one, a tuple, or a dict by input name."
-        )
+        raise refusal
     return arrays

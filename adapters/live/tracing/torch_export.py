@@ -81,21 +81,13 @@ def _silenced() -> Iterator[None]:
         logging.disable(before)
 
 
-def record(
-    who: str, forward: Forward, tensors: Sequence[Live], batch_size: int, paths: Mapping[int, str]
-) -> Recording:
-    """`paths` has the checkpoint's path for the id of each of the model's own tensors."""
-    held = [*forward.named_parameters(remove_duplicate=False), *forward.named_buffers(remove_duplicate=False)]
+def record(who: str, forward: Forward, tensors: Sequence[Live]) -> tuple[Program, dict[str, Live]]:
+    """The program, and the module's own tensor for each name that the program may use."""
+    held = dict(forward.named_parameters(remove_duplicate=False))
+    held |= forward.named_buffers(remove_duplicate=False)
     saved = io.BytesIO()
     with inference(), _silenced(), blamed_on(f"tracing {who}", _REMEDY, TracingError):
         program = torch.export.export(forward, tuple(tensors), strict=False)
         program.example_inputs = None
         torch.export.save(program, saved)
-    held += program.constants.items()
-    return Recording(
-        Program(open_blob(Blob.of(who, saved.getvalue()))),
-        batch_size,
-        [ends.Argument(slot.name, slot.row, slot.batch_axis) for slot in forward.slots],
-        list(forward.keys),
-        {name: paths[id(x)] for name, x in held if id(x) in paths},
-    )
+    return Program(open_blob(Blob.of(who, saved.getvalue()))), program.constants | held

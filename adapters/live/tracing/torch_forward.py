@@ -16,7 +16,7 @@ _CATEGORICAL = (distributions.Categorical, distributions.OneHotCategorical)
 
 
 class Forward(nn.Module):  # type: ignore[misc]
-    """After a call, `keys` has the key of each tensor that it gave.
+    """`slots` are the tensors that it takes.
 
     With a `time_axis`, the model takes whole sequences and starts its own recurrent layers. It is then run
     for one step, and the state of those layers is passed in and out behind its back.
@@ -27,20 +27,19 @@ class Forward(nn.Module):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self.module, self.method, self.binding, self.time_axis = model, method, binding, time_axis
-        self.keys: list[Key] = []
         self.slots = list(binding.slots)
         for layer in [] if time_axis is None else torch_inputs.recurrent_layers(model):
             for slot in torch_inputs.state_slots(layer):
                 self.slots.append(Slot(slot.row, None, slot.batch_axis, f"hidden_{len(self.slots)}"))
 
     def forward(self, *tensors: Live) -> tuple[Live, ...]:
+        return tuple(self.results(tensors).values())
+
+    def results(self, tensors: Sequence[Live]) -> dict[Key, Live]:
         function = attrgetter(self.method)(self.module) if self.method else self.module
         if self.time_axis is None:
-            results = _keyed(self.binding.call(function, tensors))
-        else:
-            results = self._step(function, tensors, self.time_axis)
-        self.keys[:] = results
-        return tuple(results.values())
+            return _keyed(self.binding.call(function, tensors))
+        return self._step(function, tensors, self.time_axis)
 
     def _step(self, function: Live, tensors: Sequence[Live], time_axis: int) -> dict[Key, Live]:
         count = len(self.binding.slots)

@@ -8,8 +8,8 @@ from operator import attrgetter
 import numpy as np
 import torch
 
-from ...errors import RefusedError, listing
-from ...graphs.flow.ends import Key
+from ...errors import RefusedError, interpreting, listing
+from ...graphs.flow.ends import Argument, Key
 from ...ir import shapes
 from ...ir.tensor import Array
 from ...weights import fitting
@@ -117,23 +117,29 @@ class TorchModel:
         """Trace the first way of calling the model that works. If none does, the likeliest one says why."""
         failures: list[RefusedError] = []
         for forward, rows in torch_probing.ways_to_call(self.name, loaded, self._method, self._taken, given):
-            batch_size = rows or _rare_size(weights, forward.slots)
-            paths = self._paths(weights, torch_objects.state_of(forward.module))
             try:
-                recording = torch_export.record(
-                    self.name, forward, torch_probing.inputs(forward, batch_size), batch_size, paths
-                )
-                recording.follow(weights, as_stated)
+                recording = self._recording(forward, rows, weights)
+                with interpreting(self.name):
+                    recording.follow(weights, as_stated)
             except RefusedError as error:
                 failures.append(error)
             else:
                 return forward, rows, recording
         raise failures[0]
 
+    def _recording(self, forward: Forward, rows: int | None, weights: Weights) -> Recording:
+        size = rows or _rare_size(weights, forward.slots)
+        keys = list(torch_probing.probe(self.name, forward, rows or 2))
+        paths = self._paths(weights, torch_objects.state_of(forward.module))
+        program, held = torch_export.record(self.name, forward, torch_probing.inputs(forward, size))
+        taken = [Argument(slot.name, slot.row, slot.batch_axis) for slot in forward.slots]
+        stored = {name: paths[id(x)] for name, x in held.items() if id(x) in paths}
+        return Recording(program, size, taken, keys, stored)
+
     def _check_repeatable(
         self, loaded: Live, weights: Weights, traced: Forward, rows: int | None, recording: Recording
     ) -> None:
-        """A tensor that the constructor draws, and that is not saved, is not the one that was trained with."""
+        """A tensor that the constructor draws, and that is not saved, is not the one used in training."""
         unsaved = [
             name.removeprefix("module.")
             for name, x in recording.program.tensors.items()
@@ -146,17 +152,17 @@ class TorchModel:
             torch_probing.probe(self.name, Forward(module, self._method, traced.binding), rows or 2)
             for module in (loaded, twin)
         )
-        if not all(torch.allclose(*pair, equal_nan=True) for pair in zip(first, second, strict=True)):
+        if not all(torch.allclose(first[key], second[key], equal_nan=True) for key in first):
             raise RefusedError(
                 f"{self.name} answers differently each time it is made, as {listing(unsaved)} is drawn at "
-                f"random and {weights.name} does not hold it. Save it with the weights, by register_buffer or "
-                "nn.ModuleList, or seed it as the training did."
+                f"random and {weights.name} does not hold it. Save it with the weights, by register_buffer "
+                "or nn.ModuleList, or seed it as the training did."
             )
 
     def _call(self, forward: Forward, arrays: Sequence[Array]) -> dict[Key, Array]:
         with torch_export.inference(), blamed_on(self.name, "That is an error in the model's own code."):
-            results = forward(*map(torch.from_numpy, arrays))
-        return {key: to_numpy(x).copy() for key, x in zip(forward.keys, results, strict=True)}
+            results = forward.results([torch.tensor(x) for x in arrays])
+        return {key: to_numpy(x).copy() for key, x in results.items()}
 
 
 def _parameters(module: Live, method: str | None, who: str) -> list[inspect.Parameter]:

@@ -8,6 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from ...errors import RefusedError
+from ...graphs.flow.ends import Key
 from ...ir import ops, shapes
 from ..kinds import Live, blamed_on
 from ..torch_copies import evaluation_copy
@@ -30,7 +31,11 @@ def ways_to_call(
     try:
         bindings = list(torch_inputs.layouts(who, module, taken, given, None))
     except UnknownInputsError:
-        if given.examples is not None or given.rows or not (way := _by_first_layer(who, module, method, taken)):
+        if (
+            given.examples is not None
+            or given.rows
+            or not (way := _by_first_layer(who, module, method, taken))
+        ):
             raise
         yield way
         return
@@ -94,7 +99,7 @@ def _runs(who: str, forward: Forward, rows: int) -> bool:
     return True
 
 
-def probe(who: str, forward: Forward, rows: int) -> tuple[Live, ...]:
+def probe(who: str, forward: Forward, rows: int) -> dict[Key, Live]:
     tensors = inputs(forward, rows)
     given = ", ".join(
         f"{slot.name} {shapes.show(x.shape)}" for slot, x in zip(forward.slots, tensors, strict=True)
@@ -105,7 +110,7 @@ def probe(who: str, forward: Forward, rows: int) -> tuple[Live, ...]:
     )
     probed = _copy(forward)
     with inference(), blamed_on(who, remedy, TracingError):
-        results: tuple[Live, ...] = probed(*tensors)
+        results = probed.results(tensors)
     if not results:
         raise TracingError(f"{who} returns no tensor. Name a method that does with --method.")
     return results
@@ -119,7 +124,9 @@ def changed_buffers(forward: Forward, rows: int) -> list[str]:
         with inference():
             probed(*inputs(forward, rows))
     after = dict(probed.module.named_buffers())
-    return [name for name, (x, version) in before.items() if after.get(name) is not x or x._version != version]
+    return [
+        name for name, (x, version) in before.items() if x._version != version or after.get(name) is not x
+    ]
 
 
 def inputs(forward: Forward, rows: int) -> list[Live]:

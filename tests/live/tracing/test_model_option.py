@@ -106,7 +106,11 @@ def test_a_part_of_a_state_dict_is_only_taken_when_named(actor, home, refused):
 def test_every_difference_is_listed(actor, home, refused):
     state = actor.state_dict() | {"spare.weight": torch.ones(2, 2)}
     del state["fc.bias"]
-    words = "missing: 'fc/bias'", "extra: 'spare/weight'", "'out/weight' is [3, 8] in the checkpoint, not [4, 8]"
+    words = (
+        "missing: 'fc/bias'",
+        "extra: 'spare/weight'",
+        "'out/weight' is [3, 8] in the checkpoint, not [4, 8]",
+    )
     refused(saved(state, home), *words, model="model.py:Actor(5, 4)")
 
 
@@ -197,8 +201,14 @@ def test_inputs_that_no_first_layer_settles(code, home, export, refused):
     refused(path, "--input obs=SHAPE --input mask=SHAPE", model=model)
     stated = ["obs.image=1,4,4:uint8", "obs.speed=2", "mask=3:bool"]
     refused(path, "nothing gives 'mask'", model=model, input=stated[:2])
-    refused(path, "model.py, line 11", "speed [7, 3]", model=model, input=[stated[0], "obs.speed=3", stated[2]])
-    feeds = {"image": rows(2, 1, 4, 4, scale=99).astype(np.uint8), "speed": rows(2, 2), "mask": rows(2, 3) > 0}
+    refused(
+        path, "model.py, line 11", "speed [7, 3]", model=model, input=[stated[0], "obs.speed=3", stated[2]]
+    )
+    feeds = {
+        "image": rows(2, 1, 4, 4, scale=99).astype(np.uint8),
+        "speed": rows(2, 2),
+        "mask": rows(2, 3) > 0,
+    }
     tensors = {name: torch.tensor(x) for name, x in feeds.items()}
     assert_close(export(path, model=model, input=stated)(feeds), module(tensors, tensors["mask"]))
 
@@ -229,7 +239,9 @@ def test_a_tensor_that_the_constructor_draws_and_no_checkpoint_holds(code, home,
 def test_a_batch_traces_once_for_each_set_of_shapes(code, home, tmp_path, monkeypatch):
     make, traces, real = code(ACTOR).Actor, [], torch.export.export
     monkeypatch.setattr(torch.export, "export", lambda *a, **k: traces.append(1) or real(*a, **k))
-    actors = {name: lively(make(5, n), seed) for seed, (name, n) in enumerate({"a": 3, "b": 3, "c": 2}.items())}
+    actors = {
+        name: lively(make(5, n), seed) for seed, (name, n) in enumerate({"a": 3, "b": 3, "c": 2}.items())
+    }
     paths = {
         name: saved({"hparams": {"n": 5, "actions": m.out.out_features}, "net": m.state_dict()}, home, name)
         for name, m in actors.items()
@@ -252,7 +264,9 @@ def test_the_manuals_three_commands(home, monkeypatch):
     assert "and your model" in command(*tracing[0]).stdout
     assert command(*tracing[1]).returncode == 0
     (home / "model.py").unlink()
-    without_torch = "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('exporter', None, '__main__')"
+    without_torch = (
+        "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('exporter', None, '__main__')"
+    )
     assert command("-c", without_torch, *last, python=[sys.executable]).returncode == 0
     x = rows(7, 33, scale=8)
     assert_close(Model(home / "later.onnx")(x), answer(actor, x))

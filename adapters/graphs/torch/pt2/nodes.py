@@ -160,7 +160,9 @@ def _whereabouts(node: Mapping[str, Data]) -> str:
     """The module that a node belongs to, and the last line of the author's own code on the way to it."""
     trace = node.get("metadata", {}).get("stack_trace", "").replace("\\", "/")
     frames = [
-        frame for frame in re.findall(r'File "([^"]*)", line (\d+)', trace) if not _NOT_THE_AUTHORS.search(frame[0])
+        frame
+        for frame in re.findall(r'File "([^"]*)", line (\d+)', trace)
+        if not _NOT_THE_AUTHORS.search(frame[0])
     ]
     module = f"in '{path}'" if (path := _module_path(node)) else "in its forward"
     return f"{module} ({frames[-1][0].rpartition('/')[2]}, line {frames[-1][1]})" if frames else module
