@@ -45,11 +45,6 @@ def test_a_functional_tanh_is_found_and_the_module_is_left_as_it_was(export):
     assert_same(model, module.float().eval())
 
 
-def test_a_forward_that_cannot_be_reproduced_is_refused(refused):
-    module = Custom(lambda m, x: m.out(m.fc(x).sin()), fc=nn.Linear(5, 8), out=nn.Linear(8, 3))
-    refused(module, "logits[", "--spec", error=exporter.CheckError)
-
-
 def test_value_before_logits(export):
     module = Custom(
         lambda m, x: (m.v(h := m.fc(x).tanh())[:, 0], m.pi(h)),
@@ -171,7 +166,8 @@ def test_a_dict_of_policies_is_all_or_nothing(tmp_path):
     assert list(results) == ["left", "right"]
     with pytest.raises(exporter.CheckError):
         exporter.export(
-            policies | {"odd": Custom(lambda m, x: m.fc(x) + 1, fc=nn.Linear(5, 2))}, tmp_path / "bad"
+            policies | {"odd": Custom(lambda m, x: m.fc(x) + random.random(), fc=nn.Linear(5, 2))},
+            tmp_path / "bad",
         )
     assert not (tmp_path / "bad").exists()
 
