@@ -25,6 +25,15 @@ def _recurrent(kind, shape, **settings):
     return shape, [{"op": kind, "weights": "cell", **settings}], _cell(4 if kind == "lstm" else 3)
 
 
+def _masked():
+    layers = [
+        {"op": "reduce", "kind": "sum", "axes": [1], "name": "total"},
+        {"op": "compare", "relation": "greater", "from": ["total", 0], "name": "mask"},
+        {"op": "lstm", "weights": "cell", "sequence": "all", "masked": True, "from": ["obs", "mask"]},
+    ]
+    return [4, 5], layers, _cell(4)
+
+
 def _image(pool):
     conv = {"op": "conv", "weights": "conv", "padding": 1, "activation": "relu"}
     layers = [conv, {"size": 3, "stride": 2, "padding": 1, **pool}, {"op": "flatten"}]
@@ -69,6 +78,7 @@ NETWORKS = {
     "gru_every_step": _recurrent("gru", [4, 5], sequence="all", reset_after=False),
     "gru_long_sequence": _recurrent("gru", [130, 5], sequence="last"),
     "hard_gates": _recurrent("lstm", [4, 5], sequence="all", gate_activation="hard_sigmoid"),
+    "masked_steps": _masked(),
     "attention": _attention(),
 }
 
