@@ -27,7 +27,6 @@ _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
 
 def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -> Reading:
     """Each recogniser is imported only for its own format. `library` is one that --weights passed over."""
-    example = next(iter(request.examples.values()), None)
     recorded: Callable[[Wiring], Assembly] | None = None
     if checkpoint.format == "torchscript":
         from .graphs.torch.script.model import Script
@@ -46,7 +45,13 @@ def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -
 
         weights = keras.weights(checkpoint)
         if model.describes_wiring(config := checkpoint.extras.get("config")):
-            recorded = lambda net: model.build(net, config, example)  # noqa: E731
+            weights = keras.with_stated_statistics(weights, config)
+            recorded = partial(
+                model.build,
+                checkpoint=checkpoint,
+                examples=request.examples,
+                are_stated=request.examples_are_stated,
+            )
     elif request.spec and request.spec.tensors:
         remedy = "It was written for another model. Write this one's with `inspect --model ... --write-spec`."
         mismatches = partial(fitting.differences, request.spec.tensors)

@@ -17,7 +17,8 @@ def variables(layer: Live, scope: str) -> Iterator[tuple[str, Live]]:
         for inner in layer.layers:
             yield from variables(inner, f"{scope}/{inner.name}")
     else:
-        is_plain = len({variable.name for variable in layer.weights}) == len(layer.weights)
+        owners = {variable.path.rpartition("/")[0] for variable in layer.weights}
+        is_plain = len(owners) == 1 and len({x.name for x in layer.weights}) == len(layer.weights)
         yield from ((f"{scope}/{x.name if is_plain else x.path}", x) for x in layer.weights)
 
 

@@ -9,9 +9,17 @@ from msgspec.structs import replace
 
 from ..containers.checkpoint import Checkpoint, Data, Keys, dig, leaves, natural
 from ..errors import RefusedError
-from ..ir.ops import Cell
+from ..ir.ops import GATES, Cell
 from ..ir.tensor import Array, Tensor, derive
 from . import keras1
+from .keras_config import (
+    RENORM_STATISTICS,
+    Described,
+    config_layers as config_layers,
+    named_layers,
+    release,
+    stored_layers,
+)
 from .layers import Framework, Layer, Weights, by_role, clean_path, group, join, linear, zeros
 
 KERAS = Framework(
@@ -41,19 +49,28 @@ _VARIABLES = {
     "p_re_lu": ("alpha",),
     "embedding": ("embeddings",),
 }
+# These are named only where a config describes them, since by their shapes they would pass for other layers.
+_DESCRIBED_VARIABLES = {
+    **_VARIABLES,
+    **dict.fromkeys(("einsum_dense", "conv1d_transpose", "conv2d_transpose"), ("kernel", "bias")),
+    **dict.fromkeys(("depthwise_conv1d", "depthwise_conv2d"), ("depthwise_kernel", "bias")),
+    **dict.fromkeys(
+        ("separable_conv1d", "separable_conv2d"), ("depthwise_kernel", "pointwise_kernel", "bias")
+    ),
+    **dict.fromkeys(("simple_rnn", "lstm_cell", "gru_cell", "simple_rnn_cell"), _VARIABLES["rnn"]),
+    "group_normalization": ("gamma", "beta"),
+    "attention": ("scale", "concat_score_weight"),
+    "additive_attention": ("scale",),
+}
 _CONTAINERS = ("layers", "_layer_checkpoint_dependencies", "cell")
 
 
 def framework(version: str | None) -> Framework:
-    release = [int(number) for number in re.findall(r"\d+", version or "3")[:2]]
-    if release >= [3]:
+    if release(version) >= (3,):
         return KERAS
-    return replace(KERAS, dialect="keras2", gate="hard_sigmoid:0.2" if release < [2, 3] else "sigmoid")
-
-
-def config_layers(model: Data) -> list[Data]:
-    """The layers in a model's config. The oldest Sequential configs are the bare list."""
-    return model["config"] if isinstance(model["config"], list) else model["config"].get("layers", [])
+    return replace(
+        KERAS, dialect="keras2", gate="hard_sigmoid:0.2" if release(version) < (2, 3) else "sigmoid"
+    )
 
 
 def weights(checkpoint: Checkpoint) -> Weights:
@@ -76,17 +93,17 @@ def weights(checkpoint: Checkpoint) -> Weights:
             "Point --checkpoint at a file from model.save or model.save_weights."
         )
     config = checkpoint.extras.get("config")
-    described = dict(_identify(config, "", "")) if config else {}
+    described = stored_layers(config, release(checkpoint.extras.get("version"))) if config else {}
     tensors, aliases = {}, dict[str, str]()
     for keys, variables in sorted(stored.values(), key=lambda entry: natural("/".join(entry[0]))):
         identifier = join(*(key for key in keys if key not in _CONTAINERS))
-        path, settings = described.get(identifier, (identifier, {}))
-        if mode := dig(settings, "dtype", "config", "mode"):
+        layer = described.get(re.sub(r"(?<=/)_", "", identifier))
+        path = layer.path if layer else identifier
+        if layer and (mode := dig(layer.settings, "dtype", "config", "mode")):
             raise _quantised(checkpoint.name, path, str(mode))
         aliases.setdefault(path, variables.attributes.get("name", ""))
-        for name, tensor in zip(
-            _variable_names(keys, variables, settings), _in_order(variables), strict=True
-        ):
+        held = _in_order(variables)
+        for name, tensor in zip(_variable_names(keys, held, layer), held, strict=True):
             tensors[join(path, name)] = tensor
     tensors = _checked(tensors)
     _refuse_quantised(checkpoint.name, tensors)
@@ -119,10 +136,7 @@ def _named(root: Data, names: list[str]) -> Iterator[tuple[str, Tensor]]:
     for name in names:
         holder = dig(root, *name.split("/"))
         modern = keras1.modern_names(name, holder)
-        scopes = {
-            weight: [part for part in scoped.split("/")[:-1] if not re.fullmatch(r"\w*_cell(_\d+)?", part)]
-            for weight, scoped in modern.items()
-        }
+        scopes = _scopes(modern)
         is_nested = len({tuple(scope) for scope in scopes.values()}) > 1
         for weight, scope in scopes.items():
             tensor = dig(holder, *weight.split("/"))
@@ -133,6 +147,20 @@ def _named(root: Data, names: list[str]) -> Iterator[tuple[str, Tensor]]:
             leaf = re.sub(r"(_\d+)?(:\d+)?$", "", modern[weight].rpartition("/")[2])
             inner = scope[scope.index(name) + 1 :] if name in scope else scope
             yield clean_path(join(name, *(inner if is_nested else ()), leaf)), tensor
+
+
+def _scopes(names: Mapping[str, str]) -> dict[str, list[str]]:
+    """The scopes of each weight. A recurrent cell's is left out, unless it tells stacked cells apart."""
+    scopes = {weight: name.split("/")[:-1] for weight, name in names.items()}
+    owners = {
+        tuple(scope): tuple(part for part in scope if not re.fullmatch(r"\w*_cell(_\d+)?", part))
+        for scope in scopes.values()
+    }
+    counts = Counter(owners.values())
+    return {
+        weight: scope if counts[owners[tuple(scope)]] > 1 else list(owners[tuple(scope)])
+        for weight, scope in scopes.items()
+    }
 
 
 def _variable_groups(root: Data, name: str) -> Iterator[tuple[Keys, Data]]:
@@ -155,40 +183,58 @@ def _in_order(variables: Data) -> list[Tensor]:
     return [variables[str(i)] for i in range(len(variables))]
 
 
-def _identify(model: Data, identifier: str, path: str) -> Iterator[tuple[str, tuple[str, Data]]]:
-    """Each layer's stored id, which is its class in snake case counted in config order, with its name."""
-    seen: Counter[str] = Counter()
-    for layer in config_layers(model):
-        kind = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", layer["class_name"]).lower()
-        if str(layer.get("module")).startswith("keras.src.ops"):
-            continue
-        own = join(identifier, f"{kind}_{seen[kind]}" if seen[kind] else kind)
-        name = join(path, clean_path(layer["config"]["name"]))
-        seen[kind] += 1
-        yield own, (name, layer["config"])
-        if kind == "time_distributed":
-            yield f"{own}/layer", (name, layer["config"]["layer"]["config"])
-        yield from _identify(layer, own, name)
-
-
-def _variable_names(keys: Keys, variables: Data, settings: Data) -> list[str]:
-    tensors = _in_order(variables)
-    kind = re.sub(r"_\d+$", "", keys[-2] if keys[-1] == "cell" and len(keys) > 1 else keys[-1])
-    ranks = tuple(tensor.ndim for tensor in tensors)
-    if kind not in _VARIABLES and keys[-2:-1] != ("layers",):
-        # A subclassed model stores its layers under its attributes' names, so only the shapes tell.
-        by_ranks = {
-            (2,): "dense",
-            (2, 1): "dense",
-            (1, 1): "layer_normalization",
-            (1,) * 4: "batch_normalization",
-        }
-        kind = "rnn" if keys[-1] == "cell" else by_ranks.get(ranks, kind)
-    absent = [name for name, flag in (("gamma", "scale"), ("beta", "center")) if settings.get(flag) is False]
-    names = [name for name in _VARIABLES.get(kind, ()) if name not in absent]
-    if len(tensors) == len(names) - 1 and (names[-1] == "bias" or settings.get("rms_scaling")):
+def _variable_names(keys: Keys, tensors: list[Tensor], layer: Described | None) -> list[str]:
+    if layer and layer.kind in _DESCRIBED_VARIABLES:
+        names = _described_variables(layer)
+    else:
+        names = list(_VARIABLES.get(_stored_kind(keys, tensors), ()))
+    if len(tensors) == len(names) - 1 and (
+        names[-1] == "bias" or (layer and layer.settings.get("rms_scaling"))
+    ):
         names.pop()
     return names if len(names) == len(tensors) else [f"variable_{i}" for i in range(len(tensors))]
+
+
+def _described_variables(layer: Described) -> list[str]:
+    settings = layer.settings
+    is_held = {
+        "gamma": settings.get("scale") is not False,
+        "beta": settings.get("center") is not False,
+        "scale": settings.get("use_scale") is not False,
+        "concat_score_weight": settings.get("score_mode") == "concat",
+    }
+    names = [name for name in _DESCRIBED_VARIABLES[layer.kind] if is_held.get(name, True)]
+    return [*names, *RENORM_STATISTICS] if settings.get("renorm") else names
+
+
+def _stored_kind(keys: Keys, tensors: list[Tensor]) -> str:
+    kind = re.sub(r"_\d+$", "", keys[-2] if keys[-1] == "cell" and len(keys) > 1 else keys[-1])
+    if kind in _VARIABLES or keys[-2:-1] == ("layers",):
+        return kind
+    # A subclassed model stores its layers under its attributes' names, so only the shapes tell.
+    by_ranks = {
+        (2,): "dense",
+        (2, 1): "dense",
+        (1, 1): "layer_normalization",
+        (1,) * 4: "batch_normalization",
+    }
+    return "rnn" if keys[-1] == "cell" else by_ranks.get(tuple(tensor.ndim for tensor in tensors), kind)
+
+
+def with_stated_statistics(weights: Weights, model: Data) -> Weights:
+    """Add the Normalization layers whose mean and variance are in the config, so a spec can name them."""
+    stated = {}
+    for path, layer in named_layers(model):
+        if layer["class_name"] == "Normalization" and layer["config"].get("mean") is not None:
+            tensors = {role: _stated_tensor(layer["config"][role]) for role in ("mean", "variance")}
+            stated[path] = Layer(path, "standardize", tensors)
+    return replace(weights, layers={**weights.layers, **stated})
+
+
+def _stated_tensor(written: Data) -> Tensor:
+    if isinstance(written, dict):
+        written = written["items"] if "items" in written else written["config"]["value"]
+    return Tensor.of(np.asarray(written, np.float64))
 
 
 def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
@@ -226,15 +272,16 @@ def swap_gru_gates(rows: Array) -> Array:
 
 def _recurrent(path: str, found: Mapping[str, Tensor]) -> Layer:
     kernel, hidden = found["kernel"], found["recurrent_kernel"]
-    if hidden.ndim != 2 or hidden.shape[1] not in (3 * hidden.shape[0], 4 * hidden.shape[0]):
-        return Layer(path, "unsupported", problem="a recurrent layer that is neither an LSTM nor a GRU")
+    kinds = {gates * hidden.shape[0]: kind for kind, gates in GATES.items()} if hidden.ndim == 2 else {}
+    if not kinds or hidden.shape[1] not in kinds:
+        return Layer(path, "unsupported", problem="a recurrent layer that is no LSTM, GRU or SimpleRNN")
     units, height = hidden.shape
     bias = found.get("bias") or zeros(height)
     if bias.shape not in ((height,), (2, height)):
         return Layer(path, "unsupported", problem="a CuDNN recurrent layer")
     order = swap_gru_gates if height == 3 * units else np.asarray
     cell = Cell(
-        kind="gru" if height == 3 * units else "lstm",
+        kind=kinds[height],
         input_weight=derive(kernel.shape[::-1], lambda w: order(w.T), kernel),
         hidden_weight=derive((height, units), lambda w: order(w.T), hidden),
         input_bias=derive((height,), lambda b: order(b.reshape(-1, height)[0]), bias),

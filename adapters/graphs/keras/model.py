@@ -1,157 +1,175 @@
 """Follows a Sequential or Functional config, of Keras 2 or 3, call by call."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TypeAlias
+import inspect
+from collections.abc import Mapping
 
-from ... import ir, limits
-from ...containers.checkpoint import Data
-from ...errors import RefusedError, listing
+import msgspec
+
+from ... import limits
+from ...containers.checkpoint import Checkpoint, Data, dig
+from ...errors import ShapeError
 from ...ir import ops
-from ...weights.keras import config_layers
-from ...weights.layers import Weights, clean_path, join
+from ...weights import keras_config
+from ...weights.keras_config import MODELS, config_layers
 from ...wiring.assemble import Assembly, Wiring
-from . import layers
+from ..flow.flow import ANY_BATCH, Flow, Graph, UnsupportedError
+from . import nodes, ports, tensorflow
+from .call import GIVE_THE_CODE, Call, Function
+from .layers import AUGMENTATIONS, LAYERS, keeps_mask
+from .nodes import Reference
+from .operations import OPERATIONS
 
-# A layer's name, which of its calls, and which of that call's results.
-_Reference: TypeAlias = tuple[str, int, int]
-_MODELS = ("Sequential", "Functional", "Model")
+_HALF_PRECISION = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
+_TENSORFLOW = ("TFOpLambda", "SlicingOpLambda")
 
 
 def describes_wiring(config: Data) -> bool:
     """A subclassed model's config does not, and is then read like a weights-only file."""
-    return bool(config) and config.get("class_name") in _MODELS and bool(config_layers(config))
+    return bool(config) and config.get("class_name") in MODELS and bool(config_layers(config))
 
 
-def build(net: Wiring, model: Data, example: ops.Input | None) -> Assembly:
-    layers = config_layers(model)
+def build(
+    net: Wiring, checkpoint: Checkpoint, examples: Mapping[str, ops.Input], are_stated: bool
+) -> Assembly:
+    model, g = checkpoint.extras["config"], Graph(net, ANY_BATCH)
+    inputs, stated_batch = ports.enter(g, model, examples, are_stated)
+    call = Call(g, keras_config.release(checkpoint.extras.get("version")), stated_batch, _run, {}, model)
     if model["class_name"] == "Sequential":
-        stated = model.get("build_config", {}).get("input_shape") or [None, None]
-        inputs = {
-            "obs": _input(layers[0], stated, "Embedding" in (x["class_name"] for x in layers[:2]), example)
-        }
-        names = ["logits"]
-    else:
-        by_name = {layer["name"]: layer for layer in layers}
-        tokens = {
-            ref[0]
-            for x in layers
-            if x["class_name"] == "Embedding"
-            for ref in _references(x["inbound_nodes"])
-        }
-        ends = _ends(model["config"]["input_layers"], "obs")
-        inputs = {name: _input(by_name[ref[0]], None, ref[0] in tokens, None) for name, ref in ends.items()}
-        names = list(_ends(model["config"]["output_layers"], "logits"))
-    results = _run(net, model, "", [net.input(name, value) for name, value in inputs.items()])
-    net.outputs.update(zip(names, results, strict=True))
-    return net.finish(replace(net.bare_network(), default=tuple(names)))
+        return ports.leave(g, {"logits": _sequential(call, inputs[0])})
+    values, outputs = _follow(call, inputs)
+    return ports.leave(g, {name: values[x] for name, x in ports.named(outputs, "logits").items()})
 
 
-def _input(layer: Data, otherwise: Data, is_tokens: bool, example: ops.Input | None) -> ir.Value:
-    config = layer["config"]
-    shape = (config.get("batch_shape") or config.get("batch_input_shape") or otherwise)[1:]
-    shape = example.shape if example and None in shape and len(example.shape) == len(shape) else shape
-    dtype = str(config.get("dtype"))
-    dtype = "int64" if is_tokens or dtype.startswith("int") else "uint8" if dtype == "uint8" else "float32"
-    return ir.apply(ops.Input(tuple(None if size is None else int(size) for size in shape), dtype))
+def _sequential(call: Call, inputs: Data, mask: Data = None, **settings: Data) -> Data:
+    _attach(call, _flat(inputs), mask)
+    for layer in config_layers(call.layer):
+        inputs = call.inner(layer, inputs)
+    return inputs
 
 
-def _ends(listed: Data, lone: str) -> dict[str, _Reference]:
-    """A model's inputs or outputs by port name. Only several keep their own names."""
-    references = list(_references(listed))
-    names = list(listed) if isinstance(listed, dict) else [reference[0] for reference in references]
-    names = [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
-    return dict(zip(names if len(names) > 1 else [lone], references, strict=True))
+def _functional(call: Call, inputs: Data, mask: Data = None, **settings: Data) -> Data:
+    """A model inside another."""
+    starts = nodes.decoded(call.config["input_layers"])
+    if isinstance(inputs, dict) and not isinstance(starts, dict):
+        inputs = [inputs[start.layer] for start in nodes.references(starts)]
+    _attach(call, _flat(inputs), mask)
+    given = dict(zip(_flat(starts), _flat(inputs), strict=False))
+    values, outputs = _follow(call, [given[start] for start in nodes.references(starts)])
+    results = nodes.mapped(values.__getitem__, outputs)
+    return results[0] if isinstance(results, list) and len(results) == 1 else results
 
 
-def _references(node: Data) -> Iterator[_Reference]:
-    return (operand for operand in _operands(node) if isinstance(operand, tuple))
+def _attach(call: Call, inputs: list[Flow], masks: Data) -> None:
+    for x, mask in zip(inputs, _flat(masks), strict=False):
+        call.masked(x, mask)
 
 
-def _operands(node: Data) -> Iterator[_Reference | float]:
-    """The tensors and numbers in a call's arguments, in either release's notation."""
-    if isinstance(node, dict) and node.get("class_name") == "__keras_tensor__":
-        yield from _operands(node["config"]["keras_history"])
-    elif isinstance(node, dict):
-        for key, value in node.items():
-            if key not in ("mask", "name", "axis"):
-                yield from _operands(value)
-    elif isinstance(node, list) and len(node) in (3, 4) and isinstance(node[0], str):
-        yield from _operands(node[2]) if node[0] == "_CONSTANT_VALUE" else [(node[0], node[1], node[2])]
-        yield from _operands(node[3:])
-    elif isinstance(node, list):
-        for item in node:
-            yield from _operands(item)
-    elif isinstance(node, int | float) and not isinstance(node, bool):
-        yield float(node)
+def _flat(structure: Data) -> list[Data]:
+    """In the order in which Keras numbers the tensors of a structure: a dict's keys are sorted."""
+    if isinstance(structure, dict):
+        structure = [structure[key] for key in sorted(structure)]
+    return [x for item in structure for x in _flat(item)] if isinstance(structure, list) else [structure]
 
 
-def _run(net: Wiring, model: Data, path: str, inputs: list[ir.Value]) -> list[ir.Value]:
-    limits.NESTING.check(path.count("/"), net.weights.name)
-    layers = config_layers(model)
-    if model["class_name"] == "Sequential":
-        for layer in layers:
-            inputs = _call(net, layer, path, [*inputs], None)
-        return inputs
-    starts, ends = (list(_references(model["config"][key])) for key in ("input_layers", "output_layers"))
-    values = dict(zip(starts, inputs, strict=True))
-    asked = {
-        reference[:2] for reference in (*ends, *_references([layer["inbound_nodes"] for layer in layers]))
-    }
-    calls: dict[tuple[str, int], tuple[Data, Data]] = {}
-    for layer in layers:
-        # Keras 2 counts a nested model's own construction as its first call.
-        offset = layer["class_name"] in _MODELS and (layer["name"], 0) not in asked
-        calls |= {
-            (layer["name"], index + offset): (layer, node)
-            for index, node in enumerate(layer["inbound_nodes"])
-        }
-    pending, entered = ends[::-1], set()
-    while pending:
-        if (reference := pending.pop()) in values:
-            continue
-        layer, node = calls[reference[:2]]
-        if missing := [needed for needed in _references(node) if needed not in values]:
-            if reference in entered:
-                raise ValueError("the layers form a cycle")
-            entered.add(reference)
-            pending += [reference, *reversed(missing)]
-            continue
-        operands = [values[x] if isinstance(x, tuple) else x for x in _operands(node)]
-        values |= {(*reference[:2], i): y for i, y in enumerate(_call(net, layer, path, operands, node))}
-    return [values[reference] for reference in ends]
+def _follow(call: Call, inputs: list[Flow]) -> tuple[dict[Reference, Data], Data]:
+    """Every tensor of a Functional model, and which of them are its outputs."""
+    calls, outputs = nodes.read(call.layer, call.release)
+    starts = nodes.references(nodes.decoded(call.config["input_layers"]))
+    values: dict[Reference, Data] = dict(zip(starts, inputs, strict=True))
+    order = nodes.depth_first(calls, nodes.references(outputs))
+    if not keras_config.is_stateful(call.layer):
+        order = nodes.as_keras_runs(calls, order)
+
+    def resolved(argument: Data) -> Data:
+        return values[argument] if isinstance(argument, Reference) else argument
+
+    for key in order:
+        node = calls[key]
+        given = nodes.mapped(resolved, [node.arguments, node.keywords])
+        result = _run(call.child(node.layer), *given)
+        is_shape = isinstance(result, list) and not any(isinstance(x, Flow) for x in _flat(result))
+        values |= {Reference(*key, i): y for i, y in enumerate([result] if is_shape else _flat(result))}
+    return values, outputs
 
 
-def _call(
-    net: Wiring, layer: Data, path: str, operands: list[ir.Value | float], node: Data
-) -> list[ir.Value]:
-    kind, config = layer["class_name"], layer["config"]
-    own = join(path, clean_path(config["name"]) if isinstance(config, dict) else "")
-    if kind in _MODELS:
-        return _run(net, layer, own, [operand for operand in operands if isinstance(operand, ir.Value)])
-    if kind == "TimeDistributed" and config["layer"]["class_name"] == "Dense":
-        # Dense acts on the last axis anyway.
-        layer, kind, config = config["layer"], "Dense", config["layer"]["config"]
-    kind = config["function"] if kind == "TFOpLambda" else kind
-    call = layers.Call(net, kind, config, lambda: _weights_of(own, net.weights), operands)
-    if not str(layer.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow")):
-        raise call.refusal("is a custom layer, whose code is not in the file")
-    if "'training': True" in str(node):
-        raise call.refusal("is called with training=True")
-    return [layers.apply(call)]
+def _run(call: Call, arguments: list[Data], keywords: dict[str, Data]) -> Data:
+    """Apply one layer or operation, and do with the masks what Keras does."""
+    limits.NESTING.check(call.paths[0].count("/"), call.g.net.weights.name)
+    function, settings = _reader(call)
+    keywords = tensorflow.keywords(keywords) if call.kind in _TENSORFLOW else dict(keywords)
+    call = _with_training(call, keywords.pop("training", None))
+    _note_precision(call)
+    given = [*arguments, *keywords.values()]
+    is_layer = function is LAYERS.get(call.kind)
+    if is_layer and "mask" in inspect.signature(function).parameters:
+        keywords = _with_mask(call, arguments, keywords)
+    call.g.net.place = call.paths[0]
+    try:
+        result = call.apply(function, arguments, settings | keywords)
+    except UnsupportedError as error:
+        raise call.refusal(f"uses {error}, which is not supported") from error
+    except ShapeError as error:
+        raise call.refusal(f"cannot be applied: {str(error).removesuffix('.')}", "") from error
+    if call.kind in MODELS:
+        return result
+    if is_layer and keeps_mask(call):
+        first = _flat(given)[0]
+        mask = call.masks.get(first) if isinstance(first, Flow) else None
+        if isinstance(keywords.get("mask"), Flow) and call.release >= (3, 11):
+            mask = keywords["mask"]
+        return call.masked(result, mask) if isinstance(result, Flow) else result
+    if any(result is x for x in _flat(given)) and isinstance(result, Flow):
+        return result.like(result.value)  # its input as it was, but without the mask
+    return result
 
 
-def _weights_of(path: str, weights: Weights) -> str:
-    """The legacy format keeps a nested model in one group, under scopes that may skip levels."""
-    if path in weights.layers:
-        return path
-    group, *_, name = path.split("/") if "/" in path else (path, path)
-    members = [layer.path for layer in weights.under(group)]
-    named = [member for member in members if member.endswith(f"/{name}") or member == group]
-    named = [member for member in named if member.endswith("/".join(path.split("/")[-2:]))] or named
-    if len(named) != 1:
-        raise RefusedError(
-            f"{weights.name} has no weights for the layer '{path}' (its group holds {listing(members)}), so "
-            "the file is incomplete or the model was never built. Save it again after a call."
-        )
-    return named[0]
+def _reader(call: Call) -> tuple[Function, dict[str, Data]]:
+    """The function that reads a layer, and the settings to give it."""
+    kind, module = call.kind, call.layer.get("module")
+    if call.is_custom:
+        raise call.refusal("is a custom layer, whose code is not in the file", GIVE_THE_CODE)
+    if kind in MODELS:
+        return _sequential if kind in ("Sequential", "Pipeline") else _functional, {}
+    if kind in _TENSORFLOW:
+        if (name := tensorflow.function_name(call.config["function"])) not in tensorflow.FUNCTIONS:
+            raise call.refusal(f"calls tf.{name}, which is not supported")
+        return tensorflow.FUNCTIONS[name], {}
+    # An .h5 names no modules. There, an operation such as Add differs from the layer in its config.
+    is_operation = ".ops" in module if module else kind not in LAYERS or "trainable" not in call.config
+    table = OPERATIONS if is_operation and kind in OPERATIONS and not call.is_keras2 else LAYERS
+    if kind in table and not (module and is_operation and table is LAYERS):
+        return table[kind], nodes.decoded(call.config)
+    if kind == "Lambda":
+        raise call.refusal("holds Python code, which is never run", GIVE_THE_CODE)
+    if "3D" in kind:
+        raise call.refusal("is a 3-D layer, which is not supported")
+    if module:
+        raise call.refusal("is of no supported kind")
+    raise call.refusal("is a custom layer, or of no supported kind", GIVE_THE_CODE)
+
+
+def _with_training(call: Call, training: Data) -> Call:
+    """A call that states `training` settles it for the layers inside too."""
+    is_augmentation = call.kind in (*AUGMENTATIONS, "RandomCrop")
+    if is_augmentation and (3,) <= call.release < (3, 11):
+        training = None  # these releases record the argument's default, which `predict` overrules
+    if training is not None:
+        call = msgspec.structs.replace(call, is_training=bool(training))
+    call.refuse_training(is_augmentation or (call.kind == "BatchNormalization" and call.config["trainable"]))
+    return call
+
+
+def _with_mask(call: Call, arguments: list[Data], keywords: dict[str, Data]) -> dict[str, Data]:
+    """A layer that takes a mask is given its input's. Keras 3 does that only if there is no other tensor."""
+    if len(arguments) > 1 or any(mask is not None for mask in _flat(keywords.get("mask"))):
+        return keywords
+    tensors = [x for x in (*arguments, *keywords.values()) if any(isinstance(y, Flow) for y in _flat(x))]
+    if len(tensors) > 1 and not call.is_keras2:
+        return keywords
+    return keywords | {"mask": nodes.mapped(call.masks.get, tensors[0])}
+
+
+def _note_precision(call: Call) -> None:
+    policy = dig(call.config, "dtype", "config", "name") or call.config.get("dtype")
+    if policy in _HALF_PRECISION and call.kind in LAYERS and call.kind != "InputLayer":
+        call.note(f"expect float32 arithmetic: Keras runs this model in {policy}, which rounds more coarsely")

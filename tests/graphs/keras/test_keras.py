@@ -4,26 +4,10 @@ import numpy as np
 import pytest
 from keras import layers
 
-import exporter
 from tests.keras_models import lively, saved, sequential
 from tests.support import assert_close, rows
 
 WHOLE = pytest.mark.parametrize("name", ["model.keras", "model.h5"])
-
-
-@pytest.fixture
-def check(home, export):
-    """Exports a whole model with no assumption, and again through its written spec."""
-
-    def run(model, x, name="model.keras"):
-        path = saved(model, home, name)
-        exported = export(path, strict=True)
-        assert_close(exported(x), model(x))
-        exporter.inspect(path, write_spec=home.parent / "spec.yaml")
-        assert export(path, spec=home.parent / "spec.yaml").sha256 == exported.sha256
-        return exported
-
-    return run
 
 
 @WHOLE
@@ -196,9 +180,6 @@ class Doubling(layers.Dense):
     [
         (lambda: layers.Lambda(lambda x: x * 2), "Lambda"),
         (lambda: Doubling(4), "Doubling"),
-        (lambda: layers.Bidirectional(layers.LSTM(4)), "Bidirectional"),
-        (lambda: layers.LSTM(4, go_backwards=True), "go_backwards"),
-        (lambda: layers.Softmax(axis=[1, 2]), "several axes"),
         (lambda: type("MonteCarloDropout", (layers.Dropout,), {})(0.5), "MonteCarloDropout"),
     ],
 )

@@ -1,0 +1,84 @@
+"""The inputs and outputs of a Keras model. A lone one is `obs` or `logits`, and several keep their names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ... import ir
+from ...containers.checkpoint import Data
+from ...errors import RefusedError
+from ...ir import ops
+from ...weights.keras_config import config_layers
+from ...wiring import spec
+from ...wiring.assemble import Assembly
+from ..flow.flow import Batch, Flow, Graph
+from . import nodes
+from .nodes import Reference
+
+_CASTS = {"float": spec.Cast(to="float32"), "int": spec.Cast(to="int64"), "bool": spec.Cast(to="bool")}
+
+
+def named(structure: Data, lone: str) -> dict[str, Reference]:
+    ends = nodes.references(structure)
+    if len(ends) == 1:
+        return {lone: ends[0]}
+    is_keyed = isinstance(structure, dict) and len(structure) == len(ends)
+    names = list(structure) if is_keyed else [end.layer for end in ends]
+    names = [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
+    return dict(zip(names, ends, strict=True))
+
+
+def enter(
+    g: Graph, model: Data, examples: Mapping[str, ops.Input], are_stated: bool
+) -> tuple[list[Flow], int | None]:
+    """The model's inputs, and the batch size if it fixes one. Examples give the sizes left open."""
+    layers = config_layers(model)
+    if model["class_name"] == "Sequential":
+        starts = {"obs": layers[0]}
+        tokens = ["obs"] if "Embedding" in (layer["class_name"] for layer in layers[:2]) else []
+    else:
+        by_name = {layer["name"]: layer for layer in layers}
+        ends = named(nodes.decoded(model["config"]["input_layers"]), "obs")
+        starts = {name: by_name[end.layer] for name, end in ends.items()}
+        embeddings = [layer["inbound_nodes"] for layer in layers if layer["class_name"] == "Embedding"]
+        looked_up = {x.layer for x in nodes.references(nodes.decoded(embeddings))}
+        tokens = [name for name, end in ends.items() if end.layer in looked_up]
+        examples = examples if are_stated else {}
+    if len(starts) == 1 and examples:
+        examples = {"obs": next(iter(examples.values()))}
+    flows, batch = [], None
+    for name, layer in starts.items():
+        config = layer["config"]
+        built = (model.get("build_config") or {}).get("input_shape") or [None, None]
+        batch, *shape = nodes.decoded(config.get("batch_shape") or config.get("batch_input_shape") or built)
+        if name in examples and len(examples[name].shape) == len(shape):
+            shape = [m if n is None else n for n, m in zip(shape, examples[name].shape, strict=True)]
+        row = ops.Input(tuple(None if n is None else int(n) for n in shape), _dtype(config, name in tokens))
+        flows.append(Flow(g.net.input(name, ir.apply(row)), Batch(g.batch_size)))
+    return flows, batch
+
+
+def _dtype(config: Data, is_tokens: bool) -> str:
+    stated = str(config.get("dtype"))
+    if is_tokens or stated.startswith("int"):
+        return "int64"
+    return "uint8" if stated == "uint8" else "float32"
+
+
+def leave(g: Graph, outputs: Mapping[str, Data]) -> Assembly:
+    """All outputs are exported by default."""
+    results: dict[str, Data] = {}
+    for name, y in outputs.items():
+        several = list(nodes.leaves(y))  # as when a Sequential ends in a model with several outputs
+        results |= (
+            {name: several[0]} if len(several) == 1 else {f"output_{i}": x for i, x in enumerate(several)}
+        )
+    for name, y in results.items():
+        if not isinstance(y, Flow) or y.batch != Batch(g.batch_size):
+            raise RefusedError(
+                f"the output '{name}' of {g.net.weights.name} does not have one row for each row of the "
+                "input, so the model works across the batch. End it with the batch as its first axis."
+            )
+        cast = _CASTS[y.kind]
+        is_as_it_is = y.value.dtype == cast.to or isinstance(y.value.op, ops.Input)
+        g.net.outputs[name] = y.value if is_as_it_is else g.net.add(cast, y.value)
+    return g.net.finish(replace(g.net.bare_network(), default=tuple(results)))
