@@ -12,7 +12,7 @@ from ..weights import names
 from ..weights.layers import parent
 from ..wiring import spec
 from ..wiring.assemble import Wiring
-from .dueling import combine_heads, dueling as dueling, dueling_sign
+from .dueling import combine_heads, dueling_sign
 from .norms import Place, place_followers
 from .plans import Plan
 from .units import Unit

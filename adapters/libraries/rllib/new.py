@@ -5,7 +5,7 @@ from functools import partial
 
 from ... import ir
 from ...containers.checkpoint import Checkpoint, Data, Global, class_name
-from ...guessing.infer import dueling
+from ...guessing.dueling import dueling
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request
 from ...wiring import spec

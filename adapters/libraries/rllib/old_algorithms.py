@@ -4,7 +4,8 @@ from ... import ir
 from ...containers.checkpoint import Data, class_name, dig
 from ...decisions import Basis, Claim
 from ...guessing.arrange import arrange_layers
-from ...guessing.infer import Evidence, dueling
+from ...guessing.dueling import dueling
+from ...guessing.infer import Evidence
 from ...ir import activations
 from ...ir.spaces import Spaces
 from ...wiring import spec
