@@ -138,5 +138,5 @@ def name_outputs(result: Live, network: ir.Network, lead: tuple[int, ...]) -> Fe
 
 
 def _fits(array: Array, value: ir.Value, lead: tuple[int, ...]) -> bool:
-    is_same_kind = (array.dtype.kind in "iub") == (value.dtype == "int64")
+    is_same_kind = (array.dtype.kind in "iub") == (value.dtype != "float32")
     return array.shape[: len(lead)] == lead and is_same_kind and admits(value.shape, array.shape[len(lead) :])

@@ -37,9 +37,14 @@ def signature(layer: Layer, weights: Weights) -> str:
     return f"{kind} with {', '.join(f'{name} {shape}' for name, shape in shapes)}"
 
 
+def _is_stated(layer: Layer) -> bool:
+    """Whether its numbers come from the model's config, as a Keras Normalization's can."""
+    return layer.kind == "standardize" and not any(x.origins for x in layer.tensors.values())
+
+
 def layers_of(weights: Weights) -> list[Layer]:
     """The layers, and each other float tensor as a layer of its own, in the best known order."""
-    layers = [layer for layer in weights.layers.values() if layer.kind != "other"]
+    layers = [layer for layer in weights.layers.values() if layer.kind != "other" and not _is_stated(layer)]
     held = {origin for layer in layers for x in canonical(layer, weights).values() for origin in x.origins}
     loose = {name: x for name, x in weights.tensors.items() if name not in held and x.is_float}
     layers += [
