@@ -33,10 +33,19 @@ _USE_KERAS = "Keras's own `model.export(path, format='onnx')` may be able to exp
 
 _FOR_TRAINING = re.compile(
     r".*(initializer|regularizer|constraint)|(recurrent_)?dropout(_[WU])?|seed|trainable|(renorm_)?momentum"
-    r"|renorm_clipping|synchronized|unit_forget_bias|(inner_|forget_bias_)?init"
+    r"|renorm_clipping|rng_type|force_generator|synchronized|unit_forget_bias|(inner_|forget_bias_)?init"
 )
 _FOR_SPEED = {"autocast", "consume_less", "dtype", "flash_attention", "fused", "implementation", "use_cudnn"}
-_FOR_BUILDING = {"name", "batch_input_shape", "input_dtype", "input_length", "input_shape"}
+_FOR_BUILDING = {
+    "name",
+    "batch_input_shape",
+    "input_dtype",
+    "input_length",
+    "input_shape",
+    "key_shape",
+    "query_shape",
+    "value_shape",
+}
 _SHOWN_BY_WEIGHTS = {
     "bias", "bias_axes", "center", "depth_multiplier", "filters", "head_dim", "input_dim", "kernel_size",
     "key_dim", "num_heads", "num_key_value_heads", "num_query_heads", "output_dim", "output_shape", "scale",
@@ -131,7 +140,8 @@ class Call(Struct, frozen=True):
             self.g.net.notes.append(note)
 
     def refusal(self, problem: str, remedy: str = _USE_KERAS) -> RefusedError:
-        where = f"the {self.kind} layer '{self.paths[0]}' in {self.g.net.weights.name}"
+        name = self.paths[0].removesuffix(name_of(self.layer)) + self.config.get("name", "")
+        where = f"the {self.kind} layer '{name}' in {self.g.net.weights.name}"
         return LayerRefusedError(f"{where} {problem}. {remedy}".rstrip())
 
     def refuse_training(self, differs: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Dense layers and tables, and the low-rank updates that Keras can add to any kernel."""
 
 from ...containers.checkpoint import Data
+from ...ir import ops
 from ...wiring import spec
 from ..flow import arithmetic, products
 from ..flow.flow import Flow
@@ -58,8 +59,11 @@ def embedding(
     lora_alpha: float | None = None,
 ) -> Flow:
     g = call.g
-    table = g.weights(weight=with_lora(call, "embeddings", lora_rank, lora_alpha))
-    tokens = arithmetic.cast(g, inputs, "int") if inputs.value.dtype == "float32" else inputs
+    rows, tokens = with_lora(call, "embeddings", lora_rank, lora_alpha), inputs
+    if not isinstance(inputs.value.op, ops.Input) or inputs.value.dtype == "float32":
+        # Nothing else keeps tokens that the graph computes inside the table.
+        tokens = arithmetic.cast(g, arithmetic.clip(g, inputs, 0.0, rows.size(0) - 1.0), "int")
+    table = g.weights(weight=rows)
     y = g.add(spec.Embedding(weights=table), tokens)
     return call.masked(y, arithmetic.compare(g, "not_equal", inputs, 0) if mask_zero else None)
 

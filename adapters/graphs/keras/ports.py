@@ -23,8 +23,13 @@ def named(structure: Data, lone: str) -> dict[str, Reference]:
         return {lone: ends[0]}
     is_keyed = isinstance(structure, dict) and len(structure) == len(ends)
     names = list(structure) if is_keyed else [end.layer for end in ends]
-    names = [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
-    return dict(zip(names, ends, strict=True))
+    ports: dict[str, Reference] = {}
+    for index, (name, end) in enumerate(zip(names, ends, strict=True)):
+        port = name
+        while names.count(name) > 1 and (port in names or port in ports):
+            port = f"{port}_{index}"
+        ports[port] = end
+    return ports
 
 
 def enter(

@@ -73,11 +73,10 @@ def _squared_difference(call: Call, x1: Data, x2: Data) -> Flow:
 
 
 _SAME_AS = {
-    "__operators__.add": "Add", "__operators__.eq": "Equal", "__operators__.getitem": "GetItem",
-    "__operators__.ne": "NotEqual", "broadcast_to": "BroadcastTo", "cast": "Cast", "clip_by_value": "Clip",
-    "concat": "Concatenate", "convert_to_tensor": "Cast", "expand_dims": "ExpandDims", "identity": "Copy",
-    "math.abs": "Abs", "math.acos": "Arccos", "math.add": "Add", "math.asin": "Arcsin", "math.atan": "Arctan",
-    "math.ceil": "Ceil", "math.cos": "Cos", "math.divide": "Divide", "math.divide_no_nan": "DivideNoNan",
+    "__operators__.add": "Add", "__operators__.getitem": "GetItem", "broadcast_to": "BroadcastTo",
+    "cast": "Cast", "clip_by_value": "Clip", "concat": "Concatenate", "expand_dims": "ExpandDims",
+    "identity": "Copy", "math.abs": "Abs", "math.acos": "Arccos", "math.add": "Add", "math.asin": "Arcsin",
+    "math.atan": "Arctan", "math.ceil": "Ceil", "math.cos": "Cos", "math.divide_no_nan": "DivideNoNan",
     "math.equal": "Equal", "math.erf": "Erf", "math.exp": "Exp", "math.floor": "Floor",
     "math.greater": "Greater", "math.greater_equal": "GreaterEqual", "math.less": "Less",
     "math.less_equal": "LessEqual", "math.log": "Log", "math.log1p": "Log1p",
