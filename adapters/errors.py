@@ -40,7 +40,10 @@ class ExportWarning(UserWarning):
 
 COPY_AGAIN = "Copy or save it again."
 REAL_WEIGHTS = "ONNX runtimes compute with real numbers: rewrite the model on real and imaginary parts."
-WRITE_A_SPEC = "Describe the wiring with --spec; `inspect --write-spec FILE` drafts one."
+WRITE_A_SPEC = (
+    "Give the model's code with --model FILE.py:EXPRESSION, or describe the wiring with --spec; "
+    "`inspect --write-spec FILE` drafts one."
+)
 
 
 # A parser raises these on damaged bytes, but so does a mistake in our own code.

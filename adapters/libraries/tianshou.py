@@ -96,7 +96,7 @@ def _refuse_other_algorithms(weights: Weights) -> None:
             raise RefusedError(
                 f"{weights.name} holds '{name}', so it is from Tianshou's "
                 f"{algorithm}, whose Q values are not "
-                "read. Describe the network with --spec, or save a TorchScript file of it."
+                "read. Give the network's code with --model, or describe it with --spec."
             )
 
 

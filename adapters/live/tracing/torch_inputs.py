@@ -34,23 +34,17 @@ def widths(module: Live) -> list[int]:
     return list(dict.fromkeys(found))[:_MOST_WIDTHS]
 
 
-def recorded_rows(module: Live) -> dict[str, ops.Input]:
-    """The inputs that the module of an exported program was made for."""
-    return {
-        name: ops.Input(
-            tuple(map(int, x.shape[1:])), arguments.port_dtype(str(x.dtype).removeprefix("torch."))
-        )
-        for name, x in _recorded_inputs(module).items()
-    }
-
-
-def recorded_batch(module: Live) -> list[int]:
-    return [int(x.shape[0]) for x in _recorded_inputs(module).values() if x.ndim]
-
-
-def _recorded_inputs(module: Live) -> dict[str, Live]:
-    nodes = module.graph.find_nodes(op="placeholder") if isinstance(module, torch.fx.GraphModule) else []
-    return {node.name: x for node in nodes if isinstance(x := node.meta.get("val"), torch.Tensor)}
+def recorded_examples(module: Live, taken: Sequence[Parameter]) -> dict[str, Live] | None:
+    """Inputs like those that the module of an exported program was made for, by parameter."""
+    if not (isinstance(module, torch.fx.GraphModule) and hasattr(module, "_in_spec")):
+        return None
+    recorded = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+    leaves = [
+        torch.full([int(size) for size in x.shape], 0.5).to(x.dtype) if isinstance(x, torch.Tensor) else x
+        for x in recorded
+    ]
+    positional, keywords = module._in_spec.unflatten(leaves)
+    return dict(zip([each.name for each in taken], positional, strict=False)) | dict(keywords)
 
 
 def time_axes(module: Live, binding: Binding, is_stepwise: bool) -> list[int | None]:
@@ -68,11 +62,14 @@ def layouts(
     layers = recurrent_layers(module)
     for binding in _with_and_without_state(who, taken, layers, given, first_row):
         for slot in binding.slots:
-            if slot.batch_axis == 0 and any(_is_layered_state(slot, layer) for layer in layers):
+            is_layered = any(_is_layered_state(slot, layer) for layer in layers)
+            if slot.batch_axis == 0 and (is_layered or _has_batch_second(slot, binding.slots[0])):
                 slot.move_batch(1)
         yield binding
         if any(getattr(part, "batch_first", True) is False for part in module.modules()):
             yield _changed(binding, lambda slot: slot.batch_axis == 0 and len(slot.row.shape) > 1, 1)
+        if any(_may_be_layered(slot) for slot in binding.slots):
+            yield _changed(binding, _may_be_layered, 1)
         if not binding.examples:
             yield _changed(binding, lambda slot: True, None)
 
@@ -124,3 +121,13 @@ def _is_layered_state(slot: Slot, layer: Live) -> bool:
     row = slot.row.shape if slot.example is None else slot.example.shape[::2]
     count = layer.num_layers * (2 if layer.bidirectional else 1)
     return row in ((count, layer.hidden_size), (count, layer.proj_size))
+
+
+def _has_batch_second(slot: Slot, first: Slot) -> bool:
+    if slot.example is None or first.example is None or slot.example.ndim != 3:
+        return False
+    return bool(len(first.example) == slot.example.shape[1] != len(slot.example))
+
+
+def _may_be_layered(slot: Slot) -> bool:
+    return slot.batch_axis == 0 and len(slot.row.shape) == 2 and _STATE.fullmatch(slot.name) is not None

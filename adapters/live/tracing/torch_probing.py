@@ -13,7 +13,7 @@ from ...ir import ops, shapes
 from ..kinds import Live, blamed_on
 from ..torch_copies import evaluation_copy
 from . import torch_inputs
-from .arguments import Binding, Given, Slot, UnknownInputsError
+from .arguments import Given, Slot, UnknownInputsError
 from .model import TracingError
 from .torch_export import inference
 from .torch_forward import Forward
@@ -27,10 +27,11 @@ def ways_to_call(
 ) -> Iterator[Way]:
     """Each that the real model accepts, the likeliest first. There is at least one, or it raises."""
     if given.examples is None and not given.rows:
-        given = replace(given, rows=torch_inputs.recorded_rows(module))
+        given = replace(given, examples=torch_inputs.recorded_examples(module, taken))
     try:
-        bindings = list(torch_inputs.layouts(who, module, taken, given, None))
-    except UnknownInputsError:
+        yield from _as_given(who, module, method, taken, given)
+    except (UnknownInputsError, TracingError):
+        # Nothing gives the shapes, or only samples do, and those of a recurrent model have a time axis.
         if (
             given.examples is not None
             or given.rows
@@ -38,10 +39,14 @@ def ways_to_call(
         ):
             raise
         yield way
-        return
+
+
+def _as_given(
+    who: str, module: Live, method: str | None, taken: Sequence[Parameter], given: Given
+) -> Iterator[Way]:
     failures: list[RefusedError] = []
     has_run = False
-    for binding in bindings:
+    for binding in torch_inputs.layouts(who, module, taken, given, None):
         # Most layers also take a row without a batch, which would hide why a batch could not be traced.
         if has_run and binding.slots[0].batch_axis is None:
             continue
@@ -60,7 +65,7 @@ def ways_to_call(
 
 def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
     def called_with(row: ops.Input) -> Forward:
-        binding: Binding = next(torch_inputs.layouts(who, module, taken, Given(), row))
+        binding = next(torch_inputs.layouts(who, module, taken, Given(), row))
         return Forward(module, method, binding)
 
     for width in torch_inputs.widths(module):
@@ -80,7 +85,7 @@ def _batch_taken(who: str, forward: Forward) -> int | None:
     if forward.slots[0].batch_axis is None:
         probe(who, forward, 1)
         return 1
-    fixed = [*map(len, forward.binding.examples.values()), *torch_inputs.recorded_batch(forward.module)]
+    fixed = [len(example) for example in forward.binding.examples.values()]
     try:
         probe(who, forward, 11 if 7 in fixed else 7)
     except RefusedError:

@@ -223,6 +223,28 @@ def test_samples_give_the_shape_and_are_checked_too(code, home, export, refused)
     refused(path, "io.npz", model="model.py:make", expect="io.npz", error=exporter.CheckError)
 
 
+def test_a_recurrent_model_with_samples_through_time_and_its_spec(code, home, export):
+    module = code("""
+        class Memory(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.cell, self.out = nn.GRUCell(5, 6), nn.Linear(6, 3)
+
+            def forward(self, x, h):
+                h = self.cell(x, h)
+                return self.out(h).sin(), h
+    """).Memory()
+    path, steps, h, wanted = saved(lively(module), home), rows(4, 9, 5), torch.zeros(9, 6), []
+    for x in steps:
+        y, h = module(torch.tensor(x), h)
+        wanted.append(y.detach())
+    np.savez("io.npz", obs=steps, logits=torch.stack(wanted))
+    model = export(path, model="model.py:Memory", expect="io.npz")
+    assert_close(model.step(steps)["logits"], torch.stack(wanted))
+    exporter.inspect(path, model="model.py:Memory", write_spec="memory.yaml")
+    assert export(path, spec="memory.yaml").sha256 == model.sha256
+
+
 def test_a_tensor_that_the_constructor_draws_and_no_checkpoint_holds(code, home, refused):
     module = code("""
         class Fourier(nn.Module):

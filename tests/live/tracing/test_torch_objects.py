@@ -171,6 +171,12 @@ def test_state_that_is_taken_and_returned(export):
         assert_close(got, wanted)
 
 
+def test_an_exported_program_with_nested_state(export):
+    module, steps = lively(Recurrent()), rows(4, 3, 5)
+    program = torch.export.export(module, (T, (torch.zeros(2, 7, 6), torch.zeros(2, 7, 6))))
+    assert_close(export(program).step(steps)["logits"], export(module).step(steps)["logits"])
+
+
 def test_state_in_a_buffer(export):
     def forward(m, x):
         m.state[:] = m.cell(x, m.state)
