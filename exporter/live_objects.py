@@ -120,8 +120,9 @@ def _standing_in(
         if isinstance(traced, errors.RefusedError):
             raise traced from error
         return model.proved(traced)
-    if all(answer.claim.basis < decisions.Basis.SAMPLES for answer in resolution.answers):
-        return searched  # nothing had to be searched for, as with a Sequential of torch's own layers
+    is_recorded = all(answer.claim.basis < decisions.Basis.SAMPLES for answer in resolution.answers)
+    if is_recorded and not isinstance(traced, live.TracingError):
+        return searched  # nothing had to be searched for, as with a Sequential that takes images of any size
     cause = traced if isinstance(traced, errors.RefusedError) else "a trace would give it other ports."
     warning = (
         "the forward was found by a search, which can miss a step that its inputs never reach, such as a "

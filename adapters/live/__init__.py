@@ -4,6 +4,7 @@ from .capture import capture, is_policy_dict
 from .loaders import load_file
 from .reference import user_reference
 from .tracing.arguments import Given
+from .tracing.model import TracingError
 from .tracing.read import Maker, Traced, batch_maker, examples_for, model_of, read as read_model
 from .transfer.load import load_into
 from .trees import example_arrays
@@ -12,6 +13,7 @@ __all__ = [
     "Given",
     "Maker",
     "Traced",
+    "TracingError",
     "batch_maker",
     "capture",
     "example_arrays",

@@ -98,7 +98,8 @@ def _compare(name: str, trial: Trial, *, is_extreme: bool) -> tuple[float, float
             raise errors.CheckError(
                 f"{name} gives {worst.got:.7g} for {port.name}{list(worst.place[1:])}, where its reading "
                 f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g}. Its forward may do something "
-                "that a trace cannot see, such as drawing random numbers outside its framework, or keeping "
-                "a value from one call to the next. If it does not, please report this."
+                "that a trace cannot see, such as drawing random numbers outside its framework, keeping a "
+                "value from one call to the next, or computing with the size of the batch. If it does not, "
+                "please report this."
             )
     return max(worst.error for worst in differences.values()), expectation.scale
