@@ -96,7 +96,15 @@ def choose(root: Path, step: int | None) -> Path:
         return steps.choose(root, found, step).path
     if step is not None and step_of(root) != step:
         raise RefusedError(f"{root.name} is one checkpoint, not a run with steps. Leave --step out.")
-    return root
+    return _only_best(root) or root
+
+
+def _only_best(root: Path) -> Path | None:
+    """A run of rl_games that saved no epoch has only its best policy, in nn/<name>.pth."""
+    if not root.is_dir() or _holds_weights(root):
+        return None
+    found = list((root if root.name == "nn" else root / "nn").glob("*.pth"))
+    return found[0] if len(found) == 1 else None
 
 
 def run_members(path: Path) -> list[Member]:
@@ -124,7 +132,16 @@ def _run_steps(path: Path) -> list[Step]:
     if behaviors := mlagents_run.behaviors(path):
         return steps.find_steps(behaviors[0]) if len(behaviors) == 1 else []
     is_one_step = (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("*.index.json"))
-    return [] if is_one_step else steps.find_steps(path)
+    if is_one_step:
+        return []
+    if found := steps.find_steps(path):
+        return found
+    inner = steps.inner_folder(path)
+    return _run_steps(inner) if inner and not inner.is_symlink() and not _holds_weights(path) else []
+
+
+def _holds_weights(folder: Path) -> bool:
+    return is_read_whole(folder) or any(folder.glob("*.safetensors"))
 
 
 def is_read_whole(folder: Path) -> bool:

@@ -19,6 +19,11 @@ _SIDE_FILES = (
 # A date, with its time of day, counts as one number: its day may fall while it grows.
 _NUMBER = re.compile(r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|\d{1,18}")
 
+# rl_games puts the reward after the epoch, as in last_Ant_ep_100_rew_99.5.pth.
+_REWARD = re.compile(r"(_(?:ep|frame)_\d+)_rew_.*\.pth$")
+# Where rl_games, skrl and Sample Factory keep the checkpoints of a run.
+_INNER_FOLDER = re.compile(r"nn|checkpoints|checkpoint_p\d+")
+
 
 class Step(Struct, frozen=True):
     """A finished checkpoint of a run, with the last number in its name."""
@@ -35,9 +40,19 @@ def is_orbax_tree(folder: Path) -> bool:
     return aggregate.is_file() and Blob.of(aggregate.name, aggregate).head(1) >= b"\x80"
 
 
+def inner_folder(run: Path) -> Path | None:
+    """The one folder in which a trainer keeps this run's checkpoints, if there is one."""
+    found = [path for path in run.iterdir() if _INNER_FOLDER.fullmatch(path.name) and path.is_dir()]
+    return found[0] if len(found) == 1 else None
+
+
+def _without_reward(path: Path) -> str:
+    return _REWARD.sub(r"\1.pth", path.name)
+
+
 def step_of(path: Path) -> int | None:
     """The number in a name such as 100, step_000040, checkpoint_9 or model_500.pt."""
-    match = _STEP.fullmatch(path.name.partition(_UNFINISHED)[0])
+    match = _STEP.fullmatch(_without_reward(path).partition(_UNFINISHED)[0])
     return int(match[1]) if match and path.suffix not in _SIDE_FILES else None
 
 
@@ -64,12 +79,14 @@ def find_steps(folder: Path) -> list[Step]:
             f"{folder.name} has no finished step: the save of {_names(numbered)} "
             "was interrupted or is still running. Wait for it, or use an earlier checkpoint."
         )
-    return sorted(finished, key=lambda step: step.number)
+    # rl_games saves its last epoch twice, with the reward written in two ways.
+    distinct = {_without_reward(step.path): step for step in finished}
+    return sorted(distinct.values(), key=lambda step: step.number)
 
 
 def series(steps: list[Step]) -> list[Step]:
     """One step for each pattern of names, as actor_100.pt and critic_100.pt are two."""
-    return list({re.sub(r"\d+", "", step.path.name): step for step in steps}.values())
+    return list({re.sub(r"\d+", "", _without_reward(step.path)): step for step in steps}.values())
 
 
 def choose(run: Path, steps: list[Step], number: int | None) -> Step:
@@ -99,7 +116,7 @@ def _may_be_later(step: Step, other: Step) -> bool:
 
 
 def _numbers(step: Step) -> list[int]:
-    return [int(re.sub(r"\D", "", match[0])) for match in _NUMBER.finditer(step.path.name)]
+    return [int(re.sub(r"\D", "", match[0])) for match in _NUMBER.finditer(_without_reward(step.path))]
 
 
 def _names(steps: list[Step]) -> str:

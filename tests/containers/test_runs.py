@@ -58,3 +58,33 @@ def test_a_step_that_one_file_has_can_be_chosen(home, export, refused):
     run_of(home, "a2_5.pt", "a3_5.pt", "a9_1.pt")
     assert export(home, step=1).manifest["source"]["files"][0]["name"] == "a9_1.pt"
     refused(home, "share the step 5", step=5)
+
+
+RL_GAMES = ["Ant.pth", "last_Ant_ep_50_rew_123.45.pth", "last_Ant_ep_100_rew_-9.5.pth"]
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+@pytest.mark.parametrize(
+    ("folder", "names", "step"),
+    [
+        ("nn", RL_GAMES, 100),
+        ("nn", [*RL_GAMES, "last_Ant_ep_100_rew__-9.5_.pth"], 100),
+        ("nn", ["Ant.pth"], None),
+        ("checkpoints", ["best_agent.pt", "agent_90.pt", "agent_100.pt"], 100),
+        ("checkpoint_p0", ["best_000000001_8_reward_2.500.pth", "checkpoint_000000002_16.pth"], 16),
+    ],
+)
+def test_the_folders_of_robot_trainers(folder, names, step, is_inner, home, export):
+    (home / folder).mkdir()
+    run_of(home / folder, *names)
+    root = home if is_inner else home / folder
+    model = export(root)
+    assert root / model.manifest["source"]["files"][0]["name"] == home / folder / names[-1]
+    assert model.manifest["source"]["step"] == step
+
+
+def test_a_run_of_several_policies_is_refused(home, refused):
+    for name in ("checkpoint_p0", "checkpoint_p1"):
+        (home / name).mkdir()
+        run_of(home / name, "checkpoint_000000002_16.pth")
+    refused(home, "checkpoint_p0", "checkpoint_p1")
