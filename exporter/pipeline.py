@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .builder import model as builder, precision
 from .checks import inputs
@@ -46,6 +47,8 @@ def prepare(
     options = policy.options
     resolution = policy.resolve()
     network = resolution.network
+    if options.precision == "int8" and not options.portable and precision.is_fused_by_onnxruntime(network):
+        resolution = replace(resolution, warnings=[*resolution.warnings, precision.FUSION_WARNING])
     batch_size = options.batch_size or (
         targets.TARGETS[options.target].batch_size if options.target else None
     )

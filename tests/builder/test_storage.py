@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -96,3 +97,17 @@ def test_what_fewer_bits_cannot_hold_is_refused(home, refused):
     module[2].weight.data[0, 0] = 1e5
     refused(saved(module, home), "2/weight", "overflows fp16", precision="fp16")
     refused(home / "model.pt", "--opset 13", precision="int8", opset=12)
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("shape", [[16], [4, 16]])
+@pytest.mark.parametrize("leaf", ["weight", "kernel"])
+def test_int8_warns_where_onnxruntime_fuses_it(leaf, shape, portable, home, export):
+    np.savez(home / "w.npz", **{f"head.{leaf}": rows(16, 16)})
+    (home / "spec.yaml").write_text(f"inputs: {{obs: {shape}}}\nlayers: [{{op: dense, weights: head}}]")
+    model = export(home / "w.npz", spec=home / "spec.yaml", precision="int8", portable=portable)
+    settings = onnxruntime.SessionOptions()
+    settings.optimized_model_filepath = str(home / "optimised.onnx")
+    onnxruntime.InferenceSession(model.path, settings)
+    is_fused = any(node.op_type == "MatMulNBits" for node in onnx.load(home / "optimised.onnx").graph.node)
+    assert any("--portable" in text for text in model.manifest["warnings"]) == is_fused
