@@ -57,7 +57,13 @@ def check(
         with _blamed_on_us(label):
             engine = start()
             results = [list(_results(engine, network, list(wanted), feeds, batch_size)) for feeds in trials]
+            fixed = _fixed_results(engine, network, trials[0], batch_size)
         del engine
+        for port, got in zip(network.fixed, fixed, strict=True):
+            if got.dtype != port.values.dtype or not np.array_equal(got, port.values):
+                raise errors.CheckError(
+                    f"in {label}, '{port.name}' is {got.tolist()}, not {port.values.tolist()}. {_REPORT}"
+                )
         for expectation, batches in zip(expectations, results, strict=True):
             for name, got in (item for batch in batches for item in batch.items()):
                 worst[label] = max(worst.get(label, 0), _judge(expectation, wanted[name], got, name, label))
@@ -104,6 +110,20 @@ def _results(
     yield engines.in_turns(run, feeds, batch_size or next(iter(feeds.values())).shape[1])
     if batch_size is None:
         yield engines.in_turns(run, {name: x[:, :1] for name, x in feeds.items()}, 1)
+
+
+def _fixed_results(
+    engine: engines.Engine, network: ir.Network, feeds: Feeds, batch_size: int | None
+) -> Sequence[tensor.Array]:
+    """The outputs that no input changes and that have no batch axis, such as Unity's version number."""
+    if not network.fixed:
+        return []
+    rows = batch_size or 1
+    first = {name: x[0, :1].repeat(rows, 0) for name, x in feeds.items()}
+    state = {
+        piece.old.name: stepping.zero_state(piece.old.dimensions(rows), rows) for piece in network.states
+    }
+    return engine([port.name for port in network.fixed], first | state)
 
 
 def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str) -> float:

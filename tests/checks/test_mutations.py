@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import torch
+from stable_baselines3 import PPO
 from torch import nn
 
 import exporter
@@ -13,6 +14,8 @@ from exporter.adapters import ir
 from exporter.adapters.ir import activations, ops, tensor
 from exporter.builder import model as builder, nodes, recurrent
 from tests import keras_models
+from tests.envs import box
+from tests.ports.agents import saved_agent
 from tests.support import case
 from tests.torch_models import Custom, mlp, saved
 
@@ -157,3 +160,17 @@ def test_argmax_may_only_differ_on_ties(home, export, refused, monkeypatch):
     module[0].weight.data[1] = module[0].weight.data[0]
     module[0].bias.data = torch.tensor([0, 1e-6])
     assert export(saved(module, home), spec=home / "spec.yaml").outputs == {"action": ["batch"]}
+
+
+def test_a_wrong_constant_output_is_caught(monkeypatch, home, refused):
+    _, path = saved_agent(home, PPO, box(3), box(2))
+    real_build = builder.build
+
+    def build(network, *settings):
+        version, *others = network.fixed
+        return real_build(
+            replace(network, fixed=(replace(version, values=version.values - 1), *others)), *settings
+        )
+
+    monkeypatch.setattr(builder, "build", build)
+    refused(path, "version_number", error=exporter.CheckError, target="unity")
