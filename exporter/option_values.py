@@ -15,6 +15,14 @@ Parser: TypeAlias = Callable[[object, str], object]
 
 _INPUT_DTYPES = ("float32", "int64", "uint8", "bool")
 _INPUT = re.compile(r"([^=]+)=[\[(]?((?:[1-9]\d{0,8}[,x])*(?:[1-9]\d{0,8})?)[\])]?(?::(\w+))?", re.ASCII)
+_KEY_TEXT = re.compile(
+    r"-----BEGIN|^[A-Za-z0-9+][A-Za-z0-9+/=\s]{120,}$"
+)  # PEM, or base64 as CI secrets hold it
+# A password, a token in place of a user's name, or a signed query.
+_CREDENTIAL = re.compile(
+    r"^[^/]*//[^/]*:[^/]*@|^[^/]*https?://[^/]*@|[?&][\w-]*(token|password|secret|key|signature|sig)=",
+    re.IGNORECASE,
+)
 
 
 def as_given(value: object, flag: str) -> object:
@@ -37,16 +45,29 @@ def as_location(value: object, flag: str) -> Path:
     return Path(value)
 
 
+def own_code(value: object, flag: str) -> object:
+    """A live object, or a text that names the user's code."""
+    if urls.parse(value, flag):
+        raise errors.RefusedError(
+            f"{flag} runs your code, so it takes a local file, not a URL. Download it first."
+        )
+    return value
+
+
 def key_path(value: object, flag: str) -> Path:
     """No message may show the value, in case it is the key itself."""
-    if not isinstance(value, str | os.PathLike) or "-----BEGIN" in str(value):
+    if not isinstance(value, str | os.PathLike) or (
+        _KEY_TEXT.search(str(value)) and not os.path.lexists(value)
+    ):
         raise errors.RefusedError(f"{flag} takes the path of a PEM file, not a key. Write the key to a file.")
     return as_path(value, flag)
 
 
 def uri(value: object, flag: str) -> str:
-    if isinstance(value, str) and re.match(r"[^/]*//[^/]*:[^/]*@", value):
-        raise errors.RefusedError(f"the URI in {flag} holds a password, which would be published. Remove it.")
+    if isinstance(value, str) and _CREDENTIAL.search(value):
+        raise errors.RefusedError(
+            f"the URI in {flag} holds a login, password or token, which would be published. Remove it."
+        )
     if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*:[!-~]+", value)):
         raise errors.RefusedError(
             f"{flag} takes a URI, not {value!r:.60}. Name the platform that runs the export, as in "

@@ -54,6 +54,7 @@ class Options(Struct, frozen=True):
             "reading",
             "FILE.py:EXPRESSION",
             "your own model, as in 'model.py:Actor(33, 4)'; this runs your file, and traces the model",
+            values.own_code,
         ),
     ] = None
     method: Annotated[
@@ -115,7 +116,13 @@ class Options(Struct, frozen=True):
         ),
     ] = None
     reference: Annotated[
-        object, Option("reading", "MODULE:FUNCTION", "your own model: FUNCTION(checkpoint) gives a callable")
+        object,
+        Option(
+            "reading",
+            "MODULE:FUNCTION",
+            "your own model: FUNCTION(checkpoint) gives a callable",
+            values.own_code,
+        ),
     ] = None
     loader: Annotated[
         str,

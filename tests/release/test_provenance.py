@@ -59,4 +59,13 @@ def test_it_is_never_taken_for_the_checkpoints_config(name, home, export):
 def test_the_builder_must_be_a_uri_without_a_password(home, refused):
     source = checkpoint(home / "m.safetensors")
     refused(source, "takes a URI", provenance="our laptop")
-    assert "sesame" not in str(refused(source, "password", provenance="https://me:sesame@ci.example.com/"))
+    for rest in (
+        "me:sesame@ci.example.com/",
+        "sesame@ci.example.com/",
+        "ci.example.com/?a=1&job_token=sesame",
+    ):
+        assert "sesame" not in str(refused(source, "password", provenance=f"https://{rest}"))
+    for uri in ("git+ssh://git@example.com/a.git", "https://example.com/a.yml@refs/tags/v1?definitionId=3"):
+        assert (
+            exporter.export(source, home / "m.onnx", provenance=uri).manifest["options"]["provenance"] == uri
+        )

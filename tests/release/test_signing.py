@@ -136,6 +136,8 @@ def test_a_key_that_cannot_be_used_is_refused(source, out, tmp_path, refused):
     refused(source, "cannot be read", sign=tmp_path / "none.pem")
     text = private.read_text()
     assert text.split("\n")[1][:20] not in str(refused(source, "not a key", sign=text))
+    for secret in (base64.b64encode(text.encode()).decode(), "".join(text.split("\n")[1:-2])):
+        assert secret[-20:] not in str(refused(source, "not a key", sign=secret))
     exporter.export(source, out / "p.onnx", sign=private)
     with pytest.raises(exporter.RefusedError, match="not a public key"):
         exporter.verify(out / "p.json", key=private)
