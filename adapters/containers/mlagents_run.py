@@ -62,10 +62,14 @@ def chosen(behavior: Path, step: int | None) -> Path:
     return saved[step]
 
 
-def trainers_export(path: Path) -> Path | None:
-    """The trainer writes an .onnx beside each numbered file, and checkpoint.pt is the newest of those."""
-    numbered = list(steps(path.parent).values()) if path.name == "checkpoint.pt" else [path]
-    if not numbered:
+def trainers_export(path: Path, saved: Data) -> Path | None:
+    """The trainer writes an .onnx beside each numbered file, and checkpoint.pt is a copy of one of those.
+
+    The step that `saved` records says which. The files' dates cannot, as an upload or a clone resets them.
+    """
+    if path.name == _LATEST and (numbered := steps(path.parent)):
+        path = numbered.get(_trained_steps(saved) or 0, numbered[max(numbered)])
+    elif path.name == _LATEST:
         return None
-    exported = max(numbered, key=lambda file: file.stat().st_mtime_ns).with_suffix(".onnx")
+    exported = path.with_suffix(".onnx")
     return exported if exported.is_file() else None

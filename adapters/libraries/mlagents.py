@@ -48,7 +48,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     tree = {path_of((key,)): tensor for key, tensor in saved["Policy"].items()}
     tree |= {path_of(("critic", key)): tensor for key, tensor in saved.get(critic, {}).items()}
     count = _sensor_count(saved["Policy"])
-    sizes = _known_sizes(checkpoint.extras[name] if name else checkpoint.path, request, count)
+    sizes = _known_sizes(checkpoint.extras[name] if name else checkpoint.path, saved, request, count)
     reading = parts.reading("ml-agents", checkpoint, tree, request, partial(_build, count, sizes))
     training_only = [
         path_of((owner, key))
@@ -83,13 +83,13 @@ def _sensor_count(policy: Data) -> int | None:
     return sum(bool(re.fullmatch(r"network_body\.processors\.\d+", name)) for name in modules) or None
 
 
-def _known_sizes(path: Path | None, request: Request, count: int | None) -> Sizes:
+def _known_sizes(path: Path | None, saved: Data, request: Request, count: int | None) -> Sizes:
     """The sensors' shapes from --input, or else from a spec, or else from the trainer's own export."""
     shapes: dict[str, ops.Shape] = {}
     if request.spec:
         for name, declared in request.spec.inputs.items():
             shapes[name] = tuple(declared.shape if isinstance(declared, spec.Input) else declared)
-    elif path and not request.no_config and (exported := mlagents_run.trainers_export(path)):
+    elif path and not request.no_config and (exported := mlagents_run.trainers_export(path, saved)):
         from ..containers import onnx_inputs
 
         shapes |= onnx_inputs.read(exported, producer="pytorch")

@@ -1,4 +1,5 @@
 from adapters.containers import (
+    blob as blob,
     checkpoint as checkpoint,
     detect as detect,
     mlagents_run as mlagents_run,

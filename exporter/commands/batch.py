@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,9 +19,6 @@ from ..release import manifest, publish
 from ..sources import Recognised
 from . import batch_skipping, workers
 from .batch_plan import INDEX, Job, Listed, Sources, listed, plan
-
-if TYPE_CHECKING:
-    pass
 
 _INDEX_FORMAT = "ckpt2onnx-index-v1"
 
@@ -48,6 +45,11 @@ class Finished(Struct, frozen=True):
     outcomes: list[Outcome]
     index_path: Path | str
     index: dict[str, Any]
+
+
+# What is done to a job just before it runs, and to its outcomes just after.
+_Start: TypeAlias = Callable[[Job], Job]
+_End: TypeAlias = Callable[[Job, Sequence[Outcome]], Sequence[Outcome]]
 
 
 def export_many(
@@ -87,56 +89,59 @@ def run(
         )
     sources = listed(sources)
 
-    def execute(planned: list[Job], folder: Path, tell: Callable[[Outcome], None]) -> Finished:
-        return _execute(planned, folder, jobs, executor, tell, progress)
+    def execute(planned: list[Job], folder: Path, start: _Start, end: _End) -> Finished:
+        return _execute(planned, folder, start, end, jobs, executor, tell, progress)
 
     with os_errors.refused():
         _check_key(options)
     locations = sources.values() if isinstance(sources, Mapping) else sources
     if urls.are_among(*locations, output_dir, *options.paths().values()):
-        return _run_remotely(sources, output_dir, options, execute, tell)
+        return _run_remotely(sources, output_dir, options, execute)
     folder = as_path(output_dir, "--output-dir")
     with os_errors.refused():
         planned = plan(sources, folder, options)
-    return execute(planned, folder, tell)
+    return execute(planned, folder, lambda job: job, lambda job, outcomes: outcomes)
 
 
 def _run_remotely(
     sources: Listed,
     output_dir: PathLike,
     options: Options,
-    execute: Callable[[list[Job], Path, Callable[[Outcome], None]], Finished],
-    tell: Callable[[Outcome], None],
+    execute: Callable[[list[Job], Path, _Start, _End], Finished],
 ) -> Finished:
     """Each export is uploaded as it ends, and the index after them all."""
     from .. import remote
-    from . import batch_remote
+    from .batch_remote import RemoteBatch
 
-    outcomes: list[Outcome] = []
+    def end(job: Job, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+        batch.end(job, _models(outcomes, "exported"), _models(outcomes, "skipped"))
+        return [with_urls(outcome) for outcome in outcomes]
 
-    def upload(outcome: Outcome) -> None:
-        if isinstance(result := outcome.result, errors.ExportError):
-            mirror.reword(result)
-        else:
-            if not outcome.was_skipped:
-                mirror.delete(folder / INDEX)
-                remote.publish(mirror, [Path(result.model_path)])
-            outcome = replace(outcome, result=api.with_urls(result, mirror))
-        outcomes.append(outcome)
-        tell(outcome)
+    def with_urls(outcome: Outcome) -> Outcome:
+        if isinstance(outcome.result, errors.ExportError):
+            mirror.reword(outcome.result)
+            return outcome
+        return replace(outcome, result=api.with_urls(outcome.result, mirror))
 
     with remote.mirrored() as mirror:
         folder = mirror.output(output_dir, "--output-dir")
-        planned = batch_remote.plan(mirror, sources, folder, remote.fetch_options(mirror, options))
-        index = execute(planned, folder, upload).index
+        batch = RemoteBatch(mirror, sources, folder, remote.fetch_options(mirror, options))
+        done = execute(batch.jobs, folder, batch.start, end)
         if mirror.holds(folder):
             mirror.upload(folder / INDEX)
-    return Finished(sorted(outcomes, key=lambda outcome: outcome.name), mirror.shown(folder / INDEX), index)
+    return replace(done, index_path=mirror.shown(folder / INDEX))
+
+
+def _models(outcomes: Sequence[Outcome], status: str) -> list[Path]:
+    results = [outcome.result for outcome in outcomes if outcome.status == status]
+    return [Path(result.model_path) for result in results if isinstance(result, api.Export)]
 
 
 def _execute(
     planned: list[Job],
     folder: Path,
+    start: _Start,
+    end: _End,
     jobs: int | None,
     executor: Executor | None,
     tell: Callable[[Outcome], None],
@@ -152,16 +157,16 @@ def _execute(
             publish.sweep(job.folder)
             problem = f"the worker died or failed ({result.cause}). Export it alone to see why."
             result = [Outcome(job.name, errors.RefusedError(problem))]
-        for outcome in result:
+        rows.update({outcome.name: _row(outcome, job, folder.absolute()) for outcome in result})
+        for outcome in end(job, result):
             outcomes.append(outcome)
-            rows[outcome.name] = _row(outcome, job, folder.absolute())
             tell(outcome)
         unfinished.pop(job.name, None)
         progress(len(planned) - len(unfinished), len(planned))
 
     progress(0, len(planned))
     try:
-        workers.each(export_one, planned, receive, jobs, executor)
+        workers.each(export_one, map(start, planned), receive, jobs, executor)
     finally:
         for job in unfinished.values():  # its worker may have been killed before it could clean up
             publish.sweep(job.folder)

@@ -1,6 +1,6 @@
-"""Plans a batch whose sources or output are in object storage."""
+"""A batch whose sources or output are in object storage. Only the running jobs' files are on the disk."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,25 +12,64 @@ from . import batch_plan
 from .batch_plan import Job, Listed
 
 
-def plan(mirror: remote.Mirror, sources: Listed, folder: Path, options: Options) -> list[Job]:
-    """The jobs, with their files fetched. A source that cannot be fetched fails its own jobs only."""
-    problems: dict[Path, str] = {}
+class RemoteBatch:
+    """A source that cannot be fetched fails its own jobs only.
 
-    def fetched(source: PathLike) -> PathLike:
+    The settings come first and stay, since the jobs of a run share them and read them at any time.
+    """
+
+    def __init__(self, mirror: remote.Mirror, sources: Listed, folder: Path, options: Options) -> None:
+        self._mirror, self._index = mirror, folder / batch_plan.INDEX
+        self._problems: dict[Path, str] = {}
+        self._in_use: dict[str, list[Path]] = {}  # by the name of a running job
+        local: Listed
+        if isinstance(sources, Mapping):
+            local = {name: self._outlined(source) for name, source in sources.items()}
+        else:
+            local = [self._outlined(source) for source in sources]
+        self.jobs = [self._with_settings(job) for job in batch_plan.plan(local, folder, options)]
+        if mirror.holds(self._index):
+            mirror.fetch_if_there([self._index])
+        self._kept = mirror.fetched
+
+    def start(self, job: Job) -> Job:
+        """Fetch the job's weights, and its earlier exports."""
+        if job.problem:
+            return job
+        try:
+            if self._mirror.holds(job.source):
+                self._in_use[job.name] = remote.fetch_weights(self._mirror, job.source, job.options.step)
+            remote.prepare_job(self._mirror, job.folder)
+        except errors.RefusedError as error:
+            return replace(job, problem=self._mirror.public(str(error)))
+        return job
+
+    def end(self, job: Job, written: Sequence[Path], skipped: Sequence[Path]) -> None:
+        """Upload the models that the job wrote, and give back the room that it took."""
+        if written:
+            self._mirror.delete(self._index)
+            remote.publish(self._mirror, written)
+        own = set(self._in_use.pop(job.name, ()))
+        for model in filter(self._mirror.holds, (*written, *skipped)):
+            own.update(model.parent.iterdir())
+        self._mirror.discard(own.difference(self._kept, *self._in_use.values()))
+
+    def _outlined(self, source: PathLike) -> PathLike:
         if not (url := urls.parse(source, "a source")):
             return source
+        root = self._mirror.path(url)
         try:
-            remote.fetch_checkpoint(mirror, source, options.step, every_step=True)
+            remote.outline_checkpoint(self._mirror, root, is_folder=urls.ends_in_slash(source))
         except errors.RefusedError as error:
-            problems[mirror.path(url)] = mirror.public(str(error))
-        return mirror.path(url)
+            self._problems[root] = self._mirror.public(str(error))
+        return root
 
-    local: Listed
-    if isinstance(sources, Mapping):
-        local = {name: fetched(source) for name, source in sources.items()}
-    else:
-        local = [fetched(source) for source in sources]
-    jobs = batch_plan.plan(local, folder, options)
-    remote.prepare_batch(mirror, folder / batch_plan.INDEX, [job.folder for job in jobs])
-    # A job's source is what the user named, or one file of that run.
-    return [replace(job, problem=problems.get(job.source, problems.get(job.source.parent))) for job in jobs]
+    def _with_settings(self, job: Job) -> Job:
+        # A job's source is what the user named, or one file of that run.
+        problem = self._problems.get(job.source, self._problems.get(job.source.parent))
+        if problem is None and self._mirror.holds(job.source):
+            try:
+                remote.fetch_settings(self._mirror, job.source, job.options.step)
+            except errors.RefusedError as error:
+                problem = self._mirror.public(str(error))
+        return replace(job, problem=problem)

@@ -10,10 +10,10 @@ import signal
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager, suppress
+from itertools import islice
 from multiprocessing import connection, resource_tracker
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
@@ -42,11 +42,14 @@ def each(
     jobs: int | None,
     executor: futures.Executor | None,
 ) -> None:
-    """Hand each item to `receive` with its result or its failure, in the order in which they finish."""
+    """Hand each item to `receive` with its result or its failure, in the order in which they finish.
+
+    An item is taken from `items` only when there is room to run it.
+    """
     if executor:
-        _on_executor(function, deque(items), receive, executor)
+        _on_executor(function, iter(items), receive, executor)
     elif jobs:
-        _in_processes(function, deque(items), receive, jobs)
+        _in_processes(function, iter(items), receive, jobs)
     else:
         for item in items:
             receive(item, _attempt(function, item))
@@ -65,19 +68,22 @@ def _failure(error: BaseException) -> Failure:
 
 def _on_executor(
     function: Callable[[Item], Result],
-    waiting: deque[Item],
+    waiting: Iterator[Item],
     receive: Callable[[Item, Result | Failure], None],
     executor: futures.Executor,
 ) -> None:
     running: dict[futures.Future[Result], Item] = {}
     try:
-        while waiting or running:
-            while waiting and len(running) < _IN_FLIGHT:
-                item = waiting.popleft()
+        while True:
+            for item in waiting:
                 try:
                     running[executor.submit(function, item)] = item
                 except RuntimeError as error:  # it is broken or shut down
                     receive(item, _failure(error))
+                if len(running) == _IN_FLIGHT:
+                    break
+            if not running:
+                return
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
                 raised = RuntimeError("it was cancelled") if future.cancelled() else future.exception()
                 receive(running.pop(future), _failure(raised) if raised else future.result())
@@ -88,7 +94,7 @@ def _on_executor(
 
 def _in_processes(
     function: Callable[[Item], Result],
-    waiting: deque[Item],
+    waiting: Iterator[Item],
     receive: Callable[[Item, Result | Failure], None],
     jobs: int,
 ) -> None:
@@ -96,13 +102,15 @@ def _in_processes(
     workers: dict[Any, BaseProcess] = {}  # by our end of the pipe to each
     busy: dict[Any, Item] = {}
     try:
-        while waiting or busy:
-            while waiting and len(busy) < jobs:
+        while True:
+            for item in islice(waiting, jobs - len(busy)):
                 idle = [pipe for pipe in workers if pipe not in busy]
                 pipe = idle[0] if idle else _start(function, workers)
-                busy[pipe] = waiting.popleft()
+                busy[pipe] = item
                 with suppress(OSError):  # a worker that is dead shows as such below
-                    pipe.send(busy[pipe])
+                    pipe.send(item)
+            if not busy:
+                return
             ready: list[Any] = connection.wait(list(busy))
             for pipe in ready:
                 try:

@@ -27,6 +27,16 @@ def check_manifest_is_ours(model: Path) -> None:
         )
 
 
+def may_be_vouched_for(model: Path) -> bool:
+    """Whether another tool has left a signature or a checksum beside this model."""
+    from . import signing
+
+    names = {f"{name}{suffix}" for name in (model.name, model.stem) for suffix in _VOUCHING}
+    if signing.own_hashes(model):
+        names.remove(f"{model.stem}{SIGNATURE}")
+    return any(model.with_name(name).exists() for name in names)
+
+
 class Survey:
     """A model's folder as it is just before the files in `written` go into it."""
 

@@ -105,6 +105,15 @@ def own_hashes(model: Path) -> Mapping[str, str] | None:
     return hashes if is_ours else None
 
 
+def listed_names(path: Path) -> list[str]:
+    """The files that a signature lists, unchecked. Empty if it cannot be read."""
+    try:
+        _, statement = _read(path)
+    except (errors.CheckError, OSError):
+        return []
+    return [resource.name for resource in statement.predicate.resources]
+
+
 def _read(path: Path) -> tuple[_Envelope, statements.Statement[_Listing]]:
     unknown = errors.CheckError(f"the signature {path.name} is damaged, or not in the model-signing format")
     try:

@@ -1,11 +1,11 @@
 """Object storage, as a layer round the local flow: fetch into a temporary folder, work there, and upload."""
 
-from .checkpoints import fetch_checkpoint, fetch_origin
+from .checkpoints import fetch_checkpoint, fetch_origin, fetch_settings, fetch_weights, outline_checkpoint
 from .exports import (
     fetch_export,
     fetch_model,
     fetch_options,
-    prepare_batch,
+    prepare_job,
     prepare_output,
     publish,
     uploading,
@@ -19,8 +19,11 @@ __all__ = [
     "fetch_model",
     "fetch_options",
     "fetch_origin",
+    "fetch_settings",
+    "fetch_weights",
     "mirrored",
-    "prepare_batch",
+    "outline_checkpoint",
+    "prepare_job",
     "prepare_output",
     "publish",
     "uploading",

@@ -9,7 +9,7 @@ from typing import TypeVar
 from .. import urls
 from ..adapters import errors
 from ..adapters.configs import search
-from ..adapters.containers import detect, mlagents_run, steps
+from ..adapters.containers import blob, detect, mlagents_run, steps
 from ..release import manifest
 from .bucket import DeniedError
 from .mirror import Mirror
@@ -19,12 +19,11 @@ Source = TypeVar("Source")
 # The files whose content, and not only their name, says what kind of folder holds them.
 _MARKERS = ("checkpoint", "_CHECKPOINT_METADATA", "configuration.yaml")
 _PICKLED_SETTINGS = re.compile(r"(.*vec_?normalize.*|cfgs)\.pkl", re.IGNORECASE)
+_MLAGENTS_NAME = re.compile(r"checkpoint\.pt|.+-\d+\.pt")
 _LARGEST_STRAY = 1 << 20
 
 
-def fetch_checkpoint(
-    mirror: Mirror, source: Source, step: int | None, *, every_step: bool = False
-) -> Source | Path:
+def fetch_checkpoint(mirror: Mirror, source: Source, step: int | None) -> Source | Path:
     """The local path for a URL, with all that an export will read. Any other source is given back.
 
     What is wrong with a run, such as a step that it lacks, is left for the local code to say.
@@ -32,22 +31,32 @@ def fetch_checkpoint(
     if not (url := urls.parse(source, "the checkpoint")):
         return source
     root = mirror.path(url)
-    if not urls.ends_in_slash(source) and _is_file(mirror, root):
-        chosen = [root]
-    else:
+    outline_checkpoint(mirror, root, is_folder=urls.ends_in_slash(source))
+    fetch_settings(mirror, root, step)
+    fetch_weights(mirror, root, step)
+    return root
+
+
+def outline_checkpoint(mirror: Mirror, root: Path, *, is_folder: bool) -> None:
+    """Enough to tell what is at this path, and which steps it has."""
+    if is_folder or not _is_file(mirror, root):
         _outline_run(mirror, root)
-        chosen = _choose(root, step, every_step)
     if not root.exists():
         mirror.outline(root.parent)  # a pointer may lie in its place
-    mirror.fetch(chosen)
-    for path in chosen:
-        if path.is_dir():
-            _fetch_folder(mirror, path)
-        elif path.name.endswith(".index.json"):
-            mirror.outline(path.parent, is_needed=True)
-            mirror.fetch(path.parent.glob("*.safetensors"))
-        _fetch_settings(mirror, path)
-    return root
+
+
+def fetch_settings(mirror: Mirror, root: Path, step: int | None) -> None:
+    """The configs and the normalisers that the libraries look for."""
+    for path in _choose(root, step):
+        _fetch_near(mirror, path)
+
+
+def fetch_weights(mirror: Mirror, root: Path, step: int | None) -> list[Path]:
+    """Gives the files that the step consists of."""
+    needed: list[Path] = []
+    for path in _choose(root, step):
+        needed += _fetch_folder(mirror, path) if path.is_dir() else _fetch_file(mirror, path)
+    return needed
 
 
 def fetch_origin(mirror: Mirror, source: Source, recorded: manifest.Source) -> Source | Path:
@@ -85,44 +94,51 @@ def _outline_run(mirror: Mirror, root: Path) -> None:
         for folder in folders:
             mirror.outline(folder)
     records = [folder / "_CHECKPOINT_METADATA" for folder in folders if steps.step_of(folder) is not None]
-    mirror.glance(records)
-    mirror.fetch(records)
+    mirror.fetch_if_there(records)
 
 
-def _choose(root: Path, step: int | None, every_step: bool) -> list[Path]:
+def _choose(root: Path, step: int | None) -> list[Path]:
+    """The file or folder that is read. ML-Agents has one for each behavior."""
     if not root.is_dir():
-        return []
-    members = detect.run_members(root)
-    if every_step and members and step is None:
-        wanted = [(member.source, member.step) for member in members]
-    else:
-        is_run = members or mlagents_run.behaviors(root)
-        wanted = [(root, step if is_run else None)]
-    chosen: list[Path] = []
-    for source, number in wanted:
-        with suppress(errors.RefusedError), errors.parsing(source.name):
-            behaviors = mlagents_run.behaviors(source) if source.is_dir() else []
-            chosen += [mlagents_run.chosen(folder, number) for folder in behaviors] or [
-                detect.choose(source, number)
-            ]
-    return chosen
+        return [root] if root.exists() else []
+    with suppress(errors.RefusedError), errors.parsing(root.name):
+        if behaviors := mlagents_run.behaviors(root):
+            return [mlagents_run.chosen(folder, step) for folder in behaviors]
+        return [detect.choose(root, step if detect.run_members(root) else None)]
+    return []
 
 
-def _fetch_folder(mirror: Mirror, folder: Path) -> None:
+def _fetch_file(mirror: Mirror, path: Path) -> list[Path]:
+    mirror.fetch([path])
+    companions: list[Path] = []
+    if path.name.endswith(".index.json"):
+        mirror.outline(path.parent, is_needed=True)
+        companions += path.parent.glob("*.safetensors")
+    elif _MLAGENTS_NAME.fullmatch(path.name) and any(path.parent.glob("*-*.onnx")):
+        with suppress(errors.RefusedError), errors.parsing(path.name):
+            saved = detect.open_blob(blob.Blob.of(path.name, path)).tree
+            if exported := mlagents_run.trainers_export(path, saved):
+                companions.append(exported)  # it alone records the sizes of the sensors
+    mirror.fetch(companions)
+    return [path, *companions]
+
+
+def _fetch_folder(mirror: Mirror, folder: Path) -> list[Path]:
     """A folder that is no checkpoint may hold anything, and is not downloaded."""
     listing = mirror.outline_below(folder)
-    mirror.fetch(folder.glob("*/checkpoint"))
-    mirror.fetch([folder / "checkpoint"])
+    mirror.fetch([folder / "checkpoint", *folder.glob("*/checkpoint")])
     shards, indexes = list(folder.glob("*.safetensors")), list(folder.glob("*.safetensors.index.json"))
+    needed: list[Path] = []
     if detect.is_read_whole(folder):
-        mirror.fetch(folder.rglob("*"))
+        needed = list(folder.rglob("*"))
     elif indexes or len(shards) == 1:
-        mirror.fetch([*indexes, *shards])
+        needed = [*indexes, *shards]
+    mirror.fetch(needed)
     mirror.check_unchanged(folder, listing)
+    return needed
 
 
-def _fetch_settings(mirror: Mirror, checkpoint: Path) -> None:
-    """The configs and the normalisers that the libraries look for."""
+def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
     near = [folder for folder in search.folders(checkpoint) if mirror.holds(folder)]
     for folder in near:
         mirror.outline(folder)
@@ -139,9 +155,6 @@ def _fetch_settings(mirror: Mirror, checkpoint: Path) -> None:
             mirror.fetch([folder / "config.yml", folder / "args.yml"])
             near.append(folder)
     mirror.fetch(path for folder in near for path in _pickled_settings(folder, checkpoint))
-    is_mlagents_name = re.fullmatch(r"checkpoint\.pt|.+-\d+\.pt", checkpoint.name)
-    if is_mlagents_name and (exported := mlagents_run.trainers_export(checkpoint)):
-        mirror.fetch([exported])  # it alone records the sizes of the sensors
 
 
 def _outline_down(mirror: Mirror, folder: Path, parts: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .. import urls
 from ..adapters import errors, files
 from ..options import Options, PathLike, flag
-from ..release import checksums, manifest, suffixes
+from ..release import checksums, manifest, side_files, signing, suffixes
 from .bucket import DeniedError
 from .mirror import Mirror
 
@@ -28,24 +28,22 @@ def prepare_output(mirror: Mirror, model: Path) -> None:
     if not mirror.holds(model):
         return
     mirror.outline(model.parent)
-    beside = _side_files(model)
-    mirror.glance(beside)
-    mirror.fetch(beside)
+    mirror.fetch_if_there(_side_files(model))
+    if side_files.may_be_vouched_for(model):  # its hash says whether another tool's signature goes stale
+        mirror.fetch([model])
     if any(path.name.startswith(f"{model.stem}.") for path in model.parent.glob("*.data")):
         # Old data is removed only if no other model points to it.
         others = [path for path in model.parent.glob("*.onnx") if path != model and path in mirror.stored]
         mirror.fetch(path for path in others if mirror.stored[path].size < _LARGEST_WITH_DATA)
 
 
-def prepare_batch(mirror: Mirror, index: Path, folders: Sequence[Path]) -> None:
-    """Fetch a batch's index and the exports in its jobs' folders, so that current ones are skipped."""
-    if not mirror.holds(index):
+def prepare_job(mirror: Mirror, folder: Path) -> None:
+    """Fetch the exports in the folder of a batch's job, so that current ones are skipped."""
+    if not mirror.holds(folder):
         return
     with suppress(DeniedError):
-        mirror.outline_below(index.parent)
-    earlier = [path for folder in folders for path in folder.rglob("model.*")]
-    sums = [path for folder in folders for path in folder.rglob(checksums.NAME)]
-    mirror.fetch([index, *earlier, *sums])
+        mirror.outline_below(folder)
+    mirror.fetch([*folder.rglob("model.*"), *folder.rglob(checksums.NAME)])
 
 
 def publish(mirror: Mirror, models: Sequence[Path]) -> None:
@@ -78,8 +76,7 @@ def uploading(mirror: Mirror, path: Path | None) -> Iterator[None]:
     if path is None or not mirror.holds(path):
         yield
         return
-    mirror.glance([path])
-    mirror.fetch([path])
+    mirror.fetch_if_there([path])
     yield
     mirror.upload(path)
 
@@ -93,9 +90,10 @@ def fetch_export(mirror: Mirror, location: PathLike) -> Path:
     names = filter(files.is_safe_name, [record.model_file, *(file.name for file in record.files)])
     listed = [path.parent / name for name in names]
     mirror.fetch(file for file in listed if mirror.look(file))
-    beside = _side_files(path)
-    mirror.glance(beside)
-    mirror.fetch(beside)
+    mirror.fetch_if_there(_side_files(path))
+    # model-signing signs all of a folder.
+    signed = filter(files.is_safe_name, signing.listed_names(path.with_suffix(suffixes.SIGNATURE)))
+    mirror.fetch_if_there([path.parent / name for name in signed])
     return path
 
 
@@ -111,8 +109,7 @@ def fetch_model(mirror: Mirror, location: PathLike, what: str) -> Path:
     names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     for name in filter(files.is_safe_name, sorted(names)):
         mirror.file(mirror.shown(path.parent / name), "the data file")
-    mirror.glance([path.with_suffix(".json")])
-    mirror.fetch([path.with_suffix(".json")])
+    mirror.fetch_if_there([path.with_suffix(".json")])
     return path
 
 

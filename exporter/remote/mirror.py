@@ -7,7 +7,7 @@ them by name, and only the chosen ones are then fetched.
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -86,14 +86,15 @@ class Mirror:
                 self._add(path, bucket.head(key))
         return path in self.stored
 
-    def glance(self, paths: Iterable[Path]) -> None:
-        """Look for objects that need not exist. To someone who may not list, S3 denies a missing one."""
+    def fetch_if_there(self, paths: Sequence[Path]) -> None:
+        """Fetch objects that need not exist. To someone who may not list, S3 denies a missing one."""
 
         def look(path: Path) -> None:
             with suppress(DeniedError):
                 self.look(path)
 
-        transfers.in_parallel(look, list(paths))
+        transfers.in_parallel(look, paths)
+        self.fetch(paths)
 
     def outline(self, folder: Path, *, is_needed: bool = False) -> None:
         """Make placeholders for what is directly in a folder. One that is closed to us may stay unseen."""
@@ -148,6 +149,19 @@ class Mirror:
                 self._fetched.add(path)
 
             transfers.in_parallel(download, wanted)
+
+    @property
+    def fetched(self) -> frozenset[Path]:
+        return frozenset(self._fetched)
+
+    def discard(self, paths: Iterable[Path]) -> None:
+        """Give back the room of these files. Those that were fetched become placeholders again."""
+        for path in paths:
+            if path in self.stored:
+                self._fetched.discard(path)
+                self._add(path, self.stored[path])
+            elif path.is_file():
+                path.unlink()
 
     def file(self, value: PathLike, flag: str) -> Path:
         """The local path for a URL, whose object is fetched and must exist, or for a path."""

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -103,6 +105,25 @@ def test_every_file_that_an_option_names_may_be_a_url(s3, home, model, export):
     assert export(model, expect=Path(s3.put("my runs/é #1.npz", home / "io.npz"))).sha256 == wanted
     exporter.inspect(s3.put("m.pt", model), activation="tanh", write_spec=s3.url("spec.yaml"))
     assert export(model, spec=s3.url("spec.yaml")).sha256 == wanted
+
+
+def test_the_mlagents_export_that_is_read_is_that_of_the_checkpoints_step(s3, home, export):
+    shutil.copytree(case("mlagents-ppo-sensors")[0], run := home / "run")
+    model = onnx.load(exporter.export(run, home / "ours.onnx").model_path)
+    model.producer_name = "pytorch"
+    for step in (999, 1234, 5000):  # the others are left from an earlier start, and have later dates
+        shutil.copy(run / "Walker/checkpoint.pt", run / f"Walker/Walker-{step}.pt")
+        onnx.save(model, run / f"Walker/Walker-{step}.onnx")
+    local, remote = export(run), export(s3.put("run", run))
+    assert local.manifest == remote.manifest
+    assert "Walker-1234.onnx" in [file["name"] for file in local.manifest["source"]["files"]]
+    assert [key for key in s3.asked("GET") if key.endswith(".onnx")] == ["run/Walker/Walker-1234.onnx"]
+
+
+@pytest.mark.parametrize("option", ["model", "reference"])
+def test_code_is_never_taken_from_storage(option, s3, model, refused):
+    refused(model, "takes a local file", **{option: s3.url("model.py:make")})
+    assert not s3.requests
 
 
 def test_load_into_takes_a_url(s3, model):

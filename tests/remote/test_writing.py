@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import tempfile
+from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -120,6 +122,56 @@ def test_a_batch_uploads_each_step_then_the_index_and_skips_what_is_current(s3, 
     }
     assert b"ckpt2onnx-index" in s3.get("out/index.json")
     assert b"/s3/" not in s3.get("out/index.json")
+
+
+def test_a_batch_holds_one_step_at_a_time(s3, first):
+    def count(method, key):
+        if method == "PUT":
+            files = Path(tempfile.gettempdir()).glob("ckpt2onnx-*/**/model[._]*")
+            held[key] = sorted(path.name for path in files if path.stat().st_size)
+
+    held, s3.fault = {}, count
+    for step in (1, 2, 3):
+        s3.put(f"run/model_{step}.pt", first)
+    s3.put("run/config.yaml", b"activation: tanh")
+    exporter.export_many(s3.url("run"), s3.url("out"), strict=True)
+    for step in (1, 2, 3):
+        assert held[f"out/run/{step}/model.json"] == ["model.json", "model.onnx", f"model_{step}.pt"]
+    assert (held["out/index.json"], s3.asked("GET").count("run/config.yaml")) == ([], 1)
+
+
+@pytest.mark.parametrize("jobs", [None, 2])
+def test_jobs_that_share_files_keep_them_for_each_other(jobs, s3, first, tmp_path):
+    s3.put("run/config.yaml", b"activation: tanh")
+    sources = dict.fromkeys(["run", "again", "last"], s3.put("run/a.pt", first))
+    done = exporter.export_many(sources, s3.url(""), jobs=jobs, strict=True)
+    wanted = exporter.export(first, tmp_path / "m.onnx", activation="tanh").manifest["model_sha256"]
+    assert [each.manifest["model_sha256"] for each in done.values()] == [wanted] * 3
+
+
+def test_a_batch_uploads_the_manifests_of_several_policies_after_all_their_files(s3):
+    exporter.export_many(case("rllib-new-multi-agent-algo")[0], s3.url("out"))
+    assert [key.rpartition(".")[2] for key in s3.asked("PUT")] == ["onnx", "onnx", "json", "json", "json"]
+
+
+def test_a_signature_of_the_whole_folder_is_checked_in_storage(s3, first, keys, tmp_path):
+    from model_signing import signing
+
+    folder = exporter.export(first, tmp_path / "out/p.onnx").model_path.parent
+    (folder / "README.md").write_text("A policy.")
+    signing.Config().use_elliptic_key_signer(private_key=keys[0]).sign(folder, folder / "p.sig")
+    manifest = s3.put("out", folder) + "/p.json"
+    assert exporter.verify(manifest, key=keys[1])["signature_checked"]
+    s3.put("out/README.md", b"Another.")
+    with pytest.raises(exporter.CheckError, match=r"README\.md has changed since it was signed"):
+        exporter.verify(manifest, key=keys[1])
+
+
+def test_anothers_signature_is_called_stale_only_if_the_model_changed(s3, first, second):
+    exporter.export(first, s3.url("p.onnx"))
+    s3.put("p.onnx.asc", b"signed")
+    assert not exporter.export(first, s3.url("p.onnx")).stale
+    assert "p.onnx.asc was made by another tool" in exporter.export(second, s3.url("p.onnx")).stale[0]
 
 
 def test_the_manuals_commands(s3, capsys):
