@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-consumers test-sweeps lint bench schemas
+.PHONY: demo test test-consumers test-real-models test-sweeps lint bench schemas
 
 demo: .venv/.demo
 	$(BIN)/python -m exporter --checkpoint examples/cartpole/run/checkpoint --output out/cartpole.onnx \
@@ -15,6 +15,10 @@ test: .venv/.dev
 # Needs Chromium and npm on the PATH.
 test-consumers: .venv/.dev .venv/old-runtime/.done .venv/engines/.done examples/web/node_modules
 	$(BIN)/python -m pytest -m consumer tests/consumers
+
+# Downloads ResNet-50 and MiniLM from huggingface.co, once.
+test-real-models: .venv/.dev
+	$(BIN)/python -m pytest -m real_model tests/real_models
 
 # Each folder of tests/sweeps has its trainer's packages laid over .venv, since their releases conflict.
 SWEEPS := $(patsubst tests/sweeps/%/requirements.txt,%,$(wildcard tests/sweeps/*/requirements.txt))

@@ -102,7 +102,7 @@ def _holding_constant(op: ops.Combine, a: Value, b: Value) -> ops.Op | None:
 def _folded(op: ops.Op, inputs: tuple[Value, ...]) -> Value:
     parts = [tensor for value in inputs if (tensor := tensor_of(value))]
     if isinstance(op, ops.ToFloat):
-        return simplify.apply(ops.Known(parts[0], "float32"))
+        return inputs[0] if parts[0].is_float else known(derive(parts[0].shape, np.asarray, parts[0]))
     if isinstance(op, ops.ToInteger) and inputs[0].dtype == "int64":
         return inputs[0]
     result = apply_all(op, *inputs)[0]

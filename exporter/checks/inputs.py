@@ -35,10 +35,14 @@ def seeded(network: ir.Network, seed: int = 0, multiple: int = 1) -> Feeds:
 
 
 def _within_domains(network: ir.Network, nodes: list[ir.Node], feeds: Feeds) -> Feeds:
-    """A model that takes a root or a logarithm of its input expects positive inputs, or small ones."""
-    risky = [node.results()[0] for node in nodes if node.op.has_limited_domain]
-    if not risky:
+    """Inputs on which the model gives no NaN.
+
+    One that takes a root or a logarithm expects positive inputs, or small ones. One that masks with -inf
+    expects masks that leave something to look at.
+    """
+    if not any(node.op.has_limited_domain for node in nodes):
         return feeds
+    outputs = [port.value for port in network.outputs]
     changes: list[Callable[[tensor.Array], tensor.Array]] = [
         np.asarray,
         np.abs,
@@ -47,9 +51,9 @@ def _within_domains(network: ir.Network, nodes: list[ir.Node], feeds: Feeds) -> 
     ]
     for change in changes:
         tried = {name: change(x) if x.dtype == np.float32 else x for name, x in feeds.items()}
-        answers = rollout(network, risky, tried).values()
+        answers = rollout(network, outputs, tried).values()
         is_sound = ~np.any([np.isnan(y).swapaxes(0, 1).reshape(y.shape[1], -1).any(1) for y in answers], 0)
-        if is_sound.mean() >= 0.5:
+        if is_sound.mean() >= 0.25:
             rows = np.where(is_sound, np.arange(len(is_sound)), is_sound.argmax())
             return {name: x[:, rows] for name, x in tried.items()}
     return feeds

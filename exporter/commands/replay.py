@@ -6,6 +6,7 @@ import numpy as np
 
 from ..adapters import errors, files
 from ..adapters.containers import samples_file
+from ..adapters.ir import tensor
 from ..release import manifest
 from . import foreign_model
 
@@ -21,11 +22,18 @@ def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
     names = [key for key in arrays if key not in model.inputs]
     with errors.parsing(f"{record.model_file} or {name}", "Export again."):
         results = model.run(arrays, names)
-        gaps = {key: np.abs(results[key] - arrays[key].astype(np.float64)) for key in names}
+        gaps = {key: _gap(results[key], arrays[key]) for key in names}
     checks, failures = record.checks, []
     for key, gap in gaps.items():
         is_float = arrays[key].dtype.kind == "f"  # integers and bools must be equal
-        allowed = checks.error_scale * (checks.atol + checks.rtol * np.abs(arrays[key])) if is_float else 0
+        scale = np.where(np.isinf(arrays[key]), 0, np.abs(arrays[key]))
+        allowed = checks.error_scale * (checks.atol + checks.rtol * scale) if is_float else 0
         if not (gap <= allowed).all():
             failures.append(f"'{key}' is off by up to {gap.max():.3g} on the test vectors")
     return max((float(gap.max()) for gap in gaps.values()), default=0.0), failures
+
+
+def _gap(got: tensor.Array, wanted: tensor.Array) -> tensor.Array:
+    """A masked score is -inf in both, and so has no difference."""
+    with np.errstate(invalid="ignore"):
+        return np.where(got == wanted, 0, np.abs(got - wanted.astype(np.float64)))

@@ -193,6 +193,7 @@ def valid(tmp_path_factory):
         "npz": lambda path: np.savez(path, **flax.traverse_util.flatten_dict(variables, sep="/")),
         "safetensors": lambda path: safetensors.torch.save_file(module.state_dict(), path),
         "torchscript": lambda path: torch.jit.script(module).save(path),
+        "pt2": lambda path: torch.export.save(torch.export.export(module, (torch.ones(2, 3),)), path),
         "zip": lambda path: PPO("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [4]}).save(path),
     }
     paths = {name: folder() / f"model.{name}" for name in writers}
@@ -208,7 +209,9 @@ def valid(tmp_path_factory):
     }
 
 
-KINDS = "msgpack pickle npz safetensors torchscript zip torch legacy module ocdbt zarr keras h5 weights.h5"
+KINDS = (
+    "msgpack pickle npz safetensors torchscript pt2 zip torch legacy module ocdbt zarr keras h5 weights.h5"
+)
 
 
 @pytest.mark.parametrize("kind", KINDS.split())

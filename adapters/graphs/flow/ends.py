@@ -63,9 +63,12 @@ def follow(
     batch_size: int,
     arguments: Sequence[Argument],
     run: Run,
-    naming: Naming = port_names,
+    naming: Naming | None = None,
 ) -> Followed:
-    """Go through the graph. If that shows some arguments or buffers to be state, go through it again."""
+    """Go through the graph. If that shows some arguments or buffers to be state, go through it again.
+
+    `naming` replaces the usual rule for outputs, which then also keep the shapes that the model gives them.
+    """
 
     def go(
         pairs: Mapping[str, Key], buffers: Mapping[str, Tensor]
@@ -90,6 +93,8 @@ def follow(
     if pairs or buffers:
         g, _, results, ports = go(pairs, buffers)
     answers = {key: x for key, x in results.items() if key not in pairs.values()}
+    if any(x.batch_axis is not None for x in arguments) and not (naming and g.is_batch_squeezed):
+        answers = {key: _with_found_batch(g, x) for key, x in answers.items()}
     names, default = _leave(g, answers or dict(list(results.items())[:1]), naming)
     g.net.leave_out("state, which the graph takes as an input", *buffers)
     g.net.leave_out("not used by the module's forward", "")
@@ -143,7 +148,14 @@ def _note_moved_batch(g: Graph, port: str, axis: int) -> None:
     g.net.notes.append(ir.Note("caller", "network", text))
 
 
-def _leave(g: Graph, results: Results, naming: Naming) -> tuple[Mapping[Key, str], tuple[str, ...]]:
+def _with_found_batch(g: Graph, x: Flow | RefusedError) -> Flow | RefusedError:
+    """A batch of one may be lost or mistaken on the way. In a result it is a first axis of size 1."""
+    if not isinstance(x, Flow) or g.batch_size != 1 or x.rank < 2 or x.shape[0] != 1:
+        return x
+    return x if x.batch and x.batch.axis == x.lead else with_batch(g, g.unbatched(x), Batch(1))
+
+
+def _leave(g: Graph, results: Results, naming: Naming | None) -> tuple[Mapping[Key, str], tuple[str, ...]]:
     """Name the outputs. Gives each result's name, and those that are exported by default."""
     if not results:
         raise UnsupportedError("a forward that returns no tensor")
@@ -153,7 +165,9 @@ def _leave(g: Graph, results: Results, naming: Naming) -> tuple[Mapping[Key, str
             rows[key] = _row(g, _flow(result))
         except RefusedError as error:
             rows[key] = error
-    names = naming({key: row.shape if isinstance(row, ir.Value) else None for key, row in rows.items()})
+    names = (naming or port_names)(
+        {key: row.shape if isinstance(row, ir.Value) else None for key, row in rows.items()}
+    )
     is_tuple = "logits" in names.values() and not any(isinstance(key, str) for key in results)
     default = ("logits",) if is_tuple else tuple(names.values())
     for key, row in rows.items():
@@ -165,7 +179,7 @@ def _leave(g: Graph, results: Results, naming: Naming) -> tuple[Mapping[Key, str
             continue
         if isinstance(result, Flow) and result.batch and result.batch.axis > result.lead:
             _note_moved_batch(g, name, result.batch.axis)
-        is_value = naming is port_names and is_tuple and name == "value"
+        is_value = naming is None and is_tuple and name == "value"
         g.net.outputs[name] = g.reshaped(row, [1]) if is_value else row
     left = [name for name in default if name in g.net.missing]
     if left:

@@ -139,6 +139,7 @@ class Graph:
         self.stacks: dict[ir.Value, Sequence[Flow]] = {}
         # The last state of a recurrent layer, as later layers read it and as the layer itself gives it.
         self.final_states: dict[ir.Value, ir.Value] = {}
+        self.is_batch_squeezed = False
         # Buffers that hold state, as they are now, and the buffers that the model has written to.
         self.buffers: dict[str, Flow] = {}
         self.written: dict[str, Flow | RefusedError] = {}
@@ -211,7 +212,8 @@ class Graph:
         given = {role: x for role, x in tensors.items() if x is not None}
         if not all(x.is_shared for x in given.values()):
             raise UnsupportedError("a layer whose weights are computed from the input")
-        named = {role: self.net.reference(x.value) for role, x in given.items()}
+        floats = {role: self.net.add(spec.Cast(to="float32"), x.value) for role, x in given.items()}
+        named = {role: self.net.reference(value) for role, value in floats.items()}
         layer = self.net.weights.layers.get(parent(next(iter(named.values()), "")))
         is_layer = layer and dict(layer.tensors) == {role: x.constant for role, x in given.items()}
         return layer.path if layer and layer.path and is_layer else named

@@ -33,10 +33,7 @@ def take(g: Graph, x: Flow, dim: int, indices: Flow) -> Flow:
 
 def lookup(g: Graph, table: Flow, tokens: Flow) -> Flow:
     """The rows of a stored table."""
-    if tokens.kind == "float":
-        shapes.require(False, "a table is indexed with floats")
-    if table.constant and not table.constant.is_float:
-        table = arithmetic.combine(g, "multiply", table, 1.0)
+    shapes.require(tokens.kind != "float", "a table is indexed with floats")
     return g.add(spec.Embedding(weights=g.weights(weight=table)), tokens)
 
 

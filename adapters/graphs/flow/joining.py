@@ -69,9 +69,17 @@ def _is_below(x: Flow, from_end: int) -> bool:
 
 def broadcast(g: Graph, entry: spec.Entry, *operands: Operand, kind: Kind | None = None) -> Flow:
     """Apply an entry that broadcasts its operands."""
-    layout, flows = aligned(g, *operands)
+    given = [g.flow(x) for x in operands]
+    layout, flows = aligned(g, *given)
     result = g.add(entry, *flows, kind=kind or common_kind(flows))
-    return layout.like(result.value, result.kind)
+    result = layout.like(result.value, result.kind)
+    # Folding drops a constant's leading axes of size 1, which the result has all the same.
+    missing = max(x.rank for x in given) - len(result.value.shape) - result.lead
+    if result.batch and not result.batch.is_merged:
+        missing -= 1
+        if missing and result.batch.axis == result.lead + missing:
+            return replace(result, lead=result.batch.axis)
+    return result.like(g.reshaped(result.value, [*[1] * missing, *result.value.shape]))
 
 
 def alike(g: Graph, flows: Sequence[Flow]) -> list[Flow]:

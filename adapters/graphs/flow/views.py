@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
@@ -74,6 +75,7 @@ def squeeze(g: Graph, x: Flow, dims: Sequence[int]) -> Flow:
         return x.like(value)
     if x.batch.axis not in dropped:
         return replace(x.shifted(value, -sum(dim < x.batch.axis for dim in dropped)), lead=lead)
+    g.is_batch_squeezed |= not lead
     # A batch of one is gone. An axis of size 1 before it does just as well.
     return Flow(value, Batch(1, lead - 1), x.kind, lead - 1) if lead else Flow(value, None, x.kind)
 
@@ -134,7 +136,7 @@ def select(g: Graph, x: Flow, dim: int, index: int) -> Flow:
 
 def split(g: Graph, x: Flow, sizes: Sequence[int], dim: int) -> list[Flow]:
     shapes.require(sum(sizes) == x.size(dim), f"{x.size(dim)} entries cannot be split into {list(sizes)}")
-    return [cut(g, x, dim, sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes))]
+    return [cut(g, x, dim, start, stop) for start, stop in pairwise([0, *accumulate(sizes)])]
 
 
 def reverse(g: Graph, x: Flow, dim: int) -> Flow:

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from ...errors import RefusedError, ShapeError
 from ...ir.tensor import Tensor
 from ..flow import views
-from ..flow.flow import Flow, Graph, UnsupportedError
-from .aten import TABLE, indexing, layers
+from ..flow.flow import BatchSize, Flow, Graph, UnsupportedError
+from .aten import TABLE, indexing
 from .aten.table import Argument
 
 # These give the very tensor that they were given, if they change nothing.
@@ -36,6 +36,14 @@ _DATA_DEPENDENT = (
     "argwhere",
     "item",
     "_local_scalar_dense",
+)
+# These change a tensor in place, but neither its base nor any state.
+_ON_THE_HANDLE = (
+    "unsqueeze_",
+    "squeeze_",
+    "t_",
+    "transpose_",
+    "embedding_renorm_",
 )
 _IN_PLACE = {"__iadd__": "add", "__iand__": "__and__", "__ior__": "__or__", "__imul__": "mul"}
 
@@ -90,15 +98,15 @@ class Calls:
     def now(self, handle: Argument) -> Argument:
         """What a handle holds, after all writes so far. Anything else is handed back."""
         if isinstance(handle, list | tuple):
-            return [self._content(item) if isinstance(item, Flow) else item for item in handle]
+            # Within a shape, the size of the batch is a number like any other.
+            items = (int(item) if isinstance(item, BatchSize) else item for item in handle)
+            return [self._content(item) if isinstance(item, Flow) else item for item in items]
         return self._content(handle) if isinstance(handle, Flow) else handle
 
     def call(self, name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> Argument:
-        if name == "embedding_renorm_":
-            return self._renormalise(*arguments)
         if name in ("detach_", "requires_grad_"):
             return arguments[0]
-        if name in ("unsqueeze_", "squeeze_", "t_", "transpose_"):  # the handle changes, and not its memory
+        if name in _ON_THE_HANDLE:
             self._contents[arguments[0]] = self._apply(name[:-1], arguments, keywords)
             self._views.pop(arguments[0], None)
             return arguments[0]
@@ -194,11 +202,6 @@ class Calls:
         except (ShapeError, UnsupportedError) as error:
             return error
         return _unsure(view)
-
-    def _renormalise(self, table: Flow, indices: Flow, max_norm: float, norm_type: float) -> Flow:
-        """An Embedding with max_norm shortens rows as it meets them. That is no state: shorten them all."""
-        self._contents[table] = layers.renorm(self.g, self.now(table), norm_type, 0, max_norm)
-        return table
 
 
 def _unsure(view: _View) -> UnsupportedError:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from ..shapes import Shape
 from ..spaces import Space
 from ..tensor import Tensor
@@ -53,6 +55,10 @@ class Constant(Operation):
 
     def result_dtype(self, *inputs: str) -> str:
         return self.dtype
+
+    @property
+    def has_limited_domain(self) -> bool:
+        return self.row.is_float and bool(np.isinf(self.row.read()).any())
 
 
 SourceOp: TypeAlias = Input | Known | Constant

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from ... import ir
+from ... import ir, limits
 from ...ir import folding, ops, shapes
 from ...ir.tensor import Tensor
 from ..scope import Scope
@@ -141,6 +141,7 @@ class Pad(Entry, tag="pad", frozen=True, kw_only=True):
             for axis, pair in enumerate(added):
                 if any(pair):
                     (size,) = shapes.known(x.shape[axis : axis + 1])
+                    limits.VALUE_SIZE.check(size + sum(pair), "a padded axis")
                     x = folding.apply(ops.Take(axis, Tensor.of(np.pad(np.arange(size), pair, self.mode))), x)
         elif any(map(any, added)):
             x = folding.apply(ops.Pad(added, self.mode, self.fill), x)

@@ -41,11 +41,13 @@ class Resize(Spatial, tag="resize", frozen=True, kw_only=True):
             step = 1 / factor if factor else old / new
             if self.mode.startswith("nearest"):
                 x = folding.apply(ops.Take(axis, Tensor.of(self._nearest(old, new, step))), x)
-            elif new != old:
+            elif new != old or self.mode == "cubic":
                 x = _mixed(x, axis, self._shares(old, new, step))
         return x
 
     def _nearest(self, old: int, new: int, step: float) -> Array:
+        if self.mode == "nearest" and new in (old, 2 * old):  # torch ignores the factor then
+            return np.arange(new) * old // new
         # In float32, since that decides on which side of an edge a place falls.
         places = np.arange(new, dtype=np.float32) + (0.5 if self.mode == "nearest_exact" else 0)
         return np.asarray(np.minimum(places * np.float32(step), old - 1), np.int64)

@@ -194,3 +194,56 @@ class WritesThroughAView(Sliced):
 )
 def test_what_cannot_be_followed_is_refused_by_name(kind, word, home, refused):
     refused(stored(kind(), home), word)
+
+
+class SqueezesTheBatch(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(5, 4)
+
+    def forward(self, x):
+        h = self.fc(x).squeeze(0)
+        return h.mean(1) + h[:, 0]
+
+
+def test_a_squeezed_batch_does_not_shift_later_axes(home, export):
+    module, x = lively(SqueezesTheBatch()), rows(3, 4, 5)
+    wanted = np.stack([answer(module, row[None]) for row in x])
+    assert_close(export(stored(module, home, torch.ones(1, 4, 5)))(x), wanted)
+
+
+class FoldsEntities(SqueezesTheBatch):
+    def forward(self, x):
+        return self.fc(x.reshape(-1, 5)).reshape(-1, 16)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_recorded_shape_is_never_replaced(batch, home, export):
+    module = lively(FoldsEntities())
+    assert_same(export(stored(module, home, torch.ones(batch, 4, 5))), module, 4, 5)
+
+
+class LearnedStart(CellInBuffer):
+    def forward(self, x):
+        return self.head(self.cell(x, self.state.expand(x.size(0), -1) + 0.5))
+
+
+def test_a_buffer_that_is_only_read_is_no_state(home, export):
+    module = lively(LearnedStart())
+    assert_same(export(stored(module, home)), module, 5)
+
+
+class Switched(Sliced):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("is_on", torch.tensor(True))
+
+    def forward(self, x):
+        return self.fc(x).relu() if self.is_on else self.fc(x)
+
+
+def test_a_branch_on_a_stored_number_is_followed_but_never_written_into_a_spec(home, export):
+    module = lively(Switched())
+    assert_same(export(stored(module, home)), module)
+    with pytest.raises(exporter.RefusedError, match="'is_on'"):
+        exporter.inspect(home / "policy.pt", write_spec=home / "spec.yaml")

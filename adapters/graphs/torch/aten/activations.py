@@ -39,9 +39,8 @@ def elu(g: Graph, self: Flow, alpha: float = 1, scale: float = 1, input_scale: f
     if input_scale == 1:
         y = activate(g, self, "elu", alpha)
     else:
-        y = where(
-            g, compare(g, "greater", self, 0), self, activate(g, mul(g, self, input_scale), "elu", alpha)
-        )
+        below = mul(g, sub(g, activate(g, mul(g, clamp(g, self, max=0), input_scale), "exp"), 1), alpha)
+        y = where(g, compare(g, "greater", self, 0), self, below)
     return y if scale == 1 else mul(g, y, scale)
 
 
@@ -96,6 +95,11 @@ def rrelu(
     if training:
         raise UnsupportedError("random slopes, since it was saved in training mode")
     return leaky_relu(g, self, (lower + upper) / 2)
+
+
+@aten()
+def rrelu_with_noise_functional(g: Graph, self: Flow, noise: Flow, *settings: Argument) -> tuple[Flow, Flow]:
+    return rrelu(g, self, *settings), noise
 
 
 @aten()

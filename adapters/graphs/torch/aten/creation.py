@@ -53,6 +53,11 @@ _enter_fillers("empty", 0.0)
 
 
 @aten()
+def empty_permuted(g: Graph, size: Shape, physical_layout: Argument, **settings: Argument) -> Flow:
+    return full(g, size, 0.0, **settings)
+
+
+@aten()
 def scalar_tensor(g: Graph, s: Operand, dtype: int | None = None, **placement: Argument) -> Flow:
     return _filled(g, [], s, kind_for(dtype, "float"))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .... import limits
 from ....ir import shapes
 from ...flow import arithmetic, indexing, joining, views
 from ...flow.arithmetic import combine, compare, where
@@ -51,6 +52,7 @@ def one_hot(g: Graph, self: Flow, num_classes: int = -1) -> Flow:
 @aten()
 def unfold(g: Graph, self: Flow, dimension: int, size: int, step: int) -> Flow:
     starts = np.arange(0, self.size(dimension) - size + 1, step)
+    limits.VALUE_SIZE.check(starts.size * size, "an `unfold`")
     windows = indexing.take(g, self, dimension, g.literal(starts[:, None] + np.arange(size)))
     return views.move_axis(g, windows, self.dim(dimension) + 1, -1)
 

@@ -22,7 +22,7 @@ def linear(g: Graph, input: Flow, weight: Flow, bias: Flow | None = None) -> Flo
     return products.dense(g, input, weight, bias, "out_in")
 
 
-@aten("matmul", "mm", "bmm", "mv", "dot")
+@aten("matmul", "mm", "bmm", "mv", "dot", "vdot")
 def matmul(g: Graph, self: Flow, other: Flow) -> Flow:
     return products.matmul(g, self, other)
 
@@ -59,6 +59,15 @@ def bilinear(g: Graph, input1: Flow, input2: Flow, weight: Flow, bias: Flow | No
     return y if bias is None else add(g, y, bias)
 
 
+@aten("_trilinear")
+def trilinear(g: Graph, i1: Flow, i2: Flow, i3: Flow, *axes: Argument) -> Flow:
+    """A decomposed Bilinear. Each tensor lacks some axes of their product, of which some are then summed."""
+    *lacking, summed = axes[:4]
+    letters = "abcdefgh"[: i1.rank + len(lacking[0])]
+    terms = ["".join(c for axis, c in enumerate(letters) if axis not in gone) for gone in (*lacking, summed)]
+    return einsum(g, f"{','.join(terms[:3])}->{terms[3]}", [i1, i2, i3])
+
+
 @aten("_weight_norm")
 def weight_norm(g: Graph, v: Flow, gain: Flow, dim: int = 0) -> Flow:
     others = [axis for axis in range(v.rank) if dim == -1 or axis != dim]
@@ -70,6 +79,12 @@ def renorm(g: Graph, self: Flow, p: float, dim: int, maxnorm: float) -> Flow:
     lengths = norm(g, self, p, [axis for axis in range(self.rank) if axis != self.dim(dim)], keepdim=True)
     is_long = arithmetic.compare(g, "greater", lengths, maxnorm)
     return mul(g, self, arithmetic.where(g, is_long, div(g, maxnorm, add(g, lengths, 1e-7)), 1))
+
+
+@aten()
+def embedding_renorm(g: Graph, self: Flow, indices: Flow, max_norm: float, norm_type: float) -> Flow:
+    """torch shortens the rows that are looked up. Shortening them all gives the same answers."""
+    return renorm(g, self, norm_type, 0, max_norm)
 
 
 @aten()
@@ -87,8 +102,34 @@ def batch_norm(
 ) -> Flow:
     if training or running_mean is None:
         raise AcrossBatchError("a batch norm that has no running statistics, or is not in eval() mode,")
+    if running_var and not all(x is None or x.is_shared for x in (weight, bias, running_mean, running_var)):
+        mean, variance = (_per_channel(g, x, input) for x in (running_mean, running_var))
+        return _scaled(g, sub(g, input, mean), variance, weight, bias, eps)
     where = g.weights(weight=weight, bias=bias, mean=running_mean, variance=running_var)
     return layers.apply(g, spec.BatchNorm(weights=where, epsilon=eps, channels=g.channels("first")), input)
+
+
+def _per_channel(g: Graph, numbers: Flow, x: Flow) -> Flow:
+    return views.regroup(g, numbers, 1, 1, [1] * (x.rank - 2))
+
+
+def _scaled(
+    g: Graph, centred: Flow, variance: Flow, weight: Flow | None, bias: Flow | None, eps: float
+) -> Flow:
+    y = div(g, centred, arithmetic.function(g, "sqrt", add(g, variance, eps)))
+    y = y if weight is None else mul(g, y, _per_channel(g, weight, y))
+    return y if bias is None else add(g, y, _per_channel(g, bias, y))
+
+
+@aten("_native_batch_norm_legit")
+def norm_by_own_statistics(
+    g: Graph, input: Flow, weight: Flow | None, bias: Flow | None, *settings: Argument
+) -> tuple[Argument, ...]:
+    """A decomposed instance norm is this, with the batch moved in among the channels."""
+    others = [0, *range(2, input.rank)]
+    centred = sub(g, input, arithmetic.reduce(g, "mean", input, others, keep=True))
+    variance = arithmetic.reduce(g, "mean", mul(g, centred, centred), others, keep=True)
+    return _with_statistics(_scaled(g, centred, variance, weight, bias, settings[-1]))
 
 
 @aten("_native_batch_norm_legit_no_training")

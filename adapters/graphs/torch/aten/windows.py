@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from .... import limits
 from ....ir import shapes
 from ....wiring import spec
 from ...flow import indexing, layers, products, views
@@ -23,7 +24,7 @@ def _spatial(g: Graph, entry: spec.Entry, x: Flow, rank: int) -> Flow:
     return layers.apply(g, entry, x, rank + 1)
 
 
-@aten("conv1d", "conv2d", "conv3d", "_convolution_mode")
+@aten("conv1d", "conv2d", "_convolution_mode")
 def conv(
     g: Graph,
     input: Flow,
@@ -46,7 +47,7 @@ def conv(
     return _spatial(g, entry, input, weight.rank - 2)
 
 
-@aten("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+@aten("conv_transpose1d", "conv_transpose2d")
 def conv_transpose(
     g: Graph,
     input: Flow,
@@ -123,6 +124,21 @@ def avg_pool(
     return _spatial(g, entry, self, rank)
 
 
+@aten()
+def avg_pool3d(
+    g: Graph, self: Flow, kernel_size: Argument, stride: Argument = (), padding: Argument = 0, *rest: Argument
+) -> Flow:
+    """Only as a local response norm uses it: along the first of the three axes."""
+    if (
+        list(kernel_size[1:]) != [1, 1]
+        or sizes(stride) not in (1, [1, 1, 1])
+        or sizes(padding) not in (0, [0, 0, 0])
+    ):
+        raise UnsupportedError("a 3-D layer")
+    y = avg_pool(2, g, views.regroup(g, self, self.rank - 2, self.rank, [-1]), kernel_size[:2], 1, 0, *rest)
+    return views.regroup(g, y, y.rank - 1, y.rank, shapes.spelled(self.shape[-2:]))
+
+
 def adaptive_pool(
     kind: Literal["max", "average"], rank: int, g: Graph, self: Flow, output_size: Argument
 ) -> Flow:
@@ -183,6 +199,7 @@ def _patches(
     image: Sequence[int], kernel: Sequence[int], dilation: Sequence[int], stride: Sequence[int]
 ) -> list[Argument]:
     """For each axis of a padded image, [kernel, placements]: the entries under the window."""
+    limits.VALUE_SIZE.check(max(image) ** 2 * max(kernel), "a sliding window")
     axes = zip(image, kernel, dilation, stride, strict=True)
     return [gap * np.arange(k)[:, None] + np.arange(0, n - gap * (k - 1), step) for n, k, gap, step in axes]
 

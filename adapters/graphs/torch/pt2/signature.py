@@ -61,9 +61,9 @@ def inputs(module: Data) -> list[Input]:
     given = [
         spec for spec in module["signature"]["input_specs"] if {"user_input", "constant_input"} & set(spec)
     ]
-    is_one_dict = len({path[0] for path in paths}) == 1 and all(
-        path[1:] and isinstance(path[1], str) for path in paths
-    )
+    tensors = [path for spec, path in zip(given, paths, strict=True) if "user_input" in spec]
+    is_keyed = all(path[1:] and isinstance(path[1], str) for path in tensors)
+    is_one_dict = is_keyed and len({path[0] for path in tensors}) == 1
     found = []
     for spec, path in zip(given, paths, strict=True):
         if tensor := spec.get("user_input", {}).get("arg", {}).get("as_tensor"):

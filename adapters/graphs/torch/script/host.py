@@ -19,6 +19,7 @@ _DTYPES = {
     "bool": CODES["bool"],
     "row number": CODES["int64"],
 }
+_ON_SIZES = ("mul", "floor_divide", "floordiv")
 _ANSWERS: dict[str, Data] = {
     **dict.fromkeys(("device", "layout", "warn"), None),
     **dict.fromkeys(("is_nested", "is_cuda", "is_sparse", "requires_grad", "is_autocast_enabled"), False),
@@ -73,6 +74,14 @@ class TensorHost:
                 return _ask(name, self._flow(first), rest)
         if name == "__getitem__" and isinstance(first, RefusedError):
             return first
+        if (
+            name in _ON_SIZES
+            and any(isinstance(x, BatchSize) for x in arguments)
+            and all(map(_is_size, arguments))
+        ):
+            # A traced file writes `batch * heads` with tensors.
+            a, b = (int(self._number(x, "a size")) if isinstance(x, Flow) else x for x in arguments[:2])
+            return BatchSize(a * b) if name == "mul" else a // b
         if name in _ANSWERS and not (name == "type" and isinstance(first, Flow)):
             return _ANSWERS[name]
         if name in PYTHON and (
@@ -111,6 +120,10 @@ class TensorHost:
         # Tracing turns the numbers in the code into tensors. They are the same in every checkpoint.
         g.net.consulted -= {path for path in g.net.consulted if path.startswith("CONSTANTS/")}
         return number
+
+
+def _is_size(x: Data) -> bool:
+    return isinstance(x, int) or (isinstance(x, Flow) and x.is_shared and (x.kind, x.rank) == ("int", 0))
 
 
 def _has_tensor(arguments: list[Data]) -> bool:

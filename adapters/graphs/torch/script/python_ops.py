@@ -68,6 +68,8 @@ PYTHON: dict[str, Callable[..., Data]] = {
     "floor": _numbers_only(math.floor),
     "ceil": _numbers_only(math.ceil),
     "log": _numbers_only(math.log),
+    "any": any,
+    "all": all,
     "dict": dict,
     "_set_item": operator.setitem,
     "keys": lambda table: list(table.keys()),

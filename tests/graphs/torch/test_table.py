@@ -1,0 +1,105 @@
+"""One table of models, through every route, against torch. It must reach every entry of the aten table."""
+
+import re
+from functools import cache
+
+import pytest
+
+import exporter
+from exporter.adapters.graphs.torch import modules
+from exporter.adapters.graphs.torch.aten import TABLE
+from exporter.adapters.graphs.torch.aten.creation import SAMPLERS
+from tests.graphs.torch import routes
+from tests.graphs.torch.forward_cases import FORWARDS
+from tests.graphs.torch.layer_cases import LAYERS
+from tests.support import ROOT, Model
+from tests.torch_models import lively
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::torch.jit.TracerWarning")
+
+CASES = LAYERS | FORWARDS
+FOR_LAYERS = [routes.pickled, routes.scripted]
+FOR_ALL = [
+    routes.traced,
+    routes.traced_on_one_row,
+    routes.exported,
+    routes.exported_at_three,
+    routes.exported_at_one,
+    routes.decomposed,
+    routes.live,
+]
+NOT_RUN = {
+    ("embedding", routes.scripted),  # scripting itself drops max_norm
+    ("unfold and fold", routes.decomposed),  # a scatter with sums, which is refused
+    ("products at a fixed batch", routes.exported),  # torch cannot export it with a dynamic batch
+    ("products at a fixed batch", routes.decomposed),
+}
+RUNS = [
+    (name, route)
+    for name, case in CASES.items()
+    for route in (FOR_LAYERS + FOR_ALL if case.is_layer else FOR_ALL)
+    if (name, route) not in NOT_RUN
+]
+
+
+@pytest.fixture(scope="module")
+def reached(tmp_path_factory):
+    """Checks a case on a route, once, and gives the entries of the two tables that this called."""
+
+    def noting(names, name, function):
+        return lambda *arguments, **settings: names.add(name) or function(*arguments, **settings)
+
+    @cache
+    def run(name, route):
+        folder, names = tmp_path_factory.mktemp("table"), set()
+        with pytest.MonkeyPatch.context() as patch:
+            for table in (TABLE, modules.FORWARDS):
+                for key, function in table.items():
+                    patch.setitem(table, key, noting(names, key, function))
+            routes.check(
+                CASES[name], route, folder, lambda x, **o: Model(exporter.export(x, folder / "m.onnx", **o))
+            )
+        return names
+
+    return run
+
+
+@pytest.mark.parametrize(("name", "route"), RUNS, ids=lambda x: getattr(x, "__name__", x))
+def test_it_matches_torch(name, route, reached):
+    assert reached(name, route)
+
+
+def test_every_entry_is_reached(reached):
+    """Samplers are in test_pt2.py, and the recurrent modules of a pickle in test_modules.py."""
+    called = set().union(*(reached(*run) for run in RUNS))
+    elsewhere = {*SAMPLERS, "LSTM", "LSTMCell", "GRU", "GRUCell"}
+    assert sorted({*TABLE, *modules.FORWARDS} - called - elsewhere) == []
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_spec_from_one_checkpoint_is_right_for_another_at_any_opset(name, home, export):
+    case, opset = CASES[name], 11 + list(CASES).index(name) % 13
+    first, second = lively(case.make()), lively(case.make(), seed=1)
+    routes.traced(first, case, home / "first.pt")
+    routes.traced(second, case, home / "second.pt")
+    exporter.inspect(home / "first.pt", write_spec=home / "spec.yaml")
+    model = export(home / "second.pt", spec=home / "spec.yaml", opset=opset)
+    routes.assert_matches(model, second, case)
+    assert model.sha256 == export(home / "second.pt", opset=opset).sha256
+
+
+@pytest.mark.parametrize("opset", [11, 23])
+@pytest.mark.parametrize("name", CASES)
+def test_the_oldest_and_the_newest_opset(name, opset, home, export):
+    model = routes.check(CASES[name], routes.traced, home, export, opset=opset)
+    assert model.manifest["opset"] == opset
+
+
+def test_the_manual_lists_just_what_is_read():
+    page = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
+    section = page.partition("## torch\n")[2].partition("\n## ")[0]
+    listed = {
+        name for row in re.findall(r"^\|.*", section, re.MULTILINE) for name in re.findall(r"`(\w+)`", row)
+    }
+    public = {name for name in TABLE if not name.startswith("_")} - set(SAMPLERS)
+    assert listed == public
