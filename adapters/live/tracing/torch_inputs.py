@@ -70,6 +70,10 @@ def layouts(
             yield _changed(binding, lambda slot: slot.batch_axis == 0 and len(slot.row.shape) > 1, 1)
         if any(_may_be_layered(slot) for slot in binding.slots):
             yield _changed(binding, _may_be_layered, 1)
+        if given.rows and any(isinstance(part, nn.Embedding) for part in module.modules()):
+            tokens = copy.deepcopy(binding)
+            tokens.slots[0].row = ops.Input(tokens.slots[0].row.shape, "int64")
+            yield tokens
         if not binding.examples:
             yield _changed(binding, lambda slot: True, None)
 
@@ -93,14 +97,15 @@ def _with_and_without_state(
     if len(layers) != 1 or not spare or getattr(layers[0], "bidirectional", False):
         yield arguments.bind(who, taken, given, first_row)
         return
-    pieces = state_slots(layers[0])
-    state: dict[str, Live]
-    if len(spare) == len(pieces):
-        state = {each.name: piece for each, piece in zip(spare, pieces, strict=True)}
-    else:
-        state = {spare[0].name: pieces[0] if len(pieces) == 1 else tuple(pieces)}
-    rest = arguments.bind(who, [each for each in taken if each.name not in state], given, first_row)
-    yield arguments.extended(who, rest, state)
+    forms = [state_slots(layers[0])]
+    if getattr(layers[0], "num_layers", None) == 1:  # the model may add the axis of the layers itself
+        forms.append([Slot(ops.Input(slot.row.shape[1:])) for slot in forms[0]])
+    for pieces in forms:
+        state: dict[str, Live] = {spare[0].name: pieces[0] if len(pieces) == 1 else tuple(pieces)}
+        if len(spare) == len(pieces):
+            state = {each.name: piece for each, piece in zip(spare, pieces, strict=True)}
+        rest = arguments.bind(who, [each for each in taken if each.name not in state], given, first_row)
+        yield arguments.extended(who, rest, state)
     if all(each.default is None for each in spare):
         yield arguments.bind(who, taken, given, first_row)
 

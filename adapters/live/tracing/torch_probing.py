@@ -1,5 +1,6 @@
 """Runs a copy of a torch model on made-up inputs, to learn how it wants to be called."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from inspect import Parameter
 
@@ -64,19 +65,22 @@ def _as_given(
 
 
 def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
-    def called_with(row: ops.Input) -> Forward:
-        binding = next(torch_inputs.layouts(who, module, taken, Given(), row))
-        return Forward(module, method, binding)
-
     for width in torch_inputs.widths(module):
         try:
-            forward = called_with(ops.Input((width,)))
-            rows = _batch_taken(who, forward)
-        except RefusedError:
-            continue
-        # A model that slices its input accepts a wider one too, so its first layer settles nothing.
-        if not _runs(who, called_with(ops.Input((width + 1,))), rows or 2):
-            return _copy(forward), rows
+            bindings = list(torch_inputs.layouts(who, module, taken, Given(), ops.Input((width,))))
+        except UnknownInputsError:
+            return None
+        for binding in (each for each in bindings if each.slots[0].batch_axis == 0):
+            forward = Forward(module, method, binding)
+            try:
+                rows = _batch_taken(who, forward)
+            except RefusedError:
+                continue
+            # A model that slices its input accepts a wider one too, so its first layer settles nothing.
+            wider = copy.deepcopy(binding)
+            wider.slots[0].row = ops.Input((width + 1,))
+            if not _runs(who, Forward(module, method, wider), rows or 2):
+                return _copy(forward), rows
     return None
 
 

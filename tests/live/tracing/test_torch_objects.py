@@ -171,6 +171,26 @@ def test_state_that_is_taken_and_returned(export):
         assert_close(got, wanted)
 
 
+def test_state_without_an_axis_for_the_layers(export):
+    class Flat(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru = nn.GRU(5, 4)
+
+        def forward(self, x, h):
+            y, h = self.gru(x[None], h[None])
+            return y[0].sin(), h[0]
+
+    module, steps = lively(Flat()), rows(4, 3, 5)
+    assert_close(export(module).step(steps)["logits"], answer(module.gru, steps)[0].sin())
+
+
+def test_the_input_of_an_embedding_is_whole_numbers(export):
+    module = Custom(lambda m, x: m.table(x).sum(1).sin(), table=nn.Embedding(9, 4))
+    tokens = np.arange(6).reshape(2, 3)
+    assert_close(export(module, input="obs=3")(tokens), answer(module, tokens))
+
+
 def test_an_exported_program_with_nested_state(export):
     module, steps = lively(Recurrent()), rows(4, 3, 5)
     program = torch.export.export(module, (T, (torch.zeros(2, 7, 6), torch.zeros(2, 7, 6))))
