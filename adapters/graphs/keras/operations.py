@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import get_args
 
 from ...containers.checkpoint import Data
@@ -99,6 +100,7 @@ def round_(call: Call, x: Flow, decimals: int = 0) -> Flow:
 # Along axes
 
 
+@cache
 def _reduction(kind: ops.Reduction) -> Function:
     return lambda call, x, axis=None, keepdims=False: arithmetic.reduce(
         call.g, kind, x, dims_of(x, axis), keepdims

@@ -1,0 +1,168 @@
+"""Sizes that a model leaves open, what other releases wrote, and what is refused."""
+
+import json
+import zipfile
+
+import h5py
+import jax
+import keras
+import numpy as np
+import pytest
+from keras import layers as L, ops
+
+import exporter
+from tests.graphs.keras.examples import SEQUENCES, TOKENS, embedded, example
+from tests.keras_models import lively, saved, sequential
+from tests.support import assert_close, case, rows
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
+
+
+def edited(path, member, change):
+    """The .keras file with one of its JSON members changed in place."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    document = json.loads(members[member])
+    change(document)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (members | {member: json.dumps(document)}).items():
+            archive.writestr(name, content)
+    return path
+
+
+def test_the_number_of_steps_may_stay_open(check):
+    tokens = keras.Input((None,), dtype="int32")
+    x = L.MultiHeadAttention(2, 2)(*[embedded(tokens)] * 2, use_causal_mask=True)
+    x = L.TimeDistributed(L.Dense(2))(L.Bidirectional(L.GRU(2, **SEQUENCES))(x))
+    exported = check(lively(keras.Model(tokens, x[:, -2:] * 2)), np.array([[3, 1, 0, 0], [2, 0, 5, 6]]))
+    assert isinstance(exported.inputs["obs"][1], str)
+
+
+def test_an_images_size_may_stay_open(check):
+    stack = [L.ZeroPadding2D(), L.SeparableConv2D(2, 3), L.GroupNormalization(1), L.UpSampling2D()]
+    check(
+        sequential((None, None, 2), *stack, L.Conv2DTranspose(2, 3, 2, "same"), L.Cropping2D(1)),
+        rows(2, 4, 5, 2),
+    )
+
+
+def test_input_gives_a_size_that_a_layer_needs(home, export, refused):
+    frames, goal = keras.Input((None, 4, 2), name="frames"), keras.Input((2,), name="goal")
+    model = lively(keras.Model([frames, goal], L.Add()([L.TimeDistributed(L.Conv1D(2, 3))(frames), goal])))
+    path, feeds = saved(model, home), {"frames": rows(2, 3, 4, 2), "goal": rows(2, 2)}
+    refused(path, "TimeDistributed", "--input")
+    assert_close(export(path, input=["frames=3,4,2"])(feeds), model(list(feeds.values())))
+
+
+def test_a_fixed_batch_becomes_dynamic(home, export):
+    x = keras.Input((2, 3), batch_size=4)
+    model = lively(keras.Model(x, L.Dense(2)(ops.reshape(x, (4, 6)))))
+    assert_close(export(saved(model, home))(rows(4, 2, 3)[:3]), model(rows(4, 2, 3))[:3])
+
+
+def test_recurrent_layers_hand_masks_on_before_keras_3_16(home, export):
+    first, second = L.LSTM(3, **SEQUENCES), L.GRU(2)
+    implicit, x = example([TOKENS], lambda tokens: second(first(embedded(tokens))))
+    explicit = keras.Model(implicit.input, second(first.output, mask=ops.not_equal(implicit.input, 0)))
+    path = edited(saved(implicit, home), "metadata.json", lambda file: file.update(keras_version="3.15.0"))
+    assert_close(export(path)(x), explicit(x))
+    assert not np.allclose(explicit(x), implicit(x)[0], atol=1e-3)
+
+
+def test_a_functions_defaults_are_its_own_packages(check):
+    stack = [L.Dense(4, each) for each in (jax.nn.gelu, ops.leaky_relu, ops.gelu)]
+    check(sequential((4,), *stack), rows(7, 4, scale=3))
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+def test_half_precision_is_noted(policy, home, export):
+    exported = export(saved(sequential((5,), L.Dense(3, dtype=policy)), home), strict=True)
+    assert f"Keras runs this model in {policy}" in json.dumps(exported.manifest)
+
+
+def test_a_spec_holds_no_statistics(home, export):
+    def model(mean):
+        return sequential(
+            (2,), L.Normalization(mean=[mean, 2.0], variance=[3.0, 4.0]), L.Dense(2, name="head")
+        )
+
+    def named(built):
+        built.layers[0].name = "scaler"
+        return built
+
+    exporter.inspect(saved(named(model(1.25)), home), write_spec=home.parent / "spec.yaml")
+    later = named(model(-7.0))
+    assert_close(export(saved(later, home), spec=home.parent / "spec.yaml")(rows(3, 2)), later(rows(3, 2)))
+
+
+def test_a_whole_keras_1_file(home, export):
+    model = sequential((5,), L.Dense(3, "tanh"))
+    dense = {"name": "dense_1", "output_dim": 3, "input_dim": 5, "init": "uniform", "bias": True}
+    dense |= {
+        "activation": "tanh",
+        "batch_input_shape": [None, 5],
+        "input_dtype": "float32",
+        "W_constraint": None,
+    }
+    config = [
+        {"class_name": "Dense", "config": dense},
+        {"class_name": "Dropout", "config": {"name": "d", "p": 0.5}},
+    ]
+    with h5py.File(home / "model.h5", "w") as file:
+        file.attrs.update(
+            keras_version="1.2.2", model_config=json.dumps({"class_name": "Sequential", "config": config})
+        )
+        file.create_group("model_weights").attrs["layer_names"] = [b"dense_1"]
+        group = file.create_group("model_weights/dense_1")
+        group.attrs["weight_names"] = [b"dense_1_W", b"dense_1_b"]
+        group["dense_1_W"], group["dense_1_b"] = model.get_weights()
+    assert_close(export(home / "model.h5", strict=True)(rows(3, 5)), model(rows(3, 5)))
+
+
+def test_an_unknown_setting_is_refused_unless_it_is_off(home, export, refused):
+    model = sequential((5,), L.Dense(3, name="head"))
+
+    def with_setting(value):
+        return edited(
+            saved(model, home), "config.json", lambda x: x["config"]["layers"][1]["config"].update(gain=value)
+        )
+
+    refused(with_setting(2), "Dense layer 'head'", "sets gain")
+    assert_close(export(with_setting(None))(rows(3, 5)), model(rows(3, 5)))
+
+
+def test_keras_2_stores_an_authors_function_as_a_bare_name(home, refused):
+    (home / "model.h5").write_bytes(case("keras-2-sequential")[0].read_bytes())
+    with h5py.File(home / "model.h5", "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        config["config"]["layers"][-1]["config"]["activation"] = "lrelu"
+        file.attrs["model_config"] = json.dumps(config)
+    refused(home / "model.h5", "custom activation 'lrelu'")
+
+
+def noisy(x):
+    return keras.Sequential([keras.Input((3, 4)), L.Dropout(0.5, name="drop")], name="inner")(
+        x, training=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("forward", "words"),
+    [
+        (lambda x: x - ops.mean(x), ["Mean", "across the batch"]),
+        (lambda x: L.Softmax(0, name="shares")(x), ["'shares'", "across the batch"]),
+        (lambda x: x[1:, :], ["GetItem", "across the batch"]),
+        (lambda x: ops.einsum("aij,bij->ab", x, x), ["Einsum", "across the batch"]),
+        (lambda x: L.Concatenate(0)([x, x]), ["across the batch"]),
+        (lambda x: ops.reshape(x, (-1, 4)), ["across the batch"]),
+        (lambda x: ops.sort(x), ["Sort", "no supported kind"]),
+        (lambda x: L.Conv3D(1, 1, name="volume")(L.Reshape((3, 2, 2, 1))(x)), ["'volume'", "3-D"]),
+        (lambda x: L.Lambda(lambda y: y, name="mine")(x), ["'mine'", "Python code", "--model"]),
+        (lambda x: L.GRU(2, "squareplus")(x), ["squareplus", "recurrent cell"]),
+        (lambda x: L.BatchNormalization()(x, training=True), ["training=True"]),
+        (noisy, ["'inner/drop'", "training=True"]),
+    ],
+)
+def test_what_is_refused_is_named(forward, words, home, refused):
+    x = keras.Input((3, 4))
+    refused(saved(keras.Model(x, forward(L.Dense(4)(x))), home), *words)
