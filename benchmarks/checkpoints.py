@@ -1,4 +1,4 @@
-"""Writes one benchmark checkpoint with its real framework: `checkpoints.py FORMAT WIDTHS PATH`."""
+"""Writes one benchmark checkpoint with its real framework: `checkpoints KIND PATH [SIZE ...]`."""
 
 import itertools
 import os
@@ -27,8 +27,55 @@ def state_dict(widths):
     }
 
 
+def write_program(model, x, path):
+    import torch
+
+    batch = torch.export.Dim.DYNAMIC
+    torch.export.save(torch.export.export(model.eval(), (x,), dynamic_shapes=[{0: batch}]), path)
+
+
+def write_actor(path):
+    if path.suffix == ".msgpack":
+        import flax.serialization
+        import jax
+
+        from .peers.flax_actor import Actor
+
+        path.write_bytes(flax.serialization.to_bytes(Actor(4).init(jax.random.key(0), np.ones((1, 33)))))
+        return
+    import torch
+
+    from examples.actor.model import Actor
+
+    torch.manual_seed(0)
+    if path.suffix == ".pt2":
+        write_program(Actor(33, 4), torch.randn(8, 33), path)
+    else:
+        torch.save(Actor(33, 4).state_dict(), path)
+
+
+def write_blocks(count, path):
+    """Residual blocks of four nodes each."""
+    import torch
+
+    class Block(torch.nn.Linear):
+        def forward(self, x):
+            return x + 0.01 * super().forward(x).tanh()
+
+    torch.manual_seed(0)
+    write_program(torch.nn.Sequential(*(Block(32, 32) for _ in range(count))), torch.randn(8, 32), path)
+
+
 def write(kind, widths, path):
-    if kind.startswith("torch"):
+    if kind in ("resnet", "minilm"):
+        from tests.real_models import models
+
+        models.save(models.ResNet() if kind == "resnet" else models.MiniLm(), path)
+    elif kind == "actor":
+        write_actor(path)
+    elif kind == "blocks":
+        write_blocks(widths[0], path)
+    elif kind.startswith("torch"):
         import torch
 
         state = state_dict(widths)
@@ -68,4 +115,4 @@ def write(kind, widths, path):
 
 
 if __name__ == "__main__":
-    write(sys.argv[1], [int(width) for width in sys.argv[2].split(",")], Path(sys.argv[3]))
+    write(sys.argv[1], [int(size) for size in sys.argv[3:]], Path(sys.argv[2]))

@@ -1,33 +1,45 @@
-"""Prints how long each ONNX file takes in onnxruntime, in microseconds, as JSON by file and batch size."""
+"""`latency.py ROUNDS BATCHES FILE...` prints the quartiles of each file's microseconds in onnxruntime."""
 
 import json
 import os
 import statistics
 import sys
 import timeit
+from functools import partial
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
 
+_DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
+_SECONDS_A_ROUND = 0.02
 
-def main(paths):
+
+def call(session, batch):
+    feeds = {
+        port.name: np.ones((batch, *port.shape[1:]), _DTYPES[port.type]) for port in session.get_inputs()
+    }
+    return partial(session.run, None, feeds)
+
+
+def quartiles(calls, rounds):
+    """The calls take turns, so that a slow spell hits them all alike."""
+    number = 1 + int(_SECONDS_A_ROUND / min(timeit.timeit(each, number=1) for each in calls))
+    times = [[1e6 * timeit.timeit(each, number=number) / number for each in calls] for _ in range(rounds)]
+    return [statistics.quantiles(column, n=4) for column in zip(*times, strict=True)]
+
+
+def main(rounds, batches, *paths):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
-    sessions = {path: onnxruntime.InferenceSession(path, settings) for path in paths}
-    times = {path: {1: [], 256: []} for path in paths}
-    for batch, calls in ((1, 200), (256, 10)):
-        for _ in range(31):
-            for path, session in sessions.items():
-                port = session.get_inputs()[0]
-                feeds = {port.name: np.ones((batch, port.shape[1]), np.float32)}
-                seconds = timeit.timeit(lambda: session.run(None, feeds), number=calls)  # noqa: B023
-                times[path][batch].append(1e6 * seconds / calls)
-    print(
-        json.dumps({path: [statistics.quantiles(x, n=4) for x in by.values()] for path, by in times.items()})
-    )
+    sessions = [onnxruntime.InferenceSession(path, settings) for path in paths]
+    by_batch = [
+        quartiles([call(session, int(batch)) for session in sessions], max(int(rounds), 2))
+        for batch in batches.split(",")
+    ]
+    print(json.dumps(list(zip(*by_batch, strict=True))))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

@@ -1,11 +1,11 @@
 """Times whole processes and records their peak memory."""
 
 import hashlib
+import json
 import os
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -29,26 +29,17 @@ class Result:
         return f"{self.median:.2f} s ({min(self.seconds):.2f} to {max(self.seconds):.2f})"
 
 
-def environment(name: str, *requirements: str | Path) -> Path:
-    """The interpreter of an environment that holds these requirements and nothing else."""
-    python, marker = WORK / name / "bin/python", WORK / name / "ready"
-    if not marker.exists():
-        subprocess.run([sys.executable, "-m", "venv", WORK / name], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
-        marker.touch()
-    return python
-
-
-def once(command: list) -> tuple[float, float]:
+def once(command: list, folder: Path = WORK) -> tuple[float, float]:
     """Wall seconds, and the largest resident size of the process or any child, in MiB."""
-    settings = os.environ | {
+    # A limit on threads in the caller's shell would hold the peers back.
+    settings = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")} | {
         "ORT_DISABLE_TELEMETRY": "1",
         "JAX_PLATFORMS": "cpu",
         "TF_CPP_MIN_LOG_LEVEL": "3",
     }
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, cwd=WORK, env=settings)
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, cwd=folder, env=settings)
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - start, status
         if status:
@@ -79,7 +70,13 @@ def seconds_to_hash(path: Path) -> float:
     return time.perf_counter() - start
 
 
-def table(header: list[str], rows: list[list]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print(flush=True)
+def latency(python: Path, paths: dict[str, Path], batches: tuple[int, ...], rounds: int = 21) -> dict:
+    """For each named graph, the quartiles of its microseconds at each batch size."""
+    command = [
+        python,
+        ROOT / "benchmarks/latency.py",
+        str(rounds),
+        ",".join(map(str, batches)),
+        *paths.values(),
+    ]
+    return dict(zip(paths, json.loads(subprocess.check_output(command)), strict=True))

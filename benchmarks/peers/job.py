@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 
 CHECKPOINT, OUTPUT = Path(sys.argv[1]), Path(sys.argv[2])
-WIDTHS = [int(width) for width in sys.argv[3].split(",")]
-INPUTS = np.random.default_rng(0).standard_normal((8, WIDTHS[0]), np.float32)
 
 
-def finish(expected):
+def rows(width):
+    return np.random.default_rng(0).standard_normal((8, width), np.float32)
+
+
+def finish(inputs, expected):
     import onnxruntime
 
     session = onnxruntime.InferenceSession(OUTPUT)
-    (got,) = session.run(None, {session.get_inputs()[0].name: INPUTS})
-    np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-3)
+    feeds = {port.name: np.asarray(x) for port, x in zip(session.get_inputs(), inputs, strict=True)}
+    np.testing.assert_allclose(session.run(None, feeds)[0], expected, rtol=1e-3, atol=1e-3)
     for path in OUTPUT.parent.glob(f"{OUTPUT.name}*"):
         with path.open("rb") as file:
             print(hashlib.file_digest(file, "sha256").hexdigest())

@@ -5,8 +5,11 @@ import sys
 import flax.linen as nn
 import onnx
 import orbax.checkpoint as ocp
-from job import CHECKPOINT, INPUTS, OUTPUT, WIDTHS, finish
+from job import CHECKPOINT, OUTPUT, finish, rows
 from onnx import TensorProto, helper, numpy_helper
+
+MODE, WIDTHS = sys.argv[3], [int(width) for width in sys.argv[4:]]
+INPUTS = rows(WIDTHS[0])
 
 
 class Mlp(nn.Module):
@@ -35,11 +38,11 @@ def by_hand(params):
 
 
 variables = ocp.StandardCheckpointer().restore(CHECKPOINT)
-if sys.argv[4] == "jax2onnx":
+if MODE == "jax2onnx":
     from jax2onnx import to_onnx
 
     model = to_onnx(lambda x: Mlp().apply(variables, x), [("batch", WIDTHS[0])])
 else:
     model = by_hand(variables["params"])
 onnx.save(model, OUTPUT)
-finish(Mlp().apply(variables, INPUTS))
+finish([INPUTS], Mlp().apply(variables, INPUTS))

@@ -5,9 +5,10 @@ import os
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
 import keras
-from job import CHECKPOINT, INPUTS, OUTPUT, finish
+from job import CHECKPOINT, OUTPUT, finish, rows
 
 model = keras.saving.load_model(CHECKPOINT, compile=False)
-expected = model(INPUTS)
+x = rows(model.input_shape[1])
+expected = model(x)
 model.export(str(OUTPUT), format="onnx")
-finish(expected)
+finish([x], expected)
