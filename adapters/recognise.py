@@ -34,15 +34,25 @@ _LIBRARIES: dict[str, tuple[Format, ...]] = {
     "cleanrl": ("torch", "torch (legacy)", "safetensors", "tree"),
     "brax": ("orbax", "pickle", "flax msgpack", "tree"),
 }
+# Every other library nests what it saves, so a bare state_dict is spared their imports.
+_SAVE_BARE_WEIGHTS = ("tianshou", "cleanrl")
 
 
 def _library(checkpoint: Checkpoint) -> ModuleType | None:
+    is_bare = _is_bare(checkpoint)
     for name, formats in _LIBRARIES.items():
-        if checkpoint.format in formats:
+        if checkpoint.format in formats and (name in _SAVE_BARE_WEIGHTS or not is_bare):
             module = importlib.import_module(f".libraries.{name}", __package__)
             if module.matches(checkpoint):
                 return module
     return None
+
+
+def _is_bare(checkpoint: Checkpoint) -> bool:
+    """Whether it is a torch file that holds one flat dict of tensors."""
+    if checkpoint.format not in ("torch", "torch (legacy)") or not isinstance(checkpoint.tree, dict):
+        return False
+    return all(isinstance(value, Tensor) for value in checkpoint.tree.values())
 
 
 def policies(checkpoint: Checkpoint) -> list[str]:
