@@ -25,9 +25,13 @@ class Norm(Entry, frozen=True, kw_only=True):
 
 
 class BatchNorm(Norm, tag="batch_norm", frozen=True, kw_only=True):
-    """Normalise with the running statistics."""
+    """Normalise with the running statistics.
+
+    `fused` puts the mean into the shift. Runtimes merge that form into a convolution that stands before it.
+    """
 
     channels: Channels | None = None
+    fused: bool = False
 
     def lower(self, scope: Scope, *inputs: ir.Value) -> ir.Value:
         x, layer, epsilon = as_float(inputs[0]), scope.layer(self.weights), self._epsilon(scope)
@@ -36,8 +40,14 @@ class BatchNorm(Norm, tag="batch_norm", frozen=True, kw_only=True):
         def scale(variance: Array, gain: Array) -> Array:
             return gain / np.sqrt(variance + epsilon)
 
+        def shift(mean: Array, factor: Array, bias: Array) -> Array:
+            return np.asarray(bias - mean * factor)
+
         gain = layer.tensors.get("weight") or Tensor.of(1.0)
-        parts = (mean, derive(variance.shape, scale, variance, gain), layer.tensors.get("bias"))
+        factor, bias = derive(variance.shape, scale, variance, gain), layer.tensors.get("bias")
+        parts: tuple[Tensor | None, ...] = (mean, factor, bias)
+        if self.fused:
+            parts = (None, factor, derive(mean.shape, shift, mean, factor, bias or Tensor.of(0.0)))
         return folding.apply(
             ops.Affine(*(part and scope.per_channel(part, x, self.channels) for part in parts)), x
         )
