@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .builder import model as builder, precision
-from .checks import inputs
+from .checks import expecting, inputs
 from .checks.check import check
 from .checks.loss import measure_loss
 from .hashing import Digest
@@ -60,14 +60,22 @@ def prepare(
     is_external = built.is_external(options.external_data)
     progress = progress if built.size_bytes > _LONG_WORK_BYTES else lambda text: None
     stage = cleanup.enter_context(publish.staging(model))
-    with publish.writing(model), ThreadPoolExecutor(2) as background:
+    trials = [inputs.seeded(network), *_sample_inputs(resolution)]
+    stored = precision.rounded(network, options.precision)
+    with publish.writing(model), ThreadPoolExecutor(2) as background, ExitStack() as forward:
+        if built.size_bytes > _LONG_WORK_BYTES or expecting.is_costly(network):
+            expected = forward.enter_context(expecting.in_background(network, stored, trials))
+        else:
+            expected = expecting.on_demand(stored, trials)
         written = builder.write(built, stage / model.name, is_external, progress)
         # Writing keeps two cores busy and checking one, so these run beside the checks.
         sources = background.submit(record.hash_sources, policy.read)
         synced = background.submit(publish.sync, stage / written[0].name)
-        trials = [inputs.seeded(network), *_sample_inputs(resolution)]
-        stored = precision.rounded(network, options.precision)
-        checked = check(network, stored, built, stage / model.name, trials, batch_size, progress)
+        if is_external:  # the forward must let its weights go before an engine maps the file
+            progress("computing the expected answers")
+            expected()
+            forward.close()
+        checked = check(network, stored, built, stage / model.name, trials, expected, batch_size, progress)
         if options.test_vectors:
             from .release import vectors
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import tensorstore
 
 from .. import limits
@@ -123,8 +124,10 @@ class _Tree:
             chunk = Tensor(tuple(array.chunk_layout.read_chunk.shape or ()), tensor.dtype, tensor.load)
             declared = max(tensor.size, chunk.size) * array.dtype.numpy_dtype.itemsize
             limits.check_expansion(declared, self._stored, f"the leaf '{name}'")
+            # NumPy asks the kernel for huge pages, which are much quicker to fill than tensorstore's own.
+            values = np.empty(tensor.shape, array.dtype.numpy_dtype)
             try:
-                values: Array = array.read().result()
+                tensorstore.array(values, copy=False, write=True).write(array).result()
             except ValueError as error:
                 unread.refuse_pointers(self._folder)
                 raise lost from error

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -40,6 +42,7 @@ class Tensor:
     load: Callable[[], Array] = field(repr=False)
     origins: tuple[str, ...] = ()
     _kept: list[Array] = field(default_factory=list, init=False, repr=False)
+    _handovers: list[_Handover] = field(default_factory=list, init=False, repr=False)
 
     @staticmethod
     def of(values: ArrayLike) -> Tensor:
@@ -71,6 +74,9 @@ class Tensor:
         """The numbers, with half-precision types widened to float32."""
         if self._kept:
             return self._kept[0]
+        return self._handovers[0].take(self._read) if self._handovers else self._read()
+
+    def _read(self) -> Array:
         what = f"tensor '{self.origins[0]}'" if self.origins else "a tensor"
         limits.TENSOR_BYTES.check(self.size * numpy_dtype(self.dtype).itemsize, what)
         with parsing(what), np.errstate(all="ignore"):
@@ -110,6 +116,37 @@ class Tensor:
     def transpose(self, *axes: int) -> Tensor:
         shape = tuple(self.shape[axis] for axis in axes)
         return Tensor(shape, self.dtype, lambda: self.read().transpose(axes), self.origins)
+
+
+class _Handover:
+    """Holds an array from its first read until its second, which may be on another thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: list[Array] = []
+        self._is_first = True
+
+    def take(self, read: Callable[[], Array]) -> Array:
+        with self._lock:
+            if self._held:
+                return self._held.pop()
+            array = read()
+            if self._is_first:
+                self._held.append(array)
+            self._is_first = False
+            return array
+
+
+@contextmanager
+def shared_by_two(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Inside, the first two reads of each tensor load it once. Its memory is let go at the second."""
+    for each in tensors:
+        each._handovers.append(_Handover())
+    try:
+        yield
+    finally:
+        for each in tensors:
+            each._handovers.pop()
 
 
 def _is_mask_or_bound(name: str, array: Array) -> bool:

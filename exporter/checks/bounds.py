@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..adapters import ir
-from ..adapters.ir import ops, tensor
+from ..adapters.ir import evaluate, ops, tensor
 from . import rounding
 from .rollout import Feeds, rollout
 
@@ -33,10 +33,16 @@ class Difference(Struct, frozen=True):
 class Expectation:
     """The IR's float64 answers to some inputs. `scale` is the most that the plain bound has been widened."""
 
-    def __init__(self, network: ir.Network, values: Sequence[ir.Value], feeds: Feeds) -> None:
+    def __init__(
+        self,
+        network: ir.Network,
+        values: Sequence[ir.Value],
+        feeds: Feeds,
+        step: evaluate.Step = evaluate.run,
+    ) -> None:
         self._network, self._feeds = network, feeds
         self._values = list(dict.fromkeys([*values, *map(self._scores, values)]))
-        self.answers = rollout(network, self._values, feeds)
+        self.answers = rollout(network, self._values, feeds, step)
         self._noise: dict[ir.Value, tensor.Array] | None = None
         self.scale = 1.0
 

@@ -13,6 +13,7 @@ from ..adapters.ir import ops, stepping, tensor
 from ..builder.model import Built
 from . import engines
 from .bounds import LARGEST, TOLERANCE, Expectation
+from .expecting import Expected, hidden_values, is_costly
 from .inputs import Feeds
 
 _RECHECK = "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
@@ -33,6 +34,7 @@ def check(
     built: Built,
     path: Path,
     trials: Sequence[Feeds],
+    expected: Expected,
     batch_size: int | None,
     progress: Callable[[str], None],
 ) -> Checked:
@@ -43,20 +45,22 @@ def check(
     # With rounded weights `network` is a copy of `original`, whose values the model's names are known for.
     pairs = zip(hidden_values(original), hidden_values(network), strict=True)
     probes = {built.names[named]: value for named, value in pairs if built.names[named] not in outputs}
-    progress("computing the expected answers")
-    expectations = [Expectation(network, [*outputs.values(), *probes.values()], feeds) for feeds in trials]
-    runs: list[tuple[str, Callable[[], engines.Engine], dict[str, ir.Value]]] = [
-        ("onnx reference", lambda: engines.reference(built.proto, path.parent), outputs | probes),
-        ("onnxruntime", lambda: engines.runtime(path), outputs),
+    # onnx's evaluator is slow, and keeps every value that it computes.
+    few = list(map(_first_row, trials)) if is_costly(network) else trials
+    runs: list[tuple[str, Callable[[], engines.Engine], dict[str, ir.Value], Sequence[Feeds]]] = [
+        ("onnx reference", lambda: engines.reference(built.proto, path.parent), outputs | probes, few),
+        ("onnxruntime", lambda: engines.runtime(path), outputs, trials),
     ]
     if probes:
-        runs.append(("onnxruntime", lambda: engines.runtime(_exposing(built.proto, probes, path)), probes))
-    worst: dict[str, float] = {}
-    for label, start, wanted in runs:
+        runs.append(
+            ("onnxruntime", lambda: engines.runtime(_exposing(built.proto, probes, path)), probes, trials)
+        )
+    found = []
+    for label, start, wanted, given in runs:
         progress(f"checking in {label}")
         with _blamed_on_us(label):
             engine = start()
-            results = [list(_results(engine, network, list(wanted), feeds, batch_size)) for feeds in trials]
+            results = [list(_results(engine, network, list(wanted), feeds, batch_size)) for feeds in given]
             fixed = _fixed_results(engine, network, trials[0], batch_size)
         del engine
         for port, got in zip(network.fixed, fixed, strict=True):
@@ -64,23 +68,19 @@ def check(
                 raise errors.CheckError(
                     f"in {label}, '{port.name}' is {got.tolist()}, not {port.values.tolist()}. {_REPORT}"
                 )
+        found.append((label, wanted, results))
+    progress("comparing with the expected answers")
+    expectations = expected()
+    worst: dict[str, float] = {}
+    for label, wanted, results in found:
         for expectation, batches in zip(expectations, results, strict=True):
             for name, got in (item for batch in batches for item in batch.items()):
                 worst[label] = max(worst.get(label, 0), _judge(expectation, wanted[name], got, name, label))
     return Checked(worst, max(expectation.scale for expectation in expectations), expectations[0])
 
 
-def hidden_values(network: ir.Network) -> list[ir.Value]:
-    """Values that a saturated output could hide: those before an argmax, a clip or the last squashing."""
-    found = [node.inputs[0] for node in network.nodes() if node.op.hides_input]
-    for value in (port.value for port in network.outputs):
-        if isinstance(value.op, ops.Compare):
-            found.append(value.node.inputs[0])
-        while len(value.node.inputs) == 1 and not value.op.matrices():
-            if isinstance(value.op, ops.Activation) and value.op.kind != "identity":
-                found.append(value.node.inputs[0])
-            value = value.node.inputs[0]
-    return [x for x in dict.fromkeys(found) if x.node.inputs and not isinstance(x.op, ops.Constant)]
+def _first_row(feeds: Feeds) -> Feeds:
+    return {name: x[:, :1] for name, x in feeds.items()}
 
 
 def _exposing(proto: onnx.ModelProto, probes: Mapping[str, ir.Value], path: Path) -> Path:
@@ -107,9 +107,10 @@ def _results(
         results = stepping.step_through(engine, names, part, state)
         return {name: x.swapaxes(1, 2) if name in swapped else x for name, x in results.items()}
 
-    yield engines.in_turns(run, feeds, batch_size or next(iter(feeds.values())).shape[1])
-    if batch_size is None:
-        yield engines.in_turns(run, {name: x[:, :1] for name, x in feeds.items()}, 1)
+    total = next(iter(feeds.values())).shape[1]
+    yield engines.in_turns(run, feeds, batch_size or total)
+    if batch_size is None and total > 1:
+        yield engines.in_turns(run, _first_row(feeds), 1)
 
 
 def _fixed_results(

@@ -1,5 +1,6 @@
 """Dense, windowed and recurrent layers, in float64."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from .. import ops
 from ..tensor import Array
 from .functions import activate
 
-_BLOCK = 1 << 18  # weights are widened to float64 this many at a time
+_BLOCK = 1 << 18  # weights are widened, and windows laid out, about this many numbers at a time
 
 
 def dense(op: ops.Dense, x: Array) -> Array:
@@ -30,7 +31,8 @@ def dense(op: ops.Dense, x: Array) -> Array:
 
 def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
     """For each position in the kernel, what lies under it at every placement of the window."""
-    padded = np.pad(x, [(0, 0), (0, 0), *window.pads], constant_values=fill)
+    is_padded = any(map(any, window.pads))
+    padded = np.pad(x, [(0, 0), (0, 0), *window.pads], constant_values=fill) if is_padded else x
     axes = list(zip(padded.shape[2:], window.size, window.strides, window.dilations, strict=True))
     for position in itertools.product(*map(range, window.size)):
         picks = [
@@ -41,18 +43,24 @@ def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[tuple[int
 
 
 def conv(op: ops.Conv, x: Array) -> Array:
-    weight = op.weight.exact()
-    total: Array = np.zeros(())
-    for position, tap in _taps(op.window, x, 0):
-        kernel = np.moveaxis(weight, (0, 1), (-2, -1))[position].reshape(op.groups, -1, weight.shape[1])
-        product = kernel @ tap.reshape(len(x), op.groups, weight.shape[1], -1)
-        total = total + product.reshape(len(x), len(weight), *tap.shape[2:])
-    return total + op.bias.exact().reshape(-1, *[1] * len(op.window.size)) if op.bias else total
+    """One product for each block of rows, with everything under the window laid out in a column."""
+    kernel = op.weight.exact().reshape(op.groups, op.weight.shape[0] // op.groups, -1)
+    taps = [tap for _, tap in _taps(op.window, x, 0)]
+    image = taps[0].shape[2:]
+    y = np.empty((len(x), *kernel.shape[:2], math.prod(image)))
+    height = max(1, _BLOCK // (len(taps) * math.prod(taps[0].shape[1:])))
+    for start in range(0, len(x), height):
+        rows = slice(start, start + height)
+        columns = np.stack([tap[rows] for tap in taps], 2) if len(taps) > 1 else taps[0][rows]
+        np.matmul(kernel, columns.reshape(len(columns), op.groups, kernel.shape[2], -1), out=y[rows])
+    if op.bias:
+        y += op.bias.exact().reshape(op.groups, -1, 1)
+    return y.reshape(len(x), -1, *image)
 
 
 def pool(op: ops.Pool, x: Array) -> Array:
     if op.kind == "max":
-        return np.asarray(np.max([tap for _, tap in _taps(op.window, x, -np.inf)], axis=0))
+        return functools.reduce(np.maximum, (tap for _, tap in _taps(op.window, x, -np.inf)))
     count = sum(tap for _, tap in _taps(op.window, np.ones_like(x[:1, :1]), float(op.count_padding)))
     return np.asarray(sum(tap for _, tap in _taps(op.window, x, 0)) / count)
 

@@ -1,0 +1,78 @@
+"""What changes once a model is large: the forward runs beside the writer, and the evaluator on one row."""
+
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import exporter
+from exporter import pipeline
+from exporter.adapters.containers.blob import Blob
+from exporter.adapters.ir import tensor
+from exporter.builder import model as builder
+from exporter.checks import engines, expecting
+
+WIDTH = 768  # a matrix this wide is not kept in memory between reads
+
+
+def save(path, spoil=0.0):
+    random = np.random.default_rng(0)
+    weights = {f"{i}.weight": random.standard_normal((WIDTH, WIDTH), np.float32) / 30 for i in (0, 2)}
+    weights["2.weight"][0, 0] += spoil
+    safetensors.numpy.save_file(weights, path / "m.safetensors")
+    return path / "m.safetensors"
+
+
+@pytest.fixture(autouse=True)
+def everything_is_large(monkeypatch):
+    monkeypatch.setattr(pipeline, "_LONG_WORK_BYTES", 0)
+    monkeypatch.setattr(expecting, "_COSTLY", 0)
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_each_weight_is_read_once(external_data, tmp_path, monkeypatch):
+    reads, array = [], Blob.array
+    monkeypatch.setattr(Blob, "array", lambda blob: reads.append(blob.start) or array(blob))
+    exporter.export(save(tmp_path), tmp_path / "m.onnx", external_data=external_data)
+    assert list(Counter(reads).values()) == [1, 1]
+
+
+def test_the_evaluator_runs_one_row_and_onnxruntime_all(tmp_path, monkeypatch):
+    rows = {"reference": [], "runtime": []}
+
+    def counting(name, start):
+        def counted(*arguments):
+            engine = start(*arguments)
+            return lambda names, feeds: rows[name].append(len(feeds["obs"])) or engine(names, feeds)
+
+        return counted
+
+    for name in rows:
+        monkeypatch.setattr(engines, name, counting(name, getattr(engines, name)))
+    exporter.export(save(tmp_path), tmp_path / "m.onnx")
+    assert rows == {"reference": [1], "runtime": [32, 1]}
+
+
+def test_a_weight_that_is_written_wrongly_fails_the_check(tmp_path, monkeypatch):
+    bytes_of = builder._bytes_of
+    monkeypatch.setattr(builder, "_bytes_of", lambda initializer: np.roll(bytes_of(initializer), 4))
+    with pytest.raises(exporter.CheckError, match="differs from the checkpoint's network"):
+        exporter.export(save(tmp_path), tmp_path / "m.onnx", external_data=True)
+
+
+def test_a_refusal_leaves_no_thread_running(tmp_path):
+    before = set(threading.enumerate())
+    with pytest.raises(exporter.RefusedError, match="NaN"):
+        exporter.export(save(tmp_path, np.nan), tmp_path / "m.onnx")
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_shared_tensor_is_let_go_at_its_second_read():
+    large = tensor.Tensor((WIDTH, WIDTH), "float32", lambda: np.zeros((WIDTH, WIDTH), np.float32))
+    with tensor.shared_by_two([large]):
+        first, second, third, fourth = (large.read() for _ in range(4))
+    assert first is second
+    assert not np.shares_memory(second, third)
+    assert not np.shares_memory(third, fourth)
