@@ -82,7 +82,9 @@ def _spreads_over(bound: Flow, x: Flow) -> bool:
 def along(g: Graph, x: Flow, dims: Sequence[int], what: str) -> tuple[Flow, list[int]]:
     """The tensor, and these axes of it as axes of its value. None may be the batch."""
     if any(map(x.holds_batch, dims)):
-        raise AcrossBatchError(what)
+        if not g.is_batch_unsure:
+            raise AcrossBatchError(what)
+        x = g.unbatched(x, what)
     x = g.opened(x, *dims)
     return x, [x.axis(dim) for dim in dims]
 

@@ -139,7 +139,9 @@ class Graph:
         self.stacks: dict[ir.Value, Sequence[Flow]] = {}
         # The last state of a recurrent layer, as later layers read it and as the layer itself gives it.
         self.final_states: dict[ir.Value, ir.Value] = {}
+        # At a batch of one: whether the model squeezed it away, and whether another axis may be taken for it.
         self.is_batch_squeezed = False
+        self.is_batch_unsure = False
         # Buffers that hold state, as they are now, and the buffers that the model has written to.
         self.buffers: dict[str, Flow] = {}
         self.written: dict[str, Flow | RefusedError] = {}

@@ -39,6 +39,10 @@ def _reshape_one_row(g: Graph, x: Flow, spelled: list[int], sizes: shapes.Shape)
         axis = x.batch.axis
     else:
         return Flow(g.reshaped(x.value, spelled), None, x.kind)
+    g.is_batch_unsure |= x.batch is None or 1 in (
+        *sizes[max(axis - 1, 0) : axis],
+        *sizes[axis + 1 : axis + 2],
+    )
     return Flow(g.reshaped(x.value, spelled[:axis] + spelled[axis + 1 :]), Batch(1, axis), x.kind)
 
 
@@ -61,6 +65,7 @@ def unsqueeze(g: Graph, x: Flow, dim: int) -> Flow:
     if x.batch and not x.batch.is_merged and dim <= x.lead == x.batch.axis:
         return replace(x.shifted(x.value, 1), lead=x.lead + 1)
     if x.batch is None and dim == 0 and not x.is_shared:
+        g.is_batch_unsure = True
         return replace(x, batch=Batch(1))
     return regroup(g, x, dim, dim, [1])
 

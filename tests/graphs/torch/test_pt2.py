@@ -129,6 +129,11 @@ def test_a_single_observation_without_a_batch(home, export):
     assert_same(export(stored(module, home, (4,))), module, 4)
 
 
+def test_a_single_image_without_a_batch(home, export):
+    module = lively(nn.Conv2d(2, 3, 2))
+    assert_same(export(stored(module, home, (2, 4, 5))), module, 2, 4, 5)
+
+
 def test_a_batch_on_the_second_axis_is_put_first(home, export):
     module, x = lively(Function(lambda m, x: m.rnn(x)[0][-1], {"rnn": lambda: nn.GRU(4, 3)})), rows(7, 5, 4)
     model = export(stored(module, home, (5, 2, 4), dynamic=(({1: DYNAMIC},),)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ....ir import ops, shapes
 from ...flow import arithmetic, indexing, joining, views
 from ...flow.arithmetic import cast, compare, function, reduce, where
-from ...flow.flow import Flow, Graph, UnsupportedError
+from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from .arithmetic import add, clamp, div, exp, maximum, minimum, mul, neg, pow, square, sub
 from .indexing import positions
 from .table import Argument, Dims, aten, dims_of, kind_for
@@ -47,8 +47,9 @@ def argmax(g: Graph, self: Flow, dim: int | None = None, keepdim: bool = False) 
     if dim is not None:
         return arithmetic.argmax(g, self, dim, keepdim)
     # Of a batch of one, this is the best entry of its only row.
-    row = views.reshape(g, g.unbatched(self, "an argmax"), [1, -1])
-    best = arithmetic.argmax(g, row, 1)
+    if self.batch and self.batch.size > 1:
+        raise AcrossBatchError("an argmax")
+    best = arithmetic.argmax(g, views.reshape(g, self, [1, -1]), 1)
     return views.reshape(g, best, [1] * self.rank if keepdim else [])
 
 

@@ -10,9 +10,9 @@ from ....containers.pt2_archive import DTYPES
 from ....errors import RefusedError
 from ....ir import ops
 from ....weights.layers import Weights
-from ...flow import state
 from ...flow.ends import Argument, Key
 from ...flow.flow import ANY_BATCH
+from .. import batches
 
 
 class Input(NamedTuple):
@@ -113,17 +113,11 @@ def batchings(
             yield Batching(ANY_BATCH, _arguments(given, [x.symbols.index(symbol) for x in given], stated))
         elif axis == 0:
             size = 1 if symbol else first.shape[0]
-            axes = [_fixed_axis(x, first.shape[0], weights, x is first) for x in given]
+            axes = batches.axes([x.shape for x in given], weights)
             if size == 1 or None not in axes:
                 yield Batching(size, _arguments(given, axes, stated))
-    if all(len(x.shape) <= 1 for x in given):  # a single observation, with no batch at all
+    if batches.may_be_one_sample([x.shape for x in given], weights):
         yield Batching(1, _arguments(given, [None] * len(given), stated))
-
-
-def _fixed_axis(x: Input, size: int, weights: Weights, is_first: bool) -> int | None:
-    if not is_first and state.is_layered(x.shape, size, weights):
-        return 1
-    return 0 if x.shape[:1] == (size,) else None
 
 
 def _arguments(

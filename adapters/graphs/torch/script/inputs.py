@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ....ir import ops
 from ....ir.tensor import Tensor
 from ....weights.layers import Weights
-from ...flow import state
+from .. import batches
 
 _MOST_WIDTHS = 12
 
@@ -22,26 +22,15 @@ class Guess(NamedTuple):
 
 def recorded(tensors: Sequence[Tensor], weights: Weights) -> Iterator[tuple[int, list[Guess]]]:
     """The batch size and the arguments that a module was traced with."""
-    first = tensors[0]
-    is_one_row = first.ndim == 0 or (first.ndim == 1 and first.is_float)
-    if is_one_row:  # torch's layers take it with a batch of one just as well
+    first, shapes = tensors[0], [x.shape for x in tensors]
+    if first.is_float and max(map(len, shapes)) <= 1:  # most layers take such vectors with a batch too
         yield 1, [Guess(_row(x, None), 0) for x in tensors]
+    if any(shapes):
+        axes = batches.axes(shapes, weights)
+        size = 1 if None in axes else next(shape[0] for shape in shapes if shape)
+        yield size, [Guess(_row(x, axis), axis) for x, axis in zip(tensors, axes, strict=True)]
+    if batches.may_be_one_sample(shapes, weights):
         yield 1, [Guess(_row(x, None), None) for x in tensors]
-    if first.ndim:
-        size = first.shape[0]
-        axes = [
-            1
-            if x is not first and state.is_layered(x.shape, size, weights)
-            else 0
-            if x.shape[:1] == (size,)
-            else None
-            for x in tensors
-        ]
-        guesses = [Guess(_row(x, axis), axis) for x, axis in zip(tensors, axes, strict=True)]
-        if None not in axes:
-            yield size, guesses
-        if size == 1 or None in axes:
-            yield 1, guesses
 
 
 def _row(tensor: Tensor, batch_axis: int | None) -> ops.Input:
