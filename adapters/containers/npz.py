@@ -1,5 +1,6 @@
 """NumPy's .npz and .npy, and Equinox's files, which are .npy arrays one after another."""
 
+import json
 import math
 from typing import Any
 
@@ -43,9 +44,10 @@ def read_npz(archive: Archive) -> Checkpoint:
 
 
 def read_npy(blob: Blob) -> Checkpoint:
-    """One array, or Equinox's leaves by position. Those may follow a line of JSON, which is passed over."""
+    """One array, or Equinox's leaves by position. Those may follow a line of JSON, the hyperparameters."""
     with blob.open() as file:
-        position = len(file.readline()) if blob.head(1) == b"{" else 0
+        header = file.readline() if blob.head(1) == b"{" else b""
+    position = len(header)
     arrays: list[Data] = []
     while position < blob.size:
         limits.ENTRIES.check(len(arrays), blob.name)
@@ -55,6 +57,8 @@ def read_npy(blob: Blob) -> Checkpoint:
         arrays.append(read_array(rest.part(0, size)))
         position += size
     if len(arrays) > 1:
-        return Checkpoint(blob.name, "equinox", {str(i): x for i, x in enumerate(arrays)}, ordered=True)
+        leaves = {str(i): x for i, x in enumerate(arrays)}
+        extras = {"header": json.loads(header)} if header else {}
+        return Checkpoint(blob.name, "equinox", leaves, ordered=True, extras=extras)
     tree = {"array": arrays[0]} if isinstance(arrays[0], Tensor) else arrays[0]
     return Checkpoint(blob.name, "npy", tree, ordered=True)

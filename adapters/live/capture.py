@@ -9,7 +9,7 @@ from .kinds import Captured, Live, blamed_on, kind_of
 
 _ACCEPTED = (
     "a checkpoint's path, a state_dict or params tree, a torch Module or ExportedProgram, a Flax linen "
-    "(module, variables) pair, an NNX module, a Keras model, a Stable-Baselines3 model, an RLlib Policy, "
+    "(module, variables) pair, an NNX or Equinox module, a JAX (function, params) pair, a " " Keras model, a Stable-Baselines3 model, an RLlib Policy, "
     "RLModule or Algorithm, or a dict of policies"
 )
 
@@ -36,6 +36,10 @@ def capture(source: Live, normalizer: Live) -> Captured:
                 return flax_objects.capture_linen(*source)
             case "nnx":
                 return flax_objects.capture_nnx(source)
+            case "equinox":
+                return flax_objects.capture_equinox(source)
+            case "function":
+                return Captured(trees.checkpoint_of(source[1], "the given tree"), model=source[0])
             case "tree":
                 return Captured(trees.checkpoint_of(source, "the given tree"))
         return rllib_objects.capture(source, kind)

@@ -1,14 +1,15 @@
-"""Live Flax modules, linen and NNX."""
+"""Live Flax modules, linen and NNX, and Equinox's."""
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 
 from .calling import as_reference
 from .kinds import Captured, Live
 from .trees import checkpoint_of
 
 # What a module's own arguments are usually called, with their values for inference.
-_INFERENCE = {
+INFERENCE = {
     "train": False,
     "training": False,
     "is_training": False,
@@ -17,12 +18,12 @@ _INFERENCE = {
 }
 
 
-def _captured(module: Live, tree: Live, call: Callable[..., Live]) -> Captured:
+def _captured(module: Live, tree: Live, call: Callable[..., Live], model: Live) -> Captured:
     import jax
 
     name = f"the {type(module).__name__}"
     taken = inspect.signature(type(module).__call__).parameters
-    settings = {key: value for key, value in _INFERENCE.items() if key in taken}
+    settings = {key: value for key, value in INFERENCE.items() if key in taken}
 
     def forward(*arguments: Live) -> Live:
         with jax.default_matmul_precision("highest"):  # accelerators round products more coarsely by default
@@ -31,14 +32,13 @@ def _captured(module: Live, tree: Live, call: Callable[..., Live]) -> Captured:
     return Captured(
         checkpoint_of(tree, name),
         lambda policy: as_reference(forward, f"the call of {name}", (jax.numpy.asarray,)),
+        model,
     )
 
 
 def capture_linen(module: Live, variables: Live) -> Captured:
     variables = variables if "params" in variables else {"params": variables}
-    return _captured(
-        module, variables, lambda *arguments, **settings: module.apply(variables, *arguments, **settings)
-    )
+    return _captured(module, variables, partial(module.apply, variables), (module, variables))
 
 
 def capture_nnx(module: Live) -> Captured:
@@ -49,4 +49,16 @@ def capture_nnx(module: Live) -> Captured:
         copy.eval()
         return copy(*arguments, **settings)
 
-    return _captured(module, nnx.state(module), call)
+    return _captured(module, nnx.state(module), call, module)
+
+
+def capture_equinox(module: Live) -> Captured:
+    import equinox
+    import jax
+
+    arrays = {
+        jax.tree_util.keystr(keys, simple=True, separator="/"): leaf
+        for keys, leaf in jax.tree.leaves_with_path(module)
+        if equinox.is_array(leaf)
+    }
+    return _captured(module, arrays, lambda x: jax.vmap(equinox.nn.inference_mode(module))(x), module)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..containers.checkpoint import Checkpoint, Table
 from ..errors import RefusedError
+from ..weights.models import path_of
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
 from .trees import to_numpy, to_tensor
@@ -63,7 +64,26 @@ def capture(model: Live) -> Captured:
 
         return as_reference(forward, f"the call of {name}")
 
-    return Captured(checkpoint_of(model, name), reference)
+    if not _has_own_code(model):
+        return Captured(checkpoint_of(model, name), reference)
+    saved = Checkpoint(name, "tree", {path: to_tensor(x) for path, x in by_path(model).items()}, ordered=True)
+    return Captured(checkpoint_of(model, name), reference, model, saved)
+
+
+def by_path(model: Live) -> dict[str, Live]:
+    """Each variable under its own path, with a number after it where two have the same."""
+    found: dict[str, Live] = {}
+    for variable in model.weights:
+        path = path_of((variable.path,))
+        found[f"{path}_{len(found)}" if path in found else path] = variable
+    return found
+
+
+def _has_own_code(layer: Live) -> bool:
+    """Whether a part of its forward is Python, which its config does not describe."""
+    if not type(layer).__module__.startswith("keras.") or is_a(layer, "keras", "Lambda"):
+        return True
+    return any(map(_has_own_code, getattr(layer, "layers", ())))
 
 
 def _in_float32(model: Live) -> Live:

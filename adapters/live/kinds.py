@@ -23,6 +23,7 @@ _CLASSES = (
     ("torch", "torch", "Module"),
     ("torch_program", "torch", "ExportedProgram"),
     ("nnx", "flax.nnx", "Module"),
+    ("equinox", "equinox", "Module"),
 )
 _EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "orbax": "jax", "keras": "keras"}
 
@@ -50,6 +51,8 @@ def is_a(thing: object, package: str, name: str) -> bool:
 def kind_of(thing: Live) -> str | None:
     if isinstance(thing, tuple) and len(thing) == 2 and is_a(thing[0], "flax.linen", "Module"):
         return "linen"
+    if isinstance(thing, tuple) and len(thing) == 2 and _is_function(thing[0]):
+        return "function"
     if kind := next((kind for kind, package, name in _CLASSES if is_a(thing, package, name)), None):
         return kind
     is_train_state = dataclasses.is_dataclass(thing) and hasattr(thing, "params")
@@ -66,6 +69,10 @@ def _is_params_list(thing: Live) -> bool:
     layers = [layer.values() if isinstance(layer, Mapping) else layer for layer in thing]
     is_nested = all(isinstance(layer, Mapping | list | tuple) for layer in thing)
     return is_nested and any(hasattr(x, "shape") for layer in layers for x in layer)
+
+
+def _is_function(thing: Live) -> bool:
+    return callable(thing) and not isinstance(thing, type) and kind_of(thing) is None
 
 
 def require(package: str) -> None:

@@ -64,10 +64,12 @@ def follow(
     arguments: Sequence[Argument],
     run: Run,
     naming: Naming | None = None,
+    renewed: Mapping[str, Key] | None = None,
 ) -> Followed:
     """Go through the graph. If that shows some arguments or buffers to be state, go through it again.
 
     `naming` replaces the usual rule for outputs, which then also keep the shapes that the model gives them.
+    `renewed` has the arguments that are state, each with its result, if the reader can tell them itself.
     """
 
     def go(
@@ -88,7 +90,7 @@ def follow(
 
     g, flows, results, ports = go({}, {})
     ends = {key: x for key, x in results.items() if isinstance(x, Flow)}
-    pairs = state.pairs(g, {x.name: flow for x, flow in zip(arguments, flows, strict=True)}, ends)
+    pairs = renewed or state.pairs(g, {x.name: flow for x, flow in zip(arguments, flows, strict=True)}, ends)
     buffers = state.buffers(g, ends.values())
     if pairs or buffers:
         g, _, results, ports = go(pairs, buffers)

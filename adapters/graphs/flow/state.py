@@ -31,6 +31,10 @@ class Recalled(Struct, frozen=True):
     is_layered: bool
 
 
+def is_state_name(name: str) -> bool:
+    return bool(_STATE_NAME.search(name))
+
+
 def is_layered(shape: Sequence[int | None], batch_size: int, weights: Weights) -> bool:
     """Whether it is [layers, batch, units], with as many units as one of the recurrent layers has."""
     hidden = (x.shape for path, x in weights.tensors.items() if "weight_hh" in path and x.ndim == 2)
@@ -129,7 +133,7 @@ def pairs(g: Graph, arguments: Mapping[str, Flow], results: Mapping[Key, Flow]) 
     has_answer = len(results) > len(found) + 1
     for place, (name, x) in enumerate(floats.items()):
         is_observation = place == 0 and re.fullmatch(r"states?", name)
-        if name in found or is_observation or not _STATE_NAME.search(name) or not has_answer:
+        if name in found or is_observation or not is_state_name(name) or not has_answer:
             continue
         renewing = [key for key in free(x) if x.value.node in ir.order([results[key].value])]
         later = [key for key in renewing if place == 0 or key != next(iter(results))]

@@ -122,6 +122,18 @@ def round_(g: Graph, x: Flow, rounding_method: str) -> Flow:
 
 
 @primitive()
+def atanh(g: Graph, x: Flow) -> Flow:
+    return mul(g, arithmetic.function(g, "log", divide(g, add(g, 1, x), sub(g, 1, x))), 0.5)
+
+
+@primitive()
+def asinh(g: Graph, x: Flow) -> Flow:
+    root = arithmetic.function(g, "sqrt", add(g, mul(g, x, x), 1))
+    size = arithmetic.function(g, "log", add(g, arithmetic.function(g, "abs", x), root))
+    return mul(g, size, arithmetic.function(g, "sign", x))
+
+
+@primitive()
 def atan2(g: Graph, y: Flow, x: Flow) -> Flow:
     is_upright = arithmetic.compare(g, "equal", x, 0)
     angle = arithmetic.function(g, "atan", divide(g, y, arithmetic.where(g, is_upright, 1, x)))

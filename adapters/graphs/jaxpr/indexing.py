@@ -28,8 +28,10 @@ def pick(
     for dim, place in pairs:
         line = [size if axis == place else 1 for axis, size in enumerate(index_shape)]
         given[dim] = views.reshape(g, views.arange(g, x.size(dim)), line)
-    given |= zip(numbers["start_index_map"], indices, strict=True)
-    if any(slice_sizes[dim] != 1 for dim in given):
+    for dim, starts in zip(numbers["start_index_map"], indices, strict=True):
+        if not 1 < slice_sizes[dim] == x.size(dim):  # a window over the whole axis can only start at 0
+            given[dim] = starts
+    if not given or any(slice_sizes[dim] != 1 for dim in given):
         raise UnsupportedError("a gather of whole windows")
     dims = sorted(given, key=lambda dim: (not x.holds_batch(dim), dim))
     rest = [dim for dim in range(x.rank) if dim not in given]

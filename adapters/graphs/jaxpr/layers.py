@@ -9,6 +9,7 @@ from ...ir import shapes
 from ...wiring import spec
 from ..flow import arithmetic, layers, products, views
 from ..flow.flow import Flow, Graph, UnsupportedError
+from .arithmetic import mul
 from .table import TABLE, primitive
 
 Axes: TypeAlias = Sequence[int]
@@ -177,6 +178,14 @@ def _pool(
     y = layers.apply(g, entry, y, len(image) + 1)
     y = views.regroup(g, y, place, place + 1, shapes.known([x.shape[dim] for dim in others]))
     return views.permute(g, y, [order.index(dim) for dim in range(x.rank)])
+
+
+@primitive()
+def reduce_window_min(
+    g: Graph, x: Flow, window_dimensions: Axes, window_strides: Axes, padding: Sequence[Axes], base_dilation: Axes, window_dilation: Axes
+) -> Flow:
+    window = (window_dimensions, window_strides, padding, base_dilation, window_dilation)
+    return mul(g, _pool("max", g, mul(g, x, -1), *window), -1)
 
 
 TABLE |= {

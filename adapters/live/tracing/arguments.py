@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ...containers.checkpoint import Checkpoint
 from ...errors import RefusedError, listing
 from ...graphs.flow.ends import Argument
 from ...ir import ops
@@ -28,12 +29,14 @@ class Given(Struct, frozen=True):
     """The rows in --input, the arrays in --expect, and `example_inputs=` as it was passed.
 
     With `is_stepwise`, a model that takes whole sequences is to be read one step at a time.
+    `checkpoint` is where the weights are from, for a model that takes them in the form that they have there.
     """
 
     rows: Mapping[str, ops.Input] = field(default_factory=dict)
     samples: Mapping[str, Array] = field(default_factory=dict)
     examples: Live = None
     is_stepwise: bool = False
+    checkpoint: Checkpoint | None = None
 
 
 class Slot(Struct, eq=False):

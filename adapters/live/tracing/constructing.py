@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import sys
 from collections.abc import Iterator
 
 from ...containers.checkpoint import Checkpoint, Data, Instance
@@ -18,11 +19,15 @@ _KEYS = (
     "hyperparameters", "hyperparams", "kwargs", "config", "cfg", "args",
 )  # fmt: skip
 _MOST_LAYERS = 24
+# What NNX and Equinox draw the first weights with. The checkpoint replaces those, so any seed will do.
+_SEEDS = {"rngs", "key"}
 
 
 def is_maker(thing: Live) -> bool:
-    """A function that needs arguments is a model itself, as JAX's `f(params, x)` is."""
-    return inspect.isclass(thing) or (inspect.isfunction(thing) and not required(parameters(thing)))
+    """A function that needs positional arguments is a model itself, as JAX's `f(params, x)` is."""
+    if not inspect.isfunction(thing):
+        return inspect.isclass(thing)
+    return set(required([each for each in parameters(thing) if each.kind != each.KEYWORD_ONLY])) <= _SEEDS
 
 
 def saved_arguments(maker: Live, checkpoint: Checkpoint) -> dict[str, Data]:
@@ -31,7 +36,7 @@ def saved_arguments(maker: Live, checkpoint: Checkpoint) -> dict[str, Data]:
     names, needed = [each.name for each in taken], required(taken)
     for table in _tables(checkpoint):
         found = {name: table[name] for name in names if name in table}
-        if found and found.keys() >= set(needed):
+        if found and found.keys() >= set(needed) - _SEEDS:
             return {name: _plain(value, name, checkpoint.name) for name, value in found.items()}
     return {}
 
@@ -41,9 +46,18 @@ def construct(maker: Live, checkpoint: Checkpoint) -> Live:
     call = f"{maker.__name__}({', '.join(f'{name}={value!r:.40}' for name, value in arguments.items())})"
     try:
         with as_script(maker.__name__), blamed_on(call, advice(maker)):
-            return maker(**arguments)
+            return maker(**_seeds(maker) | arguments)
     except RefusedError as error:
         raise RefusedError(*error.args, *beside_layers(maker, checkpoint)) from error
+
+
+def _seeds(maker: Live) -> dict[str, Live]:
+    needed, seeds = required(parameters(maker)), {}
+    if "rngs" in needed and (nnx := sys.modules.get("flax.nnx")):
+        seeds["rngs"] = nnx.Rngs(0)
+    if "key" in needed and (jax := sys.modules.get("jax")):
+        seeds["key"] = jax.random.key(0)
+    return seeds
 
 
 def advice(maker: Live) -> str:

@@ -1,6 +1,7 @@
 """`--model FILE.py:EXPRESSION`: runs the user's file, and evaluates the expression in it."""
 
 import importlib
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -64,6 +65,7 @@ def _note_neighbours(names: Iterable[str], where: str, files: Files) -> None:
 
 
 def _evaluated(code: CodeType, where: str, expression: str, files: Files) -> Live:
+    os.environ.setdefault("KERAS_BACKEND", "jax")  # the back end that is traced
     remedy = f"{_YOUR_CODE} A script's training belongs under `if __name__ == '__main__':`."
     with as_script(where), blamed_on(f"importing {where}", remedy):
         module = _run_file(Path(where).resolve()) if where.endswith(".py") else _import(where)

@@ -49,7 +49,7 @@ class Model(Protocol):
     def name(self) -> str:
         """What messages call it, such as "the Actor"."""
 
-    def mismatches(self, weights: Weights) -> list[str]:
+    def mismatches(self, weights: Weights, given: Given) -> list[str]:
         """A line for each missing, extra or misshapen weight, as `fitting.differences` gives them."""
 
     def trace(self, weights: Weights, given: Given) -> Trace:

@@ -1,6 +1,7 @@
 """From the user's model and a checkpoint to a reading, with the real model as its reference."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
@@ -42,6 +43,12 @@ def model_of(thing: Live, method: str | None, remake: Callable[[], Live] | None 
         from .torch_model import TorchModel
 
         return TorchModel(thing, method, remake)
+    is_jax = kind_of(thing) in ("linen", "nnx", "equinox", "keras") or is_a(thing, "flax.linen", "Module")
+    if is_jax or (callable(thing) and "jax" in sys.modules):
+        from .jaxpr.model import JaxModel
+        from .jaxpr.objects import network_of
+
+        return JaxModel(network_of(thing, method))
     raise RefusedError(
         f"--model gives an object of type {type(thing).__name__}. Make it give a torch Module, a Flax, "
         "Equinox or Keras model, or a JAX function of the parameters and the inputs."
@@ -92,7 +99,8 @@ def read(
     outputs: Mapping[str, ops.Shape] | None = None,
 ) -> Traced:
     """`outputs` are ports to give the results, in place of those that their places would give them."""
-    weights = plain.fitting_weights(checkpoint, request, model.mismatches, model.name, remedy)
+    given = replace(given, checkpoint=checkpoint)
+    weights = plain.fitting_weights(checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy)
     trace = model.trace(weights, given)
 
     def follow(choose: Choose) -> Followed:

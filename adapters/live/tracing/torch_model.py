@@ -51,7 +51,7 @@ class TorchModel:
             )
         self._recorded: dict[str, tuple[Forward, int | None, Recording]] = {}
 
-    def mismatches(self, weights: Weights) -> list[str]:
+    def mismatches(self, weights: Weights, given: Given) -> list[str]:
         found = self._paths(weights)
         excused = {
             fitting.path_of(key)

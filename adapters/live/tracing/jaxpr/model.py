@@ -1,0 +1,211 @@
+"""A JAX network as a model to trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+import jax
+import numpy as np
+from msgspec import Struct
+
+from ....containers.checkpoint import Checkpoint
+from ....errors import RefusedError, listing
+from ....graphs.flow import ends
+from ....graphs.flow.ends import Key
+from ....graphs.jaxpr import reader
+from ....graphs.jaxpr.terms import Term
+from ....graphs.jaxpr.unroll import unroll
+from ....ir import ops, shapes
+from ....ir.tensor import Array, Tensor
+from ....weights.fitting import MisfitError
+from ....weights.layers import Weights
+from ...kinds import Live, blamed_on
+from ..arguments import Given, Slot, UnknownInputsError
+from ..model import Trace, TracingError
+from . import layouts, results
+from .layouts import Layout
+from .network import LateMisfitError, Loader, Network
+from .recording import program_of
+
+# The trace's batch is a size that the model has nowhere else. The reference runs at another, so that a
+# forward which depends on that size is found out.
+_BATCH_SIZES = (3, 5, 7, 11, 13, 17, 19, 23)
+_REFERENCE_ROWS = 16
+
+
+class _Recording(Struct, frozen=True):
+    """`compiled` is the real model. It takes the weights and `rows` rows, and gives a result for each key."""
+
+    layout: Layout
+    batch_size: int
+    rows: int
+    ends: Mapping[Key, Term]
+    renewals: Mapping[str, Key]
+    compiled: Callable[..., Live]
+
+
+class JaxModel:
+    """It is traced and compiled once for each set of shapes, however many checkpoints are loaded into it."""
+
+    def __init__(self, network: Network) -> None:
+        self.name = network.name
+        self._network = network
+        self._recorded: dict[str, _Recording | RefusedError] = {}
+
+    def mismatches(self, weights: Weights, given: Given) -> list[str]:
+        if problems := self._network.mismatches(weights, _checkpoint(given)):
+            return problems
+        outcome = self._outcome(weights, given)
+        return list(outcome.args) if isinstance(outcome, LateMisfitError) else []
+
+    def trace(self, weights: Weights, given: Given) -> Trace:
+        recording = self._outcome(weights, given)
+        if isinstance(recording, LateMisfitError):
+            raise MisfitError(f"{self.name} does not fit {weights.name}.", *recording.args)
+        if isinstance(recording, RefusedError):
+            raise recording
+        arrays = jax.device_put({path: x.read().astype(_dtype(x)) for path, x in weights.tensors.items()})
+        binding, run = recording.layout.binding, partial(reader.run, self.name, recording.ends)
+
+        def call(inputs: Sequence[Array]) -> dict[Key, Array]:
+            # Accelerators round products more coarsely by default.
+            with jax.default_matmul_precision("highest"), blamed_on(self.name, "It must take any batch size."):
+                return dict(zip(recording.ends, map(np.asarray, recording.compiled(arrays, inputs)), strict=True))
+
+        return Trace(
+            binding.arguments,
+            lambda choose: ends.follow(
+                weights, choose, recording.batch_size, binding.arguments, run, renewed=recording.renewals
+            ),
+            call,
+            recording.rows,
+            examples=binding.examples,
+        )
+
+    def _outcome(self, weights: Weights, given: Given) -> _Recording | RefusedError:
+        # A single number may be a setting, which the trace then holds.
+        stored = {path: x.shape or x.read().item() for path, x in weights.tensors.items()}
+        samples = {name: x.shape for name, x in given.samples.items()}
+        key = repr((stored, weights.chosen, given.rows, samples, id(given.examples)))
+        if key not in self._recorded:
+            try:
+                self._recorded[key] = self._record(weights, given)
+            except RefusedError as error:
+                self._recorded[key] = error
+        return self._recorded[key]
+
+    def _record(self, weights: Weights, given: Given) -> _Recording:
+        load = self._network.loader(weights, _checkpoint(given))
+        make = partial(layouts.plain, self.name, self._network.parameters, given)
+        try:
+            make()
+        except UnknownInputsError as unknown:
+            return self._with_first_layer(load, weights, make, unknown)
+        return self._first_that_runs(load, weights, layouts.likely(make, self._network.takes_one_row))
+
+    def _with_first_layer(
+        self, load: Loader, weights: Weights, make: Callable[[ops.Input], Layout], unknown: RefusedError
+    ) -> _Recording:
+        """Try a flat input of each width that a matrix reads. It counts only if a wider one does not run."""
+
+        def attempt(row: ops.Input) -> _Recording | RefusedError:
+            layout = next(layouts.likely(partial(make, row), self._network.takes_one_row))
+            try:
+                return self._first_that_runs(load, weights, iter([layout]))
+            except RefusedError as error:
+                return error
+
+        failures = []
+        for row in layouts.first_rows(weights):
+            if isinstance(outcome := attempt(row), RefusedError):
+                failures.append(outcome)
+            elif isinstance(attempt(ops.Input((shapes.known(row.shape)[0] + 1,))), RefusedError):
+                return outcome
+            else:
+                raise unknown
+        misfits = [error for error in failures if isinstance(error, LateMisfitError)]
+        if misfits and all(x.ndim <= 2 for x in weights.tensors.values()):
+            raise min(misfits, key=lambda error: len(error.args))
+        if len({str(error.__cause__) for error in failures}) == 1 < len(failures):
+            raise failures[0]  # it is the same for every width, so the width is not its cause
+        raise unknown
+
+    def _first_that_runs(self, load: Loader, weights: Weights, options: Iterator[Layout]) -> _Recording:
+        """If none does, the likeliest one says why."""
+        failures: list[RefusedError] = []
+        for layout in options:
+            for batch_size, rows in _batch_sizes(weights, layout):
+                try:
+                    return self._recording(load, weights, layout, batch_size, rows)
+                except RefusedError as error:
+                    failures.append(error)
+        raise failures[0]
+
+    def _recording(
+        self, load: Loader, weights: Weights, layout: Layout, batch_size: int, rows: int
+    ) -> _Recording:
+        places: list[results.Place] = []
+
+        def forward(arrays: Mapping[str, Live], inputs: Sequence[Live]) -> list[Live]:
+            found = dict(results.leaves(layout.call(load(arrays), inputs)))
+            places[:] = found
+            return [x[0] if layout.has_time and x.ndim > 1 and len(x) == 1 else x for x in found.values()]
+
+        slots, paths = layout.binding.slots, sorted(weights.tensors)  # JAX sorts a dict's keys
+        stored = {path: jax.ShapeDtypeStruct(x.shape, _dtype(x)) for path, x in weights.tensors.items()}
+        inputs = [_abstract(slot, batch_size) for slot in slots]
+        shown = listing(f"{slot.name}: {shapes.show(x.shape)}" for slot, x in zip(slots, inputs, strict=True))
+        remedy = (
+            f"It was given {shown}. If it takes other shapes or dtypes, give one row of each input with "
+            "--input, as in `--input obs=84,84,4:uint8`, or in Python with example_inputs=."
+        )
+        with blamed_on(self.name, remedy, TracingError):
+            program = program_of(jax.make_jaxpr(forward)(stored, inputs))
+        if not places:
+            raise TracingError(f"{self.name} returns no array. Name a method that does with --method.")
+        leaves = [
+            Term("weight", (), x.shape, x.dtype, {"path": path})
+            for path, x in zip(paths, program.inputs, strict=False)
+        ]
+        taken = {
+            slot: Term("input", (), x.shape, x.dtype, {"place": place}, is_fixed=False)
+            for place, (slot, x) in enumerate(zip(slots, program.inputs[len(paths) :], strict=True))
+        }
+        terms = dict(zip(places, unroll(program, [*leaves, *taken.values()]), strict=True))
+        states = [{slot.name: taken[slot] for slot in state} for state in layout.states]
+        renewing = results.renewals(states, terms, is_first=slots[0] not in layout.observations)
+        keys = dict(zip(places, results.keys(places, list(renewing.values())), strict=True))
+        return _Recording(
+            layout,
+            batch_size,
+            rows,
+            {keys[place]: term for place, term in terms.items()},
+            {slot.name: keys[renewing[slot.name]] for slot in slots if slot.name in renewing},
+            jax.jit(forward),
+        )
+
+
+def _checkpoint(given: Given) -> Checkpoint:
+    return given.checkpoint or Checkpoint("", "tree", {})
+
+
+def _dtype(tensor: Tensor) -> Live:
+    return np.float32 if tensor.is_float else jax.dtypes.canonicalize_dtype(tensor.dtype)
+
+
+def _abstract(slot: Slot, batch_size: int) -> Live:
+    shape = list(shapes.known(slot.row.shape))
+    if slot.batch_axis is not None:
+        shape.insert(slot.batch_axis, batch_size)
+    return jax.ShapeDtypeStruct(tuple(shape), jax.dtypes.canonicalize_dtype(slot.row.dtype))
+
+
+def _batch_sizes(weights: Weights, layout: Layout) -> list[tuple[int, int]]:
+    """Those of the trace and of the reference. Some models take only the size that their examples have."""
+    slots = layout.binding.slots
+    if slots[0].batch_axis is None:
+        return [(1, 1)]
+    rows = [*(x.shape for x in weights.tensors.values()), *(slot.row.shape for slot in slots)]
+    rare = next((n for n in _BATCH_SIZES if not any(n in row for row in rows)), _BATCH_SIZES[-1])
+    return [(rare, _REFERENCE_ROWS), *{(len(x), len(x)) for x in layout.binding.examples.values()}]
