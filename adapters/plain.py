@@ -44,6 +44,8 @@ def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -
         from .graphs.keras import model
 
         weights = keras.weights(checkpoint)
+        if request.spec and request.spec.tensors:
+            weights = keras.with_own_variables(weights, checkpoint)
         if model.describes_wiring(config := checkpoint.extras.get("config")):
             weights = keras.with_stated_statistics(weights, config)
             recorded = partial(
@@ -71,6 +73,8 @@ def fitting_weights(
         )
         return _laid_out(fitting.choose(checkpoint, key, mismatches, who, remedy), checkpoint)
     weights = read(checkpoint, request).weights
+    if checkpoint.format.startswith("keras"):
+        weights = keras.with_own_variables(weights, checkpoint)
     if problems := mismatches(weights):
         raise fitting.MisfitError(f"{who} does not fit {checkpoint.name}. {remedy}", *problems)
     return weights

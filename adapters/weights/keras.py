@@ -111,6 +111,13 @@ def weights(checkpoint: Checkpoint) -> Weights:
     return Weights(checkpoint.name, kind, tensors, found, modules=tuple(aliases))
 
 
+def with_own_variables(found: Weights, checkpoint: Checkpoint) -> Weights:
+    """Also those that a subclassed model holds outside any layer, whose use only its code tells."""
+    held = _in_order(checkpoint.tree.get("vars", {}))
+    own = _checked({f"variable_{place}": tensor for place, tensor in enumerate(held)})
+    return replace(found, tensors={**found.tensors, **own})
+
+
 def _refuse_quantised(name: str, tensors: Mapping[str, Tensor]) -> None:
     """Without a config, the tensors show it: an integer matrix, or float8's scales and histories."""
     for path, found in group(tensors).items():

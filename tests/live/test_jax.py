@@ -50,7 +50,7 @@ def test_a_spec_is_short_and_fits_a_later_checkpoint(home, export):
     traced, spec = export(path, model=module, **flags), spec_of(path, module, **flags)
     assert [layer["op"] for layer in yaml.safe_load(spec.read_text())["layers"]] == [
         "divide", "conv", "batch_norm", "max_pool", "reshape", "dense", "layer_norm", "dense", "add",
-        "dense", "dense", "reshape", "reshape",
+        "dense", "dense",
     ]  # fmt: skip
     assert traced.operators.count("Gemm") == 3
     assert export(path, spec=spec).sha256 == traced.sha256
@@ -144,7 +144,10 @@ def test_distributions_and_nested_inputs(export):
 
     obs = {"joints": X, "task": np.arange(9) % 4}
     variables = initialised(Compact(body), obs)
-    got, wanted = export((Compact(body), variables), example_inputs=(obs,)).run(obs), Compact(body).apply(variables, obs)
+    got, wanted = (
+        export((Compact(body), variables), example_inputs=(obs,)).run(obs),
+        Compact(body).apply(variables, obs),
+    )
     assert_close(got["move"], wanted["move"].mean())
     assert_close(got["grip"], wanted["grip"].logits)
 
@@ -178,7 +181,9 @@ class Scanned(nn.Module):
     @nn.compact
     def __call__(self, hidden, x):
         def step(cell, carry, inputs):
-            return cell(jnp.where(inputs[1][:, None], cell.initialize_carry(KEY, carry.shape), carry), inputs[0])
+            return cell(
+                jnp.where(inputs[1][:, None], cell.initialize_carry(KEY, carry.shape), carry), inputs[0]
+            )
 
         scan = nn.scan(step, variable_broadcast="params", split_rngs={"params": False})
         hidden, y = scan(nn.GRUCell(4), hidden, (nn.relu(nn.Dense(4)(x[0])), x[1]))
@@ -214,7 +219,8 @@ class Nnx(nnx.Module):
 
 def test_nnx_is_left_as_it_was(home, export):
     module = Nnx(rngs=nnx.Rngs(0))
-    nnx.update(module, flax_models.lively(nnx.state(module, nnx.Any(nnx.Param, nnx.BatchStat))))
+    nnx.update(module, flax_models.lively(nnx.state(module, nnx.Param)))
+    module.norm.mean[...] += 0.5
     before = str(nnx.state(module))
     live = export(module)
     saved = export(flax_models.saved(nnx.state(module), home), model=Nnx)
@@ -259,7 +265,7 @@ def test_equinox_from_a_file_with_its_hyperparameters(home, export, refused):
     flags = {"input": ["obs=1,4,4"]}
     traced, spec = export(paths[0], model=Vision, **flags), spec_of(paths[0], Vision, **flags)
     assert_close(traced(images), wanted[0])
-    assert traced.operators.count("Gemm") == 3
+    assert (traced.operators.count("Gemm"), traced.operators.count("LayerNormalization")) == (3, 1)
     assert export(paths[0], spec=spec).sha256 == traced.sha256
     assert_close(export(paths[1], spec=spec)(images), wanted[1])
     assert_close(export(modules[1], example_inputs=images[0])(images), wanted[1])
@@ -316,7 +322,11 @@ class Subclassed(keras.Model):
     def __init__(self, **settings):
         super().__init__(**settings)
         self.second, self.first = keras.layers.Dense(5), keras.layers.Dense(5, activation="gelu")
-        self.tail = [keras.layers.LayerNormalization(), keras.layers.Dropout(0.5), keras.layers.BatchNormalization()]
+        self.tail = [
+            keras.layers.LayerNormalization(),
+            keras.layers.Dropout(0.5),
+            keras.layers.BatchNormalization(),
+        ]
         self.offset = self.add_weight((5,), "zeros")
 
     def call(self, x, training=True):

@@ -182,7 +182,7 @@ def _leave(g: Graph, results: Results, naming: Naming | None) -> tuple[Mapping[K
         if isinstance(result, Flow) and result.batch and result.batch.axis > result.lead:
             _note_moved_batch(g, name, result.batch.axis)
         is_value = naming is None and is_tuple and name == "value"
-        g.net.outputs[name] = g.reshaped(row, [1]) if is_value else row
+        g.net.outputs[name] = state.settled(g.reshaped(row, [1])) if is_value else row
     left = [name for name in default if name in g.net.missing]
     if left:
         warning = f"{listing(left)} is left out, as {g.net.missing[left[0]]}"

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
-from ...ir import shapes
 from ...wiring import spec
 from ..flow import arithmetic, layers, products, views
 from ..flow.flow import Flow, Graph, UnsupportedError
@@ -33,13 +32,14 @@ def dense(g: Graph, lhs: Flow, rhs: Flow, bias: Flow, dimension_numbers: DotDime
     sides = list(zip((lhs, rhs), dimension_numbers[0], strict=True))
     (x, x_summed), (weight, summed) = sides if rhs.is_shared else sides[::-1]
     kept = [dim for dim in range(x.rank) if dim not in x_summed]
-    x = views.regroup(g, views.permute(g, x, [*kept, *x_summed]), len(kept), x.rank, [-1])
+    width = math.prod(map(x.size, x_summed))
+    x = views.regroup(g, views.permute(g, x, [*kept, *x_summed]), len(kept), x.rank, [width])
     made = [dim for dim in range(weight.rank) if dim not in summed]
     sizes = [weight.size(dim) for dim in made]
     if [*made, *summed] == list(range(weight.rank)):
-        y = products.dense(g, x, views.reshape(g, weight, [math.prod(sizes), -1]), bias, "out_in")
+        y = products.dense(g, x, views.reshape(g, weight, [math.prod(sizes), width]), bias, "out_in")
     else:
-        matrix = views.reshape(g, views.permute(g, weight, [*summed, *made]), [-1, math.prod(sizes)])
+        matrix = views.reshape(g, views.permute(g, weight, [*summed, *made]), [width, math.prod(sizes)])
         y = products.dense(g, x, matrix, bias, "in_out")
     y = views.regroup(g, y, len(kept), y.rank, sizes)
     return y if rhs.is_shared else views.permute(g, y, [*range(len(kept), y.rank), *range(len(kept))])
@@ -174,15 +174,22 @@ def _pool(
     entry: spec.Entry = spec.MaxPool(dilation=_once([window_dilation[dim] for dim in image]), **settings)
     if kind != "max":
         entry = spec.AveragePool(count_padding=True, divisor=1 if kind == "sum" else None, **settings)
-    y = views.regroup(g, views.permute(g, x, order), place, place + len(others), [-1])
+    sizes = [x.size(dim) for dim in others]
+    y = views.regroup(g, views.permute(g, x, order), place, place + len(others), [math.prod(sizes)])
     y = layers.apply(g, entry, y, len(image) + 1)
-    y = views.regroup(g, y, place, place + 1, shapes.known([x.shape[dim] for dim in others]))
+    y = views.regroup(g, y, place, place + 1, sizes)
     return views.permute(g, y, [order.index(dim) for dim in range(x.rank)])
 
 
 @primitive()
 def reduce_window_min(
-    g: Graph, x: Flow, window_dimensions: Axes, window_strides: Axes, padding: Sequence[Axes], base_dilation: Axes, window_dilation: Axes
+    g: Graph,
+    x: Flow,
+    window_dimensions: Axes,
+    window_strides: Axes,
+    padding: Sequence[Axes],
+    base_dilation: Axes,
+    window_dilation: Axes,
 ) -> Flow:
     window = (window_dimensions, window_strides, padding, base_dilation, window_dilation)
     return mul(g, _pool("max", g, mul(g, x, -1), *window), -1)

@@ -20,18 +20,21 @@ _IRRELEVANT = {
     "indices_are_sorted", "unique_indices", "mode", "fill_value", "update_jaxpr", "update_consts",
 }  # fmt: skip
 _NAMES = {"while": "a loop whose length depends on the data", "top_k": "top_k, which sorts"}
-_REWRITE = "Export a method that stops before it with --method, or rewrite that line."
+_REWRITE = "Rewrite that line with what docs/operations.md lists, or name a method without it in --method."
 
 
 def run(who: str, ends: Mapping[Key, Term], g: Graph, inputs: Sequence[Flow]) -> Results:
     """What cannot be exported spoils only the results that need it."""
     values: dict[Term, Flow | RefusedError] = {}
-    for term in order(ends.values()):
+    terms = order(ends.values())
+    # The outermost module is in every scope, so its name tells nothing.
+    has_one_root = len({term.origin.scope.partition("/")[0] for term in terms} - {""}) == 1
+    for term in terms:
         operands = [values[x] for x in term.inputs]
         if failure := next((x for x in operands if isinstance(x, RefusedError)), None):
             values[term] = failure
             continue
-        g.net.place = term.origin.scope
+        g.net.place = term.origin.scope.partition("/")[2] if has_one_root else term.origin.scope
         try:
             flows = [x for x in operands if isinstance(x, Flow)]
             values[term] = (

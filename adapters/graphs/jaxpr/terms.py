@@ -87,7 +87,10 @@ def unshaped(x: Term) -> Term:
 
 def expanded(x: Term, shape: Shape) -> Term:
     x = x.inputs[0] if x.primitive == "expand" else x
-    return x if x.shape == shape else x.becomes("expand", x, shape=shape)
+    if x.shape == shape:
+        return x
+    is_repeated = x.size != math.prod(shape) or not x.shape
+    return x.becomes("expand", x, shape=shape) if is_repeated else reshaped(x, shape)
 
 
 def order(ends: Iterable[Term]) -> list[Term]:

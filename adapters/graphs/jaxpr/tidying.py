@@ -24,6 +24,8 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     "rem": np.fmod,
     "neg": np.negative,
     "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "exp": np.exp,
     "log": np.log,
     "eq": np.equal,
     "ne": np.not_equal,
@@ -47,7 +49,7 @@ def tidied(term: Term) -> Term:
         return x
     if term.primitive == "broadcast_in_dim":
         sizes = dict(zip(settings["broadcast_dimensions"], x.shape, strict=True))
-        placed = _reshape(x, tuple(sizes.get(dim, 1) for dim in range(term.rank))) if x.shape else x
+        placed = _reshape(x, tuple(sizes.get(dim, 1) for dim in range(term.rank)))
         return placed if placed.shape == term.shape else expanded(placed, term.shape)
     if term.primitive == "squeeze" or (term.primitive == "reshape" and "dimensions" not in settings):
         return _reshape(x, term.shape)

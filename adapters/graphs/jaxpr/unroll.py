@@ -33,7 +33,9 @@ class _Unroller:
     def call(self, program: Program, inputs: Sequence[Term], caller: Origin) -> list[Term]:
         values = dict(zip(program.inputs, inputs, strict=True))
         for variable, held in program.constants.items():
-            values[variable] = Term("random_key", (), variable.shape, "key") if held is None else numbers(held)
+            values[variable] = (
+                Term("random_key", (), variable.shape, "key") if held is None else numbers(held)
+            )
 
         def term(atom: Variable | Array) -> Term:
             if isinstance(atom, Variable):

@@ -100,7 +100,9 @@ def read(
 ) -> Traced:
     """`outputs` are ports to give the results, in place of those that their places would give them."""
     given = replace(given, checkpoint=checkpoint)
-    weights = plain.fitting_weights(checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy)
+    weights = plain.fitting_weights(
+        checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
+    )
     trace = model.trace(weights, given)
 
     def follow(choose: Choose) -> Followed:

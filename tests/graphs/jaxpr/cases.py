@@ -57,7 +57,10 @@ def choices(x):
     a, b = x[:, :3], x[:, 3:]
     whole = jnp.floor(a * 4).astype(int)
     return [
-        *(f(a, b) for f in (jnp.less, jnp.less_equal, jnp.greater, jnp.greater_equal, jnp.maximum, jnp.minimum)),
+        *(
+            f(a, b)
+            for f in (jnp.less, jnp.less_equal, jnp.greater, jnp.greater_equal, jnp.maximum, jnp.minimum)
+        ),
         *(f(a > 0, b > 0) for f in (jnp.logical_and, jnp.logical_or, jnp.logical_xor)),
         *(f(x) for f in (jnp.ceil, jnp.round, lax.round, jnp.sign, jnp.isfinite)),
         ~(whole == 1),

@@ -32,7 +32,11 @@ def terms_of(function, *inputs):
         terms.Term("input", (), x.shape, x.dtype, is_fixed=place < count - 1)
         for place, x in enumerate(program.inputs)
     ]
-    return [term for term in terms.order(unroll.unroll(program, leaves)) if term.inputs or term.primitive == "iota"]
+    return [
+        term
+        for term in terms.order(unroll.unroll(program, leaves))
+        if term.inputs or term.primitive == "iota"
+    ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
@@ -93,9 +97,13 @@ def test_a_function_is_not_judged_by_its_name(export):
 def test_what_cannot_be_exported_is_refused_with_its_line(function, words, refused):
     weights = {"w": rows(5, 4), "b": rows(4)}
     place = f"test_table.py, line {function.__code__.co_firstlineno}"
-    refused(weights, words, place, model=lambda p, x: function(x @ p["w"] + p["b"]), example_inputs=rows(2, 5))
+    refused(
+        weights, words, place, model=lambda p, x: function(x @ p["w"] + p["b"]), example_inputs=rows(2, 5)
+    )
 
 
 def test_a_forward_that_depends_on_the_batch_size_fails_its_check(refused):
     weights = {"w": rows(5, 4), "b": np.zeros(4, np.float32)}
-    refused(weights, model=lambda p, x: x @ p["w"] / len(x), example_inputs=rows(2, 5), error=exporter.ExportError)
+    refused(
+        weights, model=lambda p, x: x @ p["w"] / len(x), example_inputs=rows(2, 5), error=exporter.ExportError
+    )

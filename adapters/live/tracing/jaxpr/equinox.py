@@ -11,10 +11,10 @@ from ....weights import fitting
 from ....weights.layers import Weights
 from ...kinds import Live
 from .. import arguments
-from .network import Loader, method_of, path_of
+from .network import Loader, Network, method_of, path_of
 
 
-class Equinox:
+class Equinox(Network):
     """An .eqx file holds the leaves by position, Python's own numbers among them. Others go by name."""
 
     takes_one_row = True
@@ -33,12 +33,18 @@ class Equinox:
         return fitting.differences(shapes, weights)
 
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
+        # Equinox's own layers need theirs as they are: a pool tells its kind by one.
+        places = zip(self._leaves(checkpoint), jax.tree.leaves_with_path(self._module), strict=True)
+        own_floats = {
+            path for (path, leaf), (keys, _) in places if isinstance(leaf, float) and self._is_own(keys)
+        }
+
         def call(arrays: Mapping[str, Live], traces_floats: bool, inputs: Live, settings: Live) -> Live:
             leaves = []
             for path, leaf in self._leaves(checkpoint):
                 if path not in arrays:
                     leaves.append(leaf)
-                elif eqx.is_array(leaf) or (traces_floats and isinstance(leaf, float)):
+                elif eqx.is_array(leaf) or (traces_floats and path in own_floats):
                     leaves.append(arrays[path])
                 else:
                     leaves.append(type(leaf)(weights.tensors[path].read()))
@@ -54,6 +60,13 @@ class Equinox:
 
         return lambda arrays: partial(forward, arrays)
 
+    def _is_own(self, keys: Live) -> bool:
+        """Whether the leaf at these keys is held by a class of the user's."""
+        holder = self._module
+        for key in keys[:-1]:
+            holder = _children(holder)[(key,)]
+        return not type(holder).__module__.startswith("equinox.")
+
     def _leaves(self, checkpoint: Checkpoint) -> list[tuple[str, Live]]:
         """Each with its path, which is empty for one that is never saved, such as a function."""
         found, count = [], 0
@@ -64,6 +77,10 @@ class Equinox:
                 found.append((str(count) if checkpoint.format == "equinox" else path_of(keys), leaf))
                 count += 1
         return found
+
+
+def _children(node: Live) -> dict[Live, Live]:
+    return dict(jax.tree.leaves_with_path(node, is_leaf=lambda x: x is not node))
 
 
 def _is_key(leaf: Live) -> bool:

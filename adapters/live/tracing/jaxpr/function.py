@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from ....containers.checkpoint import Checkpoint, Data, Instance, Keys, children
+from ....containers.checkpoint import Checkpoint, Data, Instance, Keys, children, leaves
 from ....errors import RefusedError
 from ....ir.tensor import Tensor
 from ....weights import models
 from ....weights.layers import Weights
 from ...kinds import Live
 from .. import arguments
-from .network import LateMisfitError, Loader
+from .network import LateMisfitError, Loader, Network
 
 
-class Function:
+class Function(Network):
     """What it needs of the weights shows only when it runs."""
 
     takes_one_row = False
@@ -28,13 +28,17 @@ class Function:
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         return []
 
+    def settings(self, weights: Weights, checkpoint: Checkpoint) -> Mapping[str, object]:
+        tree = next(_trees(checkpoint.tree, weights, weights.tensors))
+        return {"/".join(keys): x for keys, x in leaves(tree, checkpoint.name) if isinstance(x, float)}
+
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         def forward(arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live) -> Live:
             failures: list[Exception] = []
             for tree in _trees(checkpoint.tree, weights, arrays):
                 try:
                     return self._function(tree, *inputs, **settings)
-                except Exception as error:  # the user's own code, which may want the next tree
+                except Exception as error:  # noqa: BLE001 (the user's own code may want the next tree)
                     failures.append(error)
             # An error that comes of a wrong tree tells less than one that does not.
             cause = next((error for error in failures if not _is_lookup(error)), failures[0])

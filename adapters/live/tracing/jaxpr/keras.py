@@ -12,19 +12,18 @@ from msgspec.structs import replace
 from ....containers import detect
 from ....containers.checkpoint import Checkpoint, dig
 from ....files import Files
-from ....weights import fitting
-from ....weights import keras as keras_weights
+from ....weights import fitting, keras as keras_weights
 from ....weights.layers import Weights
 from ... import keras_objects
 from ...kinds import Live, blamed_on
 from .. import arguments
 from ..model import TracingError
-from .network import Loader, method_of
+from .network import Loader, Network, method_of
 
 _BUILD_IT = "Call it once on zeros, in the function that --model names."
 
 
-class Keras:
+class Keras(Network):
     """The model is never assigned to: the checkpoint's arrays stand in for its variables during a call."""
 
     takes_one_row = False
@@ -42,7 +41,8 @@ class Keras:
 
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         variables = self._variables(weights, checkpoint)
-        return fitting.differences({path: tuple(x.shape) for path, x in variables.items()}, weights)
+        shapes = {path: tuple(x.shape) for path, x in variables.items()}
+        return fitting.differences(shapes, weights)
 
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         variables = self._variables(weights, checkpoint)
@@ -63,7 +63,11 @@ class Keras:
         if not checkpoint.format.startswith("keras"):
             found = keras_objects.by_path(self._model)
         elif "layer_names" in checkpoint.tree.get("model_weights", checkpoint.tree).attributes:
-            held = [x for layer in self._model.layers for x in layer.trainable_weights + layer.non_trainable_weights]
+            held = [
+                x
+                for layer in self._model.layers
+                for x in layer.trainable_weights + layer.non_trainable_weights
+            ]
             found = dict(zip(weights.tensors, held, strict=False))  # a legacy .h5 is loaded by order
         else:
             found = self._as_saved(checkpoint)
@@ -81,7 +85,7 @@ class Keras:
             with blamed_on(f"saving the weights of {self.name}", _BUILD_IT), keras.StatelessScope(numbered):
                 self._model.save_weights(path)
             own = replace(checkpoint, tree=detect.open_checkpoint(path, None, Files()).tree)
-            tensors = keras_weights.weights(own).tensors
+            tensors = keras_weights.with_own_variables(keras_weights.weights(own), own).tensors
             return {name: variables[int(x.read().flat[0])] for name, x in tensors.items()}
 
     def _build(self, checkpoint: Checkpoint) -> None:

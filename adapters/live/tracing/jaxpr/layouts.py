@@ -74,7 +74,9 @@ def plain(who: str, parameters: Sequence[Parameter], given: Given, row: ops.Inpu
     binding = _grouped(arguments.bind(who, taken, given, row), taken)
     names = [*(each.name for each in taken), *[""] * len(binding.positional)]
     states = []
-    for place, (name, value) in enumerate([*zip(names, binding.positional, strict=False), *binding.keywords.items()]):
+    for place, (name, value) in enumerate(
+        [*zip(names, binding.positional, strict=False), *binding.keywords.items()]
+    ):
         slots = [slot for slot in jax.tree.leaves(value) if isinstance(slot, Slot)]
         is_named = is_state_name(name) or all(is_state_name(slot.name) for slot in slots)
         is_observation = place == 0 and name in ("state", "states")

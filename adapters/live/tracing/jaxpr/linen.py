@@ -11,10 +11,10 @@ from ....weights import fitting
 from ....weights.layers import Weights
 from ...kinds import Live, blamed_on
 from .. import arguments
-from .network import LateMisfitError, Loader, method_of, path_of
+from .network import LateMisfitError, Loader, Network, method_of, path_of
 
 
-class Linen:
+class Linen(Network):
     """`variables` are those of a live model. Without them, `init` says which the module needs."""
 
     takes_one_row = False
@@ -33,7 +33,9 @@ class Linen:
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         return lambda arrays: partial(self._apply, weights, arrays)
 
-    def _apply(self, weights: Weights, arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live) -> Live:
+    def _apply(
+        self, weights: Weights, arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live
+    ) -> Live:
         def run(module: Live) -> Live:
             function: Callable[..., Live] = attrgetter(self._method)(module) if self._method else module
             return function(*inputs, **settings)

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from ....containers.checkpoint import Checkpoint
+from ....decisions import Choose
 from ....errors import RefusedError, listing
 from ....graphs.flow import ends
 from ....graphs.flow.ends import Key
@@ -57,7 +58,11 @@ class JaxModel:
         if problems := self._network.mismatches(weights, _checkpoint(given)):
             return problems
         outcome = self._outcome(weights, given)
-        return list(outcome.args) if isinstance(outcome, LateMisfitError) else []
+        # Once other weights of the checkpoint have been found not to fit, an error may mean the same.
+        has_misfit = any(isinstance(each, LateMisfitError) for each in self._recorded.values())
+        return (
+            list(outcome.args) if has_misfit and isinstance(outcome, LateMisfitError | TracingError) else []
+        )
 
     def trace(self, weights: Weights, given: Given) -> Trace:
         recording = self._outcome(weights, given)
@@ -68,24 +73,32 @@ class JaxModel:
         arrays = jax.device_put({path: x.read().astype(_dtype(x)) for path, x in weights.tensors.items()})
         binding, run = recording.layout.binding, partial(reader.run, self.name, recording.ends)
 
+        settings = self._network.settings(weights, _checkpoint(given))
+
+        def follow(choose: Choose) -> ends.Followed:
+            size, renewed = recording.batch_size, recording.renewals
+            followed = ends.follow(weights, choose, size, binding.arguments, run, renewed=renewed)
+            followed.net.consulted.update(settings)  # a spec could not read them from a later checkpoint
+            return followed
+
         def call(inputs: Sequence[Array]) -> dict[Key, Array]:
             # Accelerators round products more coarsely by default.
-            with jax.default_matmul_precision("highest"), blamed_on(self.name, "It must take any batch size."):
-                return dict(zip(recording.ends, map(np.asarray, recording.compiled(arrays, inputs)), strict=True))
+            with (
+                jax.default_matmul_precision("highest"),
+                blamed_on(self.name, "It must take any batch size."),
+            ):
+                return dict(
+                    zip(recording.ends, map(np.asarray, recording.compiled(arrays, inputs)), strict=True)
+                )
 
-        return Trace(
-            binding.arguments,
-            lambda choose: ends.follow(
-                weights, choose, recording.batch_size, binding.arguments, run, renewed=recording.renewals
-            ),
-            call,
-            recording.rows,
-            examples=binding.examples,
-        )
+        return Trace(binding.arguments, follow, call, recording.rows, examples=binding.examples)
 
     def _outcome(self, weights: Weights, given: Given) -> _Recording | RefusedError:
-        # A single number may be a setting, which the trace then holds.
-        stored = {path: x.shape or x.read().item() for path, x in weights.tensors.items()}
+        checkpoint = _checkpoint(given)
+        stored: dict[str, object] = {path: x.shape for path, x in weights.tensors.items()}
+        stored |= self._network.settings(weights, checkpoint)
+        if checkpoint.format == "equinox":  # a single number may be a setting, which the trace then holds
+            stored |= {path: x.read() for path, x in weights.tensors.items() if not x.shape}
         samples = {name: x.shape for name, x in given.samples.items()}
         key = repr((stored, weights.chosen, given.rows, samples, id(given.examples)))
         if key not in self._recorded:

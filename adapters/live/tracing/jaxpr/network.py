@@ -33,6 +33,10 @@ class Network(Protocol):
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         """As many as can be told without inputs."""
 
+    def settings(self, weights: Weights, checkpoint: Checkpoint) -> Mapping[str, object]:
+        """Plain numbers of the checkpoint that the trace may hold, as it holds those of the code."""
+        return {}
+
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         """It is called while JAX traces, and must leave the user's object as it is."""
 

@@ -10,10 +10,10 @@ from ....weights import fitting
 from ....weights.layers import Weights
 from ...kinds import Live
 from .. import arguments
-from .network import Loader, method_of, path_of
+from .network import Loader, Network, method_of, path_of
 
 
-class Nnx:
+class Nnx(Network):
     """Every variable comes from the checkpoint, except for random keys and sown values."""
 
     takes_one_row = False

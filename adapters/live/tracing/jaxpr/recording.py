@@ -1,6 +1,7 @@
 """Hands a jaxpr over as the plain data that `graphs.jaxpr` reads."""
 
 import enum
+import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,9 @@ def program_of(jaxpr: Live) -> Program:
 
     def variable(var: Live) -> Variable:
         if var not in variables:
-            variables[var] = Variable(tuple(getattr(var.aval, "shape", ())), str(getattr(var.aval, "dtype", "")))
+            variables[var] = Variable(
+                tuple(getattr(var.aval, "shape", ())), str(getattr(var.aval, "dtype", ""))
+            )
         return variables[var]
 
     def atom(var: Live) -> Variable | Array:
@@ -35,7 +38,7 @@ def program_of(jaxpr: Live) -> Program:
             list(map(atom, equation.invars)),
             list(map(variable, equation.outvars)),
             {name: plain for name, x in equation.params.items() if (plain := _plain(x)) is not None},
-            Origin(str(equation.source_info.name_stack), partial(_line, equation.source_info.traceback)),
+            Origin(_scope(equation.source_info.name_stack), partial(_line, equation.source_info.traceback)),
         )
         for equation in jaxpr.eqns
     ]
@@ -61,6 +64,12 @@ def _plain(setting: Live) -> Live:
     if isinstance(setting, np.generic):
         return setting.item()
     return setting if isinstance(setting, str | int | float | None) else type(setting).__name__
+
+
+def _scope(stack: Live) -> str:
+    """The modules' names, without the formulas of einsums and the transformations that JAX lists too."""
+    names = re.sub(r"\w+\(|\)|eqx\.nn\.", "", str(stack)).split("/")
+    return "/".join(name for name in names if re.fullmatch(r"\w[\w.]*", name) and "..." not in name)
 
 
 def _line(traceback: Live) -> str:
