@@ -310,6 +310,15 @@ def test_a_function_gets_the_tree_as_it_was_saved(home, export, refused):
     refused({"layers": params["layers"]}, "missing: 'scale'", model=one_row, input=["obs=5"])
 
 
+def test_a_plain_number_that_a_function_reads_is_kept_out_of_a_spec(home, export):
+    params = {"layers": [(rows(2, 5), rows(2))], "scale": 0.25}
+    (home / "params.pkl").write_bytes(pickle.dumps(params))
+    model = export(home / "params.pkl", model=one_row, input=["obs=5"])
+    assert_close(model(X), jax.vmap(one_row, (None, 0))(params, X))
+    with pytest.raises(exporter.RefusedError, match="depends on the numbers in 'scale'"):
+        spec_of(home / "params.pkl", one_row, input=["obs=5"])
+
+
 def test_a_function_may_want_its_collections_kept(home, export):
     module = Compact(lambda x: nn.BatchNorm(True)(nn.Dense(3)(x)))
     variables = initialised(module, X)

@@ -79,6 +79,8 @@ class Binding(Struct, frozen=True):
 
 def parameters(function: Callable[..., Live], skip: int = 0) -> list[_Parameter]:
     """Those that have names, after the first `skip`."""
+    if inspect.isclass(function) and inspect.isfunction(type(function).__call__):
+        function, skip = function.__init__, skip + 1  # a metaclass, such as NNX's, hides the signature
     taken = list(inspect.signature(function).parameters.values())[skip:]
     return [each for each in taken if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 

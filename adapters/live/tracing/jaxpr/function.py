@@ -24,22 +24,26 @@ class Function(Network):
             raise RefusedError(f"{self.name} has no methods. Leave --method out.")
         self.parameters = arguments.parameters(function, skip=1)
         self._function = function
+        self._taken = 0  # which of `_trees` it last accepted
 
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         return []
 
     def settings(self, weights: Weights, checkpoint: Checkpoint) -> Mapping[str, object]:
-        tree = next(_trees(checkpoint.tree, weights, weights.tensors))
+        tree = list(_trees(checkpoint.tree, weights, weights.tensors))[: self._taken + 1][-1]
         return {"/".join(keys): x for keys, x in leaves(tree, checkpoint.name) if isinstance(x, float)}
 
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         def forward(arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live) -> Live:
             failures: list[Exception] = []
-            for tree in _trees(checkpoint.tree, weights, arrays):
+            for place, tree in enumerate(_trees(checkpoint.tree, weights, arrays)):
                 try:
-                    return self._function(tree, *inputs, **settings)
+                    result = self._function(tree, *inputs, **settings)
                 except Exception as error:  # noqa: BLE001 (the user's own code may want the next tree)
                     failures.append(error)
+                else:
+                    self._taken = place
+                    return result
             # An error that comes of a wrong tree tells less than one that does not.
             cause = next((error for error in failures if not _is_lookup(error)), failures[0])
             if isinstance(cause, KeyError):
@@ -63,6 +67,8 @@ def _trees(saved: Data, weights: Weights, arrays: Mapping[str, Live]) -> Iterato
         if inner is None:
             break
         levels, keys = [branch[inner], *levels], inner
+    if isinstance(levels[0], dict) and "params" in levels[0]:
+        yield levels[0]["params"]
     yield from levels
     if isinstance(saved, dict) and any("/" in str(key) or "." in str(key) for key in saved):
         yield _nested(arrays)  # a format without nesting, such as .npz

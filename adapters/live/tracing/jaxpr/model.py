@@ -148,7 +148,7 @@ class JaxModel:
         """If none does, the likeliest one says why."""
         failures: list[RefusedError] = []
         for layout in options:
-            for batch_size, rows in _batch_sizes(weights, layout):
+            for batch_size, rows in _batch_sizes(weights, layout, self._network.takes_one_row):
                 try:
                     return self._recording(load, weights, layout, batch_size, rows)
                 except RefusedError as error:
@@ -214,11 +214,13 @@ def _abstract(slot: Slot, batch_size: int) -> Live:
     return jax.ShapeDtypeStruct(tuple(shape), jax.dtypes.canonicalize_dtype(slot.row.dtype))
 
 
-def _batch_sizes(weights: Weights, layout: Layout) -> list[tuple[int, int]]:
+def _batch_sizes(weights: Weights, layout: Layout, takes_one_row: bool) -> list[tuple[int, int]]:
     """Those of the trace and of the reference. Some models take only the size that their examples have."""
     slots = layout.binding.slots
     if slots[0].batch_axis is None:
         return [(1, 1)]
     rows = [*(x.shape for x in weights.tensors.values()), *(slot.row.shape for slot in slots)]
     rare = next((n for n in _BATCH_SIZES if not any(n in row for row in rows)), _BATCH_SIZES[-1])
+    if takes_one_row:  # its example may be one row, whose first axis is no batch
+        return [(rare, _REFERENCE_ROWS)]
     return [(rare, _REFERENCE_ROWS), *{(len(x), len(x)) for x in layout.binding.examples.values()}]
