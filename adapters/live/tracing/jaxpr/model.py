@@ -153,7 +153,8 @@ class JaxModel:
                     return self._recording(load, weights, layout, batch_size, rows)
                 except RefusedError as error:
                     failures.append(error)
-        raise failures[0]
+        # Code that gets as far as a missing key has accepted its inputs.
+        raise next((error for error in failures if isinstance(error.__cause__, KeyError)), failures[0])
 
     def _recording(
         self, load: Loader, weights: Weights, layout: Layout, batch_size: int, rows: int
