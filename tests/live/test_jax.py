@@ -79,6 +79,15 @@ def test_a_misfit_lists_every_weight(refused):
     refused(variables, *words, model=flax_models.Mlp((8, 3)))
 
 
+def test_seeds_that_were_trained_under_vmap(export, refused):
+    module = flax_models.Mlp((8, 3))
+    seeds = [initialised(module, X, seed=seed) for seed in (0, 1)]
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *seeds)
+    refused(stacked, "trained under vmap", model=module)
+    model = export(stacked, model=lambda params, obs: jax.vmap(module.apply, (0, None))(params, obs).mean(0))
+    assert_close(model(X), (module.apply(seeds[0], X) + module.apply(seeds[1], X)) / 2)
+
+
 def test_an_input_that_the_weights_do_not_settle_is_asked_for(refused):
     module = Compact(lambda x: nn.Dense(2)(x[:, :3]))
     refused(initialised(module, X), "--input obs=SHAPE", model=module)

@@ -14,6 +14,12 @@ from .. import arguments
 from .network import LateMisfitError, Loader, Network, method_of, path_of
 
 
+_STACKED = (
+    "every weight has one more axis in front, as when seeds are trained under vmap. Name a function "
+    "f(params, obs) that picks one of them, or that runs them all with jax.vmap."
+)
+
+
 class Linen(Network):
     """`variables` are those of a live model. Without them, `init` says which the module needs."""
 
@@ -55,6 +61,9 @@ class Linen(Network):
     def _differences(self, variables: Live, weights: Weights) -> list[str]:
         """`init` makes only the weights that the method reaches. Those of other submodules are not extra."""
         shapes = {path_of(keys): leaf.shape for keys, leaf in jax.tree.leaves_with_path(variables)}
+        stacked = {path: x.shape[1:] for path, x in weights.tensors.items() if path in shapes and x.shape}
+        if shapes and stacked == shapes:
+            return [_STACKED]
         reached = {path.partition("/")[0] for path in shapes}
         for path, tensor in weights.tensors.items():
             owner = path.partition("/")[0]

@@ -138,9 +138,11 @@ class JaxModel:
             else:
                 raise unknown
         misfits = [error for error in failures if isinstance(error, LateMisfitError)]
-        if misfits and all(x.ndim <= 2 for x in weights.tensors.values()):
-            raise min(misfits, key=lambda error: len(error.args))
-        if len({str(error.__cause__) for error in failures}) == 1 < len(failures):
+        nearest = min(misfits, key=lambda error: len(error.args), default=None)
+        # A flat input makes any convolution look wrong, and the layer after it too.
+        if nearest and (len(nearest.args) == 1 or all(x.ndim <= 2 for x in weights.tensors.values())):
+            raise nearest
+        if not misfits and len({str(error.__cause__) for error in failures}) == 1 < len(failures):
             raise failures[0]  # it is the same for every width, so the width is not its cause
         raise unknown
 
