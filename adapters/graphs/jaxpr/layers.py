@@ -142,7 +142,7 @@ def conv_general_dilated(
 
 
 def _pool(
-    kind: Literal["max", "sum", "average"],
+    kind: Literal["max", "min", "sum", "average"],
     g: Graph,
     x: Flow,
     window_dimensions: Axes,
@@ -152,6 +152,9 @@ def _pool(
     window_dilation: Axes,
 ) -> Flow:
     """JAX gives a window on every axis. Those on which it does nothing count as channels."""
+    if kind == "min":
+        window = (window_dimensions, window_strides, padding, base_dilation, window_dilation)
+        return mul(g, _pool("max", g, mul(g, x, -1), *window), -1)
     axes = zip(window_dimensions, window_strides, padding, strict=True)
     image = [dim for dim, (size, stride, pads) in enumerate(axes) if (size, stride, *pads) != (1, 1, 0, 0)]
     if not image:
@@ -181,22 +184,9 @@ def _pool(
     return views.permute(g, y, [order.index(dim) for dim in range(x.rank)])
 
 
-@primitive()
-def reduce_window_min(
-    g: Graph,
-    x: Flow,
-    window_dimensions: Axes,
-    window_strides: Axes,
-    padding: Sequence[Axes],
-    base_dilation: Axes,
-    window_dilation: Axes,
-) -> Flow:
-    window = (window_dimensions, window_strides, padding, base_dilation, window_dilation)
-    return mul(g, _pool("max", g, mul(g, x, -1), *window), -1)
-
-
 TABLE |= {
     "reduce_window_max": partial(_pool, "max"),
+    "reduce_window_min": partial(_pool, "min"),
     "reduce_window_sum": partial(_pool, "sum"),
     "average_pool": partial(_pool, "average"),
 }

@@ -13,7 +13,6 @@ from ...kinds import Live, blamed_on
 from .. import arguments
 from .network import LateMisfitError, Loader, Network, method_of, path_of
 
-
 _STACKED = (
     "every weight has one more axis in front, as when seeds are trained under vmap. Name a function "
     "f(params, obs) that picks one of them, or that runs them all with jax.vmap."
