@@ -12,6 +12,7 @@ from .configs.config import Config
 from .configs.search import find_config, read_config
 from .containers.checkpoint import Checkpoint
 from .decisions import Choose
+from .errors import RefusedError
 from .files import Files
 from .ir import Network
 from .ir.ops import Input
@@ -44,6 +45,7 @@ class Request(Struct, frozen=True):
     warnings: list[str] = field(default_factory=list)  # gathered by the search for a config
     examples_are_stated: bool = False
     outputs: tuple[str, ...] = ()  # those asked for by name
+    actions: str | None = None  # as --actions states them
 
     def run_config(
         self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool] = Config.describes_network
@@ -64,3 +66,16 @@ class Reading(Struct, frozen=True):
     weights: Weights
     build: Callable[[Choose], Assembly]
     library: str | None = None
+
+
+def stated_sizes(stated: str, width: int) -> tuple[int, ...]:
+    """The size of each choice that --actions makes of this many logits. `continuous` makes none."""
+    if stated == "continuous":
+        return ()
+    sizes = (width,) if stated == "discrete" else tuple(map(int, stated.split(",")))
+    if sum(sizes) != width:
+        raise RefusedError(
+            f"--actions {stated} makes {sum(sizes)} choices, but the network gives {width} logits. "
+            "Give sizes that add up to that."
+        )
+    return sizes

@@ -112,6 +112,16 @@ def normalizer(value: object, flag: str) -> object:
     return "none" if str(value).lower() == "none" else as_location(value, flag)
 
 
+def action_space(value: object, flag: str) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).replace(" ", "")
+    if not re.fullmatch(r"continuous|discrete|[1-9]\d{0,8}(,[1-9]\d{0,8})*", text, re.ASCII):
+        raise errors.RefusedError(
+            f"{flag} takes continuous, discrete or the size of each branch, not {value!r:.60}. "
+            f"Write it as in {flag} 3,2."
+        )
+    return text
+
+
 def distinct_names(value: object, flag: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_names(value, flag)))
 

@@ -156,6 +156,15 @@ class Options(Struct, frozen=True):
             values.distinct_names,
         ),
     ] = ()
+    actions: Annotated[
+        str | None,
+        Option(
+            "writing",
+            "continuous|discrete|N,M",
+            "what the output is, where the checkpoint records no action space",
+            values.action_space,
+        ),
+    ] = None
     action_mask: Annotated[
         bool, Option("writing", None, "add an input that says which discrete actions are legal")
     ] = False
@@ -253,7 +262,9 @@ class Options(Struct, frozen=True):
 
     @property
     def interface(self) -> Interface:
-        return Interface(self.target, self.outputs, self.action_mask, self.rename, self.portable)
+        return Interface(
+            self.target, self.outputs, self.action_mask, self.rename, self.portable, self.actions
+        )
 
     def paths(self) -> dict[str, Path]:
         """The options that name a file."""

@@ -137,7 +137,8 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         policy=options.policy,
         normalizer=options.normalizer if isinstance(options.normalizer, Path) else None,
         no_normalizer=isinstance(options.normalizer, str),
-        outputs=options.outputs,
+        outputs=options.interface.named_outputs,
+        actions=options.actions,
         examples_are_stated=bool(options.input),
     )
 

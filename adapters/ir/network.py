@@ -111,6 +111,7 @@ class Network:
 
     `default` names the outputs that are exported unless others are asked for, and `missing` says why an
     output cannot be had. `bare_input` is where RLlib's own export begins, after its preprocessing.
+    With `is_action_optional`, the network stands for its logits unless its action is asked for.
     """
 
     inputs: tuple[Port, ...]
@@ -123,6 +124,7 @@ class Network:
     needs_mask: bool = False
     bare_input: Value | None = None
     fixed: tuple[Fixed, ...] = ()
+    is_action_optional: bool = False
 
     @property
     def all_inputs(self) -> tuple[Port, ...]:

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from ..adapters import errors, ir
 from ..adapters.ir import ops, shapes, spaces, tensor
+from . import stated_actions
 
 Swaps = dict[ir.Value, ir.Value]
 
@@ -20,6 +21,13 @@ def logits(network: ir.Network, target: str) -> ir.Port:
     if (port := network.output("logits")) is None:
         raise misfit(target, "it has no single policy head")
     return port
+
+
+def require_actions(network: ir.Network, target: str) -> None:
+    if reason := network.missing.get("action"):
+        raise misfit(target, f"it cannot give an action, as {reason}")
+    if not network.heads:
+        raise misfit(target, "its checkpoint records no action space", stated_actions.REMEDY)
 
 
 def one_input(network: ir.Network, target: str) -> ir.Network:

@@ -8,6 +8,8 @@ from . import fitting
 
 
 def shape(network: ir.Network) -> ir.Network:
+    if network.is_action_optional:
+        network = _without_action(network)
     if len(network.heads) > 1 or not all(isinstance(head.space, spaces.Box) for head in network.heads):
         raise fitting.misfit("isaac", "that needs one continuous (Box) action")
     if network.heads:
@@ -28,6 +30,24 @@ def shape(network: ir.Network) -> ir.Network:
     if len(network.inputs[0].value.shape) != 1:
         raise fitting.misfit("isaac", "that takes a flat observation")
     return _stacked_state(network)
+
+
+def _without_action(network: ir.Network) -> ir.Network:
+    """A network whose action must be asked for gives its logits here too, and says what they lack."""
+    if not network.heads:
+        return network
+    head = network.heads[0]
+    is_box = isinstance(head.space, spaces.Box)
+    if is_box and len(head.final_clips) == len(head.steps):
+        return network
+    steps = [note.text for note in network.notes if (note.kind, note.stage) == ("inside", "action")]
+    lacking = ", then ".join(steps)
+    remedy = ". Add --actions continuous to have that inside" if is_box else ""
+    return fitting.noted(
+        fitting.without_steps(replace(network, heads=()), steps),
+        ir.Note("caller", "action", f"apply {lacking}"),
+        ir.Note("warning", "action", f"'actions' is the raw head, without {lacking}{remedy}"),
+    )
 
 
 def _stacked_state(network: ir.Network) -> ir.Network:

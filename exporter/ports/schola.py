@@ -10,8 +10,7 @@ _VERSIONS = ir.Note("caller", "network", "load it in Schola 1.1 to 2.0; Schola 2
 
 
 def shape(network: ir.Network) -> ir.Network:
-    if not network.heads:
-        raise fitting.misfit("schola", "its checkpoint records no action space to name the outputs by")
+    fitting.require_actions(network, "schola")
     warnings = [
         ir.Note(
             "warning",
@@ -23,6 +22,7 @@ def shape(network: ir.Network) -> ir.Network:
         and any(isinstance(op, ops.Affine | ops.Activation) for _, op in head.steps)
     ]
     network = fitting.noted(ir.keep_only(network, map(_output, network.heads)), _VERSIONS, *warnings)
+    fitting.require_sizes(network, "schola")
     swaps: fitting.Swaps = {}
     inputs = tuple(fitting.flat_input(port, network, swaps, "schola") for port in network.inputs)
     return replace(fitting.packed_state(network, swaps, "state_in", "state_out"), inputs=inputs)

@@ -8,8 +8,7 @@ from . import fitting
 
 
 def shape(network: ir.Network) -> ir.Network:
-    if not network.heads:
-        raise fitting.misfit("schola-2.1", "its checkpoint records no action space to name the outputs by")
+    fitting.require_actions(network, "schola-2.1")
     network = ir.keep_only(network, map(_output, network.heads))
     fitting.require_sizes(network, "schola-2.1")
     swaps: fitting.Swaps = {}

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from ..adapters import errors, ir
 from ..adapters.ir import ops, spaces
-from . import fitting, targets
+from . import fitting, stated_actions, targets
 
 
 class Interface(Struct, frozen=True):
@@ -18,11 +18,20 @@ class Interface(Struct, frozen=True):
     action_mask: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
     portable: bool = False
+    actions: str | None = None
+
+    @property
+    def named_outputs(self) -> tuple[str, ...]:
+        """Those of --outputs, and `action` if another option calls for it."""
+        is_implied = self.actions or (self.target and targets.TARGETS[self.target].needs_actions)
+        return (*self.outputs, "action") if is_implied else self.outputs
 
 
 def shape(network: ir.Network, asked: Interface, also: Iterable[str] = ()) -> ir.Network:
     """The network to export. `also` names further outputs to keep if it has them."""
     target = targets.TARGETS[asked.target] if asked.target else None
+    if asked.actions:
+        network = stated_actions.apply(network, asked.actions)
     if target:
         shaped = target.shape(_masked(network) if asked.action_mask else network)
     else:
@@ -54,10 +63,16 @@ def select(network: ir.Network, names: Iterable[str]) -> ir.Network:
 
 
 def _no_output(network: ir.Network, name: str) -> errors.RefusedError:
-    reason = network.missing.get(name) or ("no action space is recorded" if name == "action" else "")
+    names = errors.listing(port.name for port in network.outputs)
+    reason = network.missing.get(name)
+    if name == "action" and not reason:
+        return errors.RefusedError(
+            "this checkpoint cannot give the output 'action': no action space is recorded. "
+            f"{stated_actions.REMEDY} Or give --outputs any of {names}."
+        )
     return errors.RefusedError(
         f"this checkpoint cannot give the output '{name}'{f': {reason}' if reason else ''}. "
-        f"Give --outputs any of {errors.listing(port.name for port in network.outputs)}."
+        f"Give --outputs any of {names}."
     )
 
 
@@ -77,6 +92,11 @@ def _open_sizes(network: ir.Network) -> list[ir.Note]:
 def _masked(network: ir.Network) -> ir.Network:
     discrete = [head for head in network.heads if isinstance(head.space, spaces.Discrete)]
     logits = network.output("logits")
+    if not network.heads and logits:
+        raise errors.RefusedError(
+            "--action-mask needs a policy with discrete actions, and no action space is recorded. "
+            "If its output is the logits of a choice, add --actions discrete."
+        )
     if not discrete or logits is None:
         raise errors.RefusedError(
             "--action-mask needs a policy with discrete actions, and this has none. Leave it out."

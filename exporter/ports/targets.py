@@ -16,6 +16,7 @@ class Target(Struct, frozen=True):
     defaults: Mapping[str, object] = field(default_factory=dict)
     batch_size: int | None = None
     has_masks: bool = False
+    needs_actions: bool = True  # or else it begins from the network's default output
     needs_dynamic_batch: bool = False
     needs_portable: bool = False
     needs_one_file: bool = False
@@ -38,8 +39,8 @@ TARGETS: Mapping[str, Target] = {
     ),
     "schola-2.1": Target("Unreal's Schola 2.1", schola_2_1.shape),
     "schola": Target("Unreal's Schola 1.1 to 2.0", schola.shape),
-    "isaac": Target("Isaac Lab", isaac.shape, batch_size=1),
-    "rllib": Target("RLlib's own export", rllib.shape),
+    "isaac": Target("Isaac Lab", isaac.shape, batch_size=1, needs_actions=False),
+    "rllib": Target("RLlib's own export", rllib.shape, needs_actions=False),
 }
 
 

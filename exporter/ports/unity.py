@@ -14,10 +14,7 @@ _CHANNELS_FIRST = ops.Transpose((2, 0, 1))
 
 
 def shape(network: ir.Network) -> ir.Network:
-    if not network.heads:
-        raise fitting.misfit(
-            "unity", "its checkpoint records no action space, which Unity reads from the model"
-        )
+    fitting.require_actions(network, "unity")
     boxes = [head for head in network.heads if isinstance(head.space, spaces.Box)]
     others = [head for head in network.heads if not isinstance(head.space, spaces.Box)]
     network = replace(network, outputs=())

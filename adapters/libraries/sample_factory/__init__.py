@@ -9,7 +9,7 @@ from ...decisions import Basis, Claim, Decision, assume
 from ...ir import activations, ops
 from ...ir.spaces import Box, Discrete
 from ...ir.tensor import Tensor
-from ...reading import Reading, Request
+from ...reading import Reading, Request, stated_sizes
 from ...weights.models import path_of
 from ...wiring import spec
 from ...wiring.assemble import Assembly
@@ -22,7 +22,7 @@ _HEAD = "action_parameterization/distribution_linear"
 _DEVIATION = "action_parameterization/learned_stddev"
 _BOX = "Box"
 _DISCRETE = "Discrete"
-_SPACE_REMEDY = "Settle it with --expect, or export --outputs logits and choose the action yourself."
+_SPACE_REMEDY = "Settle it with --actions or --expect, or export --outputs logits and act on those."
 
 
 def matches(checkpoint: Checkpoint) -> bool:
@@ -97,21 +97,29 @@ def _act(net: PolicyBuilder, settings: Section, logits: ir.Value, sees_images: b
         if scale > 0 and logits.width == width:  # a spec that ends at the head
             steps.then("division by continuous_tanh_scale", ops.Affine(scale=Tensor.of(1 / scale))).tanh()
             steps.then("multiplication by continuous_tanh_scale", ops.Affine(scale=Tensor.of(scale)))
-    elif _space(net, settings, logits.width, sees_images) == _BOX:
-        width = logits.width // 2
-    else:
-        net.discrete("action", Discrete((logits.width,), is_scalar=True), logits)
+    elif choices := _choices(net, settings, logits.width, sees_images):
+        net.discrete("action", Discrete(choices, is_scalar=len(choices) == 1), logits)
         return
+    else:
+        width = logits.width // 2
     net.note("unknown", "action", "the environment's action bounds; Sample Factory does not clip to them")
     net.continuous("action", Box.unbounded(width), parts.columns(logits, 0, width), steps)
 
 
-def _space(net: PolicyBuilder, settings: Section, width: int, sees_images: bool) -> str:
-    """The kind of action. No file has the space: 6 numbers may be 6 choices, or 3 means and 3 deviations."""
+def _choices(net: PolicyBuilder, settings: Section, width: int, sees_images: bool) -> tuple[int, ...]:
+    """The size of each choice, or none for a Box.
+
+    No file has the space: 6 numbers may be 6 choices, or 3 means and 3 deviations.
+    """
     may_be_box = width % 2 == 0 and settings.flag("adaptive_stddev", default=True)
+    if stated := net.request.actions:
+        sizes = stated_sizes(stated, width)
+        # A Box that cannot be is refused later, as any stated space is that differs from the one read.
+        return sizes if sizes or may_be_box else (width,)
     options = [_BOX, _DISCRETE] if may_be_box else [_DISCRETE]
     likely = options[-1] if sees_images else options[0]
     fitting = ", ".join(options)
     why = f"Sample Factory does not save the action space, and {width} outputs fit {fitting} or a Tuple"
     claims = (Claim(likely, Basis.GUESS, why),)
-    return net.choose(Decision("action_space", "", claims, _SPACE_REMEDY, lambda: options, "action"))
+    chosen = net.choose(Decision("action_space", "", claims, _SPACE_REMEDY, lambda: options, "action"))
+    return () if chosen == _BOX else (width,)

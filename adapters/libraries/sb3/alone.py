@@ -92,7 +92,7 @@ def _build(settings: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assemb
     assembly = policy.build(net, settings, normalizer)
     if net.request.spec and net.request.spec.outputs:
         return assembly
-    return amend(assembly, network=replace(assembly.network, default=("logits",)))
+    return amend(assembly, network=replace(assembly.network, default=("logits",), is_action_optional=True))
 
 
 def _ars_squashes(net: PolicyBuilder) -> bool:

@@ -14,6 +14,7 @@ from sample_factory.model.encoder import Encoder, default_make_encoder_func
 from sample_factory.model.model_utils import get_rnn_size
 from sf_examples.vizdoom.doom.doom_model import make_vizdoom_encoder
 
+from tests.support import assert_close
 from tests.sweeps.robots.support import BATCH, check, observations, play, scramble, sweep, write_yaml
 
 SMALL = {"encoder_mlp_layers": [7, 5], "encoder_conv_mlp_layers": [4], "rnn_size": 4}
@@ -42,6 +43,8 @@ def run(home, shapes, actions=BOX, encoder=default_make_encoder_func, change=lam
         if cfg.normalize_returns:
             model.returns_normalizer(value, denormalize=True)
         action = argmax_actions(model.action_distribution())
+        if isinstance(actions, spaces.Tuple):  # the library joins the choices of all rows end to end
+            action = action.reshape(len(actions), BATCH).T
         return {"action": action, "logits": results["action_logits"], "value": value[:, None]}
 
     feeds = {key: observations(*shape, seed=seed) for seed, (key, shape) in enumerate(shapes.items())}
@@ -110,6 +113,19 @@ def test_samples_tell_choices_from_means(home, export):
     np.savez(home / "samples.npz", **samples)
     model = export(checkpoint, expect=home / "samples.npz", strict=True)
     assert (model(samples["obs"]) == samples["action"]).all()
+
+
+@pytest.mark.parametrize(
+    ("actions", "stated"),
+    [
+        (BOX, "continuous"),
+        (spaces.Discrete(4), "discrete"),
+        (spaces.Tuple(map(spaces.Discrete, (4, 2))), "4,2"),
+    ],
+)
+def test_a_stated_action_space_is_no_assumption(actions, stated, home, export):
+    checkpoint, feeds, answers = run(home, {"obs": (6,)}, actions)
+    assert_close(export(checkpoint, actions=stated, strict=True).step(feeds)["action"], answers["action"])
 
 
 def test_an_infinite_variance_silences_its_input(home, export):
