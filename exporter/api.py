@@ -34,7 +34,8 @@ class Export:
     """A finished export. `manifest` is the content of the file at `manifest_path`.
 
     For an export to object storage, the two paths are URLs, as strings.
-    `stale` has a warning for each file beside it that the export made untrue, such as an earlier signature.
+    `stale` has a warning for each file beside it that the export made untrue, such as an earlier signature,
+    and for a folder in storage that it could not search.
     """
 
     model_path: Path | str
@@ -130,12 +131,15 @@ def _run_remotely(
             remote.prepare_output(mirror, model)
         results = publish_all(jobs, key, progress)
         remote.publish(mirror, models)
-    return {name: with_urls(export, mirror) for name, export in results.items()}, is_lone
+        for name, export in results.items():
+            roles = [file["role"] for file in export.manifest["source"]["files"]]
+            results[name] = with_urls(export, mirror, remote.unseen(mirror, source, roles))
+    return results, is_lone
 
 
-def with_urls(export: Export, mirror: Mirror) -> Export:
+def with_urls(export: Export, mirror: Mirror, warned: Sequence[str] = ()) -> Export:
     model, manifest_path = (mirror.shown(Path(path)) for path in (export.model_path, export.manifest_path))
-    return Export(model, manifest_path, export.manifest, tuple(map(mirror.public, export.stale)))
+    return Export(model, manifest_path, export.manifest, (*map(mirror.public, export.stale), *warned))
 
 
 def signing_key(options: Options) -> keys.PrivateKey | None:

@@ -1,6 +1,6 @@
 """`--reference`: the user's own model, named on the command line or given in Python."""
 
-import importlib
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -39,6 +39,8 @@ def _function(name: str) -> Live:
             f"--reference takes MODULE:FUNCTION, not '{name}'. Write it as my_model:load or my_model.py:load."
         )
     is_file = module_name.endswith(".py")
+    if is_file and not Path(module_name).is_file() and not importlib.util.find_spec(Path(module_name).stem):
+        raise RefusedError(f"the reference {module_name} does not exist. Check the path.")
     folder = str(Path(module_name).parent.resolve() if is_file else Path.cwd())
     if folder not in sys.path:  # the console script, unlike `python -m`, does not look there
         sys.path.insert(0, folder)

@@ -1,6 +1,13 @@
 """Object storage, as a layer round the local flow: fetch into a temporary folder, work there, and upload."""
 
-from .checkpoints import fetch_checkpoint, fetch_origin, fetch_settings, fetch_weights, outline_checkpoint
+from .checkpoints import (
+    fetch_checkpoint,
+    fetch_origin,
+    fetch_settings,
+    fetch_weights,
+    outline_checkpoint,
+    unseen,
+)
 from .exports import (
     fetch_export,
     fetch_model,
@@ -26,5 +33,6 @@ __all__ = [
     "prepare_job",
     "prepare_output",
     "publish",
+    "unseen",
     "uploading",
 ]

@@ -142,12 +142,16 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
     near = [folder for folder in search.folders(checkpoint) if mirror.holds(folder)]
     for folder in near:
         mirror.outline(folder)
+        if folder in mirror.closed:
+            mirror.fetch_if_there([folder / name for name in _usual_names(checkpoint)])
         for layout in search.LAYOUTS:
             _outline_down(mirror, folder, Path(layout).parent.parts)
-        configs = search.candidates(folder, checkpoint)
-        mirror.fetch(
-            path for path, is_stray in configs if not is_stray or mirror.stored[path].size <= _LARGEST_STRAY
-        )
+        configs = list(search.candidates(folder, checkpoint))
+        mirror.fetch(path for path, is_stray in configs if not is_stray)
+        strays = [
+            path for path, is_stray in configs if is_stray and mirror.stored[path].size <= _LARGEST_STRAY
+        ]
+        mirror.fetch(strays, is_needed=False)
         mirror.fetch(folder.glob("params/*.yaml"))
     if checkpoint.suffix == ".zip":  # rl-zoo keeps a run's settings in a folder beside the model
         for folder in _zoo_folders(checkpoint):
@@ -155,6 +159,31 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
             mirror.fetch([folder / "config.yml", folder / "args.yml"])
             near.append(folder)
     mirror.fetch(path for folder in near for path in _pickled_settings(folder, checkpoint))
+
+
+def _usual_names(checkpoint: Path) -> list[str]:
+    """The settings to ask for by name in a folder that may not be listed."""
+    names = [*search.LAYOUTS, "params/env.yaml", "config.yaml", "config.json", "cfgs.pkl"]
+    if checkpoint.suffix != ".zip":
+        return names
+    stem = checkpoint.stem
+    for statistics in ("vecnormalize.pkl", "vec_normalize.pkl"):
+        names += [statistics, f"{stem}_{statistics}", f"{stem}/{statistics}"]
+    if step := re.fullmatch(r"(.+)_(\d+_steps)", stem):
+        names += [f"{step[1]}_vecnormalize_{step[2]}.pkl", f"{step[1]}_vecnormalize.pkl"]
+    return [*names, f"{stem}/config.yml"]
+
+
+def unseen(mirror: Mirror, source: object, read: Iterable[str]) -> list[str]:
+    """A warning if a file's folder may not be listed, and nothing was found in it. `read` are files' roles."""
+    if not isinstance(source, Path) or source.parent not in mirror.closed or not source.is_file():
+        return []
+    if {"config", "normalizer", "spec"}.intersection(read):
+        return []
+    return [
+        f"{mirror.shown(source.parent)} may not be listed, so a config or a normaliser in it may have been "
+        "missed. Allow listing it, or give such a file with --config or --normalizer."
+    ]
 
 
 def _outline_down(mirror: Mirror, folder: Path, parts: Sequence[str]) -> None:

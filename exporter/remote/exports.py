@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from .. import urls
+from .. import interrupts, urls
 from ..adapters import errors, files
 from ..options import Options, PathLike, flag
 from ..release import checksums, manifest, side_files, signing, suffixes
@@ -54,13 +54,25 @@ def publish(mirror: Mirror, models: Sequence[Path]) -> None:
     written = [path for folder in folders for path in mirror.written(folder)]
     # New names go first, as they leave an earlier export whole.
     for path in sorted(written, key=lambda path: (path in manifests, path in mirror.stored)):
-        is_replacement = path in mirror.stored and path not in manifests
-        mirror.upload(path)
-        if is_replacement:
-            _withdraw(mirror, [each for each in manifests if each.parent == path.parent])
+        if path in mirror.stored and path not in manifests:
+            _replace(mirror, path, [each for each in manifests if each.parent == path.parent])
+        else:
+            mirror.upload(path)
     for folder in folders:
         for path in mirror.removed(folder):
             mirror.delete(path)
+
+
+def _replace(mirror: Mirror, path: Path, manifests: Sequence[Path]) -> None:
+    try:
+        mirror.upload(path)
+        _withdraw(mirror, manifests)
+    except (errors.RefusedError, KeyboardInterrupt):
+        # The upload may have arrived all the same.
+        with interrupts.held(), suppress(errors.RefusedError):
+            if mirror.was_replaced(path):
+                _withdraw(mirror, manifests)
+        raise
 
 
 def _withdraw(mirror: Mirror, manifests: Sequence[Path]) -> None:

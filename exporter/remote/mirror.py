@@ -40,11 +40,12 @@ def _stamp(path: Path) -> tuple[int, int, int]:
 
 
 class Mirror:
-    """`stored` has the object behind each placeholder or fetched file."""
+    """`stored` has the object behind each placeholder or fetched file. `closed` folders may not be listed."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.stored: dict[Path, Stored] = {}
+        self.closed: set[Path] = set()
         self._stamps: dict[Path, tuple[int, int, int]] = {}
         self._fetched: set[Path] = set()
         self._outlined: set[Path] = set()
@@ -106,6 +107,7 @@ class Mirror:
         except DeniedError:
             if is_needed:
                 raise
+            self.closed.add(folder)
             return
         self._outlined.add(folder)
         for name in filter(files.is_safe_name, folders):
@@ -138,13 +140,18 @@ class Mirror:
         if bucket.below(key) != listing:
             raise changed(bucket.url(key))
 
-    def fetch(self, paths: Iterable[Path]) -> None:
-        """Fill those of these paths that are placeholders."""
+    def fetch(self, paths: Iterable[Path], *, is_needed: bool = True) -> None:
+        """Fill those of these paths that are placeholders. Unless needed, a denied one stays empty."""
         wanted = [path for path in dict.fromkeys(paths) if path in self.stored and path not in self._fetched]
         with transfers.counted("downloading", sum(self.stored[path].size for path in wanted)) as advance:
 
             def download(path: Path) -> None:
-                self._place(path)[0].download(self.stored[path], path, advance)
+                try:
+                    self._place(path)[0].download(self.stored[path], path, advance)
+                except DeniedError:
+                    if is_needed:
+                        raise
+                    return
                 self._settle(path)
                 self._fetched.add(path)
 
@@ -187,6 +194,11 @@ class Mirror:
         with transfers.counted(f"uploading {path.name}", path.stat().st_size) as advance:
             bucket.upload(path, key, advance)
         self._stamps[path] = _stamp(path)
+
+    def was_replaced(self, path: Path) -> bool:
+        """Whether the object behind a path is no longer the one that was seen."""
+        bucket, key = self._place(path)
+        return bucket.head(key).tag != self.stored[path].tag
 
     def delete(self, path: Path) -> None:
         """Delete the object behind a path, if one was seen."""

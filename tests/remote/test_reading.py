@@ -84,6 +84,8 @@ def test_a_zoo_run_finds_its_statistics(s3, home, export):
     env.save(home / "CartPole-v1/vecnormalize.pkl")
     remote = export(s3.put("zoo", home) + "/CartPole-v1.zip")
     assert remote.manifest == export(home / "CartPole-v1.zip").manifest
+    s3.fault = lambda method, key: "deny" if key.startswith("?") else None
+    assert export(s3.url("zoo/CartPole-v1.zip")).manifest == remote.manifest
 
 
 def test_shards_are_fetched_with_their_index(s3, home, model, export):
@@ -124,6 +126,7 @@ def test_the_mlagents_export_that_is_read_is_that_of_the_checkpoints_step(s3, ho
 def test_code_is_never_taken_from_storage(option, s3, model, refused):
     refused(model, "takes a local file", **{option: s3.url("model.py:make")})
     assert not s3.requests
+    refused(model, "no_such_code.py does not exist", **{option: "no_such_code.py:make"})
 
 
 def test_load_into_takes_a_url(s3, model):
@@ -166,7 +169,19 @@ def test_a_failed_request_is_one_clear_error(fault, cause, s3, model, refused):
 
 def test_one_file_needs_no_right_to_list(s3, model, export):
     s3.fault = lambda method, key: "deny" if key.startswith("?") else None
-    assert export(s3.put("m.pt", model)).sha256 == export(model).sha256
+    url = s3.put("run/m.pt", model)
+    assert export(url).sha256 == export(model).sha256
+    assert f"{s3.url('run')} may not be listed" in exporter.export(url, s3.url("p.onnx")).warnings[-1]
+    s3.put("run/config.yaml", b"activation: tanh")
+    assert export(url).sha256 == export(model, activation="tanh").sha256
+
+
+def test_a_neighbour_that_may_not_be_read_is_passed_over_unless_it_is_the_config(s3, model, export, refused):
+    s3.fault = lambda method, key: "deny" if key.endswith(".json") else None
+    s3.put("billing.json", b"{}")
+    url = s3.put("run/m.pt", model)
+    assert export(url).sha256 == export(model).sha256
+    refused(url, f"cannot read {s3.put('run/config.json', b'{}')}: access is denied")
 
 
 def test_a_plain_http_endpoint_must_be_allowed(s3, monkeypatch, refused):

@@ -99,6 +99,20 @@ def test_a_failed_upload_leaves_no_manifest_that_is_untrue(s3, first, second):
     assert s3.names() == ["p.onnx"]
 
 
+def test_an_upload_that_fails_but_arrives_leaves_no_manifest_that_is_untrue(s3, first, second):
+    def arrive_and_drop(*request):
+        if request == ("PUT", "p.onnx"):
+            s3.put("p.onnx", b"the new model")
+            return "drop"
+        return None
+
+    exporter.export(first, s3.url("p.onnx"))
+    s3.fault = arrive_and_drop
+    with pytest.raises(exporter.RefusedError, match="dropped"):
+        exporter.export(second, s3.url("p.onnx"))
+    assert s3.names() == ["p.onnx"]
+
+
 def test_a_batch_uploads_each_step_then_the_index_and_skips_what_is_current(s3, first, second):
     s3.put("run/model_1.pt", first)
     s3.put("run/model_2.pt", second)
