@@ -117,8 +117,6 @@ class TensorHost:
     def _number(self, handle: Data, purpose: str) -> float:
         g = self._calls.g
         number: float = g.read(self._constant(handle, purpose), purpose).item()
-        # Tracing turns the numbers in the code into tensors. They are the same in every checkpoint.
-        g.net.consulted -= {path for path in g.net.consulted if path.startswith("CONSTANTS/")}
         return number
 
 

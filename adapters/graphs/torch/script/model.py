@@ -107,6 +107,8 @@ class Script:
                 forward, [self._module], {key: _filled(x, given) for key, x in parameters.items()}
             )
             self._slices_input = host.slices_input
+            # Tracing turns the numbers in the code into tensors. They are the same in every checkpoint.
+            g.net.consulted -= {path for path in g.net.consulted if path.startswith("CONSTANTS/")}
             keyed = result if isinstance(result, dict) else dict(enumerate(_flatten(result)))
             return {key: calls.now(x) for key, x in keyed.items() if isinstance(x, Flow | RefusedError)}
 
