@@ -95,6 +95,8 @@ def _outline_run(mirror: Mirror, root: Path) -> None:
             mirror.outline(folder)
     records = [folder / "_CHECKPOINT_METADATA" for folder in folders if steps.step_of(folder) is not None]
     mirror.fetch_if_there(records)
+    if inner := steps.inner_folder(root):
+        _outline_run(mirror, inner)
 
 
 def _choose(root: Path, step: int | None) -> list[Path]:
@@ -175,7 +177,7 @@ def _usual_names(checkpoint: Path) -> list[str]:
 
 
 def unseen(mirror: Mirror, source: object, read: Iterable[str]) -> list[str]:
-    """A warning if a file's folder may not be listed, and nothing was found in it. `read` are files' roles."""
+    """A warning if a file's folder may not be listed, and no settings are among the roles in `read`."""
     if not isinstance(source, Path) or source.parent not in mirror.closed or not source.is_file():
         return []
     if {"config", "normalizer", "spec"}.intersection(read):

@@ -58,6 +58,19 @@ def test_only_the_chosen_step_and_its_settings_are_fetched(s3, model, export, re
     refused(s3.url("run/ckpt"), "no finished step 3", step=3)
 
 
+@pytest.mark.parametrize("inner", ["nn", "checkpoints"])
+def test_a_run_whose_steps_are_one_folder_down(inner, s3, model, tmp_path, export):
+    (tmp_path / "run" / inner).mkdir(parents=True)
+    for step in (1, 2):
+        shutil.copy(model, tmp_path / f"run/{inner}/model_{step}.pt")
+    (tmp_path / "run/config.yaml").write_text("activation: tanh")
+    url = s3.put("run", tmp_path / "run")
+    assert export(url).manifest == export(tmp_path / "run").manifest
+    assert sorted(s3.asked("GET")) == sorted(["run/config.yaml", f"run/{inner}/model_2.pt"])
+    done = exporter.export_many(url, s3.url("out"))
+    assert exporter.verify(done["run/1"].manifest_path, checkpoint=url)["also_checked"]
+
+
 def test_an_unfinished_step_and_folder_markers_are_passed_over(s3, export):
     s3.put("run/5", CARTPOLE)
     s3.put("run/6", CARTPOLE)
