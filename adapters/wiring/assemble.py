@@ -147,7 +147,8 @@ class Wiring:
         options = activations.FINAL if code == "final_activation" else activations.HIDDEN
         subject = self._unique(f"after {self.label(x)}")
         decision = Decision(code, subject, tuple(claims), remedy, lambda: options)
-        return self.fixed(x, replace(self.choose(decision), decision=decision.key))
+        chosen = self.choose(decision)
+        return self.fixed(x, ops.Activation(chosen.kind, chosen.parameters, decision.key))
 
     def fixed(self, x: ir.Value, activation: ops.Activation) -> ir.Value:
         """Apply an activation that is not open to choice."""

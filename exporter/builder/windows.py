@@ -1,7 +1,8 @@
 """Convolutions, pools and upsampling as ONNX nodes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..adapters.ir import ops
 from .graph import LOWEST, Graph

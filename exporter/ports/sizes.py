@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from msgspec.structs import replace as amend
 
 from ..adapters import errors, ir, reading
@@ -43,7 +43,7 @@ def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -
         port = _port(network, each, source)
         _check(port, each, source)
         if None in port.value.shape and isinstance(port.value.op, ops.Input):
-            swaps[port.value] = ir.apply(replace(port.value.op, shape=each.shape))
+            swaps[port.value] = ir.apply(structs.replace(port.value.op, shape=each.shape))
             sizes[port.name] = each.shape
     if not swaps:
         return assembly

@@ -1,10 +1,9 @@
 """The check fails a wrongly built attention or bidirectional layer, and bears with ties and masks."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 
 import exporter
 from exporter.adapters.ir import ops, tensor

@@ -1,11 +1,10 @@
 """The check must fail a wrongly built graph, and pass a right one however large its numbers."""
 
-from dataclasses import replace
-
 import keras
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from stable_baselines3 import PPO
 from torch import nn
 

@@ -1,6 +1,5 @@
 """Operations that move, pick or repeat numbers."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .. import shapes
@@ -9,10 +8,8 @@ from ..tensor import Tensor
 from .base import ANY_DTYPE, Operation
 
 
-class Arranging(Operation):
+class Arranging(Operation, frozen=True):
     """Its result has the dtype of its first input, and only that input's numbers."""
-
-    __slots__ = ()
 
     reads = ANY_DTYPE
     is_exact = True
@@ -21,8 +18,7 @@ class Arranging(Operation):
         return inputs[0]
 
 
-@dataclass(frozen=True, slots=True)
-class Concat(Operation):
+class Concat(Operation, frozen=True):
     """Join values along an axis."""
 
     axis: int
@@ -38,8 +34,7 @@ class Concat(Operation):
         return shapes.put(first, axis, None if None in sizes else sum(n or 0 for n in sizes))
 
 
-@dataclass(frozen=True, slots=True)
-class Slice(Arranging):
+class Slice(Arranging, frozen=True):
     """x[start:stop:step] on one axis, with Python's meaning of negative and absent ends."""
 
     axis: int
@@ -60,8 +55,7 @@ class Slice(Arranging):
         return x
 
 
-@dataclass(frozen=True, slots=True)
-class Reshape(Arranging):
+class Reshape(Arranging, frozen=True):
     """Give each row another shape, in which one size may be -1."""
 
     shape: tuple[int, ...]
@@ -70,8 +64,7 @@ class Reshape(Arranging):
         return shapes.reshaped(inputs[0], self.shape)
 
 
-@dataclass(frozen=True, slots=True)
-class Transpose(Arranging):
+class Transpose(Arranging, frozen=True):
     """Reorder the axes."""
 
     axes: tuple[int, ...]
@@ -83,8 +76,7 @@ class Transpose(Arranging):
         return tuple(x[axis] for axis in self.axes)
 
 
-@dataclass(frozen=True, slots=True)
-class Expand(Arranging):
+class Expand(Arranging, frozen=True):
     """Repeat the axes of size 1 to these sizes. A size of 1 here leaves its axis as it is."""
 
     shape: tuple[int, ...]
@@ -93,8 +85,7 @@ class Expand(Arranging):
         return shapes.broadcast(inputs[0], self.shape)
 
 
-@dataclass(frozen=True, slots=True)
-class Take(Arranging):
+class Take(Arranging, frozen=True):
     """The entries of one axis at fixed indices, whose shape takes that axis's place."""
 
     axis: int
@@ -108,8 +99,7 @@ class Take(Arranging):
         return (*x[: self.axis], *self.indices.shape, *x[self.axis + 1 :])
 
 
-@dataclass(frozen=True, slots=True)
-class Gather(Arranging):
+class Gather(Arranging, frozen=True):
     """The entries of one axis at the indices in a second input, which has the result's shape."""
 
     axis: int
@@ -121,8 +111,7 @@ class Gather(Arranging):
         return indices
 
 
-@dataclass(frozen=True, slots=True)
-class Pad(Operation):
+class Pad(Operation, frozen=True):
     """Add (before, after) entries to each axis: `fill`, the mirrored entries, or the nearest one."""
 
     pads: tuple[tuple[int, int], ...]
@@ -140,8 +129,7 @@ class Pad(Operation):
         return tuple(None if n is None else n + sum(pair) for n, pair in zip(x, self.pads, strict=True))
 
 
-@dataclass(frozen=True, slots=True)
-class Upsample(Operation):
+class Upsample(Operation, frozen=True):
     """Repeat each entry of an image's spatial axes a whole number of times."""
 
     factors: tuple[int, ...]
@@ -154,8 +142,7 @@ class Upsample(Operation):
         return (channels, *(None if n is None else n * k for n, k in zip(image, self.factors, strict=True)))
 
 
-@dataclass(frozen=True, slots=True)
-class Fold(Operation):
+class Fold(Operation, frozen=True):
     """Each entry of the first axis becomes a row of its own, until an `Unfold` collects them again."""
 
     is_exact = True
@@ -165,8 +152,7 @@ class Fold(Operation):
         return shapes.known(inputs[0])[1:]
 
 
-@dataclass(frozen=True, slots=True)
-class Unfold(Operation):
+class Unfold(Operation, frozen=True):
     """Every `count` rows become one row, with a new first axis."""
 
     count: int

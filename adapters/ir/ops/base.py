@@ -1,9 +1,11 @@
 """What every operation states about itself."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
-from typing import Any, ClassVar, Self, cast
+from typing import ClassVar, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..shapes import Shape as Shape
 from ..tensor import Tensor
@@ -11,10 +13,8 @@ from ..tensor import Tensor
 ANY_DTYPE = ("float32", "int64", "int32", "uint8", "bool")
 
 
-class Operation(ABC):
+class Operation(Struct, frozen=True):
     """The defaults are those of rounded float32 arithmetic without weights."""
-
-    __slots__ = ()
 
     # The dtypes that its inputs may have.
     reads: ClassVar[tuple[str, ...]] = ("float32",)
@@ -54,7 +54,7 @@ class Operation(ABC):
 
     def tensors(self) -> list[Tensor]:
         """Every tensor that it holds."""
-        held = (getattr(self, member.name) for member in fields(cast(Any, self)))
+        held = (getattr(self, name) for name in self.__struct_fields__)
         return [tensor for tensor in held if isinstance(tensor, Tensor)]
 
     def matrices(self) -> Mapping[str, int]:
@@ -63,4 +63,4 @@ class Operation(ABC):
 
     def with_matrices(self, change: Callable[[Tensor, int], Tensor]) -> Self:
         changed = {name: change(getattr(self, name), axis) for name, axis in self.matrices().items()}
-        return cast(Self, replace(cast(Any, self), **changed)) if changed else self
+        return replace(self, **changed) if changed else self

@@ -1,6 +1,5 @@
 """Operations on the border between floats, integers and truth values."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .. import shapes
@@ -11,10 +10,8 @@ Relation: TypeAlias = Literal["equal", "not_equal", "less", "less_equal", "great
 Connective: TypeAlias = Literal["not", "and", "or", "xor"]
 
 
-class Choosing(Operation):
+class Choosing(Operation, frozen=True):
     """Unless it says otherwise, it works on each element of inputs of one rank."""
-
-    __slots__ = ()
 
     is_exact = True
 
@@ -22,15 +19,13 @@ class Choosing(Operation):
         return shapes.broadcast(*inputs)
 
 
-@dataclass(frozen=True, slots=True)
-class ToFloat(Choosing):
+class ToFloat(Choosing, frozen=True):
     """Integers or truth values as float32."""
 
     reads = ("int64", "int32", "uint8", "bool")
 
 
-@dataclass(frozen=True, slots=True)
-class ToInteger(Choosing):
+class ToInteger(Choosing, frozen=True):
     """Numbers as int64, cut towards zero."""
 
     reads = ("float32", "int32", "uint8", "bool")
@@ -43,8 +38,7 @@ class ToInteger(Choosing):
         return True
 
 
-@dataclass(frozen=True, slots=True)
-class Compare(Choosing):
+class Compare(Choosing, frozen=True):
     """Whether the first input stands in this relation to the second."""
 
     kind: Relation
@@ -57,8 +51,7 @@ class Compare(Choosing):
         return True
 
 
-@dataclass(frozen=True, slots=True)
-class Logic(Choosing):
+class Logic(Choosing, frozen=True):
     """`not` reads one truth value, and the others two."""
 
     kind: Connective
@@ -69,15 +62,13 @@ class Logic(Choosing):
         return "bool"
 
 
-@dataclass(frozen=True, slots=True)
-class Where(Choosing):
+class Where(Choosing, frozen=True):
     """The second input where the first is true, and the third elsewhere."""
 
     reads = ("bool", "float32")
 
 
-@dataclass(frozen=True, slots=True)
-class OneHot(Choosing):
+class OneHot(Choosing, frozen=True):
     """One index for each of `sizes`, counted from `start`, as one-hots side by side."""
 
     sizes: tuple[int, ...]
@@ -89,8 +80,7 @@ class OneHot(Choosing):
         return (sum(self.sizes),)
 
 
-@dataclass(frozen=True, slots=True)
-class ArgMax(Choosing):
+class ArgMax(Choosing, frozen=True):
     """The best index of each section; a second input masks entries out with zeros."""
 
     sections: tuple[int, ...]
@@ -111,8 +101,7 @@ class ArgMax(Choosing):
         return True
 
 
-@dataclass(frozen=True, slots=True)
-class Positive(Choosing):
+class Positive(Choosing, frozen=True):
     """1 where x > 0, else 0, as int64."""
 
     hides_input = True

@@ -1,7 +1,6 @@
 """Arithmetic on each number by itself, or along axes."""
 
 import math
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from .. import shapes
@@ -17,10 +16,8 @@ Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide", "maximu
 Reduction: TypeAlias = Literal["mean", "sum", "product", "max", "min"]
 
 
-class Pointwise(Operation):
+class Pointwise(Operation, frozen=True):
     """Its result has the shape of its input, over which any tensors that it holds are broadcast."""
-
-    __slots__ = ()
 
     def result_shape(self, *inputs: Shape) -> Shape:
         x = inputs[0]
@@ -30,13 +27,25 @@ class Pointwise(Operation):
         return x
 
 
-@dataclass(frozen=True, slots=True)
-class Activation(Pointwise):
+class Activation(Pointwise, frozen=True):
     """A function from `activations.PARAMETERS`. `decision` is the key of the decision that chose it."""
 
     kind: str
     parameters: tuple[float, ...] = ()
-    decision: str | None = field(default=None, compare=False)
+    decision: str | None = None
+
+    def __eq__(self, other: object) -> bool:
+        """The same function is equal whatever chose it."""
+        return isinstance(other, Activation) and (self.kind, self.parameters) == (
+            other.kind,
+            other.parameters,
+        )
+
+    def __ne__(self, other: object) -> bool:  # a Struct's own would compare every field
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.parameters))
 
     @property
     def is_curved(self) -> bool:
@@ -50,8 +59,7 @@ class Activation(Pointwise):
         return inputs[0][-1] if self.reads_last_axis else 1
 
 
-@dataclass(frozen=True, slots=True)
-class Unary(Pointwise):
+class Unary(Pointwise, frozen=True):
     """A function of mathematics. `round` takes halves to the even number."""
 
     kind: Function
@@ -69,15 +77,13 @@ class Unary(Pointwise):
         return self.kind in ("sqrt", "log", "asin", "acos", "reciprocal")
 
 
-@dataclass(frozen=True, slots=True)
-class PRelu(Pointwise):
+class PRelu(Pointwise, frozen=True):
     """x where positive, else slope * x."""
 
     slope: Tensor
 
 
-@dataclass(frozen=True, slots=True)
-class Affine(Pointwise):
+class Affine(Pointwise, frozen=True):
     """(x - mean) * scale + shift: a batch norm, an observation normaliser or an action's rescaling."""
 
     mean: Tensor | None = None
@@ -85,8 +91,7 @@ class Affine(Pointwise):
     shift: Tensor | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Clip(Pointwise):
+class Clip(Pointwise, frozen=True):
     """Limit each element to its bounds, which may be infinite."""
 
     low: Tensor
@@ -96,8 +101,7 @@ class Clip(Pointwise):
     hides_input = True
 
 
-@dataclass(frozen=True, slots=True)
-class Combine(Operation):
+class Combine(Operation, frozen=True):
     """Elementwise arithmetic on two values of one rank."""
 
     kind: Arithmetic
@@ -110,8 +114,7 @@ class Combine(Operation):
         return self.kind == "power"
 
 
-@dataclass(frozen=True, slots=True)
-class Reduce(Operation):
+class Reduce(Operation, frozen=True):
     """Collapse some axes, keeping them at size 1 if `keep`."""
 
     kind: Reduction
@@ -127,8 +130,7 @@ class Reduce(Operation):
         return 1 if self.kind in ("max", "min") else math.prod(inputs[0][axis] for axis in self.axes)
 
 
-@dataclass(frozen=True, slots=True)
-class RunningSum(Pointwise):
+class RunningSum(Pointwise, frozen=True):
     """Each entry plus all before it on an axis."""
 
     axis: int

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from .. import shapes
 from ..shapes import Shape, require, show
@@ -11,8 +12,7 @@ from ..tensor import Tensor
 from .base import Operation
 
 
-@dataclass(frozen=True, slots=True)
-class Dense(Operation):
+class Dense(Operation, frozen=True):
     """x W + b on the last axis. The weight is [in, out], or [out, in] if `transposed`."""
 
     weight: Tensor
@@ -39,8 +39,7 @@ class Dense(Operation):
         return {"weight": 0 if self.transposed else 1}
 
 
-@dataclass(frozen=True, slots=True)
-class MatMul(Operation):
+class MatMul(Operation, frozen=True):
     """The matrix product of two values of one rank, on their last two axes."""
 
     def result_shape(self, *inputs: Shape) -> Shape:
@@ -53,8 +52,7 @@ class MatMul(Operation):
         return inputs[0][-1]
 
 
-@dataclass(frozen=True, slots=True)
-class LayerNorm(Operation):
+class LayerNorm(Operation, frozen=True):
     """Normalise the last axes, as many as `scale` has, then scale and shift. Uncentred, it is RMSNorm."""
 
     scale: Tensor
@@ -72,8 +70,7 @@ class LayerNorm(Operation):
         return self.scale.size
 
 
-@dataclass(frozen=True, slots=True)
-class Embedding(Operation):
+class Embedding(Operation, frozen=True):
     """Look tokens up in the rows of a table."""
 
     table: Tensor
@@ -87,8 +84,7 @@ class Embedding(Operation):
         return {"table": 0}
 
 
-@dataclass(frozen=True, slots=True)
-class Window:
+class Window(Struct, frozen=True):
     """How a kernel slides. `pads` has a (before, after) pair for each spatial axis."""
 
     size: tuple[int, ...]
@@ -117,8 +113,7 @@ def _require_filters(x: Shape, channels: int, filters: int, bias: Tensor | None)
     require(bias is None or bias.shape == (filters,), "its bias does not match its filters")
 
 
-@dataclass(frozen=True, slots=True)
-class Conv(Operation):
+class Conv(Operation, frozen=True):
     """Cross-correlation with a weight of [out, in / groups, *size]."""
 
     weight: Tensor
@@ -139,8 +134,7 @@ class Conv(Operation):
         return {"weight": 0}
 
 
-@dataclass(frozen=True, slots=True)
-class ConvTranspose(Operation):
+class ConvTranspose(Operation, frozen=True):
     """Each entry stamps a weight of [in, out / groups, *size] on the result.
 
     The window's pads are cut off that result, after `extra` entries have been added at each axis's end.
@@ -171,8 +165,7 @@ class ConvTranspose(Operation):
         return {"weight": 1}
 
 
-@dataclass(frozen=True, slots=True)
-class Pool(Operation):
+class Pool(Operation, frozen=True):
     """The maximum or the average of each window."""
 
     kind: Literal["max", "average"]

@@ -1,8 +1,10 @@
 """Recurrent layers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import shapes
 from ..shapes import Shape, require, show
@@ -14,8 +16,7 @@ CellKind: TypeAlias = Literal["lstm", "gru", "rnn"]
 GATES: Mapping[CellKind, int] = {"lstm": 4, "gru": 3, "rnn": 1}
 
 
-@dataclass(frozen=True, slots=True)
-class Cell:
+class Cell(Struct, frozen=True):
     """A recurrent layer's weights, [gates * units, in]. An LSTM's gates are i, f, g, o; a GRU's r, z, n.
 
     With `reset_after`, a GRU's r multiplies the hidden term after its weights and bias. A `projection`
@@ -44,8 +45,7 @@ class Cell:
         return (h, self.units) if self.kind == "lstm" else (h,)
 
 
-@dataclass(frozen=True, slots=True)
-class Recurrent(Operation):
+class Recurrent(Operation, frozen=True):
     """Run a cell over one step [n] or a sequence [time, n], from the state given after it or from zeros.
 
     The results are h (of every step if `every_step`), then the new state. If `is_masked`, the last input

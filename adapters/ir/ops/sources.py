@@ -1,6 +1,5 @@
 """Operations that bring numbers into the graph."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -11,8 +10,7 @@ from ..tensor import Tensor
 from .base import ANY_DTYPE, Operation
 
 
-@dataclass(frozen=True, slots=True)
-class Input(Operation):
+class Input(Operation, frozen=True):
     """A value that the caller gives."""
 
     shape: Shape
@@ -26,8 +24,7 @@ class Input(Operation):
         return self.dtype
 
 
-@dataclass(frozen=True, slots=True)
-class Known(Operation):
+class Known(Operation, frozen=True):
     """A value that no input affects. `folding.py` computes with these, and leaves none in a network."""
 
     tensor: Tensor
@@ -40,8 +37,7 @@ class Known(Operation):
         return self.dtype
 
 
-@dataclass(frozen=True, slots=True)
-class Constant(Operation):
+class Constant(Operation, frozen=True):
     """The same row for every row of its input's batch. A reader that broadcasts needs it only once."""
 
     row: Tensor

@@ -1,7 +1,8 @@
 """Entries for recurrent layers, and for state that is kept between calls."""
 
-from dataclasses import replace
 from typing import ClassVar, Literal
+
+from msgspec.structs import replace
 
 from ... import ir
 from ...ir import activations, folding, ops, shapes

@@ -1,12 +1,12 @@
 """Entries that slide a window over an image or a sequence."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from ... import ir
 from ...ir import folding, ops, shapes
