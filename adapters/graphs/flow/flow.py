@@ -133,6 +133,8 @@ class Graph:
     def __init__(self, net: Wiring, batch_size: int) -> None:
         self.net = net
         self.batch_size = batch_size
+        # Off for the formats that release 0.1.0 read, whose bytes must not change.
+        self.fuses_norms = False
         # A transposed matrix, with the one that it came from.
         self.transposes: dict[ir.Value, Flow] = {}
         # A stack along the first axis, with its parts.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ....ir import ops
 from ....wiring import spec
 from ...flow import arithmetic, layers, products, views
 from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
@@ -106,7 +107,9 @@ def batch_norm(
         mean, variance = (_per_channel(g, x, input) for x in (running_mean, running_var))
         return _scaled(g, sub(g, input, mean), variance, weight, bias, eps)
     where = g.weights(weight=weight, bias=bias, mean=running_mean, variance=running_var)
-    return layers.apply(g, spec.BatchNorm(weights=where, epsilon=eps, channels=g.channels("first")), input)
+    is_fused = g.fuses_norms and isinstance(input.value.op, ops.Conv)
+    entry = spec.BatchNorm(weights=where, epsilon=eps, channels=g.channels("first"), fused=is_fused)
+    return layers.apply(g, entry, input)
 
 
 def _per_channel(g: Graph, numbers: Flow, x: Flow) -> Flow:
