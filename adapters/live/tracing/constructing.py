@@ -32,13 +32,23 @@ def is_maker(thing: Live) -> bool:
 
 def saved_arguments(maker: Live, checkpoint: Checkpoint) -> dict[str, Data]:
     """The saved hyperparameters that the maker takes, if they are all that it needs."""
-    taken = parameters(maker)
-    names, needed = [each.name for each in taken], required(taken)
+    names, needed = _keywords(maker), required(parameters(maker))
     for table in _tables(checkpoint):
         found = {name: table[name] for name in names if name in table}
         if found and found.keys() >= set(needed) - _SEEDS:
             return {name: _plain(value, name, checkpoint.name) for name, value in found.items()}
     return {}
+
+
+def _keywords(maker: Live) -> list[str]:
+    """The names that it takes. A class with **kwargs hands those on to the constructors of its bases."""
+    names = [each.name for each in parameters(maker)]
+    for base in getattr(maker, "__mro__", ()):
+        if inspect.isfunction(constructor := vars(base).get("__init__")):
+            names += [each.name for each in parameters(constructor, skip=1)]
+            if not inspect.getfullargspec(constructor).varkw:
+                break
+    return names
 
 
 def construct(maker: Live, checkpoint: Checkpoint) -> Live:

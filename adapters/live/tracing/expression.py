@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..kinds import Live, blamed_on
 
 _FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
 _YOUR_CODE = "That is an error in your code, not in the export."
+_ONE_AT_A_TIME = threading.RLock()  # sys.argv and sys.stdout belong to the whole process
 _PYTHON = Path(re.__file__).parent.parent
 # The modules that the last model imported from beside itself. The next one may have others of those names.
 _neighbours: list[str] = []
@@ -86,12 +88,12 @@ def _evaluated(code: CodeType, where: str, expression: str, files: Files) -> Liv
 @contextmanager
 def as_script(name: str) -> Iterator[None]:
     """The user's code sees none of our flags, and what it prints stays out of --json."""
-    arguments, sys.argv = sys.argv, [name]
-    try:
-        with redirect_stdout(sys.stderr):
+    with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
+        arguments, sys.argv = sys.argv, [name]
+        try:
             yield
-    finally:
-        sys.argv = arguments
+        finally:
+            sys.argv = arguments
 
 
 def _make_importable(folder: Path) -> None:

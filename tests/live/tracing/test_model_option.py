@@ -145,6 +145,12 @@ def test_a_bare_class_gets_the_saved_hyperparameters(hyperparameters, actor, hom
     assert_close(export(path, model="model.py:Actor")(X), 2 * answer(actor, X))
 
 
+def test_a_subclass_hands_hyperparameters_on_to_its_base(code, actor, home, export):
+    code(f"{ACTOR}\nclass Mine(Actor):\n    def __init__(self, **kwargs): super().__init__(5, 3, **kwargs)")
+    path = saved({"state_dict": actor.state_dict(), "hparams": {"scale": 2.0}}, home)
+    assert_close(export(path, model="model.py:Mine")(X), 2 * answer(actor, X))
+
+
 def test_a_bare_class_that_fails_is_shown_beside_the_layers(actor, home, refused):
     refused(saved(actor, home), "Actor(n, actions, scale=1.0)", "fc/weight [8, 5]", model="model.py:Actor")
 
