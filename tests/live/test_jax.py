@@ -146,6 +146,15 @@ class Normal:
         return -((action - self.centre) ** 2)
 
 
+def test_a_distribution_without_a_mean_is_refused(refused):
+    class Squashed(Normal):
+        def mean(self):
+            raise NotImplementedError
+
+    variables = initialised(Compact(lambda x: nn.Dense(2)(x)), X)
+    refused(variables, "Squashed distribution", model=Compact(lambda x: Squashed(nn.Dense(2)(x))))
+
+
 def test_distributions_and_nested_inputs(export):
     def body(obs):
         x = jnp.concatenate([obs["joints"], nn.Embed(4, 2)(obs["task"])], -1)

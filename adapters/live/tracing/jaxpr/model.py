@@ -126,7 +126,7 @@ class JaxModel:
             layout = next(layouts.likely(partial(make, row), self._network.takes_one_row))
             try:
                 return self._first_that_runs(load, weights, iter([layout]))
-            except RefusedError as error:
+            except (TracingError, LateMisfitError) as error:
                 return error
 
         failures = []
@@ -153,7 +153,7 @@ class JaxModel:
             for batch_size, rows in _batch_sizes(weights, layout, self._network.takes_one_row):
                 try:
                     return self._recording(load, weights, layout, batch_size, rows)
-                except RefusedError as error:
+                except (TracingError, LateMisfitError) as error:
                     failures.append(error)
         # Code that gets as far as a missing key has accepted its inputs.
         raise next((error for error in failures if isinstance(error.__cause__, KeyError)), failures[0])

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from ....errors import RefusedError
 from ....graphs.flow.ends import Key
 from ....graphs.jaxpr.terms import Term, order
 from ...kinds import Live
@@ -34,7 +35,13 @@ def _statistic(distribution: Live) -> Live:
     if any(word in type(distribution).__name__ for word in ("Categorical", "Bernoulli", "Softmax")):
         logits = getattr(distribution, "logits_parameter", None)
         return logits() if logits else distribution.logits
-    return distribution.mean() if callable(distribution.mean) else distribution.mean
+    try:
+        return distribution.mean() if callable(distribution.mean) else distribution.mean
+    except (NotImplementedError, AttributeError) as error:
+        raise RefusedError(
+            f"the model returns a {type(distribution).__name__} distribution, which gives no mean. Export a "
+            "method or a function that returns the action itself, such as the tanh of the Gaussian's mean."
+        ) from error
 
 
 def renewals(
