@@ -47,6 +47,12 @@ def test_a_trainers_files_give_the_same_export(name, s3, export):
     assert (remote.sha256, remote.manifest) == (local.sha256, local.manifest)
 
 
+@pytest.mark.parametrize("name", ["rlgames-discrete", "skrl-v2-separate"])
+def test_a_run_whose_checkpoints_lie_one_folder_down(name, s3, export):
+    s3.put(name, CASES / name)
+    assert export(s3.url(name), strict=True).manifest == export(CASES / name, strict=True).manifest
+
+
 def test_only_the_chosen_step_and_its_settings_are_fetched(s3, model, export, refused):
     for key in ("model_1.pt", "model_2.pt", "model_10.pt", "video.mp4", "metrics.json"):
         s3.put(f"run/ckpt/{key}", model)
