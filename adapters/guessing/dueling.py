@@ -58,11 +58,20 @@ def dueling_sign(weights: Weights, units: Sequence[Unit], plan: Plan) -> str:
     if _is_actor_critic(weights, units):
         return ""
     prefix = shared_prefix([wide, narrow])
-    if names.are_dueling_heads(wide.removeprefix(prefix), narrow.removeprefix(prefix)):
+    if _have_dueling_names(wide.removeprefix(prefix), narrow.removeprefix(prefix), weights.name):
         return f"its heads are named '{wide}' and '{narrow}'"
     if plan.critic[-1].gives == 1 and any(map(names.says_dueling, (weights.name, wide, narrow))):
         return "its name says that it is a dueling network"
     return ""
+
+
+def _have_dueling_names(wide: str, narrow: str, file: str) -> bool:
+    """A letter can stand for the action too, so the file's name has a say."""
+    if not names.are_dueling_heads(wide, narrow):
+        return False
+    if names.says_q_learning(file):
+        return True
+    return not (names.may_mean_action(wide) or names.says_actor_critic(file))
 
 
 def _is_actor_critic(weights: Weights, units: Sequence[Unit]) -> bool:

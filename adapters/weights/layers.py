@@ -69,6 +69,7 @@ class Weights(Struct, frozen=True):
     `order` says what the order of `layers` shows: nothing, the order in which they were made, or the order
     in which they run. `modules` names sub-modules, even those without weights, where the file records
     them, and `objects` has them as pickled. `outside` lists the tensors of the file that are not the model's.
+    `outside_sizes` has their sizes, and those of the file's plain lists of floats.
     """
 
     name: str

@@ -18,13 +18,17 @@ _NOT_LAYERS = ("other", "vector")
 
 
 class Contents(Struct):
-    """Every tensor of a tree by path. `owners` has the path of the state_dict that held each."""
+    """Every tensor of a tree by path. `owners` has the path of the state_dict that held each.
+
+    `lists` has the length of each plain list of floats, which is how `tolist()` saves a vector.
+    """
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
     owners: dict[str, str] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)
     objects: dict[str, Data] = field(default_factory=dict)
     optimisers: list[str] = field(default_factory=list)
+    lists: dict[str, int] = field(default_factory=dict)
 
 
 def path_of(keys: Keys) -> str:
@@ -59,6 +63,8 @@ def contents(tree: Data, name: str) -> Contents:
         if is_optimiser_state(keys, node):
             found.optimisers.append(path_of(keys))
             return True
+        if isinstance(node, list | tuple) and node and all(isinstance(item, float) for item in node):
+            found.lists[path_of(keys)] = len(node)
         if isinstance(node, Table) and isinstance(recorded := node.attributes.get("_metadata"), dict):
             found.modules += [path_of((*keys, str(module))) for module in recorded]
         if is_module(node):
@@ -154,7 +160,7 @@ def _chosen(checkpoint: Checkpoint, found: Contents, roots: Sequence[str], chose
         modules=tuple(new for path in (*found.modules, *found.objects) if (new := inside(path)) is not None),
         objects={new: module for path, module in found.objects.items() if (new := inside(path)) is not None},
         outside=tuple(outside),
-        outside_sizes=outside,
+        outside_sizes=outside | found.lists,
     )
 
 

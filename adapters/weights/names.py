@@ -66,7 +66,11 @@ def is_last(path: str) -> bool:
 _ADVANTAGE = {"advantage", "advantages", "adv", "advs", "advan"}
 _SHORT_ADVANTAGE = {"a", "q", "qs", "qvals", "qvalues"}
 _STATE_VALUE = {"v", "val", "value", "values"}
-_ACTOR_CRITIC = {"actor", "pi", "logits", "mu", "mean", "critic", "critics", "prob", "probs"}
+_ACTOR_CRITIC = {"actor", "policy", "pi", "logits", "mu", "mean", "critic", "critics", "prob", "probs"}
+_BARE_A = re.compile(r"a(?![a-z])")
+_Q_LEARNING = _pattern(r"dqn|q_?net")
+_POLICY_GRADIENT = {"actor", "ppo", "trpo", "reinforce", "impala"}
+_ADVANTAGE_ACTOR_CRITIC = _pattern(r"(?<![a-z0-9])a[23]c(?![a-z0-9])")
 _DUELING = _pattern(r"(?<!no)(?<!non)(?<!no[-_ ])(?<!non[-_ ])duel|d3qn")
 
 
@@ -80,6 +84,19 @@ def are_dueling_heads(wide: str, narrow: str) -> bool:
     own = wide_words - narrow_words
     is_action_value = bool(own & {"action", "actions"} and wide_words & narrow_words & _STATE_VALUE)
     return bool(own & _SHORT_ADVANTAGE or is_action_value) and bool(narrow_words & _STATE_VALUE)
+
+
+def may_mean_action(head: str) -> bool:
+    """Whether a head is named as in `a`, `a2` or `a_head`, which actors use as often as Q networks do."""
+    return _BARE_A.match(head) is not None
+
+
+def says_q_learning(name: str) -> bool:
+    return _Q_LEARNING.search(name) is not None
+
+
+def says_actor_critic(name: str) -> bool:
+    return bool(_POLICY_GRADIENT & set(words(name)) or _ADVANTAGE_ACTOR_CRITIC.search(name))
 
 
 def is_actor_critic(path: str) -> bool:
@@ -203,7 +220,11 @@ def is_input_statistic(path: str) -> bool:
 
 def may_be_input_mean(path: str) -> bool:
     """A weaker sign, such as `running_mean_std/running_mean`, which also needs the input's width."""
-    return bool(_CENTRE & set(words(path))) and not _NOT_OF_INPUTS & set(words(path))
+    return bool(_CENTRE & set(words(path))) and may_be_of_input(path)
+
+
+def may_be_of_input(path: str) -> bool:
+    return not _NOT_OF_INPUTS & set(words(path))
 
 
 def is_value_statistic(path: str) -> bool:

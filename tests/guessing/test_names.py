@@ -40,6 +40,26 @@ def test_dueling_heads_go_by_many_names(names, home, export):
     assert "dueling" in model.assumed
 
 
+@pytest.mark.parametrize(
+    ("wide", "narrow", "file"),
+    [
+        ("a", "v", "model.pt"),
+        ("a_head", "v_head", "model.pt"),
+        ("fc_a", "fc_v", "ppo_lander.pt"),
+        ("fc_a", "fc_v", "A2C.pt"),
+        ("policy", "value", "duel_selfplay.pt"),
+    ],
+)
+def test_a_name_that_actors_use_too_does_not_make_heads_duel(wide, narrow, file, home, export):
+    module = two_heads(wide, narrow, lambda a, v: a)
+    assert_same(export(saved(module, home, file), activation="relu", strict=True), module)
+
+
+def test_a_and_v_duel_in_a_dqn(home, export):
+    module = two_heads("a", "v")
+    assert_same(export(saved(module, home, "ddqn.pt")), module)
+
+
 def test_unnamed_heads_draw_a_word_and_samples_settle_them(home, export):
     module = two_heads("left", "right")
     assert (
@@ -85,6 +105,22 @@ def test_saved_statistics_of_the_input_are_named(name, home, export, refused):
     statistics = {"running_mean": torch.zeros(5), "running_var": torch.ones(5)}
     path = saved({"net": mlp(5, 8, 3).state_dict(), name: statistics}, home)
     refused(path, f"{name}/running_mean", activation="relu", strict=True)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"obs_mean": [0.5] * 5, "obs_std": [2.0] * 5},
+        {"filter": {"_M": torch.zeros(5), "_S": torch.ones(5)}},
+        {"extra": (torch.zeros(5), torch.ones(5))},
+    ],
+)
+def test_two_vectors_of_the_inputs_width_make_a_pickled_chain_a_guess(beside, home, export, refused):
+    module = mlp(5, 8, 3)
+    path = saved({"net": module, **beside}, home)
+    assert "have the width of its input" in export(path, strict=True).manifest["warnings"][0]
+    refused(path, "whether its input is normalised", require="recorded")
+    assert_same(export(path, expect=recorded(module, home, X), require="samples"), module)
 
 
 def test_other_statistics_are_no_assumption(home, export):
