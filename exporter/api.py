@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from . import os_errors, pipeline, urls
 from .adapters import errors, files, printing, recognise
 from .checks import engines
+from .keywords import Keywords
 from .options import Options, PathLike, as_path, parse
 from .release import manifest, publish, report
 from .sources import Opened, Recognised, open_source, recognise_policy
@@ -48,7 +49,7 @@ class Export:
         return [*report.warnings_of(self.manifest), *self.stale]
 
 
-def export(source: object, output: PathLike, **options: object) -> Any:
+def export(source: object, output: PathLike, **options: Unpack[Keywords]) -> Any:
     """Export a checkpoint or a live model to a checked ONNX file, with its manifest.
 
     An `output` that ends in .onnx is one file; any other is a folder of `<policy id>/model.onnx`. The

@@ -1,4 +1,7 @@
-"""The options of an export. Each is one field of `Options`, which gives its flag, keyword and help."""
+"""The options of an export. Each is one field of `Options`, which gives its flag, keyword and help.
+
+A new option also needs its type in `keywords.py`.
+"""
 
 import os
 import re

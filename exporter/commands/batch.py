@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import api, os_errors, urls
 from ..adapters import errors, printing
+from ..keywords import Keywords
 from ..options import Options, PathLike, as_path, parse
 from ..release import manifest, publish
 from ..sources import Recognised
@@ -58,7 +59,7 @@ def export_many(
     *,
     jobs: int | None = None,
     executor: Executor | None = None,
-    **options: object,
+    **options: Unpack[Keywords],
 ) -> dict[str, Result]:
     """Export each source, or each step of a run, to `<output_dir>/<name>/model.onnx`.
 

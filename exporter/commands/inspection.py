@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 
@@ -12,6 +12,7 @@ from ..adapters.guessing import draft
 from ..adapters.ir import shapes
 from ..adapters.weights import layers
 from ..adapters.wiring import spec_file
+from ..keywords import ReadingKeywords
 from ..options import Options, PathLike, as_path, parse
 from ..release import describe, outline, publish, report
 from ..resolve.resolution import Resolution
@@ -23,7 +24,11 @@ _UNCHECKED_SPEC = "A spec counts as recorded, so check it against the model's co
 
 
 def inspect(
-    source: object, *, write_spec: PathLike | None = None, mermaid: bool = False, **options: object
+    source: object,
+    *,
+    write_spec: PathLike | None = None,
+    mermaid: bool = False,
+    **options: Unpack[ReadingKeywords],
 ) -> dict[str, Any]:
     """Describe a checkpoint as plain data, and write its spec if asked.
 

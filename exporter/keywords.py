@@ -1,0 +1,54 @@
+"""The types of the Python keywords, for editors and type checkers. `options.py` says what each means."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, TypedDict
+
+from .options import PathLike
+
+Names: TypeAlias = str | Iterable[str]
+Pairs: TypeAlias = Mapping[str, str] | Names
+
+
+class ReadingKeywords(TypedDict, total=False):
+    """The options that say how a source is read."""
+
+    model: object
+    method: str | None
+    config: PathLike | None
+    no_config: bool
+    activation: Names | None
+    spec: PathLike | None
+    weights: str | None
+    step: int | None
+    policy: str | None
+    normalizer: object
+    expect: PathLike | None
+    reference: object
+    loader: str
+    input: Mapping[str, str | int | Sequence[int]] | Names | None
+    example_inputs: object
+
+
+class Keywords(ReadingKeywords, total=False):
+    """All the options of an export."""
+
+    outputs: Names | None
+    actions: str | int | Sequence[int] | None
+    action_mask: bool
+    target: str | None
+    rename: Pairs | None
+    batch_size: int | None
+    opset: int
+    precision: str
+    portable: bool
+    keep_names: bool
+    external_data: bool | None
+    metadata: Pairs | None
+    checksums: bool
+    test_vectors: bool
+    sign: PathLike | None
+    provenance: str | None
+    strict: bool
+    require: str | None
+    json: bool
+    quiet: bool
