@@ -86,8 +86,9 @@ def open_checkpoint(
             checkpoint = _reader("safetensors_file", "read_shards")(chosen, files)
         else:
             checkpoint = _open_file(chosen, root, files, loader)
+        others = tuple(steps.passed_over(chosen)) if numbers and step is None else ()
     number = step_of(chosen) if numbers else None
-    return replace(checkpoint, name=root.name, path=chosen, step=number, steps=numbers)
+    return replace(checkpoint, name=root.name, path=chosen, step=number, steps=numbers, passed_over=others)
 
 
 def choose(root: Path, step: int | None) -> Path:

@@ -21,6 +21,7 @@ _NUMBER = re.compile(r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|
 
 # rl_games puts the reward after the epoch, as in last_Ant_ep_100_rew_99.5.pth.
 _REWARD = re.compile(r"(_(?:ep|frame)_\d+)_rew_.*\.pth$")
+_NEWEST = re.compile(r"(?<![a-z])(final|last|latest)(?![a-z])", re.IGNORECASE)
 # Where rl_games, skrl and Sample Factory keep the checkpoints of a run.
 _INNER_FOLDER = re.compile(r"nn|checkpoints|checkpoint_p\d+")
 
@@ -109,6 +110,21 @@ def choose(run: Path, steps: list[Step], number: int | None) -> Step:
             f"'{found[0].path.name}' or '{rivals[-1].path.name}' is the later. {remedy}"
         )
     return found[0]
+
+
+def passed_over(chosen: Path) -> list[str]:
+    """The files beside a step that have no step and may be later, as model_final.pt and model_1M.pt may."""
+    start = re.split(r"\d", chosen.name)[0]
+    return [
+        path.name
+        for path in sorted(chosen.parent.iterdir())
+        if path.suffix == chosen.suffix
+        and path.is_dir() == chosen.is_dir()
+        and step_of(path) is None
+        and not _NO_STEP.search(path.name)
+        and path.resolve() != chosen.resolve()
+        and (_NEWEST.search(path.name) or re.match(rf"{re.escape(start)}\d", path.name))
+    ]
 
 
 def _may_be_later(step: Step, other: Step) -> bool:

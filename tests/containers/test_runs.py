@@ -46,6 +46,22 @@ def test_names_that_leave_a_doubt_are_refused(names, cause, home, export, refuse
     assert len(detect.run_members(home)) == 2
 
 
+@pytest.mark.parametrize(
+    ("other", "is_named"),
+    [
+        ("model_final.pt", True),
+        ("latest.pt", True),
+        ("model_1M.pt", True),
+        ("model_500-v1.pt", True),
+        ("model_best.pt", False),
+    ],
+)
+def test_a_file_without_a_step_is_named_if_it_may_be_later(other, is_named, home, export):
+    run_of(home, "model_500.pt", other)
+    assert (other in str(export(home).manifest["warnings"])) == is_named
+    assert other not in str(export(home, step=500).manifest["warnings"])
+
+
 def test_a_batch_exports_every_file_that_shares_a_step(home, tmp_path):
     done = exporter.export_many(run_of(home, "seed1_step_5.pt", "seed2_step_5.pt"), tmp_path / "out")
     assert {name: each.manifest["source_checkpoint"] for name, each in done.items()} == {
