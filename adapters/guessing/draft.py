@@ -130,8 +130,8 @@ def _widths(layer: Layer, weights: Weights) -> tuple[int, int]:
 
 
 def _input_shape(layers: Sequence[Layer], weights: Weights) -> list[Any]:
-    first = next((layer for layer in layers if layer.kind in _MAIN), None)
-    if first is None or first.kind == "embedding":
+    first = next((layer for layer in layers if layer.kind in (*_MAIN, "unsupported")), None)
+    if first is None or first.kind in ("embedding", "unsupported"):
         return [BLANK]
     reads = _widths(first, weights)[0]
     sizes = [BLANK] * (first.tensor("weight").ndim - 2) if first.kind == "conv" else []

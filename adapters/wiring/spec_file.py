@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
@@ -10,10 +11,19 @@ from ..containers import text
 from ..containers.checkpoint import Data, leaves
 from ..errors import RefusedError, parsing, suggestion
 from ..files import Files
+from ..ir import activations, ops
 from . import spec
 
 # Stands in a draft for what no file records.
 BLANK = "FILL_IN"
+# How to write what the frameworks have a layer for, and a spec has under another name.
+_OTHER_NAMES = {
+    "linear": "Write `op: dense`.",
+    "instancenorm": "Write `op: group_norm`, with as many `groups` as there are channels.",
+    "dropout": "Leave it out, as it does nothing in evaluation.",
+}
+# A likeness below this is another function, as l2_norm is to layer_norm, and no slip of the hand.
+_MISSPELT = 0.8
 
 
 def read(path: Path, files: Files) -> spec.Spec:
@@ -54,7 +64,7 @@ def _explain(message: str, data: Data) -> str:
     layer = data["layers"][int(index[1])] if index else None
     advice = "See docs/spec.md."
     if place.endswith(".op") and layer:
-        problem, advice = f"there is no op '{layer['op']}'", suggestion(str(layer["op"]), spec.ENTRIES)
+        problem, advice = f"there is no op '{layer['op']}'", _instead_of(str(layer["op"]))
     elif unknown := re.search(r"unknown field `(.*)`", problem):
         kind = spec.ENTRIES[layer["op"]] if layer else spec.Spec
         problem, advice = (
@@ -62,6 +72,21 @@ def _explain(message: str, data: Data) -> str:
             suggestion(unknown[1], kind.__struct_encode_fields__),
         )
     return f"at {place}: {problem[0].lower()}{problem[1:]}. {advice}"
+
+
+def _instead_of(op: str) -> str:
+    import difflib
+
+    name = op.lower()
+    if advice := _OTHER_NAMES.get(re.sub(r"_|[12]d$", "", name)):
+        return advice
+    if name not in spec.ENTRIES and activations.lookup(op):
+        return f"Write `activation: {op}` on the layer before it."
+    if name in get_args(ops.Function):
+        return f"Write `op: math` with `function: {name}`."
+    if near := difflib.get_close_matches(name, spec.ENTRIES, n=1, cutoff=_MISSPELT):
+        return f"Did you mean '{near[0]}'?"
+    return "Compose it from the ops in docs/spec.md, or give the model's code with --model."
 
 
 def render(written: spec.Spec, as_json: bool) -> str:

@@ -94,11 +94,13 @@ def match(samples: Samples, network: ir.Network, most_rows: int | None = None) -
             f"how they are used. {_MORE_THAN_READ}"
         )
     if not is_complete:
+        remedy = "Name its arrays after the inputs and at least one output."
+        if "action" in strangers:
+            remedy += " If 'action' holds the index of the largest logit, add --actions discrete."
         raise errors.RefusedError(
             f"{samples.origin} has the arrays {errors.listing(arrays)}, but the graph takes "
             f"{errors.listing(port.name for port in network.inputs)} and gives "
-            f"{errors.listing(port.name for port in network.outputs)}. "
-            "Name its arrays after the inputs and at least one output."
+            f"{errors.listing(port.name for port in network.outputs)}. {remedy}"
         )
     lead = _lead(samples, kept.inputs[0], is_recurrent(kept))
     stride = -(-lead[-1] // most_rows) if most_rows else 1

@@ -28,6 +28,11 @@ def test_sorted_names_are_put_in_running_order(home):
     assert spec["inputs"] == {"obs": ["FILL_IN", "FILL_IN", 3]}
 
 
+def test_the_input_is_not_sized_by_a_layer_behind_an_unknown_one(home):
+    module = Custom(None, lstm=nn.LSTM(5, 6, bidirectional=True), out=nn.Linear(12, 3))
+    assert drafted(saved(module, home))["inputs"] == {"obs": ["FILL_IN"]}
+
+
 def test_no_layer_or_loose_tensor_is_left_out(home):
     module = Custom(
         None,

@@ -33,6 +33,11 @@ def test_residual_network(home, export):
     ("old", "new", "words"),
     [
         ("op: add", "op: addd", ["layers[2].op", "Did you mean 'add'"]),
+        ("op: add", "op: ReLU", ["`activation: ReLU`"]),
+        ("op: add", "op: Linear", ["`op: dense`"]),
+        ("op: add", "op: InstanceNorm2d", ["`op: group_norm`"]),
+        ("op: add", "op: sqrt", ["`function: sqrt`"]),
+        ("op: add", "op: l2_norm", ["no op 'l2_norm'. Compose it", "--model"]),
         ("activation: relu", "activaton: relu", ["layers[0]", "Did you mean 'activation'"]),
         ("activation: relu", "activation: rleu", ["layers[0]", "Did you mean 'relu'"]),
         ("[stem, inner]", "[stem, iner]", ["layers[2]", "Did you mean 'inner'"]),
