@@ -9,9 +9,8 @@ from .kinds import Captured, Live, blamed_on, kind_of
 
 _ACCEPTED = (
     "a checkpoint's path, a state_dict or params tree, a torch Module or ExportedProgram, a Flax linen "
-    "(module, variables) pair, an NNX or Equinox module, a JAX (function, params) pair, a "
-    " Keras model, a Stable-Baselines3 model, an RLlib Policy, "
-    "RLModule or Algorithm, or a dict of policies"
+    "(module, variables) pair, an NNX or Equinox module, a JAX (function, params) pair, a Keras model, "
+    "a Stable-Baselines3 model, an RLlib Policy, RLModule or Algorithm, or a dict of policies"
 )
 
 
