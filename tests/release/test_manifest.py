@@ -15,6 +15,7 @@ from tests.support import CARTPOLE, ROOT, Model, case, command, rows
 from tests.torch_models import mlp, recorded, saved
 
 RELEASES = sorted((ROOT / "tests/data/releases").iterdir())
+TRACED = sorted(ROOT.glob("tests/data/releases/*/traced"))
 
 
 def schema(name):
@@ -51,6 +52,17 @@ def test_files_of_every_release_still_open(release, export):
             spec=spec,
         )
         assert again.manifest["model_sha256"] == manifest["model_sha256"]
+
+
+@pytest.mark.parametrize("folder", TRACED, ids=lambda path: path.parent.name)
+def test_a_released_signature_holds_and_a_traced_spec_gives_the_same_bytes(folder, export):
+    checkpoint = folder / "actor.pth"
+    found = exporter.verify(
+        folder / "actor.json", checkpoint=checkpoint, key=folder / "public.pem", require="model", run=True
+    )
+    assert found["source_checked"]
+    again = export(checkpoint, spec=folder / "actor.spec.yaml")
+    assert again.path.read_bytes() == (folder / "actor.onnx").read_bytes()
 
 
 def test_bytes_depend_on_no_folder_locale_seed_or_thread_count(tmp_path):

@@ -1,0 +1,10 @@
+version: 2
+inputs: {obs: [11]}
+layers:
+  - {op: dense, weights: _hidden_layers/0/_model/0, activation: tanh}
+  - {op: dense, weights: _hidden_layers/1/_model/0, activation: tanh}
+  - {name: logits, op: dense, weights: _logits/_model/0}
+  - {op: dense, weights: _value_branch_separate/0/_model/0, from: [obs], activation: tanh}
+  - {op: dense, weights: _value_branch_separate/1/_model/0, activation: tanh}
+  - {name: value, op: dense, weights: _value_branch/_model/0}
+outputs: [action]
