@@ -46,7 +46,17 @@ def is_optimiser_state(keys: Keys, node: Data) -> bool:
         return not is_module(node)  # an AveragedModel is from torch.optim too
     if isinstance(node, dict) and ("param_groups" in node or {"mu", "nu"} <= node.keys()):
         return True
-    return bool(keys) and any(map(is_optimiser, re.split(r"[/.,]", keys[-1])))
+    parts = re.split(r"[/.,]", keys[-1]) if keys else []
+    return any(map(is_optimiser, parts)) and not _is_models_own(parts, node)
+
+
+def _is_models_own(parts: list[str], node: Data) -> bool:
+    """A layer or a parameter may be called `opt` too. An optimiser holds its tensors further down."""
+    if isinstance(node, Tensor):
+        is_weight = re.fullmatch(r"(weight|bias|running)(_\w+)?", parts[-1]) and not names.is_moment(parts)
+        return bool(is_weight) or parts == ["trace"]
+    is_layer = isinstance(node, dict) and any(isinstance(node.get(x), Tensor) for x in ("kernel", "weight"))
+    return is_layer and not names.is_moment(parts)
 
 
 def contents(tree: Data, name: str) -> Contents:

@@ -29,6 +29,11 @@ def is_optimiser(name: str) -> bool:
     return _OPTIMISER.search(name) is not None
 
 
+def is_moment(parts: list[str]) -> bool:
+    """Whether a path leads through what an optimiser keeps for each weight."""
+    return any(re.search(r"state|^(mu|nu|m|v|trace|exp_avg\w*|momentum\w*)$", part) for part in parts)
+
+
 def is_copy(path: str) -> bool:
     return bool(_COPIES & set(words(last_part(path))))
 
