@@ -16,7 +16,7 @@ from .guessing.infer import Evidence
 from .guessing.surroundings import warn_of_statistics
 from .ir import activations, ops
 from .reading import Reading, Request
-from .weights import fitting, keras, models, names, torch
+from .weights import fitting, hyperparameters, keras, models, names, torch
 from .weights.layers import Weights
 from .wiring.assemble import Assembly, Wiring
 from .wiring.written import declared_inputs, follow
@@ -27,6 +27,8 @@ _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
 
 def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -> Reading:
     """Each recogniser is imported only for its own format. `library` is one that --weights passed over."""
+    if request.spec and request.spec.hyperparameters:
+        hyperparameters.check(request.spec.hyperparameters, checkpoint, request.spec_name)
     recorded: Callable[[Wiring], Assembly] | None = None
     if checkpoint.format == "torchscript":
         from .graphs.torch.script.model import Script

@@ -16,6 +16,8 @@ from . import spec
 
 # Stands in a draft for what no file records.
 BLANK = "FILL_IN"
+# The keys that only the spec of a traced model has.
+_TRACED = ("hyperparameters", "tensors")
 # How to write what the frameworks have a layer for, and a spec has under another name.
 _OTHER_NAMES = {
     "linear": "Write `op: dense`.",
@@ -101,7 +103,7 @@ def render(written: spec.Spec, as_json: bool) -> str:
         for layer in data["layers"]
     ]
     if as_json:
-        data = {key: value for key, value in data.items() if key != "tensors" or value}
+        data = {key: value for key, value in data.items() if key not in _TRACED or value}
         return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
     import yaml
 
@@ -112,6 +114,7 @@ def render(written: spec.Spec, as_json: bool) -> str:
     lines = [f"version: {written.version}", f"inputs: {flow(data['inputs'])}", "layers:"]
     lines += [f"  - {flow(layer)}" for layer in data["layers"]]
     lines += [f"{key}: {flow(data[key])}" for key in ("outputs", "unused") if data[key]]
-    if data["tensors"]:
-        lines += ["tensors:", *(f"  {flow({path: shape})[1:-1]}" for path, shape in data["tensors"].items())]
+    for key in _TRACED:
+        if data[key]:
+            lines += [f"{key}:", *(f"  {flow({path: value})[1:-1]}" for path, value in data[key].items())]
     return "\n".join(lines) + "\n"

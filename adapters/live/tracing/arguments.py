@@ -37,6 +37,7 @@ class Given(Struct, frozen=True):
     examples: Live = None
     is_stepwise: bool = False
     checkpoint: Checkpoint | None = None
+    outputs: Sequence[str] = ()  # those that --outputs names
 
 
 class Slot(Struct, eq=False):

@@ -3,21 +3,15 @@
 import argparse
 import inspect
 import sys
-from collections.abc import Iterator
 
 from ...containers.checkpoint import Checkpoint, Data, Instance
 from ...errors import RefusedError, listing
 from ...ir.shapes import show
-from ...weights import models
+from ...weights import hyperparameters, models
 from ..kinds import Live, blamed_on
 from .arguments import parameters, required
 from .expression import as_script
 
-# The keys under which training scripts save a constructor's arguments, the most particular first.
-_KEYS = (
-    "init_args", "init_kwargs", "model_args", "model_kwargs", "model_config", "hparams", "hyper_parameters",
-    "hyperparameters", "hyperparams", "kwargs", "config", "cfg", "args",
-)  # fmt: skip
 _MOST_LAYERS = 24
 # What NNX and Equinox draw the first weights with. The checkpoint replaces those, so any seed will do.
 _SEEDS = {"rngs", "key"}
@@ -31,12 +25,16 @@ def is_maker(thing: Live) -> bool:
 
 
 def saved_arguments(maker: Live, checkpoint: Checkpoint) -> dict[str, Data]:
+    return {name: _plain(value, name, checkpoint.name) for name, value in taken_by(maker, checkpoint).items()}
+
+
+def taken_by(maker: Live, checkpoint: Checkpoint) -> dict[str, Data]:
     """The saved hyperparameters that the maker takes, if they are all that it needs."""
     names, needed = _keywords(maker), required(parameters(maker))
-    for table in _tables(checkpoint):
+    for table in hyperparameters.tables(checkpoint):
         found = {name: table[name] for name in names if name in table}
         if found and found.keys() >= set(needed) - _SEEDS:
-            return {name: _plain(value, name, checkpoint.name) for name, value in found.items()}
+            return found
     return {}
 
 
@@ -82,18 +80,6 @@ def beside_layers(maker: Live, checkpoint: Checkpoint) -> list[str]:
         layers[_MOST_LAYERS - 4 : -4] = [f"  and {len(layers) - _MOST_LAYERS} more, up to"]
     signature = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters(maker))
     return [f"it takes: {maker.__name__}({signature})", f"{checkpoint.name} has the layers:", *layers]
-
-
-def _tables(checkpoint: Checkpoint) -> Iterator[dict[Data, Data]]:
-    top = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
-    saved = [*(top.get(key) for key in _KEYS), checkpoint.extras.get("header")]
-    for table in saved:
-        if isinstance(table, Instance):
-            table = table.entries or table.attributes
-        if isinstance(table, dict):
-            yield from (table[key] for key in ("model", "network") if isinstance(table.get(key), dict))
-            yield table
-    yield {key: x for key, x in top.items() if key in _KEYS or isinstance(x, str | int | float)}
 
 
 def _plain(value: Data, name: str, source: str) -> Data:

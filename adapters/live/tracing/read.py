@@ -17,6 +17,7 @@ from ...graphs.flow.ends import Followed
 from ...guessing.surroundings import warn_of_statistics
 from ...ir import ops
 from ...reading import Reading, Reference, Request
+from ...weights import hyperparameters
 from ...weights.fitting import MisfitError
 from ...wiring import spec
 from ...wiring.assemble import Assembly
@@ -75,8 +76,11 @@ class Maker:
             self._models[key] = model_of(made(thing), self._method, lambda: made(self._evaluated(Files())))
         if not is_bare:
             return read(self._models[key], checkpoint, request, given)
+        settings = hyperparameters.by_path(constructing.taken_by(thing, checkpoint), checkpoint.name)
         try:
-            return read(self._models[key], checkpoint, request, given, constructing.advice(thing))
+            return read(
+                self._models[key], checkpoint, request, given, constructing.advice(thing), settings=settings
+            )
         except MisfitError as error:
             raise MisfitError(*error.args, *constructing.beside_layers(thing, checkpoint)) from error
 
@@ -97,9 +101,13 @@ def read(
     given: Given,
     remedy: str = "Nothing was loaded. Check its class and its arguments.",
     outputs: Mapping[str, ops.Shape] | None = None,
+    settings: Mapping[str, hyperparameters.Setting] | None = None,
 ) -> Traced:
-    """`outputs` are ports to give the results, in place of those that their places would give them."""
-    given = replace(given, checkpoint=checkpoint)
+    """`outputs` are ports to give the results, in place of those that their places would give them.
+
+    `settings` are the saved hyperparameters that the model was made with.
+    """
+    given = replace(given, checkpoint=checkpoint, outputs=tuple(request.outputs or ()))
     weights = plain.fitting_weights(
         checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
     )
@@ -112,7 +120,7 @@ def read(
     followed = follow(as_stated)
     return Traced(
         model.name,
-        Reading(weights, lambda choose: _assembled(follow(choose))),
+        Reading(weights, lambda choose: _assembled(follow(choose), settings or {})),
         partial(stepping.run, trace, followed),
         lambda network: stepping.examples_by_port(trace.examples, followed, network.inputs),
     )
@@ -127,13 +135,13 @@ def examples_for(examples: Live, network: ir.Network) -> stepping.Feeds:
     return {port.name: steps.astype(port.value.dtype)} if steps.shape[2:] == port.value.shape else {}
 
 
-def _assembled(followed: Followed) -> Assembly:
+def _assembled(followed: Followed, settings: Mapping[str, hyperparameters.Setting]) -> Assembly:
     net = followed.net
     assembly = net.finish(dataclasses.replace(net.bare_network(), default=followed.default))
 
     def written() -> spec.Spec:
         shapes = {path: list(tensor.shape) for path, tensor in net.weights.tensors.items()}
-        return replace(assembly.spec(), tensors=shapes)
+        return replace(assembly.spec(), tensors=shapes, hyperparameters=dict(settings))
 
     net.basis = Basis.SPEC  # as with a spec, the user has said what the network is
     return warn_of_statistics(replace(assembly, spec=written), net, None)

@@ -36,6 +36,7 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The wiring of a bare network. Shapes leave out the batch, and a null size stays symbolic.
 
     `tensors` has the shapes that stored tensors must have, where the wiring was traced for just those.
+    `hyperparameters` has the saved values that it was traced with, by path.
     """
 
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
@@ -44,3 +45,4 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     outputs: list[str] = []
     unused: list[str] = []
     tensors: dict[str, list[int]] = {}
+    hyperparameters: dict[str, bool | int | float | str | list[bool | int | float | str] | None] = {}
