@@ -60,11 +60,18 @@ def choose(model: LiveModel, search: Search) -> Choice:
     except errors.RefusedError as error:
         traced = error
     searched = None if model.options.method else _searched(search, traced, model.options)
-    if searched is None:
+    if searched is None or (_has_state(traced) and not searched.resolution.network.states):
         if isinstance(traced, errors.RefusedError):
             raise traced
         return model.proved(traced)
     return _retraced(model, searched) or _standing_in(model, search, searched, traced)
+
+
+def _has_state(traced: live.Traced | errors.RefusedError) -> bool:
+    """A search that tries one step from zeros cannot tell such a model from one without state."""
+    if isinstance(traced, errors.RefusedError):
+        return isinstance(traced, live.KeptStateError)
+    return bool(realise(traced.reading, (), {}).assembly.network.states)
 
 
 def _searched(search: Search, traced: live.Traced | errors.RefusedError, options: Options) -> Choice | None:

@@ -34,7 +34,10 @@ def resolve_traced(traced: live.Traced, options: Options, samples: Samples | Non
     verdict = evidence.Verdict("guessed" if resolution.assumptions else "model", resolution.assumptions, ())
     evidence.enforce(verdict, options.strict, options.require)
     origin = Samples(traced.name, {}, is_model=True)
-    return replace(resolution, evidence=verdict.evidence, samples=origin, finding=finding)
+    warnings = list(resolution.warnings)
+    if options.activation:
+        warnings.append(f"activation= has no effect, as {traced.name} was traced with its own activations")
+    return replace(resolution, evidence=verdict.evidence, samples=origin, finding=finding, warnings=warnings)
 
 
 def hold_against(

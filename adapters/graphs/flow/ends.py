@@ -14,7 +14,7 @@ from ...weights.layers import Weights
 from ...wiring import spec
 from ...wiring.assemble import Wiring
 from . import state
-from .flow import AcrossBatchError, Batch, Flow, Graph, UnsupportedError, kind_of
+from .flow import AcrossBatchError, Batch, Flow, Graph, SamplingError, UnsupportedError, kind_of
 from .joining import with_batch
 
 # What a model returns, by its place among the results or by its key. An error stands for a result that
@@ -65,11 +65,13 @@ def follow(
     run: Run,
     naming: Naming | None = None,
     renewed: Mapping[str, Key] | None = None,
+    wanted: Sequence[str] = (),
 ) -> Followed:
     """Go through the graph. If that shows some arguments or buffers to be state, go through it again.
 
     `naming` replaces the usual rule for outputs, which then also keep the shapes that the model gives them.
     `renewed` has the arguments that are state, each with its result, if the reader can tell them itself.
+    `wanted` are the outputs that the user named, which stand in for a first result that cannot be exported.
     """
 
     def go(
@@ -97,7 +99,7 @@ def follow(
     answers = {key: x for key, x in results.items() if key not in pairs.values()}
     if any(x.batch_axis is not None for x in arguments) and not (naming and g.is_batch_squeezed):
         answers = {key: _with_found_batch(g, x) for key, x in answers.items()}
-    names, default = _leave(g, answers or dict(list(results.items())[:1]), naming)
+    names, default = _leave(g, answers or dict(list(results.items())[:1]), naming, wanted)
     g.net.leave_out("state, which the graph takes as an input", *buffers)
     g.net.leave_out("not used by the module's forward", "")
     if filled := [path for path, tensor in buffers.items() if tensor.read().any()]:
@@ -119,6 +121,14 @@ def _remedy(error: RefusedError) -> str:
             "An exported graph answers each row by itself. If the first axis is not the batch, save the "
             "model with its batch first, or export it with the batch declared dynamic."
         )
+    if isinstance(error, SamplingError):
+        remedy = (
+            "A graph cannot draw one. Trace a method or submodule that gives the mean, the logits or the "
+            "distribution, with --method; if there is none, add one in a subclass."
+        )
+        if error.alternatives:
+            remedy += f" Or give --outputs a result that needs no sample: {listing(error.alternatives)}."
+        return remedy
     if isinstance(error, UnsupportedError):
         return "Rewrite that part with what docs/operations.md lists, or use the framework's own exporter."
     return "Check the shapes of its inputs, which --input can give."
@@ -157,7 +167,9 @@ def _with_found_batch(g: Graph, x: Flow | RefusedError) -> Flow | RefusedError:
     return x if x.batch and x.batch.axis == x.lead else with_batch(g, g.unbatched(x), Batch(1))
 
 
-def _leave(g: Graph, results: Results, naming: Naming | None) -> tuple[Mapping[Key, str], tuple[str, ...]]:
+def _leave(
+    g: Graph, results: Results, naming: Naming | None, wanted: Sequence[str]
+) -> tuple[Mapping[Key, str], tuple[str, ...]]:
     """Name the outputs. Gives each result's name, and those that are exported by default."""
     if not results:
         raise UnsupportedError("a forward that returns no tensor")
@@ -172,10 +184,15 @@ def _leave(g: Graph, results: Results, naming: Naming | None) -> tuple[Mapping[K
     )
     is_tuple = "logits" in names.values() and not any(isinstance(key, str) for key in results)
     default = ("logits",) if is_tuple else tuple(names.values())
+    exportable = [names[key] for key, row in rows.items() if isinstance(row, ir.Value)]
+    if is_tuple and "logits" not in exportable and wanted and set(wanted) <= set(exportable):
+        default = tuple(wanted)
     for key, row in rows.items():
         name, result = names[key], results[key]
         if isinstance(row, RefusedError):
-            if name in default and (is_tuple or not any(isinstance(x, ir.Value) for x in rows.values())):
+            if name in default and (is_tuple or not exportable):
+                if isinstance(row, SamplingError):
+                    row.alternatives = exportable
                 raise row
             g.net.missing[name] = _explanation("the model", row)
             continue

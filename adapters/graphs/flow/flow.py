@@ -36,6 +36,12 @@ class UnsupportedError(RefusedError):
     """Its message completes "the model uses ...". The reader adds where, and what to do."""
 
 
+class SamplingError(UnsupportedError):
+    """An output needs a random sample. `alternatives` are the outputs that need none."""
+
+    alternatives: Sequence[str] = ()
+
+
 class AcrossBatchError(UnsupportedError):
     """The rows of a batch would affect each other."""
 

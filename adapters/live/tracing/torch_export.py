@@ -38,13 +38,16 @@ class Recording(Struct, frozen=True):
     arguments: Sequence[ends.Argument]
     keys: Sequence[ends.Key]
     paths: Mapping[str, str]
+    renewed: Mapping[str, ends.Key]
 
-    def follow(self, weights: Weights, choose: Choose) -> ends.Followed:
+    def follow(self, weights: Weights, wanted: Sequence[str], choose: Choose) -> ends.Followed:
         def run(g: Graph, flows: Sequence[Flow]) -> ends.Results:
             return dict(zip(self.keys, self.program.run(g, flows, self.paths.get).values(), strict=True))
 
         try:
-            return ends.follow(weights, choose, self.batch_size, self.arguments, run)
+            return ends.follow(
+                weights, choose, self.batch_size, self.arguments, run, renewed=self.renewed, wanted=wanted
+            )
         except AcrossBatchError as error:
             remedy = (
                 "An exported graph answers each row by itself, so give that operation an axis other than the "

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 
 import torch
+from msgspec import Struct
 from torch import distributions, nn
 
 from ...graphs.flow.ends import Key
@@ -15,15 +16,29 @@ from .arguments import Binding, Slot
 _CATEGORICAL = (distributions.Categorical, distributions.OneHotCategorical)
 
 
+class Kept(Struct, frozen=True):
+    """State that the model keeps in the attribute at this path, with a slot for each of its tensors."""
+
+    path: str
+    slots: Sequence[Slot]
+    is_tuple: bool
+
+
 class Forward(nn.Module):  # type: ignore[misc]
     """`slots` are the tensors that it takes.
 
     With a `time_axis`, the model takes whole sequences and starts its own recurrent layers. It is then run
     for one step, and the state of those layers is passed in and out behind its back.
+    So is the state in `kept`.
     """
 
     def __init__(
-        self, model: Live, method: str | None, binding: Binding, time_axis: int | None = None
+        self,
+        model: Live,
+        method: str | None,
+        binding: Binding,
+        time_axis: int | None = None,
+        kept: Sequence[Kept] = (),
     ) -> None:
         super().__init__()
         self.module, self.method, self.binding, self.time_axis = model, method, binding, time_axis
@@ -31,11 +46,29 @@ class Forward(nn.Module):  # type: ignore[misc]
         for layer in [] if time_axis is None else torch_inputs.recurrent_layers(model):
             for slot in torch_inputs.state_slots(layer):
                 self.slots.append(Slot(slot.row, None, slot.batch_axis, f"hidden_{len(self.slots)}"))
+        self.kept = kept
+        self.kept_slots = [slot for each in kept for slot in each.slots]
+        self.slots += self.kept_slots
+
+    def of(self, model: Live) -> "Forward":
+        """The same call of another copy of the model."""
+        return Forward(model, self.method, self.binding, self.time_axis, self.kept)
 
     def forward(self, *tensors: Live) -> tuple[Live, ...]:
         return tuple(self.results(tensors).values())
 
     def results(self, tensors: Sequence[Live]) -> dict[Key, Live]:
+        count = len(tensors) - len(self.kept_slots)
+        old = iter(tensors[count:])
+        for kept in self.kept:
+            owner, _, name = kept.path.rpartition(".")
+            pieces = tuple(next(old).clone() for _ in kept.slots)
+            setattr(self.module.get_submodule(owner), name, pieces if kept.is_tuple else pieces[0])
+        results = self._called(tensors[:count])
+        new = _tensors([attrgetter(kept.path)(self.module) for kept in self.kept])
+        return results | {slot.name: x.clone() for slot, x in zip(self.kept_slots, new, strict=True)}
+
+    def _called(self, tensors: Sequence[Live]) -> dict[Key, Live]:
         function = attrgetter(self.method)(self.module) if self.method else self.module
         if self.time_axis is None:
             return _keyed(self.binding.call(function, tensors))

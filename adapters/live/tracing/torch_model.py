@@ -18,7 +18,7 @@ from .. import torch_objects
 from ..kinds import Live, blamed_on
 from ..torch_copies import evaluation_copy
 from ..trees import to_numpy
-from . import arguments, torch_export, torch_probing
+from . import arguments, torch_export, torch_memory, torch_probing
 from .arguments import Given, Slot
 from .model import Trace, TracingError, as_stated
 from .torch_export import Recording
@@ -73,10 +73,10 @@ class TorchModel:
             self._check_repeatable(loaded, weights, *recorded)
             self._recorded[key] = recorded
         traced, rows, recording = self._recorded[key]
-        real = Forward(loaded, self._method, traced.binding, traced.time_axis)
+        real = traced.of(loaded)
         return Trace(
             recording.arguments,
-            partial(recording.follow, weights),
+            partial(recording.follow, weights, given.outputs),
             partial(self._call, real),
             rows,
             partial(_reset, loaded, torch_probing.changed_buffers(real, rows or 2)),
@@ -116,11 +116,12 @@ class TorchModel:
     def _record(self, loaded: Live, weights: Weights, given: Given) -> tuple[Forward, int | None, Recording]:
         """Trace the first way of calling the model that works. If none does, the likeliest one says why."""
         failures: list[RefusedError] = []
-        for forward, rows in torch_probing.ways_to_call(self.name, loaded, self._method, self._taken, given):
+        for called, rows in torch_probing.ways_to_call(self.name, loaded, self._method, self._taken, given):
             try:
+                forward = torch_memory.with_kept_state(self.name, called, rows)
                 recording = self._recording(forward, rows, weights)
                 with interpreting(self.name):
-                    recording.follow(weights, as_stated)
+                    recording.follow(weights, given.outputs, as_stated)
             except RefusedError as error:
                 failures.append(error)
             else:
@@ -134,7 +135,8 @@ class TorchModel:
         program, held = torch_export.record(self.name, forward, torch_probing.inputs(forward, size))
         taken = [Argument(slot.name, slot.row, slot.batch_axis) for slot in forward.slots]
         stored = {name: paths[id(x)] for name, x in held.items() if id(x) in paths}
-        return Recording(program, size, taken, keys, stored)
+        renewed = {slot.name: slot.name for slot in forward.kept_slots}
+        return Recording(program, size, taken, keys, stored, renewed)
 
     def _check_repeatable(
         self, loaded: Live, weights: Weights, traced: Forward, rows: int | None, recording: Recording
@@ -149,8 +151,7 @@ class TorchModel:
             return
         twin = TorchModel(self._remake(), self._method)._loaded(weights)
         first, second = (
-            torch_probing.probe(self.name, Forward(module, self._method, traced.binding), rows or 2)
-            for module in (loaded, twin)
+            torch_probing.probe(self.name, traced.of(module), rows or 2) for module in (loaded, twin)
         )
         if not all(torch.allclose(first[key], second[key], equal_nan=True) for key in first):
             raise RefusedError(

@@ -13,7 +13,7 @@ from ...graphs.flow.ends import Key
 from ...ir import ops, shapes
 from ..kinds import Live, blamed_on
 from ..torch_copies import evaluation_copy
-from . import torch_inputs
+from . import arguments, torch_inputs
 from .arguments import Given, Slot, UnknownInputsError
 from .model import TracingError
 from .torch_export import inference
@@ -31,13 +31,12 @@ def ways_to_call(
         given = replace(given, examples=torch_inputs.recorded_examples(module, taken))
     try:
         yield from _as_given(who, module, method, taken, given)
-    except (UnknownInputsError, TracingError):
+    except (UnknownInputsError, TracingError) as error:
         # Nothing gives the shapes, or only samples do, and those of a recurrent model have a time axis.
-        if (
-            given.examples is not None
-            or given.rows
-            or not (way := _by_first_layer(who, module, method, taken))
-        ):
+        if given.examples is not None or given.rows:
+            raise
+        if not (way := _by_first_layer(who, module, method, taken)):
+            error.args += tuple(_failure_at_any_width(who, module, method, taken))
             raise
         yield way
 
@@ -59,7 +58,7 @@ def _as_given(
                 failures.append(error)
                 continue
             has_run = True
-            yield _copy(forward), rows
+            yield copied(forward), rows
     if not has_run:
         raise failures[0]
 
@@ -80,8 +79,30 @@ def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[
             wider = copy.deepcopy(binding)
             wider.slots[0].row = ops.Input((width + 1,))
             if not _runs(who, Forward(module, method, wider), rows or 2):
-                return _copy(forward), rows
+                return copied(forward), rows
     return None
+
+
+def _failure_at_any_width(
+    who: str, module: Live, method: str | None, taken: Sequence[Parameter]
+) -> list[str]:
+    """A line for an error that shapes do not explain, as when the model wants NumPy arrays or a GPU."""
+    if len(arguments.required(taken)) != 1 or not (widths := torch_inputs.widths(module)):
+        return []
+    causes = set()
+    for width in (widths[0], widths[0] + 1):
+        binding = arguments.bind(who, taken, Given(), ops.Input((width,)))
+        try:
+            probe(who, Forward(module, method, binding), 2)
+        except RefusedError as error:
+            causes.add(f"{error.__cause__ or error}")
+        else:
+            return []
+    return (
+        [f"on tensors with {widths[0]} numbers a row it fails with: {causes.pop()}"]
+        if len(causes) == 1
+        else []
+    )
 
 
 def _batch_taken(who: str, forward: Forward) -> int | None:
@@ -117,7 +138,7 @@ def probe(who: str, forward: Forward, rows: int) -> dict[Key, Live]:
         f"It was given {given}. If it takes other shapes or dtypes, give one row of each input with --input, "
         "as in `--input obs=4,84,84:uint8`, or in Python with example_inputs=."
     )
-    probed = _copy(forward)
+    probed = copied(forward)
     with inference(), blamed_on(who, remedy, TracingError):
         results = probed.results(tensors)
     if not results:
@@ -127,7 +148,7 @@ def probe(who: str, forward: Forward, rows: int) -> dict[Key, Live]:
 
 def changed_buffers(forward: Forward, rows: int) -> list[str]:
     """The buffers that a call writes to, which is how a module keeps state of its own."""
-    probed = _copy(forward)
+    probed = copied(forward)
     before = {name: (x, x._version) for name, x in probed.module.named_buffers()}
     if before:
         with inference():
@@ -153,7 +174,6 @@ def _input(slot: Slot, rows: int) -> Live:
     return torch.from_numpy(np.require(values, requirements="C"))
 
 
-def _copy(forward: Forward) -> Forward:
+def copied(forward: Forward) -> Forward:
     """A run may leave things behind in the module, and a trace leaves stand-ins."""
-    module = evaluation_copy(forward.module, shares_parameters=True)
-    return Forward(module, forward.method, forward.binding, forward.time_axis)
+    return forward.of(evaluation_copy(forward.module, shares_parameters=True))

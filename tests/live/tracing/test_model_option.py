@@ -145,6 +145,22 @@ def test_a_bare_class_gets_the_saved_hyperparameters(hyperparameters, actor, hom
     assert_close(export(path, model="model.py:Actor")(X), 2 * answer(actor, X))
 
 
+@pytest.mark.parametrize("name", ["actor.yaml", "actor.json"])
+def test_a_spec_refuses_other_saved_hyperparameters(name, actor, home, export, refused):
+    def checkpoint(**settings):
+        table = {"n": 5, "actions": 3, "scale": 2.0, "lr": 0.1} | settings
+        return saved({"state_dict": actor.state_dict(), "hyper_parameters": table}, home)
+
+    exporter.inspect(checkpoint(), model="model.py:Actor", write_spec=name)
+    assert_close(export(checkpoint(lr=0.5), spec=name)(X), 2 * answer(actor, X))
+    refused(checkpoint(scale=3.0), "'scale' is 3.0 in the checkpoint, not 2.0", spec=name)
+
+
+def test_an_error_that_no_shape_explains_is_shown(code, actor, home, refused):
+    code(ACTOR.replace("x.clamp(-10, 10)", "torch.from_numpy(x)"))
+    refused(saved(actor, home), "expected np.ndarray", model="model.py:Actor(5, 3)")
+
+
 def test_a_subclass_hands_hyperparameters_on_to_its_base(code, actor, home, export):
     code(f"{ACTOR}\nclass Mine(Actor):\n    def __init__(self, **kwargs): super().__init__(5, 3, **kwargs)")
     path = saved({"state_dict": actor.state_dict(), "hparams": {"scale": 2.0}}, home)

@@ -79,6 +79,26 @@ def test_a_sample_that_is_needed_is_refused(refused):
     refused(two_layers(lambda m, x: distributions.Normal(m.out(m.fc(x)), 1.0).rsample()), "random")
 
 
+def test_the_mean_can_be_chosen_beside_a_sample(export, refused):
+    def forward(m, x):
+        mean = m.out(m.fc(x))
+        sample = distributions.Normal(mean, 1.0).rsample()
+        return sample.tanh(), sample.sum(1), mean.tanh()
+
+    module = two_layers(forward)
+    assert_close(export(module, outputs="output_2").run({"obs": X})["output_2"], module(T)[2].detach())
+
+
+def test_a_stated_activation_is_said_to_have_no_effect(export):
+    model = export(two_layers(lambda m, x: m.out(m.fc(x).sin())), activation="relu")
+    assert "activation= has no effect" in model.manifest["warnings"][0]
+
+
+def test_layers_may_be_named_like_an_optimisers_state(export):
+    module = Custom(lambda m, x: m.opt(x) * m.trace, opt=nn.Linear(5, 3), trace=nn.Parameter(torch.ones(3)))
+    assert_close(export(module)(X), answer(module, X))
+
+
 class Untidy(nn.Module):
     def __init__(self):
         super().__init__()

@@ -1,0 +1,115 @@
+"""State that a torch module keeps in plain attributes, as in `self.h = self.cell(x, self.h)`.
+
+A trace sees one call, and would take such state for a constant. So it is found here, by running the module.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+
+from ...errors import RefusedError, listing
+from ...graphs.flow.ends import Key
+from ...ir import ops
+from ..kinds import Live, blamed_on
+from . import torch_probing
+from .arguments import Slot
+from .model import KeptStateError
+from .torch_export import inference
+from .torch_forward import Forward, Kept
+
+_EARLIER_CALLS = 3
+_ROWS = 7
+
+
+def with_kept_state(who: str, forward: Forward, rows: int | None) -> Forward:
+    """The same forward, but taking and giving any state that its attributes carry between calls."""
+    rows = rows or _ROWS
+    with inference(), blamed_on(f"calling {who} again", "That is an error in its own code.", KeptStateError):
+        first = _answers(forward, rows)
+        # If it does not repeat itself it draws numbers outside torch, which the proof reports.
+        if _agree(first, _answers(forward, rows, _EARLIER_CALLS)) or not _agree(
+            first, _answers(forward, rows)
+        ):
+            return forward
+        changed = _changed_attributes(forward, rows)
+        kept = [each for path, value in changed.items() if (each := _kept(path, value, rows, forward))]
+        stateful = Forward(forward.module, forward.method, forward.binding, forward.time_axis, kept)
+        if kept and _is_all_state(stateful, first, rows):
+            return stateful
+    raise KeptStateError(
+        f"{who} answers differently after earlier calls, as it remembers {listing(changed) or 'something'}. "
+        "State in an attribute is exported only if it is a float tensor with a batch axis, or a tuple of "
+        "those, and starts as None or zeros. Reset it, or make the forward take the state and return it."
+    )
+
+
+def _is_all_state(stateful: Forward, first: Mapping[Key, Live], rows: int) -> bool:
+    """Whether zeros give the model's first answers, whatever calls came before."""
+    try:
+        return all(_agree(first, _answers(stateful, rows, calls)) for calls in (0, _EARLIER_CALLS))
+    except (RefusedError, RuntimeError):
+        return False
+
+
+def _answers(forward: Forward, rows: int, earlier_calls: int = 0) -> dict[Key, Live]:
+    """Buffers are put back after the earlier calls, since a trace does see the state in those."""
+    probed = torch_probing.copied(forward)
+    if earlier_calls:
+        buffers = {name: x.clone() for name, x in probed.module.named_buffers()}
+        with torch.random.fork_rng(devices=[]):
+            for _ in range(earlier_calls):
+                probed.results([_varied(x) for x in torch_probing.inputs(forward, rows)])
+        for name, x in buffers.items():
+            owner, _, leaf = name.rpartition(".")
+            setattr(probed.module.get_submodule(owner), leaf, x)
+    tensors = torch_probing.inputs(forward, rows)
+    count = len(tensors) - len(forward.kept_slots)
+    with torch.random.fork_rng(devices=[]):
+        return probed.results([*tensors[:count], *map(torch.zeros_like, tensors[count:])])
+
+
+def _varied(x: Live) -> Live:
+    return x * torch.rand_like(x) if x.is_floating_point() else x
+
+
+def _agree(first: Mapping[Key, Live], second: Mapping[Key, Live]) -> bool:
+    return all(
+        key in second and x.shape == second[key].shape and torch.allclose(x, second[key], equal_nan=True)
+        for key, x in first.items()
+    )
+
+
+def _changed_attributes(forward: Forward, rows: int) -> dict[str, Live]:
+    """The new value of each attribute that a call replaces or writes to, by path."""
+    probed = torch_probing.copied(forward)
+    before = {path: (x, getattr(x, "_version", 0)) for path, x in _attributes(probed.module)}
+    probed.results(torch_probing.inputs(forward, rows))
+    return {
+        path: x
+        for path, x in _attributes(probed.module)
+        if path not in before or before[path][0] is not x or before[path][1] != getattr(x, "_version", 0)
+    }
+
+
+def _attributes(module: Live) -> Iterator[tuple[str, Live]]:
+    for owner, part in module.named_modules():
+        for name, value in vars(part).items():
+            yield f"{owner}.{name}" if owner else name, value
+
+
+def _kept(path: str, value: Live, rows: int, forward: Forward) -> Kept | None:
+    is_tuple = type(value) in (tuple, list)
+    slots = []
+    for place, x in enumerate(value if is_tuple else [value]):
+        if not isinstance(x, torch.Tensor) or not x.is_floating_point():
+            return None
+        shape, name = tuple(x.shape), f"{path}.{place}"
+        if forward.slots[0].batch_axis is None:
+            slots.append(Slot(ops.Input(shape), None, None, name))
+        elif len(shape) == 3 and shape[1] == rows and (shape[0] != rows or rows == 1):  # layers come first
+            slots.append(Slot(ops.Input(shape[::2]), None, 1, name))
+        elif shape[:1] == (rows,):
+            slots.append(Slot(ops.Input(shape[1:]), None, 0, name))
+        else:
+            return None
+    return Kept(path, slots, is_tuple)
