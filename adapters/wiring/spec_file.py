@@ -50,13 +50,25 @@ def _parse(path: Path) -> spec.Spec:
             raise RefusedError(
                 f"{path.name}, at {place}: {BLANK} is still there. Copy the value from the model's code."
             )
-    for layer in data["layers"] if isinstance(data.get("layers"), list) else ():
-        if isinstance(layer, dict) and isinstance(layer.get("weights"), int | float):
-            layer["weights"] = str(layer["weights"])  # a Sequential's index, written without quotes
+    if isinstance(data.get("layers"), list):
+        for layer in data["layers"]:
+            if isinstance(layer, dict) and "weights" in layer:
+                layer["weights"] = _as_paths(layer["weights"])
+    if "unused" in data:
+        data["unused"] = _as_paths(data["unused"])
     try:
         return msgspec.convert(data, spec.Spec, strict=False)
     except msgspec.ValidationError as error:
         raise RefusedError(f"{path.name}, {_explain(str(error), data)}") from error
+
+
+def _as_paths(written: Data) -> Data:
+    """A path may be an index, as in a Sequential, which YAML takes for a number unless it has quotes."""
+    if isinstance(written, dict):
+        return {role: _as_paths(path) for role, path in written.items()}
+    if isinstance(written, list):
+        return [_as_paths(path) for path in written]
+    return str(written) if isinstance(written, int | float) else written
 
 
 def _explain(message: str, data: Data) -> str:
@@ -65,8 +77,8 @@ def _explain(message: str, data: Data) -> str:
     index = re.match(r"layers\[(\d+)\]", place)
     layer = data["layers"][int(index[1])] if index else None
     advice = "See docs/spec.md."
-    if place.endswith(".op") and layer:
-        problem, advice = f"there is no op '{layer['op']}'", _instead_of(str(layer["op"]))
+    if place.endswith(".op") and layer and isinstance(layer["op"], str):
+        problem, advice = f"there is no op '{layer['op']}'", _instead_of(layer["op"])
     elif unknown := re.search(r"unknown field `(.*)`", problem):
         kind = spec.ENTRIES[layer["op"]] if layer else spec.Spec
         problem, advice = (

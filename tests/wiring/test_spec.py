@@ -36,6 +36,7 @@ def test_residual_network(home, export):
         ("op: add", "op: ReLU", ["`activation: ReLU`"]),
         ("op: add", "op: Linear", ["`op: dense`"]),
         ("op: add", "op: InstanceNorm2d", ["`op: group_norm`"]),
+        ("op: add", "op: null", ["layers[2].op", "expected `str`"]),
         ("op: add", "op: sqrt", ["`function: sqrt`"]),
         ("op: add", "op: l2_norm", ["no op 'l2_norm'. Compose it", "--model"]),
         ("activation: relu", "activaton: relu", ["layers[0]", "Did you mean 'activation'"]),
@@ -54,6 +55,15 @@ def test_residual_network(home, export):
 )
 def test_mistakes_get_a_place_and_a_suggestion(old, new, words, home, refused):
     refused(saved(mlp(5, 8, 8, 3), home), *words, spec=written(home, GOOD.replace(old, new)))
+
+
+def test_indices_need_no_quotes(home, export):
+    module = mlp(5, 3)
+    path = saved([*module.state_dict().values(), torch.ones(2)], home)
+    layers = "[{op: dense, weights: {weight: 0, bias: 1}, layout: out_in}]"
+    assert_same(
+        export(path, spec=written(home, f"inputs: {{obs: [5]}}\nlayers: {layers}\nunused: [2]")), module
+    )
 
 
 def test_logits_and_value_from_one_bias(home, export):
