@@ -14,17 +14,20 @@ from ...ir.tensor import Tensor
 from ..flow import views
 from ..flow.flow import BatchSize, Flow, Graph, UnsupportedError
 from .aten import TABLE, indexing
-from .aten.table import Argument
+from .aten.table import Argument, EmptyError
 
 # These give the very tensor that they were given, if they change nothing.
 _HAND_BACK = (
     "alias", "detach", "lift_fresh", "cpu", "data", "to", "type", "type_as", "as_tensor", "dropout",
     "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
 )  # fmt: skip
+_KEEP_EMPTY = (*_HAND_BACK, "lift_fresh_copy", "clone", "contiguous", "_to_copy")
+_CONCATENATIONS = ("cat", "concat", "concatenate")
 _RESHAPES = ("view", "view_as", "unflatten", "squeeze", "unsqueeze")
 _VIEWS = (
     *_RESHAPES, "slice", "narrow", "select", "split", "split_with_sizes", "chunk", "unbind", "permute",
-    "transpose", "t", "numpy_T", "mT", "movedim", "expand", "expand_as", "unfold",
+    "transpose", "t", "numpy_T", "mT", "movedim", "expand", "expand_as", "unfold", "tensor_split", "diagonal",
+    "swapaxes", "moveaxis", "broadcast_to",
 )  # fmt: skip
 # Whether these share memory or copy depends on strides, which are not followed.
 _PERHAPS_VIEWS = ("reshape", "reshape_as", "flatten", "contiguous")
@@ -73,15 +76,20 @@ class Calls:
         self._stored: dict[str, Flow] = {}
         self._paths: dict[Flow, str] = {}
 
-    def stored(self, path: str) -> Flow:
+    def stored(self, path: str) -> Content:
         """The handle of a stored tensor. Writes to it are noted, as it may turn out to be state."""
+        tensor = self.g.net.weights.tensors.get(path)
+        if tensor is not None and 0 in tensor.shape:
+            return EmptyError()
         if path not in self._stored:
             self._stored[path] = self.g.stored(path)
             self._paths[self._stored[path]] = path
         return self._stored[path]
 
-    def unstored(self, name: str, tensor: Tensor) -> Flow:
+    def unstored(self, name: str, tensor: Tensor) -> Content:
         """The handle of a tensor that the model's code makes, and that no checkpoint holds."""
+        if 0 in tensor.shape:
+            return EmptyError()
         self._stored[name] = self.g.unstored(name, tensor)
         self._paths[self._stored[name]] = name
         return self._stored[name]
@@ -123,7 +131,7 @@ class Calls:
 
     def write(self, handle: Argument, content: Content) -> None:
         if not isinstance(handle, Flow):
-            return  # it is an error already
+            return  # it is an error already, or empty
         if view := self._views.get(handle):
             self.write(view.base, self._written_back(view, content))
             view.version = self._versions[view.root]
@@ -136,8 +144,14 @@ class Calls:
     def _apply(self, name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> Argument:
         given = [self.now(x) for x in arguments]
         named = {key: self.now(x) for key, x in keywords.items()}
+        if name in _CONCATENATIONS and given and isinstance(given[0], list):
+            given[0] = [x for x in given[0] if not isinstance(x, EmptyError)] or given[0]
+        if name in _KEEP_EMPTY and given and isinstance(given[0], EmptyError):
+            return given[0]
         for argument in (*given, *named.values()):
             for x in argument if isinstance(argument, list) else [argument]:
+                if isinstance(x, EmptyError):  # what is made of it, such as its sum, need not be empty
+                    return UnsupportedError(f"an empty tensor in `torch.{name}`")
                 if isinstance(x, RefusedError):
                     return x
         try:

@@ -30,6 +30,35 @@ def routes_to_experts(m, x):
     return [gates, x.topk(2, 1, largest=False)[0], f.one_hot(chosen, 5)]
 
 
+def joins_empty_tensors(m, x):
+    """As a cache of keys that starts empty does, and a rotary embedding that turns every column."""
+    cached = torch.cat([torch.tensor([]), x], -2)
+    return torch.cat([cached[..., :4] * 2, cached[..., 4:], x.new_zeros(x.shape[0], 3, 0)], -1)
+
+
+def ranks_entries(m, x):
+    best, chosen = x.masked_fill(torch.arange(5) > 1, -math.inf).topk(3)
+    return [best.softmax(-1), chosen[:, :2], *x.sort(descending=True), x.argsort(1)]
+
+
+def measures(m, x):
+    down, across = torch.meshgrid(torch.arange(3.0), torch.arange(4.0), indexing="ij")
+    turned = torch.meshgrid(torch.arange(4.0), torch.arange(3.0), indexing="xy")[0]
+    return [
+        x * down + across * turned,
+        torch.cdist(x, m.codes, p=1),
+        torch.tensordot(x, m.codes, ([-1], [1])),
+        torch.logaddexp(x, across).addcdiv(x, down + 1, value=3),
+        *torch.var_mean(x, 1, keepdim=True),
+        *torch.std_mean(x, (1, 2), correction=0),
+        x.diagonal(2, 1, 2),
+        x.diagonal(1, -1, 1),
+        x.diff(2, 1, prepend=x[:, 2:]),
+        *x.tensor_split(3, -1),
+        x.tensor_split([1, 3], 2)[1],
+    ]
+
+
 def attends_by_hand(m, x):
     batch, time, _ = x.shape
     q, k, v = (part.view(batch, time, 2, 3).transpose(1, 2) for part in m.qkv(x).chunk(3, -1))
@@ -356,6 +385,7 @@ FORWARDS = {
         lambda m, x, y: [
             torch.einsum("bij,bij,j->b", x, y, m.w[:, 1]),
             torch.baddbmm(x[:, :, :3], x, y.mT, beta=2),
+            x.take_along_dim(y[:, :1].argmax(2, keepdim=True), 2),
             torch.addmm(m.w[0], x[:, 0], m.w, beta=0.5, alpha=2),
         ],
         (3, 4),
@@ -453,6 +483,9 @@ FORWARDS = {
         h=(4, 1, 2),
         rnn=lambda: nn.LSTM(4, 5, 2, batch_first=True, bidirectional=True, proj_size=2),
     ),
+    "empty tensors": code(joins_empty_tensors, (3, 4)),
+    "ranking": code(ranks_entries, (5,)),
+    "grids and distances": code(measures, (3, 4), codes=(5, 4)),
     "time-major gru": code(
         lambda m, x: m.rnn(x.transpose(0, 1))[0].mean(0),
         (3, 4),

@@ -159,6 +159,54 @@ def test_an_input_that_is_only_sliced_has_an_assumed_size(home, export):
     assert_same(export(home / "policy.pt", expect=recorded(module, home, rows(4, 9)), strict=True), module, 9)
 
 
+class Critic(Sliced):
+    def forward(self, obs, action):
+        return self.fc(torch.cat([obs, action], 1))
+
+
+def test_inputs_that_are_joined_have_assumed_widths(home, export):
+    path = stored(lively(Critic()), home)
+    assert export(path).assumed == {"input_size"}
+    assert not export(path, input=["obs=2", "action=1"], strict=True).assumed
+
+
+class ChannelsLast(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv1d(5, 4, 2), nn.GroupNorm(2, 4)
+
+    def forward(self, x):
+        return self.norm(self.conv(x.transpose(1, 2))).amax(2)
+
+
+class BothWays(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.GRU(5, 3, batch_first=True, bidirectional=True)
+
+    def forward(self, x):
+        return self.rnn(x)[0][:, -1]
+
+
+@pytest.mark.parametrize("kind", [ChannelsLast, BothWays])
+def test_a_scripted_module_is_found_to_take_a_sequence(kind, home, export):
+    module = lively(kind())
+    assert_same(export(stored(module, home)), module, 7, 5)
+
+
+class Unpacking(Sliced):
+    def forward(self, x):
+        batch, time, _ = x.shape
+        return self.fc(x).view(batch, time * 2)
+
+
+def test_code_that_needs_a_size_asks_for_it(home, export):
+    module = lively(Unpacking())
+    with pytest.raises(exporter.RefusedError, match=r"unpacks 2 values into 3 names.*--input"):
+        export(stored(module, home))
+    assert_same(export(home / "policy.pt", input="obs=4,3"), module, 4, 3)
+
+
 class Branching(Sliced):
     def forward(self, x):
         if x.sum() > 0:

@@ -11,6 +11,8 @@ from ...flow.arithmetic import combine, compare, function, logic
 from ...flow.flow import Flow, Graph, Operand, UnsupportedError
 from .table import TABLE, Argument, aten, kind_for
 
+LARGEST = (2 - 2.0**-23) * 2.0**127  # of float32
+
 
 def _times(g: Graph, x: Operand, factor: Operand) -> Operand:
     if isinstance(x, Flow) or isinstance(factor, Flow):
@@ -135,6 +137,17 @@ def addcmul(g: Graph, self: Flow, tensor1: Flow, tensor2: Flow, value: float = 1
     return add(g, self, mul(g, tensor1, tensor2), value)
 
 
+@aten()
+def addcdiv(g: Graph, self: Flow, tensor1: Flow, tensor2: Flow, value: float = 1) -> Flow:
+    return add(g, self, div(g, tensor1, tensor2), value)
+
+
+@aten()
+def logaddexp(g: Graph, self: Flow, other: Flow) -> Flow:
+    larger = maximum(g, self, other)
+    return add(g, larger, log1p(g, exp(g, sub(g, minimum(g, self, other), larger))))
+
+
 @aten("clamp", "clip")
 def clamp(g: Graph, self: Flow, min: Operand | None = None, max: Operand | None = None) -> Flow:
     return arithmetic.clip(g, self, min, max)
@@ -191,10 +204,9 @@ def isfinite(g: Graph, self: Flow) -> Flow:
 def nan_to_num(
     g: Graph, self: Flow, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
 ) -> Flow:
-    largest = (2 - 2.0**-23) * 2.0**127
     x = where(g, isnan(g, self), nan or 0.0, self)
-    x = where(g, compare(g, "equal", x, math.inf), largest if posinf is None else posinf, x)
-    return where(g, compare(g, "equal", x, -math.inf), -largest if neginf is None else neginf, x)
+    x = where(g, compare(g, "equal", x, math.inf), LARGEST if posinf is None else posinf, x)
+    return where(g, compare(g, "equal", x, -math.inf), -LARGEST if neginf is None else neginf, x)
 
 
 @aten("to", "_to_copy", "type")

@@ -9,13 +9,15 @@ from ....ir import shapes
 from ...flow import arithmetic, joining, views
 from ...flow.flow import Flow, Graph, Kind, Operand, UnsupportedError
 from .arithmetic import add, mul
-from .table import TABLE, Argument, aten, kind_for, number
+from .table import TABLE, Argument, EmptyError, aten, kind_for, number
 from .views import expand_as
 
 Shape = Sequence[int | None]
 
 
 def _filled(g: Graph, size: Shape, value: Operand, kind: Kind) -> Flow:
+    if 0 in size:
+        raise EmptyError
     if not isinstance(value, Flow):
         value = {"float": float, "bool": bool}.get(kind, int)(value)
     return views.expand(g, arithmetic.cast(g, g.flow(value), kind), shapes.known(size))
@@ -70,6 +72,8 @@ def _is_number_or_row(item: Argument) -> bool:
 
 @aten("tensor", "as_tensor")
 def tensor(g: Graph, data: Argument, dtype: int | None = None, **placement: Argument) -> Flow:
+    if data == []:
+        raise EmptyError
     if not isinstance(data, Flow):
         rows = data if isinstance(data, list) else [data]
         if any(isinstance(item, Flow) for item in rows):

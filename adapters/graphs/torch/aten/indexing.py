@@ -9,7 +9,7 @@ from ....ir import shapes
 from ...flow import arithmetic, indexing, joining, views
 from ...flow.arithmetic import combine, compare, where
 from ...flow.flow import AcrossBatchError, Flow, Graph, Operand, UnsupportedError
-from .table import Argument, aten
+from .table import Argument, EmptyError, aten
 from .views import cut
 
 
@@ -38,6 +38,27 @@ def index_select(g: Graph, self: Flow, dim: int, index: Flow) -> Flow:
 @aten()
 def gather(g: Graph, self: Flow, dim: int, index: Flow, sparse_grad: bool = False) -> Flow:
     return indexing.gather(g, self, dim, index)
+
+
+@aten()
+def take_along_dim(g: Graph, self: Flow, indices: Flow, dim: int) -> Flow:
+    """A gather whose other axes are broadcast."""
+    dim = self.dim(dim)
+    shape = shapes.broadcast(shapes.put(self.shape, dim, 1), shapes.put(indices.shape, dim, 1))
+    self, indices = (views.expand(g, x, shapes.put(shape, dim, -1)) for x in (self, indices))
+    return indexing.gather(g, self, dim, indices)
+
+
+@aten()
+def diagonal(g: Graph, self: Flow, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Flow:
+    rows, columns = self.size(dim1), self.size(dim2)
+    first_row, first_column = max(-offset, 0), max(offset, 0)
+    start, count = first_row * columns + first_column, min(rows - first_row, columns - first_column)
+    if count < 1:
+        raise EmptyError
+    others = [dim for dim in range(self.rank) if dim not in (self.dim(dim1), self.dim(dim2))]
+    flat = views.regroup(g, views.permute(g, self, [*others, dim1, dim2]), len(others), self.rank, [-1])
+    return views.cut(g, flat, -1, start, start + (count - 1) * (columns + 1) + 1, columns + 1)
 
 
 @aten()

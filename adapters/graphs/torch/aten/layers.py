@@ -1,6 +1,7 @@
 """Products and norms."""
 
 from collections.abc import Sequence
+from string import ascii_lowercase, ascii_uppercase
 
 from ....ir import ops
 from ....wiring import spec
@@ -40,6 +41,15 @@ def addmm(g: Graph, self: Flow, mat1: Flow, mat2: Flow, beta: float = 1, alpha: 
 @aten()
 def einsum(g: Graph, equation: str, tensors: Sequence[Flow], path: Argument = None) -> Flow:
     return products.einsum(g, equation, tensors)
+
+
+@aten()
+def tensordot(g: Graph, self: Flow, other: Flow, dims_self: Sequence[int], dims_other: Sequence[int]) -> Flow:
+    left, right = list(ascii_lowercase[: self.rank]), list(ascii_uppercase[: other.rank])
+    for own, theirs in zip(dims_self, dims_other, strict=True):
+        right[other.dim(theirs)] = left[self.dim(own)]
+    kept = [label for label in (*left, *right) if (label in left) != (label in right)]
+    return einsum(g, f"{''.join(left)},{''.join(right)}->{''.join(kept)}", [self, other])
 
 
 @aten()

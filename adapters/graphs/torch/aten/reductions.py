@@ -7,7 +7,7 @@ from ....ir import ops, shapes
 from ...flow import arithmetic, indexing, joining, views
 from ...flow.arithmetic import cast, compare, function, reduce, where
 from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
-from .arithmetic import add, clamp, div, exp, maximum, minimum, mul, neg, pow, square, sub
+from .arithmetic import LARGEST, add, clamp, div, exp, maximum, minimum, mul, neg, pow, square, sub
 from .indexing import positions
 from .table import Argument, Dims, aten, dims_of, kind_for
 from .views import broadcast_tensors
@@ -85,13 +85,26 @@ def topk(
     g: Graph, self: Flow, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Flow, Flow]:
     if k > 64:
-        raise UnsupportedError("a `topk` of more than 64 entries")
-    scores, picks = self if largest else neg(g, self), []
+        raise UnsupportedError("a `topk` or a `sort` of more than 64 entries")
+    # A picked entry becomes -inf, and must then lose even to one that a mask has made -inf.
+    scores, picks = clamp(g, self if largest else neg(g, self), min=-LARGEST), []
     for _ in range(k):
         picks.append(argmax(g, scores, dim, keepdim=True))
         scores = where(g, compare(g, "equal", picks[-1], positions(g, self, dim)), -math.inf, scores)
     indices = joining.concat(g, picks, dim)
     return indexing.gather(g, self, dim, indices), indices
+
+
+@aten()
+def sort(
+    g: Graph, self: Flow, dim: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Flow, Flow]:
+    return topk(g, self, self.size(dim), dim, largest=descending)
+
+
+@aten()
+def argsort(g: Graph, self: Flow, dim: int = -1, descending: bool = False, stable: bool = False) -> Flow:
+    return sort(g, self, dim, descending)[1]
 
 
 @aten("any")
@@ -107,6 +120,16 @@ def is_all(g: Graph, self: Flow, dim: Dims = None, keepdim: bool = False) -> Flo
 @aten()
 def cumsum(g: Graph, self: Flow, dim: int, dtype: int | None = None) -> Flow:
     return arithmetic.running_sum(g, cast(g, self, kind_for(dtype, self.kind)), dim)
+
+
+@aten()
+def diff(
+    g: Graph, self: Flow, n: int = 1, dim: int = -1, prepend: Flow | None = None, append: Flow | None = None
+) -> Flow:
+    self = joining.concat(g, [x for x in (prepend, self, append) if x is not None], dim)
+    for _ in range(n):
+        self = sub(g, views.cut(g, self, dim, 1), views.cut(g, self, dim, 0, -1))
+    return self
 
 
 @aten()
@@ -133,6 +156,26 @@ def var(
 @aten()
 def std(g: Graph, self: Flow, *settings: Argument, **named: Argument) -> Flow:
     return function(g, "sqrt", var(g, self, *settings, **named))
+
+
+@aten()
+def var_mean(
+    g: Graph,
+    self: Flow,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> tuple[Flow, Flow]:
+    if isinstance(dim, bool):  # the overload without axes
+        return var_mean(g, self, None, dim)
+    return var(g, self, dim, unbiased, keepdim, correction), mean(g, self, dim, keepdim)
+
+
+@aten()
+def std_mean(g: Graph, self: Flow, *settings: Argument, **named: Argument) -> tuple[Flow, Flow]:
+    variance, centre = var_mean(g, self, *settings, **named)
+    return function(g, "sqrt", variance), centre
 
 
 @aten()
@@ -196,3 +239,8 @@ def pairwise_distance(
     g: Graph, x1: Flow, x2: Flow, p: float = 2, eps: float = 1e-6, keepdim: bool = False
 ) -> Flow:
     return norm(g, add(g, sub(g, x1, x2), eps), p, -1, keepdim)
+
+
+@aten("cdist", "_cdist_forward")
+def cdist(g: Graph, x1: Flow, x2: Flow, p: float = 2, compute_mode: int | None = None) -> Flow:
+    return norm(g, sub(g, views.unsqueeze(g, x1, -2), views.unsqueeze(g, x2, -3)), p, -1)

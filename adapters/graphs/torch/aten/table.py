@@ -20,6 +20,13 @@ CODES = {
 _KINDS = {code: kind_of(name) for name, code in CODES.items()}
 
 
+class EmptyError(UnsupportedError):
+    """Stands for a tensor without entries, which the IR cannot hold and a concatenation can leave out."""
+
+    def __init__(self) -> None:
+        super().__init__("an empty tensor")
+
+
 def aten(*names: str) -> Callable[[Function], Function]:
     """Enter a function under these names, or under its own. One function serves all overloads."""
 

@@ -1,12 +1,13 @@
 """Operations that rearrange, split, join or repeat tensors."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ....ir import shapes
 from ....wiring import spec
 from ...flow import arithmetic, joining, views
 from ...flow.flow import Flow, Graph, UnsupportedError
-from .table import Argument, Dims, aten, dims_of
+from .table import Argument, Dims, EmptyError, aten, dims_of
 
 _OPEN_END = 1 << 62  # an open end is written as the largest int64
 
@@ -81,6 +82,9 @@ def movedim(g: Graph, self: Flow, source: int | Sequence[int], destination: int 
 def cut(
     g: Graph, self: Flow, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Flow:
+    size = self.shape[self.dim(dim)]
+    if size and not self.holds_batch(dim) and not range(size)[start:end:step]:
+        raise EmptyError
     return views.cut(g, self, dim, start or 0, None if end is None or end >= _OPEN_END else end, step)
 
 
@@ -105,6 +109,16 @@ def split(g: Graph, self: Flow, split_size: int | Sequence[int], dim: int = 0) -
 @aten("chunk", "unsafe_chunk")
 def chunk(g: Graph, self: Flow, chunks: int, dim: int = 0) -> list[Flow]:
     return split(g, self, -(-self.size(dim) // chunks), dim)
+
+
+@aten()
+def tensor_split(g: Graph, self: Flow, sections: int | Sequence[int], dim: int = 0) -> list[Flow]:
+    """Its overloads take a number of parts, or the places to cut at."""
+    if isinstance(sections, int):
+        size, longer = divmod(self.size(dim), sections)
+        shapes.require(size > 0, f"{self.size(dim)} entries cannot be split into {sections} parts")
+        return views.split(g, self, [size + 1] * longer + [size] * (sections - longer), dim)
+    return [views.cut(g, self, dim, start, stop) for start, stop in pairwise([0, *sections, self.size(dim)])]
 
 
 @aten()
@@ -145,6 +159,18 @@ def broadcast_tensors(g: Graph, tensors: Sequence[Flow]) -> list[Flow]:
     rank = max(x.rank for x in tensors)
     shape = shapes.broadcast(*((*[1] * (rank - x.rank), *x.shape) for x in tensors))
     return [views.expand(g, x, shape) for x in tensors]
+
+
+@aten()
+def meshgrid(g: Graph, tensors: Sequence[Flow], indexing: str = "ij") -> list[Flow]:
+    places = list(range(len(tensors)))
+    if indexing == "xy":
+        places[:2] = places[:2][::-1]
+    lines = [
+        views.reshape(g, x, shapes.put((1,) * len(tensors), place, -1))
+        for x, place in zip(tensors, places, strict=True)
+    ]
+    return broadcast_tensors(g, lines)
 
 
 @aten("repeat", "tile")

@@ -21,6 +21,8 @@ def _spatial(g: Graph, entry: spec.Entry, x: Flow, rank: int) -> Flow:
     if x.rank == rank + 1 and x.batch and not isinstance(entry, spec.Convolution):
         # A pool takes the first axis for the channels of a lone sample, and treats each by itself.
         return views.squeeze(g, layers.apply(g, entry, views.unsqueeze(g, x, 1), rank + 1), [1])
+    if isinstance(entry, spec.Convolution) and x.rank > rank:
+        shapes.require(x.shape[-rank - 1] is not None, "a convolution's channels are of no known size")
     return layers.apply(g, entry, x, rank + 1)
 
 

@@ -15,7 +15,7 @@ from ....weights.models import path_of, weights_of
 from ....wiring.assemble import Assembly
 from ...flow import ends
 from ...flow.flow import Flow, Graph, UnsupportedError
-from ..calls import Calls
+from ..calls import Calls, Content
 from . import signature
 from .nodes import Nodes
 
@@ -78,7 +78,7 @@ class Program:
         g.fuses_norms = True
         calls, specs = Calls(g), self._module["signature"]
         values: dict[str, Data] = {x.node: flow for x, flow in zip(self.inputs, flows, strict=True)}
-        handles: dict[str, Flow] = {}
+        handles: dict[str, Content] = {}
         for ((kind, spec),) in (each.items() for each in specs["input_specs"]):
             if kind in _NAMES:
                 name = spec[_NAMES[kind]]
@@ -98,7 +98,7 @@ class Program:
         keyed = zip(signature.output_keys(self._module), results, strict=True)
         return {key: result for key, result in keyed if isinstance(result, Flow | RefusedError)}
 
-    def _handle(self, calls: Calls, name: str, path: str | None) -> Flow:
+    def _handle(self, calls: Calls, name: str, path: str | None) -> Content:
         if path is not None:
             return calls.stored(path)
         calls.g.net.place = _own_path(name)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....ir import ops
+from ....ir import ops, shapes
 from ....ir.tensor import Tensor
 from ....weights.layers import Weights
 from .. import batches
@@ -67,6 +67,28 @@ def guessed(
     return itertools.product(*options)
 
 
+def widened(guesses: Sequence[Guess]) -> Iterator[list[Guess]]:
+    """The same arguments, with one more entry on one axis of one of them."""
+    for place, guess in enumerate(guesses):
+        for axis, size in enumerate(guess.row.shape):
+            if size:
+                yield _resized(guesses, place, axis, size + 1)
+
+
+def divided_otherwise(guesses: Sequence[Guess]) -> Iterator[list[Guess]]:
+    """The same arguments, with one column moved from one of them to another."""
+    widths = {place: x.row.shape[-1] for place, x in enumerate(guesses) if x.row.shape and not x.is_state}
+    for (giver, given), (taker, taken) in itertools.permutations(widths.items(), 2):
+        if given and taken and given > 1:
+            yield _resized(_resized(guesses, giver, -1, given - 1), taker, -1, taken + 1)
+
+
+def _resized(guesses: Sequence[Guess], place: int, axis: int, size: int) -> list[Guess]:
+    row = guesses[place].row
+    resized = ops.Input(shapes.put(row.shape, shapes.axis_of(row.shape, axis), size), row.dtype)
+    return [*guesses[:place], guesses[place]._replace(row=resized), *guesses[place + 1 :]]
+
+
 def _from_weights(weights: Weights) -> list[ops.Input]:
     found = []
     for tensor in weights.tensors.values():
@@ -83,4 +105,11 @@ def _from_weights(weights: Weights) -> list[ops.Input]:
         *(b - a for a, b in pairs if b > a),
         *range(1, max(widths, default=0)),
     ]
-    return [*found, ops.Input((), "int64"), *(ops.Input((n,)) for n in parts)]
+    # The code may move the channels to the front, and a recurrent layer may read a sequence both ways.
+    channels_last = [ops.Input((*x.shape[1:], x.shape[0])) for x in found if len(x.shape) > 1]
+    sequences = [
+        ops.Input((None, tensor.shape[1]))
+        for path, tensor in weights.tensors.items()
+        if path.endswith("weight_ih_l0") and tensor.ndim == 2
+    ]
+    return [*found, ops.Input((), "int64"), *channels_last, *sequences, *(ops.Input((n,)) for n in parts)]

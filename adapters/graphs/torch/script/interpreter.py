@@ -14,6 +14,8 @@ from ....wiring.assemble import Wiring
 from ...flow.flow import UnsupportedError
 
 _NAMESPACES = ("torch", "ops", "__torch__", "CONSTANTS")
+# These only object to a batch too small to train on, and do so with sizes that may not be known yet.
+_SIZE_CHECKS = ("_verify_batch_size", "_verify_spatial_size")
 _NAMED_CONSTANTS = {"inf": float("inf"), "nan": float("nan")}
 
 
@@ -115,6 +117,8 @@ class Interpreter:
                 scope[name] = value
             case ast.Tuple(targets):
                 items = [value] * len(targets) if isinstance(value, RefusedError) else value
+                if len(items) != len(targets):
+                    raise ShapeError(f"it unpacks {len(items)} values into {len(targets)} names")
                 for inner, item in zip(targets, items, strict=True):
                     self._assign(inner, item, scope)
             case ast.Attribute(value=owner, attr=name):
@@ -197,6 +201,8 @@ class Interpreter:
         if isinstance(function, _Method):
             return self._call_method(function, arguments, keywords)
         module, _, name = function.name.rpartition(".")
+        if module.startswith("__torch__.torch.nn.functional") and name in _SIZE_CHECKS:
+            return None
         if module.startswith("__torch__") and (definition := self._code.find(module, name)):
             return self.call(definition, arguments, keywords)
         if name == "getattr":

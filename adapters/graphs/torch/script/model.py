@@ -10,7 +10,7 @@ from .... import limits
 from ....containers.checkpoint import Checkpoint, Data, dig
 from ....decisions import Choose, assume, first_claim
 from ....errors import RefusedError, ShapeError, listing
-from ....ir import ops, shapes
+from ....ir import ops
 from ....ir.tensor import Tensor
 from ....weights.layers import Weights
 from ....weights.models import contents, weights_of
@@ -56,12 +56,14 @@ class Script:
                 failures.append(error)
                 continue
             except UnsupportedError as error:
+                if isinstance(error.__cause__, TypeError) and any(None in x.row.shape for x in guesses):
+                    failures.append(ShapeError("it computes with a size that the weights do not give"))
+                    continue
                 raise ends.refusal(name, error) from error
             net = followed.net
-            is_guessed = self._slices_input and not (examples or self._traced)
-            if is_guessed and self._takes_wider_input(forward, parameters, guesses):
+            is_guessed = not (examples or self._traced)
+            if is_guessed and (why := self._doubt(forward, parameters, guesses)):
                 sizes = listing(list(value.shape) for value in net.inputs.values())
-                why = "the code only takes slices of it"
                 assume(choose, "input_size", f"an input of {sizes}", why, "Give --input or --expect.")
             return net.finish(replace(net.bare_network(), default=followed.default))
         if not failures:
@@ -118,18 +120,22 @@ class Script:
                 raise ShapeError(f"'{name}' is not recurrent state that the code returns renewed")
         return followed
 
-    def _takes_wider_input(
+    def _doubt(
         self, forward: ast.FunctionDef, parameters: Mapping[str, Data], guesses: Sequence[inputs.Guess]
-    ) -> bool:
-        """Whether no layer pins the size of an input that the code takes slices of."""
-        for place, guess in enumerate(guesses):
-            for axis, size in enumerate(guess.row.shape):
-                wider = ops.Input(shapes.put(guess.row.shape, axis, size and size + 1), guess.row.dtype)
-                tried = [*guesses[:place], guess._replace(row=wider), *guesses[place + 1 :]]
-                with suppress(RefusedError):
-                    if size and self._follow(first_claim, forward, parameters, 1, tried):
-                        return True
-        return False
+    ) -> str | None:
+        """Why the code takes inputs of other sizes as well, if it does."""
+
+        def fits(tried: Sequence[inputs.Guess]) -> bool:
+            with suppress(RefusedError):
+                self._follow(first_claim, forward, parameters, 1, tried)
+                return True
+            return False
+
+        if self._slices_input and any(map(fits, inputs.widened(guesses))):
+            return "the code only takes slices of it"
+        if any(map(fits, inputs.divided_otherwise(guesses))):
+            return "the weights give only the sum of the inputs' widths"
+        return None
 
     def _spend(self) -> None:
         self._steps += 1
