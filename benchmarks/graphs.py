@@ -49,7 +49,8 @@ def actor(rounds=3):
     params = checkpoint("actor", suffix=".msgpack")
     torch_model = f"{ROOT}/examples/actor/model.py:Actor(33, 4)"
     flax_model = f"{ROOT}/benchmarks/peers/flax_actor.py:Actor(4)"
-    spec = WORK / "actor.yaml"
+    spec = WORK / "specs" / "actor.yaml"  # above the checkpoints, every export would try it as a config
+    spec.parent.mkdir(exist_ok=True)
     spec.unlink(missing_ok=True)
     once(ckpt2onnx("inspect", weights, "--model", torch_model, "--write-spec", spec, environment="peers"))
     commands = {
