@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cache, partial
 
-import msgspec
+from msgspec.structs import replace
 
 from .configs.config import Config
 from .containers.checkpoint import Checkpoint, children
@@ -86,8 +85,8 @@ def _laid_out(weights: Weights, checkpoint: Checkpoint) -> Weights:
     """An Equinox file's arrays have no names to tell their layout, which is torch's."""
     if checkpoint.format != "equinox":
         return weights
-    equinox = msgspec.structs.replace(torch.TORCH, name="equinox", dialect="flax")
-    return msgspec.structs.replace(weights, framework=equinox)
+    equinox = replace(torch.TORCH, name="equinox", dialect="flax")
+    return replace(weights, framework=equinox)
 
 
 def read_weights(

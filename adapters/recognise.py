@@ -1,6 +1,5 @@
 """The way in: which recogniser reads a checkpoint. A new library is one file and one line here."""
 
-import dataclasses
 import importlib
 from types import ModuleType
 
@@ -103,7 +102,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         with interpreting(checkpoint.name):
             assembly = reading.build(choose)
         notes = (*assembly.network.notes, *(ir.Note("warning", "network", text) for text in request.warnings))
-        return replace(assembly, network=dataclasses.replace(assembly.network, notes=notes))
+        return replace(assembly, network=replace(assembly.network, notes=notes))
 
     return replace(reading, build=build)
 

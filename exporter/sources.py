@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from msgspec.structs import replace as amend
+from msgspec.structs import replace
 
 from .adapters import errors, files, ir, reading, recognise
 from .adapters.containers import checkpoint, detect, samples_file
@@ -83,13 +82,13 @@ class Recognised(Struct, frozen=True):
             self.read.add(config, "config")
             describer = "model" if self.traced else "spec" if self.options.spec else "checkpoint"
             unused = f"{config.name} was not needed, as the {describer} describes the network"
-            resolution = amend(resolution, warnings=[*resolution.warnings, unused])
+            resolution = replace(resolution, warnings=[*resolution.warnings, unused])
         if others := self.source.checkpoint.passed_over:
             doubt = (
                 f"read step {self.source.checkpoint.step}, but {errors.listing(others, 3)} may be later. "
                 "Point --checkpoint at the one that you mean, or confirm with --step."
             )
-            resolution = amend(resolution, warnings=[*resolution.warnings, doubt])
+            resolution = replace(resolution, warnings=[*resolution.warnings, doubt])
         return resolution
 
     def evidence(self) -> Callable[[ir.Network], Samples] | None:
@@ -121,7 +120,7 @@ class Recognised(Struct, frozen=True):
 
 
 def recognise_policy(source: Opened, options: Options) -> Recognised:
-    read = amend(source.read, seen=dict(source.read.seen))
+    read = replace(source.read, seen=dict(source.read.seen))
     if options.config and not options.config.exists():
         raise errors.RefusedError(f"the config {options.config} does not exist. Check the path.")
     samples = (
@@ -149,7 +148,7 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
     )
 
     def from_file() -> reading.Reading:
-        asked = amend(request, examples=_examples(options, samples))
+        asked = replace(request, examples=_examples(options, samples))
         return sizes.fixed(recognise.read(source.checkpoint, asked), options.input)
 
     if options.model is not None:

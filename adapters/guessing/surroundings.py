@@ -1,6 +1,5 @@
 """Saved statistics beside a model, which show that training did something round the network."""
 
-import dataclasses
 from collections import Counter
 
 from msgspec.structs import replace
@@ -40,7 +39,7 @@ def warn_of_statistics(assembly: Assembly, net: Wiring, library: str | None) -> 
         text = f"the value may be in normalised units, as {listing(statistics, 3)} are not applied"
         is_critic = names.role(weights.chosen) == "critic"
         notes.append(ir.Note("warning", "network" if is_critic else "value", text))
-    return replace(assembly, network=dataclasses.replace(assembly.network, notes=tuple(notes)))
+    return replace(assembly, network=replace(assembly.network, notes=tuple(notes)))
 
 
 def _input_statistics(weights: Weights, widths: set[int | None]) -> list[str]:

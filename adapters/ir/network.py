@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from . import ops
 from .graph import Node, Value, apply_all, order
@@ -16,8 +18,7 @@ Stage: TypeAlias = Literal["observation", "network", "action", "value"]
 NoteKind: TypeAlias = Literal["inside", "caller", "unknown", "warning"]
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(Struct, frozen=True):
     """The columns of an output that belong to one action."""
 
     name: str
@@ -26,8 +27,7 @@ class Part:
     meaning: str
 
 
-@dataclass(frozen=True, slots=True)
-class Port:
+class Port(Struct, frozen=True):
     """A named end of the graph. An `unbatched` input may have any length, whatever the batch.
 
     `parts` divide an output that packs several actions. `stands_for` names the inputs that this one
@@ -50,8 +50,7 @@ class Port:
         return sizes
 
 
-@dataclass(frozen=True, slots=True)
-class Fixed:
+class Fixed(Struct, frozen=True):
     """An output that has no batch and never changes: a number that a consumer reads from the model."""
 
     name: str
@@ -59,8 +58,7 @@ class Fixed:
     meaning: str
 
 
-@dataclass(frozen=True, slots=True)
-class State:
+class State(Struct, frozen=True):
     """What comes out of `new` goes into `old` on the next call. `kind` is h, c, buffer or packed."""
 
     old: Port
@@ -68,8 +66,7 @@ class State:
     kind: str
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
+class Head(Struct, frozen=True):
     """One part of a policy's action. `scores` are its logits or means, from `offset` in the logits.
 
     `steps` lead from a Box's means to its action, each with the text of its note. `unclipped` lacks the
@@ -96,8 +93,7 @@ class Head:
         return [text for text, op in self.steps[len(self.squashing) :] if isinstance(op, ops.Clip)]
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
+class Note(Struct, frozen=True):
     """Something done inside the graph, left to the caller, unknown to the checkpoint, or to warn of."""
 
     kind: NoteKind
@@ -105,8 +101,7 @@ class Note:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Network:
+class Network(Struct, frozen=True):
     """A graph with named ends.
 
     `default` names the outputs that are exported unless others are asked for, and `missing` says why an

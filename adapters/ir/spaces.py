@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from .tensor import Array
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Box:
+class Box(Struct, frozen=True, eq=False):
     """Numbers between bounds, which have the space's shape and may be infinite."""
 
     low: Array
@@ -38,8 +37,7 @@ class Box:
         return f"Box({self.low.min():g}, {self.high.max():g}, {list(self.shape)})"
 
 
-@dataclass(frozen=True, slots=True)
-class Discrete:
+class Discrete(Struct, frozen=True):
     """One choice for each of `sizes`: gymnasium's Discrete if `is_scalar`, else its MultiDiscrete."""
 
     sizes: tuple[int, ...]
@@ -58,8 +56,7 @@ class Discrete:
         return f"Discrete({self.sizes[0]})" if self.is_scalar else f"MultiDiscrete({list(self.sizes)})"
 
 
-@dataclass(frozen=True, slots=True)
-class MultiBinary:
+class MultiBinary(Struct, frozen=True):
     """Independent switches, each 0 or 1."""
 
     shape: tuple[int, ...]

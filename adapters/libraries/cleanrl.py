@@ -3,10 +3,8 @@
 SAC, TD3 and DDPG act with tanh(head) * action_scale + action_bias, and save both tensors.
 """
 
-from dataclasses import replace
-
 import numpy as np
-from msgspec.structs import replace as amend
+from msgspec.structs import replace
 
 from .. import ir, plain
 from ..containers.checkpoint import Checkpoint
@@ -49,7 +47,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             network = _noted(network, ir.Note("warning", "network", _UNSAVED_WRAPPERS))
         if unapplied := [path for path in scaling if path in assembly.left_out]:
             network = _with_scaled_action(network, weights, unapplied)
-        return amend(assembly, network=network)
+        return replace(assembly, network=network)
 
     return Reading(weights, build, "cleanrl")
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace as amend
+from msgspec.structs import replace
 
 from .. import ir
 from ..containers import mlagents_run
@@ -57,7 +57,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         for key, tensor in held.items()
         if isinstance(tensor, Tensor)
     ]
-    return amend(reading, weights=amend(reading.weights, outside=tuple(training_only)))
+    return replace(reading, weights=replace(reading.weights, outside=tuple(training_only)))
 
 
 def _behaviors(checkpoint: Checkpoint) -> Mapping[str, Data]:

@@ -3,7 +3,6 @@
 A state_dict holds no setting of the networks, not even their activation, so the layers are guessed.
 """
 
-import dataclasses
 import re
 
 from msgspec.structs import replace
@@ -121,4 +120,4 @@ def _with_caveat(network: ir.Network) -> ir.Network:
     logits = network.output("logits")
     if logits is None or logits.value.op != activations.IDENTITY:
         return network
-    return dataclasses.replace(network, notes=(*network.notes, ir.Note("warning", "network", _RAW_ACTOR)))
+    return replace(network, notes=(*network.notes, ir.Note("warning", "network", _RAW_ACTOR)))

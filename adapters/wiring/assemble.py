@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import cast
 
 from msgspec import Struct
-from msgspec.structs import replace as amend
+from msgspec.structs import replace
 
 from .. import ir, limits
 from ..decisions import Basis, Choose, Claim, Decision
@@ -128,7 +127,7 @@ class Wiring:
             after = f" after '{self.label(inputs[0])}'" if inputs else ""
             raise ShapeError(f"'{label}' does not fit{after}: {error}.") from error
         if value not in self._operand_of or isinstance(entry, spec.Store):
-            self._record(amend(entry, activation=None), inputs if entry.arity[0] else (), value, label)
+            self._record(replace(entry, activation=None), inputs if entry.arity[0] else (), value, label)
         return self.stated(value, activations.parse(entry.activation, "it")) if entry.activation else value
 
     def stated(self, x: ir.Value, activation: ops.Activation) -> ir.Value:

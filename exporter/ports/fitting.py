@@ -1,8 +1,9 @@
 """What the targets share: refusals, notes, float inputs and packed state."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import accumulate
+
+from msgspec.structs import replace
 
 from ..adapters import errors, ir
 from ..adapters.ir import ops, shapes, spaces, tensor

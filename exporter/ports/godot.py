@@ -1,6 +1,6 @@
 """Godot RL Agents: flat float inputs, and one `output` that the plugin cuts into the agent's actions."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..adapters import ir
 from ..adapters.ir import ops, spaces

@@ -1,6 +1,6 @@
 """Isaac Lab's export: one flat observation, unclipped actions, and state as [layers, batch, units]."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..adapters import ir
 from ..adapters.ir import ops, spaces

@@ -1,6 +1,6 @@
 """RLlib's own export: the bare model, with a state that a feed-forward policy only hands back."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..adapters import ir
 from ..adapters.ir import ops, spaces

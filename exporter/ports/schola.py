@@ -1,6 +1,6 @@
 """Schola 1.1 to 2.0, for Unreal: flat float buffers that are bound by key, and one state of rank 3."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..adapters import ir
 from ..adapters.ir import ops, spaces

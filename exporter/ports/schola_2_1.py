@@ -1,6 +1,6 @@
 """Schola 2.1, for Unreal: ports that are bound as raw bytes, so each has exactly its space's type."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..adapters import ir
 from ..adapters.ir import ops, spaces

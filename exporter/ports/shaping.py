@@ -1,9 +1,9 @@
 """Gives a network the ports that the user asked for: outputs, a mask, a target, new names."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ..adapters import errors, ir
 from ..adapters.ir import ops, spaces

@@ -1,10 +1,9 @@
 """`--input`: fixes the sizes that a reading left open, and refuses what contradicts the file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
-from msgspec import Struct, structs
-from msgspec.structs import replace as amend
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..adapters import errors, ir, reading
 from ..adapters.ir import ops, shapes
@@ -32,7 +31,7 @@ def fixed(read: reading.Reading, stated: Sequence[Stated]) -> reading.Reading:
     """The same reading, with the stated sizes in every network that it builds."""
     if not stated:
         return read
-    return amend(read, build=lambda choose: _sized(read.build(choose), stated, read.weights.name))
+    return replace(read, build=lambda choose: _sized(read.build(choose), stated, read.weights.name))
 
 
 def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -> assemble.Assembly:
@@ -43,7 +42,7 @@ def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -
         port = _port(network, each, source)
         _check(port, each, source)
         if None in port.value.shape and isinstance(port.value.op, ops.Input):
-            swaps[port.value] = ir.apply(structs.replace(port.value.op, shape=each.shape))
+            swaps[port.value] = ir.apply(replace(port.value.op, shape=each.shape))
             sizes[port.name] = each.shape
     if not swaps:
         return assembly
@@ -54,7 +53,7 @@ def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -
         raise errors.ShapeError(
             f"{flags} does not fit a layer of {source}: {error}. Give the size that it was trained on."
         ) from error
-    return amend(assembly, network=network, spec=lambda: _sized_spec(assembly.spec(), sizes))
+    return replace(assembly, network=network, spec=lambda: _sized_spec(assembly.spec(), sizes))
 
 
 def _port(network: ir.Network, stated: Stated, source: str) -> ir.Port:
@@ -113,5 +112,5 @@ def _sized_spec(written: spec.Spec, sizes: Mapping[str, tuple[int, ...]]) -> spe
     for name in inputs.keys() & sizes.keys():
         declared = inputs[name]
         shape: list[int | None] = list(sizes[name])
-        inputs[name] = amend(declared, shape=shape) if isinstance(declared, spec.Input) else shape
-    return amend(written, inputs=inputs)
+        inputs[name] = replace(declared, shape=shape) if isinstance(declared, spec.Input) else shape
+    return replace(written, inputs=inputs)

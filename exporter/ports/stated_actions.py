@@ -1,6 +1,6 @@
 """--actions: the action space of a network whose checkpoint records none."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..adapters import errors, ir, reading
 from ..adapters.ir import ops, spaces

@@ -1,9 +1,9 @@
 """Unity ML-Agents: a float input for each sensor, and the outputs that its Behavior Parameters look up."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..adapters import ir
 from ..adapters.ir import ops, spaces, tensor

@@ -1,7 +1,8 @@
 """The inputs and outputs of a Keras model. A lone one is `obs` or `logits`, and several keep their names."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ... import ir
 from ...containers.checkpoint import Data

@@ -1,7 +1,8 @@
 """An `action` output for a network whose default output stays its logits."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ... import ir
 from ...ir.spaces import Space

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import replace as amend
+from msgspec.structs import replace
 
 from ... import ir
 from ...containers.checkpoint import Checkpoint, Data
@@ -213,6 +212,6 @@ def reading(
     weights = weights_of(tree, checkpoint.name)
     if isinstance(tree, dict) and isinstance(checkpoint.tree, dict) and tree.keys() < checkpoint.tree.keys():
         rest = {key: value for key, value in checkpoint.tree.items() if key not in tree}
-        weights = amend(weights, outside=tuple(contents(rest, checkpoint.name).tensors))
+        weights = replace(weights, outside=tuple(contents(rest, checkpoint.name).tensors))
     stored = contents(tree, checkpoint.name).tensors
     return Reading(weights, lambda choose: build(PolicyBuilder(weights, choose, request, stored)), library)

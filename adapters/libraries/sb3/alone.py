@@ -1,9 +1,8 @@
 """What `policy.save` writes: a state_dict beside most of the policy's settings, but not its class."""
 
-from dataclasses import replace
 from functools import partial
 
-from msgspec.structs import replace as amend
+from msgspec.structs import replace
 
 from ... import ir, plain
 from ...containers.checkpoint import Checkpoint, Data, dig
@@ -92,7 +91,7 @@ def _build(settings: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assemb
     assembly = policy.build(net, settings, normalizer)
     if net.request.spec and net.request.spec.outputs:
         return assembly
-    return amend(assembly, network=replace(assembly.network, default=("logits",), is_action_optional=True))
+    return replace(assembly, network=replace(assembly.network, default=("logits",), is_action_optional=True))
 
 
 def _ars_squashes(net: PolicyBuilder) -> bool:

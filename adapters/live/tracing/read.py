@@ -1,6 +1,5 @@
 """From the user's model and a checkpoint to a reading, with the real model as its reference."""
 
-import dataclasses
 import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
@@ -137,7 +136,7 @@ def examples_for(examples: Live, network: ir.Network) -> stepping.Feeds:
 
 def _assembled(followed: Followed, settings: Mapping[str, hyperparameters.Setting]) -> Assembly:
     net = followed.net
-    assembly = net.finish(dataclasses.replace(net.bare_network(), default=followed.default))
+    assembly = net.finish(replace(net.bare_network(), default=followed.default))
 
     def written() -> spec.Spec:
         shapes = {path: list(tensor.shape) for path, tensor in net.weights.tensors.items()}

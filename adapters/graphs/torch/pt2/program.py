@@ -1,9 +1,10 @@
 """A whole program: its stored tensors, one pass through its graph, and the choice of its batch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
+
+from msgspec.structs import replace
 
 from ....containers.checkpoint import Checkpoint, Data
 from ....decisions import Choose

@@ -4,7 +4,8 @@ import ast
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from .... import limits
 from ....containers.checkpoint import Checkpoint, Data, dig
