@@ -262,6 +262,7 @@ FORWARDS = {
             aten.frobenius_norm(x, [1, 2]),
             f.cosine_similarity(x, y, 2, 1e-3),
             f.pairwise_distance(x, y, 3, 0.1),
+            f.mse_loss(x, y, reduction="none"),
             x @ torch.renorm(m.w, 2, 1, 0.4),
             f.layer_norm(x, (4,), m.w[:, 0] + 1, None, 0.2),
         ],

@@ -73,6 +73,7 @@ def test_every_entry_is_reached(reached):
     """Samplers are in test_pt2.py, and the recurrent modules of a pickle in test_modules.py."""
     called = set().union(*(reached(*run) for run in RUNS))
     elsewhere = {*SAMPLERS, "LSTM", "LSTMCell", "GRU", "GRUCell"}
+    elsewhere |= {"embedding_bag", "max_unpool2d"}  # test_unpooling_and_bags.py
     assert sorted({*TABLE, *modules.FORWARDS} - called - elsewhere) == []
 
 

@@ -8,11 +8,13 @@ from . import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    bags,
     creation,
     indexing,
     layers,
     recurrent,
     reductions,
+    unpooling,
     views,
     windows,
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....ir import shapes
 from ...flow import arithmetic, joining, views
-from ...flow.flow import Flow, Graph, Kind, Operand, UnsupportedError
+from ...flow.flow import Flow, Graph, Kind, Operand, SamplingError, UnsupportedError
 from .arithmetic import add, mul
 from .table import TABLE, Argument, EmptyError, aten, kind_for, number
 from .views import expand_as
@@ -115,7 +115,7 @@ def eye(g: Graph, n: int, m: int | None = None, dtype: int | None = None, **plac
 
 def _sample(g: Graph, *arguments: Argument, **settings: Argument) -> UnsupportedError:
     """The error is the result, so it is raised only if an output needs the sample."""
-    return UnsupportedError("a random sample, which an output reads")
+    return SamplingError("a random sample")
 
 
 SAMPLERS = (

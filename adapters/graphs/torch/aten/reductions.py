@@ -227,6 +227,13 @@ def frobenius_norm(g: Graph, self: Flow, dim: Sequence[int], keepdim: bool = Fal
 
 
 @aten()
+def mse_loss(g: Graph, self: Flow, target: Flow, reduction: int = 1) -> Flow:
+    """Curiosity models use it without a reduction, which is 0. The mean is 1, and the sum is 2."""
+    squares = square(g, sub(g, self, target))
+    return squares if reduction == 0 else (mean if reduction == 1 else total)(g, squares)
+
+
+@aten()
 def cosine_similarity(g: Graph, x1: Flow, x2: Flow, dim: int = 1, eps: float = 1e-8) -> Flow:
     a, b = (
         div(g, x, clamp(g, norm(g, x, 2, dim, keepdim=True), min=eps)) for x in broadcast_tensors(g, [x1, x2])

@@ -7,11 +7,13 @@ from typing import Literal
 import numpy as np
 
 from .... import limits
+from ....errors import RefusedError
 from ....ir import shapes
 from ....wiring import spec
 from ...flow import indexing, layers, products, views
 from ...flow.flow import Flow, Graph, UnsupportedError
 from .table import TABLE, Argument, aten, sizes
+from .unpooling import max_pool_indices
 from .views import pad
 
 
@@ -103,6 +105,19 @@ def max_pool(
     return _spatial(g, entry, self, rank)
 
 
+def max_pool_with_indices(
+    rank: int, g: Graph, self: Flow, *settings: Argument, **named: Argument
+) -> tuple[Flow, Flow | RefusedError]:
+    """If the indices cannot be had, that matters only where they are read."""
+    pooled = max_pool(rank, g, self, *settings, **named)
+    if None in self.shape:
+        return pooled, UnsupportedError("the indices of a max pool over an image of any size")
+    try:
+        return pooled, max_pool_indices(rank, g, pooled, self, *settings, **named)
+    except RefusedError as error:
+        return pooled, error
+
+
 def avg_pool(
     rank: int,
     g: Graph,
@@ -158,13 +173,13 @@ def adaptive_pool(
 def _with_indices(pool: Callable[..., Flow]) -> Callable[..., tuple[Flow, UnsupportedError]]:
     return lambda *arguments, **settings: (
         pool(*arguments, **settings),
-        UnsupportedError("the indices of a max pool"),
+        UnsupportedError("the indices of an adaptive max pool"),
     )
 
 
 for _rank in (1, 2):
     TABLE[f"max_pool{_rank}d"] = partial(max_pool, _rank)
-    TABLE[f"max_pool{_rank}d_with_indices"] = _with_indices(partial(max_pool, _rank))
+    TABLE[f"max_pool{_rank}d_with_indices"] = partial(max_pool_with_indices, _rank)
     TABLE[f"avg_pool{_rank}d"] = partial(avg_pool, _rank)
     TABLE[f"adaptive_avg_pool{_rank}d"] = partial(adaptive_pool, "average", _rank)
     TABLE[f"adaptive_max_pool{_rank}d"] = _with_indices(partial(adaptive_pool, "max", _rank))
