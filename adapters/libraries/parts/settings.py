@@ -49,3 +49,12 @@ def unknown(kind: str, name: object, source: str) -> RefusedError:
         f"{source} uses the {kind} {name}, which is not supported and is never approximated. Describe the "
         "network with --spec if only its layers differ, or use the library's own export."
     )
+
+
+def custom(kind: str, name: object, source: str) -> RefusedError:
+    """For a network that its user wrote in torch, and that a trace can therefore follow."""
+    return RefusedError(
+        f"{source} uses the {kind} {name}, which is not supported and is never approximated. Give its code "
+        "with --model FILE.py:EXPRESSION, which exports just what that code computes, or describe the "
+        "network with --spec if only its layers differ."
+    )

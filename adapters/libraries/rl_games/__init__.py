@@ -90,7 +90,7 @@ def _sac(params: Section, net: PolicyBuilder) -> Assembly:
 
     def stored() -> None:
         if (name := params.get("network.name", "soft_actor_critic")) != "soft_actor_critic":
-            raise parts.unknown("network", name, net.weights.name)
+            raise parts.custom("network", name, net.weights.name)
         params.check_sizes("network.mlp.units", layers[:-1], net.weights.name)
         claims = params.activation("network.mlp.activation", "relu", "rl_games")
         net.outputs["logits"] = net.mlp(x, layers, claims, activate_last=False)

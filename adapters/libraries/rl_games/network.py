@@ -72,9 +72,9 @@ class ActorCritic:
         """Refuse the networks that rl_games builds in other ways."""
         source = self.net.weights.name
         if (name := self.settings.get("name", "actor_critic")) != "actor_critic":
-            raise parts.unknown("network", name, source)
+            raise parts.custom("network", name, source)
         if not self.heads:
-            raise parts.unknown("custom network", f"whose head is neither {NET}/mu nor {NET}/logits", source)
+            raise parts.custom("custom network", f"whose head is neither {NET}/mu nor {NET}/logits", source)
         if not self.actor.cnn:
             return
         if not self.settings.at("cnn").exists:

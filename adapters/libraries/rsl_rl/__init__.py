@@ -101,7 +101,7 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
 def _check_class(net: PolicyBuilder, tower: Tower) -> None:
     named = tower.settings.get("class_name")
     if named and mlp.class_of(named) not in _CLASSES:
-        raise parts.unknown("policy class", named, net.weights.name)
+        raise parts.custom("policy class", named, net.weights.name)
 
 
 def _check_layers(net: PolicyBuilder, actor: Tower, critic: Tower) -> None:
@@ -110,7 +110,7 @@ def _check_layers(net: PolicyBuilder, actor: Tower, critic: Tower) -> None:
     placed = {layer.path for path in known for layer in net.weights.under(path)}
     for path, layer in net.weights.layers.items():
         if path not in placed and layer.kind != "other" and role(path) != "noise":
-            raise parts.unknown("custom layer", path, net.weights.name)
+            raise parts.custom("custom layer", path, net.weights.name)
 
 
 def _observe_vector(net: PolicyBuilder, actor: Tower, images: dict[str, ir.Value]) -> ir.Value | None:

@@ -35,7 +35,7 @@ def run(net: PolicyBuilder, x: ir.Value, tower: Tower) -> ir.Value:
     custom = tower.settings.at("network_cfg")
     named = custom.get("class_name", "MLP")
     if class_of(named) not in ("MLP", "ResidualMLP"):
-        raise parts.unknown("network_cfg class", named, net.weights.name)
+        raise parts.custom("network_cfg class", named, net.weights.name)
     x = net.recur(x, tower.memory)
     if net.weights.under(f"{tower.mlp}/input_layer") and net.weights.under(f"{tower.mlp}/output_norm"):
         return _residual(net, x, tower.mlp)

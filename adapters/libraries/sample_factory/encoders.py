@@ -50,7 +50,7 @@ def _encoders(net: PolicyBuilder, settings: Section, prefix: str) -> dict[str, s
         return {key: f"encoder/{module}" for key, module in _DOOM.items() if module in modules}
     written = net.request.spec
     if (custom := modules - {"encoders"}) and not written:
-        raise parts.unknown("custom encoder", f"{prefix}encoder/{min(custom)}", net.weights.name)
+        raise parts.custom("custom encoder", f"{prefix}encoder/{min(custom)}", net.weights.name)
     keys = _children(net, f"{prefix}encoder/encoders") | _children(net, _NORMALISERS)
     if written and len(written.inputs) > 1:
         keys |= set(written.inputs)

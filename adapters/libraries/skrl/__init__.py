@@ -142,7 +142,7 @@ def _act(net: PolicyBuilder, logits: ir.Value, actor: Model) -> None:
 def _space(net: PolicyBuilder, actor: Model) -> str:
     named = actor.settings.get("class")
     if named and str(named).lower() not in _SPACES:
-        raise parts.unknown("model class", named, net.weights.name)
+        raise parts.custom("model class", named, net.weights.name)
     claims = [Claim(_SPACES[named.lower()], actor.settings.basis)] if named else []
     if actor.role == "q_network":
         claims = [Claim("Discrete", Basis.CHECKPOINT)]

@@ -144,7 +144,7 @@ class Model:
         units = [unit for unit in from_layers(self.net.weights) if unit.path in held and unit.role != "noise"]
         chains = likely_orders(units, "made")[0] if units else []
         if len(chains) != 1:
-            raise parts.unknown("model", f"'{self.role}', whose layers form no single chain", source)
+            raise parts.custom("model", f"'{self.role}', whose layers form no single chain", source)
         return [held[unit.path] for unit in chains[0]]
 
     def _claims(self, layers: list[Layer]) -> list[parts.Claims]:
