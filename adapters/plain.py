@@ -72,7 +72,8 @@ def fitting_weights(
         key = request.weights or (
             request.policy if request.policy in (children(checkpoint.tree) or ()) else None
         )
-        return _laid_out(fitting.choose(checkpoint, key, mismatches, who, remedy), checkpoint)
+        chosen = fitting.choose(checkpoint, key, lambda x: mismatches(_laid_out(x, checkpoint)), who, remedy)
+        return _laid_out(chosen, checkpoint)
     weights = read(checkpoint, request).weights
     if checkpoint.format.startswith("keras"):
         weights = keras.with_own_variables(weights, checkpoint)

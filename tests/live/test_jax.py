@@ -290,6 +290,22 @@ def test_equinox_from_a_file_with_its_hyperparameters(home, export, refused):
     refused(paths[0], "misshapen", model=Vision(width=7, key=KEY), **flags)
 
 
+def test_the_first_layer_of_an_equinox_file_gives_the_input(home, export):
+    module = eqx.nn.MLP(5, 3, 8, 1, key=KEY)
+    eqx.tree_serialise_leaves(home / "mlp.eqx", module)
+    x = rows(4, 5)
+    assert_close(export(home / "mlp.eqx", model=module)(x), jax.vmap(module)(x))
+
+
+def test_a_bare_keras_class_is_built_with_the_stated_input(home, export):
+    trained = Subclassed()
+    trained(X)
+    keras_models.lively(trained)
+    trained.save_weights(home / "m.weights.h5")
+    model = export(home / "m.weights.h5", model=Subclassed, input={"obs": X.shape[1:]})
+    assert_close(model(X), trained(X, training=False))
+
+
 def test_an_equinox_cell_that_returns_only_its_state(export):
     cell, sequence = eqx.nn.LSTMCell(5, 3, key=KEY), rows(3, 2, 5)
     state = (jnp.zeros((2, 3)),) * 2

@@ -1,7 +1,7 @@
 """Keras models on the JAX back end."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ....containers import detect
 from ....containers.checkpoint import Checkpoint, dig
 from ....files import Files
+from ....ir import ops, shapes
 from ....weights import fitting, keras as keras_weights
 from ....weights.layers import Weights
 from ... import keras_objects
@@ -39,10 +40,13 @@ class Keras(Network):
         self._model, self._method = model, method
         self._last: tuple[Checkpoint, dict[str, Live]] | None = None
 
+    def prepare(self, rows: Sequence[ops.Input]) -> None:
+        if len(rows) == 1 and not self._model.built:
+            self._call_once(shapes.known(rows[0].shape), rows[0].dtype)
+
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         variables = self._variables(weights, checkpoint)
-        shapes = {path: tuple(x.shape) for path, x in variables.items()}
-        return fitting.differences(shapes, weights)
+        return fitting.differences({path: tuple(x.shape) for path, x in variables.items()}, weights)
 
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         variables = self._variables(weights, checkpoint)
@@ -91,6 +95,11 @@ class Keras(Network):
     def _build(self, checkpoint: Checkpoint) -> None:
         shape = dig(checkpoint.extras.get("config"), "build_config", "input_shape")
         if not shape or not all(isinstance(size, int) for size in shape[1:]):
-            raise TracingError(f"{self.name} has no weights yet. {_BUILD_IT}")
+            raise TracingError(
+                f"{self.name} has no weights yet. {_BUILD_IT} For a lone input, --input does that."
+            )
+        self._call_once(shape[1:], "float32")
+
+    def _call_once(self, row: Sequence[int], dtype: str) -> None:
         with blamed_on(f"building {self.name}", _BUILD_IT, TracingError):
-            self._model(np.zeros((1, *shape[1:]), np.float32))
+            self._model(np.zeros((1, *row), dtype))

@@ -55,6 +55,7 @@ class JaxModel:
         self._recorded: dict[str, _Recording | RefusedError] = {}
 
     def mismatches(self, weights: Weights, given: Given) -> list[str]:
+        self._network.prepare(list(given.rows.values()))
         if problems := self._network.mismatches(weights, _checkpoint(given)):
             return problems
         outcome = self._outcome(weights, given)

@@ -1,7 +1,7 @@
 """What each JAX library provides: its model as a pure function of a checkpoint's arrays."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Protocol, TypeAlias
 
@@ -9,6 +9,7 @@ import jax
 
 from ....containers.checkpoint import Checkpoint
 from ....errors import RefusedError, listing
+from ....ir import ops
 from ....weights import fitting
 from ....weights.layers import Weights
 from ...kinds import Live
@@ -29,6 +30,10 @@ class Network(Protocol):
     name: str
     parameters: list[inspect.Parameter]
     takes_one_row: bool
+
+    def prepare(self, rows: Sequence[ops.Input]) -> None:
+        """`rows` are those of --input, for a model that makes its weights when it is first called."""
+        return
 
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         """As many as can be told without inputs."""
