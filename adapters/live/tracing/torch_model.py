@@ -8,8 +8,9 @@ from operator import attrgetter
 import numpy as np
 import torch
 
+from ...decisions import Choose
 from ...errors import RefusedError, interpreting, listing
-from ...graphs.flow.ends import Argument, Key
+from ...graphs.flow.ends import Argument, Followed, Key
 from ...ir import shapes
 from ...ir.tensor import Array
 from ...weights import fitting
@@ -18,7 +19,7 @@ from .. import torch_objects
 from ..kinds import Live, blamed_on
 from ..torch_copies import evaluation_copy
 from ..trees import to_numpy
-from . import arguments, torch_export, torch_memory, torch_probing
+from . import arguments, torch_export, torch_extra_state, torch_memory, torch_probing
 from .arguments import Given, Slot
 from .model import Trace, TracingError, as_stated
 from .torch_export import Recording
@@ -44,11 +45,7 @@ class TorchModel:
         with blamed_on(f"the state_dict of {self.name}", "A lazy layer must have been called once."):
             self._state = torch_objects.state_of(self._module)
             self._shapes = {fitting.path_of(key): tuple(x.shape) for key, x in self._state.items()}
-            has_extra_state = any(key.endswith("_extra_state") for key in self._module.state_dict())
-        if has_extra_state:
-            raise TracingError(
-                f"{self.name} saves extra state, which only its own code can load. Keep it in buffers."
-            )
+            self._extra_keys = torch_extra_state.keys_of(self._module)
         self._recorded: dict[str, tuple[Forward, int | None, Recording]] = {}
 
     def mismatches(self, weights: Weights, given: Given) -> list[str]:
@@ -64,19 +61,34 @@ class TorchModel:
         return fitting.differences(wanted, weights)
 
     def trace(self, weights: Weights, given: Given) -> Trace:
-        loaded = self._loaded(weights)
+        extra = {}  # a live model has its own already
+        if self._extra_keys and self._remake and given.checkpoint:
+            extra = torch_extra_state.saved(self._extra_keys, weights, given.checkpoint, self.name)
+        loaded = self._loaded(weights, extra)
         key = repr(
-            (given.rows, {name: x.shape[1:] for name, x in given.samples.items()}, list(weights.tensors))
+            (
+                given.rows,
+                {name: x.shape[1:] for name, x in given.samples.items()},
+                list(weights.tensors),
+                extra,
+            )
         )
         if given.examples is not None or given.is_stepwise or key not in self._recorded:
             recorded = self._record(loaded, weights, given)
-            self._check_repeatable(loaded, weights, *recorded)
+            self._check_repeatable(loaded, weights, extra, *recorded)
             self._recorded[key] = recorded
         traced, rows, recording = self._recorded[key]
         real = traced.of(loaded)
+
+        def follow(choose: Choose) -> Followed:
+            followed = recording.follow(weights, given.outputs, choose)
+            # A spec could not read these from a later checkpoint.
+            followed.net.consulted.update(map(fitting.path_of, self._extra_keys))
+            return followed
+
         return Trace(
             recording.arguments,
-            partial(recording.follow, weights, given.outputs),
+            follow,
             partial(self._call, real),
             rows,
             partial(_reset, loaded, torch_probing.changed_buffers(real, rows or 2)),
@@ -91,8 +103,8 @@ class TorchModel:
                 paths.setdefault(id(x), path)
         return paths
 
-    def _loaded(self, weights: Weights) -> Live:
-        paths, state = self._paths(weights), {}
+    def _loaded(self, weights: Weights, extra: Mapping[str, Live]) -> Live:
+        paths, state = self._paths(weights), dict(extra)
         for key, x in self._state.items():
             own, path = fitting.path_of(key), paths.get(id(x))
             values = to_numpy(x) if path is None else weights.tensors[path].read()
@@ -139,7 +151,13 @@ class TorchModel:
         return Recording(program, size, taken, keys, stored, renewed)
 
     def _check_repeatable(
-        self, loaded: Live, weights: Weights, traced: Forward, rows: int | None, recording: Recording
+        self,
+        loaded: Live,
+        weights: Weights,
+        extra: Mapping[str, Live],
+        traced: Forward,
+        rows: int | None,
+        recording: Recording,
     ) -> None:
         """A tensor that the constructor draws, and that is not saved, is not the one used in training."""
         unsaved = [
@@ -149,7 +167,7 @@ class TorchModel:
         ]
         if not unsaved or not self._remake:
             return
-        twin = TorchModel(self._remake(), self._method)._loaded(weights)
+        twin = TorchModel(self._remake(), self._method)._loaded(weights, extra)
         first, second = (
             torch_probing.probe(self.name, traced.of(module), rows or 2) for module in (loaded, twin)
         )

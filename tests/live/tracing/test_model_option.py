@@ -161,6 +161,19 @@ def test_an_error_that_no_shape_explains_is_shown(code, actor, home, refused):
     refused(saved(actor, home), "expected np.ndarray", model="model.py:Actor(5, 3)")
 
 
+def test_extra_state_is_loaded_and_kept_out_of_a_spec(code, home, export):
+    methods = """
+    def get_extra_state(self): return {"scale": self.scale}
+    def set_extra_state(self, state): self.scale = state["scale"]
+    """
+    module = code(ACTOR + methods).Actor(5, 3, scale=4.0)
+    path = saved({"model": module.state_dict(), "step": 1}, home)
+    assert_close(export(path, model="model.py:Actor(5, 3)")(X), answer(module, X))
+    assert_close(export(module)(X), answer(module, X))
+    with pytest.raises(exporter.RefusedError, match="_extra_state"):
+        exporter.inspect(path, model="model.py:Actor(5, 3)", write_spec="actor.yaml")
+
+
 def test_a_subclass_hands_hyperparameters_on_to_its_base(code, actor, home, export):
     code(f"{ACTOR}\nclass Mine(Actor):\n    def __init__(self, **kwargs): super().__init__(5, 3, **kwargs)")
     path = saved({"state_dict": actor.state_dict(), "hparams": {"scale": 2.0}}, home)
