@@ -80,7 +80,8 @@ class Config(Struct, frozen=True, dict=True):
         found: dict[str, list[tuple[Keys, Data]]] = {setting: [] for setting in _SETTINGS}
 
         def visit(keys: Keys, node: Data) -> bool:
-            if isinstance(node, Tensor) or is_optimiser_state(keys, node):
+            is_state_dict = isinstance(node, dict) and all(isinstance(x, Tensor) for x in node.values())
+            if isinstance(node, Tensor) or is_state_dict or is_optimiser_state(keys, node):
                 return True
             path = tuple(part for key in keys for part in key.split("."))
             word = re.sub(r"[^a-z]", "", path[-1].lower()) if path else ""

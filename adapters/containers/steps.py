@@ -10,20 +10,20 @@ from ..errors import RefusedError, listing
 from .blob import Blob
 
 _UNFINISHED = ".orbax-checkpoint-tmp"
-_STEP = re.compile(r"(?:.*?[_-]|.*step=)??(\d{1,18})(?:_steps)?(?:\.[A-Za-z][\w.-]*)?")
-_NO_STEP = re.compile(r"vecnormalize|replay_buffer|tfevents|\d-of-\d", re.IGNORECASE)
+_STEP = r"(?:.*?[_-]|.*step=)??(\d{1,18})(?:_steps)?(?:\.[A-Za-z][\w.-]*)?"
+_NO_STEP = r"(?i)vecnormalize|replay_buffer|tfevents|\d-of-\d"
 _SIDE_FILES = (
     *(".json", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".onnx", ".png", ".mp4", ".tmp"),
     *(".gif", ".sig", ".dvc", ".index", ".meta", ".distcp"),
 )
 # A date, with its time of day, counts as one number: its day may fall while it grows.
-_NUMBER = re.compile(r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|\d{1,18}")
+_NUMBER = r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|\d{1,18}"
 
 # rl_games puts the reward after the epoch, as in last_Ant_ep_100_rew_99.5.pth.
-_REWARD = re.compile(r"(_(?:ep|frame)_\d+)_rew_.*\.pth$")
-_NEWEST = re.compile(r"(?<![a-z])(final|last|latest)(?![a-z])", re.IGNORECASE)
+_REWARD = r"(_(?:ep|frame)_\d+)_rew_.*\.pth$"
+_NEWEST = r"(?i)(?<![a-z])(final|last|latest)(?![a-z])"
 # Where rl_games, skrl and Sample Factory keep the checkpoints of a run.
-_INNER_FOLDER = re.compile(r"nn|checkpoints|checkpoint_p\d+")
+_INNER_FOLDER = r"nn|checkpoints|checkpoint_p\d+"
 
 
 class Step(Struct, frozen=True):
@@ -43,17 +43,17 @@ def is_orbax_tree(folder: Path) -> bool:
 
 def inner_folder(run: Path) -> Path | None:
     """The one folder in which a trainer keeps this run's checkpoints, if there is one."""
-    found = [path for path in run.iterdir() if _INNER_FOLDER.fullmatch(path.name) and path.is_dir()]
+    found = [path for path in run.iterdir() if re.fullmatch(_INNER_FOLDER, path.name) and path.is_dir()]
     return found[0] if len(found) == 1 else None
 
 
 def _without_reward(path: Path) -> str:
-    return _REWARD.sub(r"\1.pth", path.name)
+    return re.sub(_REWARD, r"\1.pth", path.name)
 
 
 def step_of(path: Path) -> int | None:
     """The number in a name such as 100, step_000040, checkpoint_9 or model_500.pt."""
-    match = _STEP.fullmatch(_without_reward(path).partition(_UNFINISHED)[0])
+    match = re.fullmatch(_STEP, _without_reward(path).partition(_UNFINISHED)[0])
     return int(match[1]) if match and path.suffix not in _SIDE_FILES else None
 
 
@@ -72,7 +72,7 @@ def find_steps(folder: Path) -> list[Step]:
     numbered = [
         Step(number, path)
         for path in sorted(folder.iterdir())
-        if (number := step_of(path)) is not None and not _NO_STEP.search(path.name)
+        if (number := step_of(path)) is not None and not re.search(_NO_STEP, path.name)
     ]
     finished = [step for step in numbered if not is_unfinished(step.path)]
     if numbered and not finished:
@@ -121,9 +121,9 @@ def passed_over(chosen: Path) -> list[str]:
         if path.suffix == chosen.suffix
         and path.is_dir() == chosen.is_dir()
         and step_of(path) is None
-        and not _NO_STEP.search(path.name)
+        and not re.search(_NO_STEP, path.name)
         and path.resolve() != chosen.resolve()
-        and (_NEWEST.search(path.name) or re.match(rf"{re.escape(start)}\d", path.name))
+        and (re.search(_NEWEST, path.name) or re.match(rf"{re.escape(start)}\d", path.name))
     ]
 
 
@@ -132,7 +132,7 @@ def _may_be_later(step: Step, other: Step) -> bool:
 
 
 def _numbers(step: Step) -> list[int]:
-    return [int(re.sub(r"\D", "", match[0])) for match in _NUMBER.finditer(_without_reward(step.path))]
+    return [int(re.sub(r"\D", "", match[0])) for match in re.finditer(_NUMBER, _without_reward(step.path))]
 
 
 def _names(steps: list[Step]) -> str:

@@ -1,6 +1,7 @@
 """Every pattern by which a name, and not a recorded graph, says something about a model.
 
 The names that a framework itself gives to tensors, such as `kernel`, are in that framework's file.
+The patterns are compiled on first use, since one export needs few of them.
 """
 
 import re
@@ -11,22 +12,18 @@ from .layers import parent, words
 Role: TypeAlias = Literal["actor", "critic", "noise", "shared"]
 
 
-def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(text, re.IGNORECASE)
-
-
 def last_part(path: str) -> str:
     return path.rpartition("/")[2]
 
 
 # Which part of a checkpoint is the model
 
-_OPTIMISER = _pattern(r"(^|_)(opt|optim|optimi[sz]er)s?(_?states?(_dicts?)?)?\d*$|^trace$")
+_OPTIMISER = r"(?i)(^|_)(opt|optim|optimi[sz]er)s?(_?states?(_dicts?)?)?\d*$|^trace$"
 _COPIES = {"target", "ema", "old", "teacher", "swa", "best"}
 
 
 def is_optimiser(name: str) -> bool:
-    return _OPTIMISER.search(name) is not None
+    return re.search(_OPTIMISER, name) is not None
 
 
 def is_moment(parts: list[str]) -> bool:
@@ -72,11 +69,11 @@ _ADVANTAGE = {"advantage", "advantages", "adv", "advs", "advan"}
 _SHORT_ADVANTAGE = {"a", "q", "qs", "qvals", "qvalues"}
 _STATE_VALUE = {"v", "val", "value", "values"}
 _ACTOR_CRITIC = {"actor", "policy", "pi", "logits", "mu", "mean", "critic", "critics", "prob", "probs"}
-_BARE_A = re.compile(r"a(?![a-z])")
-_Q_LEARNING = _pattern(r"dqn|q_?net")
+_BARE_A = r"a(?![a-z])"
+_Q_LEARNING = r"(?i)dqn|q_?net"
 _POLICY_GRADIENT = {"actor", "ppo", "trpo", "reinforce", "impala"}
-_ADVANTAGE_ACTOR_CRITIC = _pattern(r"(?<![a-z0-9])a[23]c(?![a-z0-9])")
-_DUELING = _pattern(r"(?<!no)(?<!non)(?<!no[-_ ])(?<!non[-_ ])duel|d3qn")
+_ADVANTAGE_ACTOR_CRITIC = r"(?i)(?<![a-z0-9])a[23]c(?![a-z0-9])"
+_DUELING = r"(?i)(?<!no)(?<!non)(?<!no[-_ ])(?<!non[-_ ])duel|d3qn"
 
 
 def is_advantage(path: str) -> bool:
@@ -93,15 +90,15 @@ def are_dueling_heads(wide: str, narrow: str) -> bool:
 
 def may_mean_action(head: str) -> bool:
     """Whether a head is named as in `a`, `a2` or `a_head`, which actors use as often as Q networks do."""
-    return _BARE_A.match(head) is not None
+    return re.match(_BARE_A, head) is not None
 
 
 def says_q_learning(name: str) -> bool:
-    return _Q_LEARNING.search(name) is not None
+    return re.search(_Q_LEARNING, name) is not None
 
 
 def says_actor_critic(name: str) -> bool:
-    return bool(_POLICY_GRADIENT & set(words(name)) or _ADVANTAGE_ACTOR_CRITIC.search(name))
+    return bool(_POLICY_GRADIENT & set(words(name)) or re.search(_ADVANTAGE_ACTOR_CRITIC, name))
 
 
 def is_actor_critic(path: str) -> bool:
@@ -110,23 +107,23 @@ def is_actor_critic(path: str) -> bool:
 
 
 def says_dueling(name: str) -> bool:
-    return _DUELING.search(name) is not None
+    return re.search(_DUELING, name) is not None
 
 
 # Kinds of layer whose weights look alike
 
-_EMBEDDING = _pattern(r"emb|token|wte")
-_NORM = _pattern(r"norm|ln|rms")
+_EMBEDDING = r"(?i)emb|token|wte"
+_NORM = r"(?i)norm|ln|rms"
 # Keras names a layer after its class, so an activation layer shows even in a weights-only file.
 KERAS_ACTIVATIONS = {"leaky_re_lu": "leaky_relu:0.3", "elu": "elu"}
 
 
 def is_embedding(path: str) -> bool:
-    return _EMBEDDING.search(path) is not None
+    return re.search(_EMBEDDING, path) is not None
 
 
 def is_norm(path: str) -> bool:
-    return _NORM.search(path) is not None
+    return re.search(_NORM, path) is not None
 
 
 def is_rms_norm(path: str) -> bool:
@@ -138,31 +135,31 @@ def is_rms_norm(path: str) -> bool:
 ATTENTION = "attention"
 _GROUP_NORM = "a group or instance norm"
 _VETOES = {
-    "torch": ((_pattern(r"attn|attention|in_proj_|(^|/)([qk]_proj|qkv|query)(/|$)"), ATTENTION),),
+    "torch": ((r"(?i)attn|attention|in_proj_|(^|/)([qk]_proj|qkv|query)(/|$)", ATTENTION),),
     "flax": (
-        (re.compile(r"Attention|Attn|Query|(?<![A-Za-z])(attention|attn|query)(?![a-z])"), ATTENTION),
-        (re.compile(r"GroupNorm|InstanceNorm|group_norm|instance_norm"), _GROUP_NORM),
-        (re.compile(r"WeightNorm|SpectralNorm"), "a weight or spectral norm"),
-        (re.compile(r"ConvTranspose"), "a transposed convolution"),
+        (r"Attention|Attn|Query|(?<![A-Za-z])(attention|attn|query)(?![a-z])", ATTENTION),
+        (r"GroupNorm|InstanceNorm|group_norm|instance_norm", _GROUP_NORM),
+        (r"WeightNorm|SpectralNorm", "a weight or spectral norm"),
+        (r"ConvTranspose", "a transposed convolution"),
     ),
     "keras": (
-        (re.compile(r"attention|(^|/)query"), ATTENTION),
-        (re.compile(r"(^|/)backward_"), "a bidirectional layer"),
-        (re.compile(r"_transpose"), "a transposed convolution"),
-        (re.compile(r"group_normalization"), _GROUP_NORM),
+        (r"attention|(^|/)query", ATTENTION),
+        (r"(^|/)backward_", "a bidirectional layer"),
+        (r"_transpose", "a transposed convolution"),
+        (r"group_normalization", _GROUP_NORM),
     ),
 }
 _GROUP_NORM_WORDS = {"gn", "group", "groupnorm", "instance"}
-_RESIDUAL = _pattern(r"residual|res_?(block|net)|skip")
-_BRANCHING_CLASS = re.compile(r"Residual|Res(Block|Net)|Skip|Attention")
-_KERAS_WIRING = re.compile(r"(lambda|add|subtract|multiply|concatenate|rescaling|tf[._]\w+.*)(_\d+)?")
+_RESIDUAL = r"(?i)residual|res_?(block|net)|skip"
+_BRANCHING_CLASS = r"Residual|Res(Block|Net)|Skip|Attention"
+_KERAS_WIRING = r"(lambda|add|subtract|multiply|concatenate|rescaling|tf[._]\w+.*)(_\d+)?"
 
 
 def veto(tensor: str, ndim: int, framework: str) -> tuple[str, str] | None:
     """The start of a tensor's path that names a layer which cannot be guessed, and that layer's kind."""
     named = tensor if framework == "torch" else parent(tensor)
     for pattern, kind in _VETOES.get(framework, ()):
-        if match := pattern.search(named):
+        if match := re.search(pattern, named):
             end = named.find("/", match.end() - 1)
             return named if end < 0 else named[:end], kind
     is_gain = framework == "torch" and last_part(tensor) == "weight" and ndim == 1
@@ -176,11 +173,11 @@ def is_transposed_conv(path: str) -> bool:
 
 
 def is_in_residual(path: str) -> bool:
-    return _RESIDUAL.search(parent(path)) is not None
+    return re.search(_RESIDUAL, parent(path)) is not None
 
 
 def is_branching_class(name: str) -> bool:
-    return _BRANCHING_CLASS.search(name) is not None
+    return re.search(_BRANCHING_CLASS, name) is not None
 
 
 def is_in_block(path: str) -> bool:
@@ -188,39 +185,39 @@ def is_in_block(path: str) -> bool:
 
 
 def is_keras_wiring(path: str) -> bool:
-    return _KERAS_WIRING.fullmatch(last_part(path)) is not None
+    return re.fullmatch(_KERAS_WIRING, last_part(path)) is not None
 
 
 # What a model holds and its forward does not use
 
-_TRAINING_CLASS = re.compile(r"torch\.nn\.modules\.loss|torchmetrics|.*(Loss|Metric|Criterion)$")
-_COUNTER = re.compile(r"(^|/|_)(count|steps?|epoch|rngs?)(/|$)")
+_TRAINING_CLASS = r"torch\.nn\.modules\.loss|torchmetrics|.*(Loss|Metric|Criterion)$"
+_COUNTER = r"(^|/|_)(count|steps?|epoch|rngs?)(/|$)"
 # A deviation under such a name normalises an input, and is no exploration noise.
-_OF_AN_INPUT = _pattern(r"obs|input|state(?!_dict)|norm|running|(^|/)(x|in|feat\w*)_")
+_OF_AN_INPUT = r"(?i)obs|input|state(?!_dict)|norm|running|(^|/)(x|in|feat\w*)_"
 
 
 def is_training_class(qualified_name: str) -> bool:
-    return _TRAINING_CLASS.match(qualified_name) is not None
+    return re.match(_TRAINING_CLASS, qualified_name) is not None
 
 
 def is_counter(path: str) -> bool:
-    return _COUNTER.search(path) is not None
+    return re.search(_COUNTER, path) is not None
 
 
 def is_exploration_noise(path: str) -> bool:
-    return role(path) == "noise" and not _OF_AN_INPUT.search(path)
+    return role(path) == "noise" and not re.search(_OF_AN_INPUT, path)
 
 
 # Tensors beside the model
 
-_INPUT_STATISTICS = _pattern(r"(obs|state|input)\w*(rms|norm|mean|stat|scaler)|normali[sz]er")
+_INPUT_STATISTICS = r"(?i)(obs|state|input)\w*(rms|norm|mean|stat|scaler)|normali[sz]er"
 _CENTRE = {"mean", "means", "mu", "avg", "loc", "center", "centre", "min"}
 _NOT_OF_INPUTS = {"value", "values", "reward", "rewards", "rew", "return", "returns", "ret", "action", "act"}
-_VALUE_STATISTICS = _pattern(r"value_?(preprocessor|mean_std|norm|rms|scaler)")
+_VALUE_STATISTICS = r"(?i)value_?(preprocessor|mean_std|norm|rms|scaler)"
 
 
 def is_input_statistic(path: str) -> bool:
-    return _INPUT_STATISTICS.search(path) is not None
+    return re.search(_INPUT_STATISTICS, path) is not None
 
 
 def may_be_input_mean(path: str) -> bool:
@@ -233,4 +230,4 @@ def may_be_of_input(path: str) -> bool:
 
 
 def is_value_statistic(path: str) -> bool:
-    return _VALUE_STATISTICS.search(path) is not None
+    return re.search(_VALUE_STATISTICS, path) is not None
