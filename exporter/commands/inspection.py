@@ -108,6 +108,8 @@ def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -
     text = spec_file.render(spec, as_json)
     if resolution and resolution.evidence == "guessed" and not as_json:
         text = f"# This is a guess. {_UNCHECKED_SPEC}\n{text}"
+    if not resolution and not as_json:
+        text = f"# This is a draft from the weights alone. {_UNCHECKED_SPEC}\n{text}"
     publish.write_one(path, text.encode())
 
 

@@ -114,6 +114,10 @@ class Calls:
     def call(self, name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> Argument:
         if name in ("detach_", "requires_grad_"):
             return arguments[0]
+        if keywords.get("out") is not None:
+            settings = {key: x for key, x in keywords.items() if key != "out"}
+            self.write(keywords["out"], self._apply(name, arguments, settings))
+            return keywords["out"]
         if name in _ON_THE_HANDLE:
             self._contents[arguments[0]] = self._apply(name[:-1], arguments, keywords)
             self._views.pop(arguments[0], None)
@@ -130,6 +134,8 @@ class Calls:
         return self._handle(result, name, arguments, keywords, None)
 
     def write(self, handle: Argument, content: Content) -> None:
+        if isinstance(handle, list):
+            raise UnsupportedError("an operation that changes several tensors in place")
         if not isinstance(handle, Flow):
             return  # it is an error already, or empty
         if view := self._views.get(handle):

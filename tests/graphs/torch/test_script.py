@@ -207,6 +207,74 @@ def test_code_that_needs_a_size_asks_for_it(home, export):
     assert_same(export(home / "policy.pt", input="obs=4,3"), module, 4, 3)
 
 
+class Lists(Sliced):
+    def forward(self, x):
+        with torch.no_grad():
+            y = self.fc(x)
+        parts = [y, y.sin()]
+        parts += [y.cos()]
+        parts[0] = y * sum([1, 2])
+        parts.extend([y.abs(), y.exp()])
+        parts.insert(1, parts.pop())
+        parts.reverse()
+        named = {"first": y}
+        named["first"] = torch.zeros_like(y)
+        torch.mul(y, y, out=named["first"])
+        return torch.cat(parts, 1) * named["first"][:, :1]
+
+
+class Bag(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.fc = nn.Embedding(9, 3), nn.Linear(3, 2)
+
+    def forward(self, x):
+        return self.fc(self.table(x).mean(1))
+
+
+class History(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(15, 3)
+        self.register_buffer("state", torch.zeros(1, 3, 5))
+
+    def forward(self, x):
+        self.state[:, :-1] = self.state[:, 1:].clone()
+        self.state[:, -1] = x
+        return self.fc(self.state.flatten(1))
+
+
+class HistoryInList(Sliced):
+    def __init__(self):
+        super().__init__()
+        self.seen = [torch.zeros(1, 3)]
+
+    def forward(self, x):
+        self.seen.append(x)
+        return self.fc(self.seen.pop(0) + x)
+
+
+def test_changes_in_place_to_lists_and_dicts_are_followed(home, export):
+    module = lively(Lists())
+    assert_same(export(stored(module, home), strict=True), module, 3)
+
+
+def test_a_scripted_module_is_found_to_take_tokens(home, export):
+    module, x = lively(Bag()), np.arange(8).reshape(2, 4)
+    assert_close(export(stored(module, home))({"obs": x}), module(torch.tensor(x)))
+
+
+def test_the_width_of_an_input_is_found_in_its_history(home, export):
+    module, x = lively(History()), rows(10, 1, 5)
+    model = export(stored(module, home))
+    assert_close(model.step(x)["logits"], np.stack([answer(module, now) for now in x]))
+
+
+def test_state_in_a_list_is_refused(home, export):
+    with pytest.raises(exporter.RefusedError, match="a list or a dict that changes from call to call"):
+        export(stored(HistoryInList(), home))
+
+
 class Branching(Sliced):
     def forward(self, x):
         if x.sum() > 0:

@@ -11,7 +11,7 @@ from ...flow.flow import AcrossBatchError, BatchSize, Flow, UnsupportedError
 from ..aten import TABLE
 from ..aten.table import CODES
 from ..calls import Calls
-from .python_ops import PYTHON
+from .python_ops import CHANGES, OTHER_CHANGES, PYTHON
 
 _DTYPES = {
     "float": CODES["float32"],
@@ -35,10 +35,19 @@ class TensorHost:
     def __init__(self, calls: Calls, paths: Mapping[Tensor, str]) -> None:
         self._calls, self._paths = calls, paths
         self.slices_input = False
+        self._attributes: dict[int, Data] = {}  # the lists and dicts that modules hold, by their ids
 
     def load(self, stored: Data) -> Data:
         if isinstance(stored, list):
-            return [self.load(item) if isinstance(item, Tensor) else item for item in stored]
+            loaded: Data = [self._tensor(item) for item in stored]
+        elif isinstance(stored, dict):
+            loaded = {key: self._tensor(item) for key, item in stored.items()}
+        else:
+            return self._tensor(stored)
+        self._attributes[id(loaded)] = loaded
+        return loaded
+
+    def _tensor(self, stored: Data) -> Data:
         return self._calls.stored(self._paths[stored]) if isinstance(stored, Tensor) else stored
 
     def store(self, stored: Data, value: Data) -> None:
@@ -72,6 +81,8 @@ class TensorHost:
                 [Flow() | RefusedError(), *rest],
             ):
                 return _ask(name, self._flow(first), rest)
+        if isinstance(first, list | dict) and (name in CHANGES or name in OTHER_CHANGES):
+            return self._change(name, arguments)
         if name == "__getitem__" and isinstance(first, RefusedError):
             return first
         if (
@@ -85,7 +96,7 @@ class TensorHost:
         if name in _ANSWERS and not (name == "type" and isinstance(first, Flow)):
             return _ANSWERS[name]
         if name in PYTHON and (
-            name in ("__getitem__", "len", "list", "append", "TupleIndex") or not _has_tensor(arguments)
+            name in ("__getitem__", "len", "list", "TupleIndex") or not _has_tensor(arguments)
         ):
             return _python(name, arguments, keywords)
         if name == "slice" and isinstance(first, list):
@@ -101,6 +112,14 @@ class TensorHost:
                 place = self._calls.g.net.place
                 error.add_note(f"in '{place}'" if place else "in its forward")
         return result
+
+    def _change(self, name: str, arguments: list[Data]) -> Data:
+        """A refusal cannot wait until an output needs the result, as nothing may ever read that."""
+        if id(arguments[0]) in self._attributes:
+            raise UnsupportedError("a list or a dict that changes from call to call")
+        if name not in CHANGES:
+            raise UnsupportedError(f"`{name}` on a list or a dict")
+        return CHANGES[name](*arguments)
 
     def _flow(self, handle: Data) -> Flow:
         content = self._calls.now(handle)

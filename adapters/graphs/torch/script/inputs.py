@@ -55,6 +55,8 @@ def guessed(
             [*itertools.chain(*zip(steps, sequences, strict=True)), *map(Guess, _from_weights(weights))]
         )
     )
+    if count == 1:  # tokens of any number, which would fit too easily when joined to another input
+        plain.append(Guess(ops.Input((None,), "int64")))
     options = []
     for place in range(count):
         given = [Guess(example) for example in examples[place : place + 1]]
@@ -112,4 +114,7 @@ def _from_weights(weights: Weights) -> list[ops.Input]:
         for path, tensor in weights.tensors.items()
         if path.endswith("weight_ih_l0") and tensor.ndim == 2
     ]
-    return [*found, ops.Input((), "int64"), *channels_last, *sequences, *(ops.Input((n,)) for n in parts)]
+    # A buffer of [1, steps, n] may be a history of the input.
+    steps = [ops.Input(x.shape[2:]) for x in weights.tensors.values() if x.ndim == 3 and x.shape[0] == 1]
+    token = ops.Input((), "int64")
+    return [*found, *steps, token, *channels_last, *sequences, *(ops.Input((n,)) for n in parts)]

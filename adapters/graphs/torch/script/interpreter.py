@@ -16,6 +16,7 @@ from ...flow.flow import UnsupportedError
 _NAMESPACES = ("torch", "ops", "__torch__", "CONSTANTS")
 # These only object to a batch too small to train on, and do so with sizes that may not be known yet.
 _SIZE_CHECKS = ("_verify_batch_size", "_verify_spatial_size")
+_GRAD_MODE = "__torch__.torch.autograd.grad_mode"
 _NAMED_CONSTANTS = {"inf": float("inf"), "nan": float("nan")}
 
 
@@ -100,6 +101,10 @@ class Interpreter:
                 case ast.While(test=test, body=body):
                     while "return" not in scope and self._host.truth(self._value(test, scope)):
                         self._block(body, scope)
+                case ast.With(items=[item], body=body) if self._value(item.context_expr, scope) == _Dotted(
+                    _GRAD_MODE
+                ):
+                    self._block(body, scope)
                 case ast.Return(value=ast.expr() as value):
                     scope["return"] = self._value(value, scope)
                 case ast.Expr(value=value):
@@ -201,6 +206,8 @@ class Interpreter:
         if isinstance(function, _Method):
             return self._call_method(function, arguments, keywords)
         module, _, name = function.name.rpartition(".")
+        if module.startswith(_GRAD_MODE):  # the making of a `torch.no_grad()`, which changes no number
+            return _Dotted(_GRAD_MODE)
         if module.startswith("__torch__.torch.nn.functional") and name in _SIZE_CHECKS:
             return None
         if module.startswith("__torch__") and (definition := self._code.find(module, name)):

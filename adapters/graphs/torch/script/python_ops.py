@@ -39,6 +39,26 @@ def _add(a: Data, b: Data) -> Data:
     return _numbers_only(operator.add)(a, b)
 
 
+def _extend(items: list[Data], more: list[Data]) -> list[Data]:
+    items[:] = _add(items, more)
+    return items
+
+
+# What changes a list or a dict in place, whatever it holds. `add_` is `+=`.
+CHANGES: dict[str, Callable[..., Data]] = {
+    "append": list.append,
+    "extend": _extend,
+    "add_": _extend,
+    "insert": list.insert,
+    "reverse": list.reverse,
+    "update": dict.update,
+    "setdefault": dict.setdefault,
+    "pop": lambda items, *which: items.pop(*which),
+    "clear": lambda items: items.clear(),
+    "_set_item": operator.setitem,
+}
+OTHER_CHANGES = ("remove", "sort", "popitem", "mul_")
+
 PYTHON: dict[str, Callable[..., Data]] = {
     **{name: _flat(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{name: _numbers_only(getattr(operator, name)) for name in ("sub", "mul", "neg", "floordiv")},
@@ -56,7 +76,7 @@ PYTHON: dict[str, Callable[..., Data]] = {
     "len": len,
     "list": list,
     "slice": lambda items, start=None, stop=None, step=1: items[start:stop:step],
-    "append": list.append,
+    "sum": lambda items: _numbers_only(lambda *numbers: sum(numbers))(*items),
     "min": min,
     "max": max,
     "bool": bool,
@@ -71,7 +91,6 @@ PYTHON: dict[str, Callable[..., Data]] = {
     "any": any,
     "all": all,
     "dict": dict,
-    "_set_item": operator.setitem,
     "keys": lambda table: list(table.keys()),
     "values": lambda table: list(table.values()),
 }
