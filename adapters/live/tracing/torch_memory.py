@@ -3,6 +3,7 @@
 A trace sees one call, and would take such state for a constant. So it is found here, by running the module.
 """
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -18,6 +19,8 @@ from .torch_export import inference
 from .torch_forward import Forward, Kept
 
 _EARLIER_CALLS = 3
+# A model that writes to its attributes may read them only many calls later, as a delay line does.
+_LONGEST_DELAY = 64
 _ROWS = 7
 
 
@@ -26,16 +29,18 @@ def with_kept_state(who: str, forward: Forward, rows: int | None) -> Forward:
     rows = rows or _ROWS
     with inference(), blamed_on(f"calling {who} again", "That is an error in its own code.", KeptStateError):
         first = _answers(forward, rows)
-        # If it does not repeat itself it draws numbers outside torch, which the proof reports.
-        if _agree(first, _answers(forward, rows, _EARLIER_CALLS)) or not _agree(
-            first, _answers(forward, rows)
-        ):
-            return forward
         changed = _changed_attributes(forward, rows)
+        later = _answers(forward, rows, _LONGEST_DELAY if changed else _EARLIER_CALLS)
+        # If it does not repeat itself it draws numbers outside torch, which the proof reports.
+        if _agree(first, later) or not _agree(first, _answers(forward, rows)):
+            return forward
         kept = [each for path, value in changed.items() if (each := _kept(path, value, rows, forward))]
-        stateful = Forward(forward.module, forward.method, forward.binding, forward.time_axis, kept)
-        if kept and _is_all_state(stateful, first, rows):
-            return stateful
+        if kept and _is_all_state(_keeping(forward, kept), first, rows):
+            for spare in list(kept):  # an attribute that is only written needs no port
+                others = [each for each in kept if each is not spare]
+                if others and _is_all_state(_keeping(forward, others), first, rows):
+                    kept = others
+            return _keeping(forward, kept)
     raise KeptStateError(
         f"{who} answers differently after earlier calls, as it remembers {listing(changed) or 'something'}. "
         "State in an attribute is exported only if it is a float tensor with a batch axis, or a tuple of "
@@ -43,11 +48,16 @@ def with_kept_state(who: str, forward: Forward, rows: int | None) -> Forward:
     )
 
 
+def _keeping(forward: Forward, kept: list[Kept]) -> Forward:
+    return Forward(forward.module, forward.method, forward.binding, forward.time_axis, kept)
+
+
 def _is_all_state(stateful: Forward, first: Mapping[Key, Live], rows: int) -> bool:
     """Whether zeros give the model's first answers, whatever calls came before."""
     try:
-        return all(_agree(first, _answers(stateful, rows, calls)) for calls in (0, _EARLIER_CALLS))
-    except (RefusedError, RuntimeError):
+        with blamed_on("the model", ""):
+            return all(_agree(first, _answers(stateful, rows, calls)) for calls in (0, _LONGEST_DELAY))
+    except RefusedError:
         return False
 
 
@@ -82,19 +92,29 @@ def _agree(first: Mapping[Key, Live], second: Mapping[Key, Live]) -> bool:
 def _changed_attributes(forward: Forward, rows: int) -> dict[str, Live]:
     """The new value of each attribute that a call replaces or writes to, by path."""
     probed = torch_probing.copied(forward)
-    before = {path: (x, getattr(x, "_version", 0)) for path, x in _attributes(probed.module)}
+    # The old values are held, so that no new one can take their ids.
+    before = {path: (_parts(x), _marks(x)) for path, x in _attributes(probed.module)}
     probed.results(torch_probing.inputs(forward, rows))
     return {
         path: x
         for path, x in _attributes(probed.module)
-        if path not in before or before[path][0] is not x or before[path][1] != getattr(x, "_version", 0)
+        if path not in before or before[path][1] != _marks(x)
     }
+
+
+def _parts(value: Live) -> list[Live]:
+    return list(value) if isinstance(value, tuple | list | deque) else [value]
+
+
+def _marks(value: Live) -> list[tuple[int, int]]:
+    return [(id(x), x._version if isinstance(x, torch.Tensor) else 0) for x in _parts(value)]
 
 
 def _attributes(module: Live) -> Iterator[tuple[str, Live]]:
     for owner, part in module.named_modules():
         for name, value in vars(part).items():
-            yield f"{owner}.{name}" if owner else name, value
+            if not name.startswith("_flat_weight"):  # a recurrent layer's cache of its own weights
+                yield f"{owner}.{name}" if owner else name, value
 
 
 def _kept(path: str, value: Live, rows: int, forward: Forward) -> Kept | None:
