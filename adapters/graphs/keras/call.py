@@ -134,9 +134,9 @@ class Call(Struct, frozen=True):
     def stored(self, name: str, part: str = "") -> Flow:
         return self.g.stored(join(self.weights(part), name))
 
-    def note(self, text: str) -> None:
-        """Tell the user something that is no doubt about the reading."""
-        if (note := ir.Note("caller", "network", text)) not in self.g.net.notes:
+    def note(self, text: str, kind: ir.NoteKind = "caller") -> None:
+        """Tell the user something, once."""
+        if (note := ir.Note(kind, "network", text)) not in self.g.net.notes:
             self.g.net.notes.append(note)
 
     def refusal(self, problem: str, remedy: str = _USE_KERAS) -> RefusedError:

@@ -21,6 +21,8 @@ from .operations import OPERATIONS
 
 _HALF_PRECISION = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 _TENSORFLOW = ("TFOpLambda", "SlicingOpLambda")
+# On JAX, these give back their very input if they have nothing to do, and its mask is then still on it.
+_MAY_RETURN_INPUT = ("Cast", "Cropping1D", "Cropping2D", "Permute", "Reshape", "Transpose")
 
 
 def describes_wiring(config: Data) -> bool:
@@ -112,9 +114,11 @@ def _run(call: Call, arguments: list[Data], keywords: dict[str, Data]) -> Data:
         raise call.refusal(f"cannot be applied: {str(error).removesuffix('.')}", "") from error
     if call.kind in MODELS:
         return result
+    first = next(iter(_flat(given)), None)
+    mask = call.masks.get(first) if isinstance(first, Flow) else None
+    if first and mask and call.kind in _MAY_RETURN_INPUT and result.value.shape == first.value.shape:
+        _warn_of_mask(call)
     if is_layer and keeps_mask(call):
-        first = _flat(given)[0]
-        mask = call.masks.get(first) if isinstance(first, Flow) else None
         if isinstance(keywords.get("mask"), Flow) and call.release >= (3, 11):
             mask = keywords["mask"]
         return call.masked(result, mask) if isinstance(result, Flow) else result
@@ -167,6 +171,16 @@ def _with_mask(call: Call, arguments: list[Data], keywords: dict[str, Data]) -> 
     if len(tensors) > 1 and not call.is_keras2:
         return keywords
     return keywords | {"mask": nodes.mapped(call.masks.get, tensors[0])}
+
+
+def _warn_of_mask(call: Call) -> None:
+    if not call.is_keras2:
+        call.note(
+            f"the export drops the mask at '{call.config.get('name')}'. If that {call.kind} changes nothing, "
+            "Keras on JAX keeps the mask and answers differently. Take the step out, or pass mask= to the "
+            "layers after it.",
+            "warning",
+        )
 
 
 def _note_precision(call: Call) -> None:

@@ -80,6 +80,17 @@ def test_half_precision_is_noted(policy, home, export):
     assert f"Keras runs this model in {policy}" in json.dumps(exported.manifest)
 
 
+def test_a_mask_that_keras_keeps_by_accident_is_warned_of(home):
+    def warnings_with(shape):
+        tokens = keras.Input((6,), dtype="int32")
+        pooled = L.GlobalAveragePooling1D()(L.Reshape(shape, name="again")(embedded(tokens)))
+        path = saved(lively(keras.Model(tokens, pooled)), home)
+        return " ".join(exporter.export(path, home / "m.onnx").warnings)
+
+    assert "drops the mask at 'again'" in warnings_with((6, 4))
+    assert "mask" not in warnings_with((12, 2))
+
+
 def test_a_spec_holds_no_statistics(home, export):
     def model(mean):
         return sequential(
