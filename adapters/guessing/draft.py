@@ -42,6 +42,8 @@ def draft(weights: Weights, keras_config: Data = None) -> spec.Spec:
     else:
         layers = _running_order(weights)
         shape, entries = _input_shape(layers, weights), list(_from_layers(layers, weights))
+    if not any(BLANK in entry.values() for entry in entries):
+        entries.append({"op": BLANK})  # for whatever was refused; without a blank it would pass as it is
     return spec.Spec(inputs={"obs": shape}, layers=cast(Any, entries))  # blanks fit no entry's type
 
 

@@ -46,6 +46,13 @@ def test_no_layer_or_loose_tensor_is_left_out(home):
     assert ops == {"position": "FILL_IN", "fc": "dense", "gn": "FILL_IN", "rnn": "FILL_IN", "out": "dense"}
 
 
+def test_a_draft_cannot_be_exported_unedited(home, refused):
+    module = Custom(lambda self, x: self.fc(x) - self.fc(x).mean(0), fc=nn.Linear(5, 3))
+    torch.jit.trace(module, torch.ones(2, 5)).save(home / "model.pt")
+    assert [layer["op"] for layer in drafted(home / "model.pt")["layers"]] == ["dense", "FILL_IN"]
+    refused(home / "model.pt", "FILL_IN", spec=home / "draft.yaml")
+
+
 def test_a_keras_config_fills_in_what_it_records(home, export):
     model = keras_models.sequential(
         (9, 9, 2),
