@@ -18,7 +18,7 @@ from .aten.table import Argument, EmptyError
 
 # These give the very tensor that they were given, if they change nothing.
 _HAND_BACK = (
-    "alias", "detach", "lift_fresh", "cpu", "data", "to", "type", "type_as", "as_tensor", "dropout",
+    "alias", "detach", "lift_fresh", "cpu", "data", "to", "type_as", "as_tensor", "dropout",
     "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
 )  # fmt: skip
 _KEEP_EMPTY = (*_HAND_BACK, "lift_fresh_copy", "clone", "contiguous", "_to_copy")

@@ -1,11 +1,38 @@
 """torch.nn's layers of one input, with their settings off the defaults."""
 
+import torch
 from torch import nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from torch.nn.utils import parametrizations
 
 from tests.graphs.torch.cases import Case, encoder_layer, layer, tokens
 
+
+class Conversions(nn.Module):
+    """Calls that only scripting keeps, since tracing records their results."""
+
+    def forward(self, x):
+        scaled = x.data.cpu().type(torch.float32) * torch.tensor([1.0, -2.0, 0.5])
+        fresh = torch.ops.aten.lift_fresh(torch.as_tensor([0.25, 0.5, 1.0]))  # as older traces have it
+        return scaled + torch.as_tensor(x) + fresh
+
+
+ONLY_SCRIPTED = {"conversions": layer(Conversions, 3)}
+
 LAYERS = {
+    "subclasses": layer(
+        lambda: nn.Sequential(
+            nn.SyncBatchNorm(2, eps=0.3),
+            nn.UpsamplingNearest2d(scale_factor=2),
+            NonDynamicallyQuantizableLinear(8, 3),
+        ),
+        2,
+        3,
+        4,
+    ),
+    "encoder with a chain for its norm": layer(
+        lambda: nn.TransformerEncoder(encoder_layer(), 1, nn.Sequential(nn.LayerNorm(8), nn.Tanh())), 3, 8
+    ),
     "activations": layer(
         lambda: nn.Sequential(
             nn.Linear(6, 8),

@@ -11,7 +11,7 @@ from exporter.adapters.graphs.torch.aten import TABLE
 from exporter.adapters.graphs.torch.aten.creation import SAMPLERS
 from tests.graphs.torch import routes
 from tests.graphs.torch.forward_cases import FORWARDS
-from tests.graphs.torch.layer_cases import LAYERS
+from tests.graphs.torch.layer_cases import LAYERS, ONLY_SCRIPTED
 from tests.support import ROOT, Model
 from tests.torch_models import lively
 
@@ -29,6 +29,7 @@ FOR_ALL = [
     routes.live,
 ]
 NOT_RUN = {
+    ("subclasses", routes.scripted),  # torch cannot script SyncBatchNorm
     ("embedding", routes.scripted),  # scripting itself drops max_norm
     ("unfold and fold", routes.decomposed),  # a scatter with sums, which is refused
     ("products at a fixed batch", routes.exported),  # torch cannot export it with a dynamic batch
@@ -40,6 +41,7 @@ RUNS = [
     for route in (FOR_LAYERS + FOR_ALL if case.is_layer else FOR_ALL)
     if (name, route) not in NOT_RUN
 ]
+RUNS += [(name, routes.scripted) for name in ONLY_SCRIPTED]
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +58,9 @@ def reached(tmp_path_factory):
             for table in (TABLE, modules.FORWARDS):
                 for key, function in table.items():
                     patch.setitem(table, key, noting(names, key, function))
+            case = (CASES | ONLY_SCRIPTED)[name]
             routes.check(
-                CASES[name], route, folder, lambda x, **o: Model(exporter.export(x, folder / "m.onnx", **o))
+                case, route, folder, lambda x, **o: Model(exporter.export(x, folder / "m.onnx", **o))
             )
         return names
 
@@ -74,7 +77,8 @@ def test_every_entry_is_reached(reached):
     called = set().union(*(reached(*run) for run in RUNS))
     elsewhere = {*SAMPLERS, "LSTM", "LSTMCell", "GRU", "GRUCell"}
     elsewhere |= {"embedding_bag", "max_unpool2d"}  # test_unpooling_and_bags.py
-    assert sorted({*TABLE, *modules.FORWARDS} - called - elsewhere) == []
+    unreached = sorted({*TABLE, *modules.FORWARDS} - called - elsewhere)
+    assert not unreached, f"no case calls {', '.join(unreached)}"
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -209,7 +209,7 @@ def nan_to_num(
     return where(g, compare(g, "equal", x, -math.inf), -LARGEST if neginf is None else neginf, x)
 
 
-@aten("to", "_to_copy", "type")
+@aten("to", "_to_copy")
 def to(g: Graph, self: Flow, *settings: Argument, dtype: int | None = None, **placement: Argument) -> Flow:
     """Of its overloads' arguments, only the dtype matters. It is the first that is a plain number."""
     if settings and isinstance(settings[0], Flow):

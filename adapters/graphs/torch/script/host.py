@@ -93,7 +93,7 @@ class TensorHost:
             # A traced file writes `batch * heads` with tensors.
             a, b = (int(self._number(x, "a size")) if isinstance(x, Flow) else x for x in arguments[:2])
             return BatchSize(a * b) if name == "mul" else a // b
-        if name in _ANSWERS and not (name == "type" and isinstance(first, Flow)):
+        if name in _ANSWERS:
             return _ANSWERS[name]
         if name in PYTHON and (
             name in ("__getitem__", "len", "list", "TupleIndex") or not _has_tensor(arguments)
