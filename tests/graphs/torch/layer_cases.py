@@ -9,12 +9,12 @@ from tests.graphs.torch.cases import Case, encoder_layer, layer, tokens
 
 
 class Conversions(nn.Module):
-    """Calls that only scripting keeps, since tracing records their results."""
+    """Calls that scripting keeps, and that the other routes record as something else."""
 
     def forward(self, x):
         scaled = x.data.cpu().type(torch.float32) * torch.tensor([1.0, -2.0, 0.5])
         fresh = torch.ops.aten.lift_fresh(torch.as_tensor([0.25, 0.5, 1.0]))  # as older traces have it
-        return scaled + torch.as_tensor(x) + fresh
+        return torch.select_scatter(scaled + torch.as_tensor(x) + fresh, x[:, 0], 1, -1)
 
 
 ONLY_SCRIPTED = {"conversions": layer(Conversions, 3)}
