@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and lim
 # Runs the command, but sends itself a signal just before the nth call of a function.
 STOPPED = """
 import importlib, os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a test runner may ignore it
 name, place, nth = sys.argv.pop(1), sys.argv.pop(1), int(sys.argv.pop(1))
 module, function = place.split(":")
 module, calls = importlib.import_module(module), []

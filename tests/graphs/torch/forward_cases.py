@@ -411,7 +411,7 @@ FORWARDS = {
         block=lambda: nn.Transformer(4, 2, 1, 1, 6, activation="gelu"),
     ),
     "dropouts": code(
-        lambda m, x: f.feature_alpha_dropout(f.alpha_dropout(f.dropout2d(x, 0.5, False))), (2, 3, 4)
+        lambda m, x: f.feature_alpha_dropout(f.alpha_dropout(f.dropout2d(x.tanh(), 0.5, False))), (2, 3, 4)
     ),
     "pools with indices": code(
         lambda m, x: [
