@@ -17,13 +17,13 @@ _REQUIREMENTS = {
 
 
 def python(name):
-    """The interpreter of an environment. That of the peers also sees torch and JAX in the running one."""
+    """The interpreter of an environment. That of the peers also sees ckpt2onnx, torch and JAX."""
     folder = WORK / name
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         if name == "peers":
             packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
-            (packages / "dev.pth").write_text(sysconfig.get_path("purelib"))
+            (packages / "dev.pth").write_text(f"{sysconfig.get_path('purelib')}\n{ROOT}\n")
         subprocess.run(
             [folder / "bin/python", "-m", "pip", "install", "-q", *_REQUIREMENTS[name]], check=True
         )
