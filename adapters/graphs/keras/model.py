@@ -114,9 +114,9 @@ def _run(call: Call, arguments: list[Data], keywords: dict[str, Data]) -> Data:
         raise call.refusal(f"cannot be applied: {str(error).removesuffix('.')}", "") from error
     if call.kind in MODELS:
         return result
-    first = next(iter(_flat(given)), None)
+    first: Data = next(iter(_flat(given)), None)
     mask = call.masks.get(first) if isinstance(first, Flow) else None
-    if first and mask and call.kind in _MAY_RETURN_INPUT and result.value.shape == first.value.shape:
+    if mask and call.kind in _MAY_RETURN_INPUT and result.value.shape == first.value.shape:
         _warn_of_mask(call)
     if is_layer and keeps_mask(call):
         if isinstance(keywords.get("mask"), Flow) and call.release >= (3, 11):
