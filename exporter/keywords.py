@@ -48,6 +48,8 @@ class Keywords(ReadingKeywords, total=False):
     test_vectors: bool
     sign: PathLike | None
     provenance: str | None
+    force: bool
+    guess: bool
     strict: bool
     require: str | None
     json: bool

@@ -29,6 +29,18 @@ def as_given(value: object, flag: str) -> object:
     return value
 
 
+def switch(value: object, flag: str) -> bool:
+    if not isinstance(value, bool):
+        raise errors.RefusedError(f"{flag} is a switch, so it takes True or False, not {value!r:.60}.")
+    return value
+
+
+def name(value: object, flag: str) -> str:
+    if not isinstance(value, str):
+        raise errors.RefusedError(f"{flag} takes a name, not {value!r:.60}. Give it as a string.")
+    return value
+
+
 def as_path(value: object, flag: str) -> Path:
     if urls.parse(value, flag):
         raise errors.RefusedError(f"{flag} takes a local path, not a URL. Download the file first.")

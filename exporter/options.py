@@ -26,7 +26,7 @@ REQUIRABLE = decisions.LEVELS[1:]
 LOADERS = ("builtin", "framework")
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Group: TypeAlias = Literal["reading", "writing", "printing", "python"]
+Group: TypeAlias = Literal["reading", "writing", "replacing", "printing", "python"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,10 @@ class Option:
     parse: values.Parser = values.as_given
     form: Literal["plain", "number", "repeated", "negatable"] = "plain"
     is_recorded: bool = True  # in the manifest's `options`
+
+
+def _switch(group: Group, help: str, *, is_negatable: bool = False, is_recorded: bool = True) -> Option:
+    return Option(group, None, help, values.switch, "negatable" if is_negatable else "plain", is_recorded)
 
 
 class BatchModel(Struct, frozen=True):
@@ -61,7 +65,8 @@ class Options(Struct, frozen=True):
         ),
     ] = None
     method: Annotated[
-        str | None, Option("reading", "NAME", "the method or submodule to trace (default: forward)")
+        str | None,
+        Option("reading", "NAME", "the method or submodule to trace (default: forward)", values.name),
     ] = None
     config: Annotated[
         Path | None,
@@ -72,7 +77,7 @@ class Options(Struct, frozen=True):
             values.as_location,
         ),
     ] = None
-    no_config: Annotated[bool, Option("reading", None, "do not look for a config")] = False
+    no_config: Annotated[bool, _switch("reading", "do not look for a config")] = False
     activation: Annotated[
         tuple[ops.Activation, ...],
         Option(
@@ -87,7 +92,7 @@ class Options(Struct, frozen=True):
         None
     )
     weights: Annotated[
-        str | None, Option("reading", "KEY", "which model, where the checkpoint holds several")
+        str | None, Option("reading", "KEY", "which model, where the checkpoint holds several", values.name)
     ] = None
     step: Annotated[
         int | None,
@@ -99,7 +104,9 @@ class Options(Struct, frozen=True):
             "number",
         ),
     ] = None
-    policy: Annotated[str | None, Option("reading", "ID", "which policy of a multi-agent checkpoint")] = None
+    policy: Annotated[
+        str | None, Option("reading", "ID", "which policy of a multi-agent checkpoint", values.name)
+    ] = None
     normalizer: Annotated[
         object,
         Option(
@@ -169,7 +176,7 @@ class Options(Struct, frozen=True):
         ),
     ] = None
     action_mask: Annotated[
-        bool, Option("writing", None, "add an input that says which discrete actions are legal")
+        bool, _switch("writing", "add an input that says which discrete actions are legal")
     ] = False
     target: Annotated[
         str | None,
@@ -205,14 +212,22 @@ class Options(Struct, frozen=True):
         ),
     ] = "fp32"
     portable: Annotated[
-        bool, Option("writing", None, "write only forms that engines other than onnxruntime get right")
+        bool,
+        _switch(
+            "writing", "write out layer norms and recurrent steps, for engines that lack those operators"
+        ),
     ] = False
     keep_names: Annotated[
-        bool, Option("writing", None, "name nodes and weights after the checkpoint's layers")
-    ] = False
+        bool,
+        _switch(
+            "writing",
+            "name nodes and weights after the checkpoint's layers (default: yes)",
+            is_negatable=True,
+        ),
+    ] = True
     external_data: Annotated[
         bool | None,
-        Option("writing", None, "weights in a file of their own (default: above 256 MiB)", form="negatable"),
+        _switch("writing", "weights in a file of their own (default: above 256 MiB)", is_negatable=True),
     ] = None
     metadata: Annotated[
         Mapping[str, str],
@@ -224,10 +239,8 @@ class Options(Struct, frozen=True):
             "repeated",
         ),
     ] = field(default_factory=dict)
-    checksums: Annotated[bool, Option("writing", None, "also write SHA256SUMS")] = False
-    test_vectors: Annotated[
-        bool, Option("writing", None, "also write inputs with their expected outputs")
-    ] = False
+    checksums: Annotated[bool, _switch("writing", "also write SHA256SUMS")] = False
+    test_vectors: Annotated[bool, _switch("writing", "also write inputs with their expected outputs")] = False
     sign: Annotated[
         Path | None,
         Option(
@@ -238,14 +251,14 @@ class Options(Struct, frozen=True):
         str | None,
         Option("writing", "BUILDER_URI", "also write SLSA provenance that names this builder", values.uri),
     ] = None
-    strict: Annotated[
+    force: Annotated[
         bool,
-        Option(
-            "writing",
-            None,
-            "refuse an unconfirmed assumption; to refuse a guessed forward too, use --require",
-        ),
+        _switch("replacing", "replace a file that is not an unedited one of ckpt2onnx's", is_recorded=False),
     ] = False
+    guess: Annotated[
+        bool, _switch("writing", "accept what has to be assumed; the evidence is then `guessed`")
+    ] = False
+    strict: Annotated[bool, _switch("writing", "the same as --require recorded")] = False
     require: Annotated[
         decisions.Level | None,
         Option(
@@ -256,12 +269,10 @@ class Options(Struct, frozen=True):
         ),
     ] = None
 
-    json: Annotated[
-        bool, Option("printing", None, "print the result as JSON on stdout", is_recorded=False)
-    ] = False
-    quiet: Annotated[bool, Option("printing", None, "print errors and warnings only", is_recorded=False)] = (
-        True
+    json: Annotated[bool, _switch("printing", "print the result as JSON on stdout", is_recorded=False)] = (
+        False
     )
+    quiet: Annotated[bool, _switch("printing", "print errors and warnings only", is_recorded=False)] = True
 
     @property
     def interface(self) -> Interface:
@@ -319,6 +330,8 @@ def parse(keywords: Mapping[str, object]) -> Options:
             given[name] = DECLARED[name].parse(value, flag(name))
     if "target" in given:
         given = targets.with_defaults(given["target"], given)
+    if given.get("strict"):
+        given.setdefault("require", "recorded")
     options = Options(**given)
     _check_together(options)
     return options
@@ -327,11 +340,6 @@ def parse(keywords: Mapping[str, object]) -> Options:
 def _check_together(options: Options) -> None:
     if options.target:
         targets.check_options(options.target, options.batch_size, options.opset, options.external_data)
-    if options.precision == "int8" and options.opset < 13 and not options.portable:
-        raise errors.RefusedError(
-            f"--precision int8 needs per-channel DequantizeLinear, which opset {options.opset} lacks. "
-            "Use --opset 13 or newer, or --portable."
-        )
     for first, second, clash in (
         ("--config", "--no-config", options.config and options.no_config),
         ("--expect", "--reference", options.expect and options.reference is not None),

@@ -107,6 +107,8 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
         _add_options(parser.add_argument_group("reading").add_argument, "reading")
     if command in ("export", "batch"):
         _add_options(parser.add_argument_group("writing").add_argument, "writing")
+    if command in ("export", "inspect", "batch"):
+        _add_options(add, "replacing")
     _add_options(add, "printing")
     return command, vars(parser.parse_args(flags))
 
