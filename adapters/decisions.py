@@ -62,7 +62,8 @@ class Decision(Struct, Generic[T_co], frozen=True, eq=False):
 
     `code` is the stable name that the manifest gives an assumption, and `subject` tells decisions of one
     code apart. `alternatives` is only called for a search or a refusal. `detail` is for a message that
-    has more to say of the likeliest answer than its value.
+    has more to say of the likeliest answer than its value. `flags` would settle it, and go into the command
+    that a refusal prints. Their values are placeholders, as in `("--config", "FILE")`, and never the guess.
     """
 
     code: str
@@ -72,6 +73,7 @@ class Decision(Struct, Generic[T_co], frozen=True, eq=False):
     alternatives: Callable[[], Iterable[T_co]] = tuple
     stage: Stage = "network"
     detail: str = ""
+    flags: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -89,6 +91,14 @@ def first_claim(decision: Decision[T]) -> T:
     return decision.claims[0].value
 
 
-def assume(choose: Choose, code: str, what: str, why: str, remedy: str, stage: Stage = "network") -> None:
+def assume(
+    choose: Choose,
+    code: str,
+    what: str,
+    why: str,
+    remedy: str,
+    stage: Stage = "network",
+    flags: tuple[str, ...] = (),
+) -> None:
     """State an assumption that has no alternatives to try."""
-    choose(Decision(code, "", (Claim(what, Basis.GUESS, why),), remedy, stage=stage))
+    choose(Decision(code, "", (Claim(what, Basis.GUESS, why),), remedy, stage=stage, flags=flags))

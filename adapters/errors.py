@@ -24,6 +24,16 @@ class ShapeError(RefusedError):
     """Two things that must fit each other do not."""
 
 
+class UnsettledError(RefusedError):
+    """The files do not say what the model is. `flags` would, and `command` is the caller's call with them."""
+
+    flags: tuple[str, ...] = ()
+    command = ""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{printable(self.command)}" if self.command else super().__str__()
+
+
 class UnsupportedSourceError(RefusedError, TypeError):
     """The Python object is of no accepted type."""
 

@@ -61,11 +61,15 @@ class Request(Struct, frozen=True):
 
 
 class Reading(Struct, frozen=True):
-    """A model's weights, and how to build its network once each decision has an answer."""
+    """A model's weights, and how to build its network once each decision has an answer.
+
+    `checkpoint` is the one that was recognised. A traced model has none.
+    """
 
     weights: Weights
     build: Callable[[Choose], Assembly]
     library: str | None = None
+    checkpoint: Checkpoint | None = None
 
 
 def stated_sizes(stated: str, width: int) -> tuple[int, ...]:

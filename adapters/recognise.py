@@ -104,7 +104,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         notes = (*assembly.network.notes, *(ir.Note("warning", "network", text) for text in request.warnings))
         return replace(assembly, network=replace(assembly.network, notes=notes))
 
-    return replace(reading, build=build)
+    return replace(reading, build=build, checkpoint=checkpoint)
 
 
 def _check_readable(checkpoint: Checkpoint, request: Request) -> None:

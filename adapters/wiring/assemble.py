@@ -145,7 +145,9 @@ class Wiring:
         """Apply whichever activation is chosen on this evidence."""
         options = activations.FINAL if code == "final_activation" else activations.HIDDEN
         subject = self._unique(f"after {self.label(x)}")
-        decision = Decision(code, subject, tuple(claims), remedy, lambda: options)
+        decision = Decision(
+            code, subject, tuple(claims), remedy, lambda: options, flags=("--activation", "NAME")
+        )
         chosen = self.choose(decision)
         return self.fixed(x, ops.Activation(chosen.kind, chosen.parameters, decision.key))
 
