@@ -17,10 +17,7 @@ from .joining import alike, stack
 
 Key = TypeVar("Key")
 
-_STATE_NAME = re.compile(
-    r"(^|_)([hc]x?\d*|hidden\w*|cell|carry|mem(ory|ories)?|history|(rnn|lstm|gru|h)_?states?|states?)(_|$)",
-    re.IGNORECASE,
-)
+_STATE_WORD = re.compile(r"[hc](xs?)?|\w*(hidden|carry|states?$)\w*|cell|mem(ory|ories)?|history")
 
 
 class Recalled(Struct, frozen=True):
@@ -32,7 +29,9 @@ class Recalled(Struct, frozen=True):
 
 
 def is_state_name(name: str) -> bool:
-    return bool(_STATE_NAME.search(name))
+    """Whether one of its words is a word for state, as in `h0`, `rnn_hxs` or `prevHidden`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return any(_STATE_WORD.fullmatch(word.lower()) for word in words)
 
 
 def is_layered(shape: Sequence[int | None], batch_size: int, weights: Weights) -> bool:

@@ -1,20 +1,19 @@
 """The ways in which a torch model may take its inputs, judged from its layers."""
 
 import copy
-import re
 from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter
 
 import torch
 from torch import nn
 
+from ...graphs.flow.state import is_state_name
 from ...ir import ops
 from ..kinds import Live
 from . import arguments
 from .arguments import Binding, Given, Slot
 
 _MOST_WIDTHS = 8
-_STATE = re.compile(r"[hc]x?_?\d*|.*(hidden|state|hxs|carry|memory).*", re.IGNORECASE)
 
 
 def recurrent_layers(module: Live) -> list[Live]:
@@ -92,7 +91,7 @@ def _with_and_without_state(
     supplied = len(given.rows) or 1
     if given.examples is not None:
         supplied = len(given.examples) if isinstance(given.examples, tuple | list | dict) else 1
-    named = [each for each in taken[supplied:] if _STATE.fullmatch(each.name) and each.name not in given.rows]
+    named = [each for each in taken[supplied:] if is_state_name(each.name) and each.name not in given.rows]
     spare = [each for each in named if each.default in (each.empty, None)]
     if len(layers) != 1 or not spare or getattr(layers[0], "bidirectional", False):
         yield arguments.bind(who, taken, given, first_row)
@@ -121,7 +120,7 @@ def state_slots(layer: Live) -> list[Slot]:
 
 def _is_layered_state(slot: Slot, layer: Live) -> bool:
     """Whether it is the [layers, batch, units] that torch's recurrent layers take."""
-    if not isinstance(layer, nn.RNNBase) or len(slot.row.shape) != 2 or not _STATE.fullmatch(slot.name):
+    if not isinstance(layer, nn.RNNBase) or len(slot.row.shape) != 2 or not is_state_name(slot.name):
         return False
     row = slot.row.shape if slot.example is None else slot.example.shape[::2]
     count = layer.num_layers * (2 if layer.bidirectional else 1)
@@ -135,4 +134,4 @@ def _has_batch_second(slot: Slot, first: Slot) -> bool:
 
 
 def _may_be_layered(slot: Slot) -> bool:
-    return slot.batch_axis == 0 and len(slot.row.shape) == 2 and _STATE.fullmatch(slot.name) is not None
+    return slot.batch_axis == 0 and len(slot.row.shape) == 2 and is_state_name(slot.name)
