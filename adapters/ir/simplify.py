@@ -1,7 +1,4 @@
-"""Adds operations to the graph, leaving out those that would change nothing.
-
-A new rule here changes the bytes of models that are already released, unless it only fits new operations.
-"""
+"""Adds operations to the graph, leaving out those that would change nothing."""
 
 from . import ops
 from .graph import Value, apply_all

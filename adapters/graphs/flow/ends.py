@@ -22,7 +22,6 @@ from .joining import with_batch
 Key: TypeAlias = int | str
 Results: TypeAlias = Mapping[Key, Flow | RefusedError]
 Run: TypeAlias = Callable[[Graph, Sequence[Flow]], Results]
-Naming: TypeAlias = Callable[[Mapping[Key, ops.Shape | None]], Mapping[Key, str]]
 
 
 class Argument(Struct, frozen=True):
@@ -44,17 +43,23 @@ class Followed(Struct, frozen=True):
     batch_axes: Mapping[str, int]  # where the model has the batch in each output
 
 
-def port_names(results: Mapping[Key, ops.Shape | None]) -> dict[Key, str]:
-    """The first result is `logits`, and a second of one number a row is `value`. Keys stay as they are."""
-    names: dict[Key, str] = {}
-    for place, (key, shape) in enumerate(results.items()):
-        if isinstance(key, str):
-            names[key] = key
-        elif place == 1 and shape in ((), (1,)):
-            names[key] = "value"
-        else:
-            names[key] = f"output_{place}" if place else "logits"
-    return names
+def port_names(rows: Mapping[Key, ir.Value | RefusedError]) -> dict[Key, str]:
+    """The name of each result, for every framework. Keys stay as they are.
+
+    Of a tuple, the first result that is wider than one number a row is `logits`, or else the very first.
+    A float of one number a row beside it is `value`. Of several such, only the tuple's second can be.
+    """
+    places = {key: place for place, key in enumerate(rows) if isinstance(key, int)}
+    names = {key: f"output_{places[key]}" if key in places else str(key) for key in rows}
+    if not places:
+        return names
+    narrow = {key: x for key, x in rows.items() if isinstance(x, ir.Value) and x.shape in ((), (1,))}
+    main = next((key for key in places if key not in narrow), next(iter(places)))
+    names[main] = "logits"
+    values = [key for key in places if key != main and key in narrow and narrow[key].dtype == "float32"]
+    if len(values) > 1:
+        values = [key for key in values if (places[main], places[key]) == (0, 1)]
+    return names | dict.fromkeys(values, "value")
 
 
 def follow(
@@ -63,13 +68,11 @@ def follow(
     batch_size: int,
     arguments: Sequence[Argument],
     run: Run,
-    naming: Naming | None = None,
     renewed: Mapping[str, Key] | None = None,
     wanted: Sequence[str] = (),
 ) -> Followed:
     """Go through the graph. If that shows some arguments or buffers to be state, go through it again.
 
-    `naming` replaces the usual rule for outputs, which then also keep the shapes that the model gives them.
     `renewed` has the arguments that are state, each with its result, if the reader can tell them itself.
     `wanted` are the outputs that the user named, which stand in for a first result that cannot be exported.
     """
@@ -97,9 +100,9 @@ def follow(
     if pairs or buffers:
         g, _, results, ports = go(pairs, buffers)
     answers = {key: x for key, x in results.items() if key not in pairs.values()}
-    if any(x.batch_axis is not None for x in arguments) and not (naming and g.is_batch_squeezed):
+    if any(x.batch_axis is not None for x in arguments):
         answers = {key: _with_found_batch(g, x) for key, x in answers.items()}
-    names, default = _leave(g, answers or dict(list(results.items())[:1]), naming, wanted)
+    names, default = name_outputs(g, answers or dict(list(results.items())[:1]), wanted)
     g.net.leave_out("state, which the graph takes as an input", *buffers)
     g.net.leave_out("not used by the module's forward", "")
     if filled := [path for path, tensor in buffers.items() if tensor.read().any()]:
@@ -167,8 +170,8 @@ def _with_found_batch(g: Graph, x: Flow | RefusedError) -> Flow | RefusedError:
     return x if x.batch and x.batch.axis == x.lead else with_batch(g, g.unbatched(x), Batch(1))
 
 
-def _leave(
-    g: Graph, results: Results, naming: Naming | None, wanted: Sequence[str]
+def name_outputs(
+    g: Graph, results: Results, wanted: Sequence[str] = ()
 ) -> tuple[Mapping[Key, str], tuple[str, ...]]:
     """Name the outputs. Gives each result's name, and those that are exported by default."""
     if not results:
@@ -179,9 +182,7 @@ def _leave(
             rows[key] = _row(g, _flow(result))
         except RefusedError as error:
             rows[key] = error
-    names = (naming or port_names)(
-        {key: row.shape if isinstance(row, ir.Value) else None for key, row in rows.items()}
-    )
+    names = port_names(rows)
     is_tuple = "logits" in names.values() and not any(isinstance(key, str) for key in results)
     default = ("logits",) if is_tuple else tuple(names.values())
     exportable = [names[key] for key, row in rows.items() if isinstance(row, ir.Value)]
@@ -198,7 +199,7 @@ def _leave(
             continue
         if isinstance(result, Flow) and result.batch and result.batch.axis > result.lead:
             _note_moved_batch(g, name, result.batch.axis)
-        is_value = naming is None and is_tuple and name == "value"
+        is_value = is_tuple and name == "value"
         g.net.outputs[name] = state.settled(g.reshaped(row, [1])) if is_value else row
     left = [name for name in default if name in g.net.missing]
     if left:

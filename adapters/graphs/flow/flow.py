@@ -139,16 +139,13 @@ class Graph:
     def __init__(self, net: Wiring, batch_size: int) -> None:
         self.net = net
         self.batch_size = batch_size
-        # Off for the formats that release 0.1.0 read, whose bytes must not change.
-        self.fuses_norms = False
         # A transposed matrix, with the one that it came from.
         self.transposes: dict[ir.Value, Flow] = {}
         # A stack along the first axis, with its parts.
         self.stacks: dict[ir.Value, Sequence[Flow]] = {}
         # The last state of a recurrent layer, as later layers read it and as the layer itself gives it.
         self.final_states: dict[ir.Value, ir.Value] = {}
-        # At a batch of one: whether the model squeezed it away, and whether another axis may be taken for it.
-        self.is_batch_squeezed = False
+        # At a batch of one: whether another axis may be taken for it.
         self.is_batch_unsure = False
         # Buffers that hold state, as they are now, and the buffers that the model has written to.
         self.buffers: dict[str, Flow] = {}

@@ -80,7 +80,6 @@ def squeeze(g: Graph, x: Flow, dims: Sequence[int]) -> Flow:
         return x.like(value)
     if x.batch.axis not in dropped:
         return replace(x.shifted(value, -sum(dim < x.batch.axis for dim in dropped)), lead=lead)
-    g.is_batch_squeezed |= not lead
     # A batch of one is gone. An axis of size 1 before it does just as well.
     return Flow(value, Batch(1, lead - 1), x.kind, lead - 1) if lead else Flow(value, None, x.kind)
 

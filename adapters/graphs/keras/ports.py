@@ -9,13 +9,11 @@ from ...containers.checkpoint import Data
 from ...errors import RefusedError
 from ...ir import ops
 from ...weights.keras_config import config_layers
-from ...wiring import spec
 from ...wiring.assemble import Assembly
-from ..flow.flow import Batch, Flow, Graph
+from ..flow.ends import Key, name_outputs
+from ..flow.flow import Batch, Flow, Graph, Kind, kind_of
 from . import nodes
 from .nodes import Reference
-
-_CASTS = {"float": spec.Cast(to="float32"), "int": spec.Cast(to="int64"), "bool": spec.Cast(to="bool")}
 
 
 def named(structure: Data, lone: str) -> dict[str, Reference]:
@@ -71,20 +69,21 @@ def _dtype(config: Data, is_tokens: bool) -> str:
 
 
 def leave(g: Graph, outputs: Mapping[str, Data]) -> Assembly:
-    """All outputs are exported by default."""
-    results: dict[str, Data] = {}
+    """Outputs that have names are all exported by default."""
+    results: dict[Key, Flow] = {}
     for name, y in outputs.items():
         several = list(nodes.leaves(y))  # as when a Sequential ends in a model with several outputs
-        results |= (
-            {name: several[0]} if len(several) == 1 else {f"output_{i}": x for i, x in enumerate(several)}
-        )
-    for name, y in results.items():
-        if not isinstance(y, Flow) or y.batch != Batch(g.batch_size):
+        if not all(isinstance(x, Flow) and x.batch == Batch(g.batch_size) for x in several):
             raise RefusedError(
                 f"the output '{name}' of {g.net.weights.name} does not have one row for each row of the "
                 "input, so the model works across the batch. End it with the batch as its first axis."
             )
-        cast = _CASTS[y.kind]
-        is_as_it_is = y.value.dtype == cast.to or isinstance(y.value.op, ops.Input)
-        g.net.outputs[name] = y.value if is_as_it_is else g.net.add(cast, y.value)
-    return g.net.finish(replace(g.net.bare_network(), default=tuple(results)))
+        for place, x in enumerate(several):
+            results[name if len(several) == 1 else place] = x.like(x.value, _kind(x))
+    _, default = name_outputs(g, results)
+    return g.net.finish(replace(g.net.bare_network(), default=default))
+
+
+def _kind(x: Flow) -> Kind:
+    """An input that is handed straight back keeps its port's dtype."""
+    return kind_of(x.value.dtype) if isinstance(x.value.op, ops.Input) else x.kind

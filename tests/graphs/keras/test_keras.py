@@ -105,7 +105,7 @@ def test_mixed_precision_exports_its_float32_weights(home, export):
         for policy in ("float32", "mixed_float16")
     )
     assert_close(export(saved(mixed, home))(rows(7, 5)), exact(rows(7, 5)))
-    assert export(mixed).sha256 == export(exact).sha256
+    assert export(mixed, keep_names=False).sha256 == export(exact, keep_names=False).sha256
 
 
 @WHOLE

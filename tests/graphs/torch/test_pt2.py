@@ -40,7 +40,7 @@ class Critic(nn.Module):
 
     def forward(self, state, action):
         q = self.fc(torch.cat([state, action], 1))
-        return q[:, :1], q[:, 1], q
+        return q[:, :1], q[:, 1], q[:, :1].tanh()
 
 
 def test_several_inputs_keep_their_names_and_a_tuple_gives_logits_first(home, export):

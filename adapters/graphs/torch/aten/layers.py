@@ -117,7 +117,7 @@ def batch_norm(
         mean, variance = (_per_channel(g, x, input) for x in (running_mean, running_var))
         return _scaled(g, sub(g, input, mean), variance, weight, bias, eps)
     where = g.weights(weight=weight, bias=bias, mean=running_mean, variance=running_var)
-    is_fused = g.fuses_norms and isinstance(input.value.op, ops.Conv)
+    is_fused = isinstance(input.value.op, ops.Conv)
     entry = spec.BatchNorm(weights=where, epsilon=eps, channels=g.channels("first"), fused=is_fused)
     return layers.apply(g, entry, input)
 

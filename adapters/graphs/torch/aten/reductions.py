@@ -15,11 +15,7 @@ from .views import broadcast_tensors
 
 @aten()
 def mean(g: Graph, self: Flow, dim: Dims = None, keepdim: bool = False, dtype: Argument = None) -> Flow:
-    # One axis at a time, and each kept and then dropped: that is how release 0.1.0 wrote it.
-    for each in reversed(dims_of(self, dim)):
-        self = reduce(g, "mean", self, [each], keep=True)
-        self = self if keepdim else views.squeeze(g, self, [each])
-    return self
+    return reduce(g, "mean", self, dims_of(self, dim), keepdim)
 
 
 @aten("sum")

@@ -16,7 +16,6 @@ from ..calls import Calls
 
 _POSITIONAL = 1
 _CHECKS = re.compile(r"_assert_|sym_constrain_range|_record_function_|record_stream")
-_NOT_THE_AUTHORS = re.compile(r"/torch/|/adapters/live/")
 _NOT_THE_AUTHORS = re.compile(r"/torch/(nn|_\w+|utils|distributions|fx|export)/|/adapters/live/")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 _ON_SIZES: dict[str, Callable[..., Data]] = {

@@ -76,7 +76,6 @@ class Program:
 
     def run(self, g: Graph, flows: Sequence[Flow], stored: StoredTensors) -> ends.Results:
         """One pass through the graph, for a caller that knows where the batch is."""
-        g.fuses_norms = True
         calls, specs = Calls(g), self._module["signature"]
         values: dict[str, Data] = {x.node: flow for x, flow in zip(self.inputs, flows, strict=True)}
         handles: dict[str, Content] = {}

@@ -115,7 +115,7 @@ class Script:
             keyed = result if isinstance(result, dict) else dict(enumerate(_flatten(result)))
             return {key: calls.now(x) for key, x in keyed.items() if isinstance(x, Flow | RefusedError)}
 
-        followed = ends.follow(self.weights, choose, size, arguments, run, _port_names)
+        followed = ends.follow(self.weights, choose, size, arguments, run)
         for name, guess in zip(names, guesses, strict=True):
             if guess.is_state and name not in followed.state:
                 raise ShapeError(f"'{name}' is not recurrent state that the code returns renewed")
@@ -182,16 +182,3 @@ def _flatten(tree: Data, depth: int = 0) -> list[Data]:
         items = list(tree.values() if isinstance(tree, dict) else tree)
         return [leaf for item in items[:_MOST_RESULTS] for leaf in _flatten(item, depth + 1)]
     return [tree]
-
-
-def _port_names(results: Mapping[ends.Key, ops.Shape | None]) -> dict[ends.Key, str]:
-    """Of two results, one of a single number a row is `value`, whichever comes first."""
-    keys = list(results)
-    if all(isinstance(key, str) for key in keys):
-        return {key: str(key) for key in keys}
-    if len(keys) == 1:
-        return {keys[0]: "logits"}
-    numbers = [key for key in keys if results[key] in ((), (1,))]
-    if len(keys) == 2 and len(numbers) == 1:
-        return {next(key for key in keys if key not in numbers): "logits", numbers[0]: "value"}
-    return {key: f"output_{place}" for place, key in enumerate(keys)}
