@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from . import os_errors, pipeline, urls
+from . import command_line, os_errors, pipeline, urls
 from .adapters import errors, files, printing, recognise
 from .checks import engines
 from .keywords import Keywords
@@ -54,7 +54,7 @@ def export(source: object, output: PathLike, **options: Unpack[Keywords]) -> Any
 
     An `output` that ends in .onnx is one file; any other is a folder of `<policy id>/model.onnx`. The
     result is an `Export`, or a dict of them by policy id if there are several policies. Options are the
-    command's flags as keywords. Assumptions are reported as `ExportWarning`.
+    command's flags as keywords. What is only guessed is refused, or reported as an `ExportWarning`.
     """
     parsed = parse(options)
     result = run(source, output, parsed)
@@ -103,7 +103,7 @@ def run(
     source: object, output: PathLike, options: Options, progress: Callable[[str], None] = lambda text: None
 ) -> Export | dict[str, Export]:
     """Export without printing or warning."""
-    with os_errors.refused():
+    with os_errors.refused(), command_line.suggested(source, output, options):
         key = signing_key(options)
         if urls.are_among(source, output, *options.paths().values()):
             results, is_lone = _run_remotely(source, output, options, key, progress)
@@ -172,13 +172,8 @@ def plan(
             f"the source holds the policies {errors.listing(policies, 30)}, and {path.name} is one file. "
             "Choose one with --policy, or give a folder as --output."
         )
-    for name in () if is_file else policies:
-        is_taken = sum(other.casefold() == name.casefold() for other in policies) > 1
-        if is_taken or not files.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
-            raise errors.RefusedError(
-                f"the policy id '{name}' cannot be the name of a folder. "
-                "Export it alone, with --policy and a .onnx output."
-            )
+    if not is_file:
+        _check_folder_names(list(policies))
     jobs = {
         name: (
             recognise_policy(opened, replace(options, policy=policy)),
@@ -187,6 +182,16 @@ def plan(
         for name, (opened, policy) in policies.items()
     }
     return jobs, is_lone or is_file
+
+
+def _check_folder_names(policies: Sequence[str]) -> None:
+    for name in policies:
+        is_taken = sum(other.casefold() == name.casefold() for other in policies) > 1
+        if is_taken or not files.is_safe_name(name) or name == "." or "/" in name or "\\" in name:
+            raise errors.RefusedError(
+                f"the policy id '{name}' cannot be the name of a folder. "
+                "Export it alone, with --policy and a .onnx output."
+            )
 
 
 def _policies(

@@ -9,7 +9,7 @@ from .. import ir
 from ..configs.config import Config
 from ..containers.checkpoint import natural
 from ..decisions import CONFIRM_OR_SPEC, FORWARD, Basis, Claim, Decision, assume
-from ..errors import RefusedError, listing
+from ..errors import WRITE_A_SPEC, RefusedError, UnsettledError, listing
 from ..ir import ops
 from ..weights import names
 from ..weights.layers import Weights, join
@@ -20,11 +20,6 @@ from .dueling import unsure_critic
 from .orders import likely_orders
 from .plans import Plan, Plans, find_plans
 from .units import Unit, shared_prefix
-
-_NOT_A_CHAIN = (
-    "Give the model's code with --model FILE.py:EXPRESSION, or describe the wiring with --spec; "
-    "`inspect --write-spec FILE` drafts one."
-)
 
 
 class Arrangement(Struct, frozen=True):
@@ -59,7 +54,7 @@ def input_for(entries: Sequence[spec.Entry], weights: Weights, example: ops.Inpu
         and isinstance(entry.weights, str)
     ]
     if not sized:
-        raise RefusedError(f"{weights.name} has no layer that tells the size of its input. {_NOT_A_CHAIN}")
+        raise RefusedError(f"{weights.name} has no layer that tells the size of its input. {WRITE_A_SPEC}")
     first, layer = sized[0]
     if layer.cells:
         return ir.apply(ops.Input(layer.cells[0].input_weight.shape[1:]))
@@ -168,13 +163,13 @@ def _refuse_vetoed(weights: Weights) -> None:
     """Refuse layers that a guess would get wrong, although their shapes may well chain."""
     for path, tensor in weights.tensors.items():
         if vetoed := names.veto(path, tensor.ndim, weights.framework.name):
-            raise RefusedError(
+            raise UnsettledError(
                 f"the name '{vetoed[0]}' in {weights.name} points to {vetoed[1]}, which cannot be worked out "
-                f"from weights alone. {_NOT_A_CHAIN}"
+                f"from weights alone. {WRITE_A_SPEC}"
             )
     for layer in weights.layers.values():
         if layer.kind == "unsupported":
-            raise RefusedError(
+            raise UnsettledError(
                 f"'{layer.path}' in {weights.name} is {layer.problem}. That cannot be exported from its "
                 "weights alone. Give the model's code with --model FILE.py:EXPRESSION, or use --weights to "
                 "choose a part without it."
@@ -184,7 +179,7 @@ def _refuse_vetoed(weights: Weights) -> None:
 def _refuse_unknowable(weights: Weights) -> None:
     _refuse_vetoed(weights)
     if convs := [layer.path for layer in weights.layers.values() if layer.kind == "conv"]:
-        raise RefusedError(
+        raise UnsettledError(
             f"{weights.name} has the convolutions {listing(convs)}, but records no stride, padding or "
             "pooling, and those are never guessed. "
             "Give the model's code with --model FILE.py:EXPRESSION. Or give --spec with the input's shape, "
@@ -194,18 +189,18 @@ def _refuse_unknowable(weights: Weights) -> None:
     unseen = [*filter(names.is_keras_wiring, weights.modules)] if weights.framework.name == "keras" else []
     unseen += filter(names.is_in_residual, weights.layers)
     if unseen:
-        raise RefusedError(
+        raise UnsettledError(
             f"the name '{unseen[0]}' shows that {weights.name} is no plain chain, but not how it is wired. "
-            f"{_NOT_A_CHAIN}"
+            f"{WRITE_A_SPEC}"
         )
 
 
-def _no_chain(units: Sequence[Unit], weights: Weights) -> RefusedError:
+def _no_chain(units: Sequence[Unit], weights: Weights) -> UnsettledError:
     mains = [unit for unit in units if unit.kind == "main"]
     if not mains:
-        return RefusedError(
+        return UnsettledError(
             f"{weights.name} has no layers that are known by their names, only {listing(weights.tensors)}. "
-            f"{_NOT_A_CHAIN}"
+            f"{WRITE_A_SPEC}"
         )
     if weights.order == "none":
         mains.sort(key=lambda unit: natural(unit.path))
@@ -217,8 +212,8 @@ def _no_chain(units: Sequence[Unit], weights: Weights) -> RefusedError:
     )
     parts = _whole_parts(mains, weights)
     choice = f"If {listing(parts)} are models of their own, choose one with --weights. " if parts else ""
-    return RefusedError(
-        f"the shapes of the layers in {weights.name} do not chain in any order{cause}. {choice}{_NOT_A_CHAIN}"
+    return UnsettledError(
+        f"the shapes of the layers in {weights.name} do not chain in any order{cause}. {choice}{WRITE_A_SPEC}"
     )
 
 

@@ -188,6 +188,31 @@ def is_keras_wiring(path: str) -> bool:
     return re.fullmatch(_KERAS_WIRING, last_part(path)) is not None
 
 
+# Signs that a chain of dense layers does not end linear
+
+_SQUASHING = r"(?i)(?<![a-z])((?:ma)?(?:ddpg|td3|sac))(?![a-z])"
+_SQUASHING_IN_CAMEL_CASE = r"(DDPG|TD3|SAC|Ddpg|Td3|Sac)(?![a-z])"
+_OUTPUT_SCALE = (
+    r"(?i)(^|/)(max_?(action|torque)s?|(actions?|act|output|out)_?(scale|bound|limit|high|max|range)s?)$"
+    r"|^scale$"
+)
+_PASSIVE = r"(?i)drop|^(do|dp)\d*$|flatten|identity|loss|criterion|metric|^mse|^input"
+
+
+def squashing_algorithm(name: str) -> str | None:
+    match = re.search(_SQUASHING, name) or re.search(_SQUASHING_IN_CAMEL_CASE, name)
+    return match[1].upper() if match else None
+
+
+def is_output_scale(path: str) -> bool:
+    return re.search(_OUTPUT_SCALE, path) is not None
+
+
+def is_passive(module: str) -> bool:
+    """Whether a module is named as one that does nothing in evaluation."""
+    return re.search(_PASSIVE, last_part(module)) is not None
+
+
 # What a model holds and its forward does not use
 
 _TRAINING_CLASS = r"torch\.nn\.modules\.loss|torchmetrics|.*(Loss|Metric|Criterion)$"

@@ -1,1 +1,1 @@
-from adapters.guessing import draft as draft
+from adapters.guessing import definitions as definitions, draft as draft, signs as signs

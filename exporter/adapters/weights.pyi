@@ -1,1 +1,1 @@
-from adapters.weights import layers as layers
+from adapters.weights import layers as layers, names as names

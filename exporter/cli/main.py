@@ -102,7 +102,7 @@ def _inspect(flags: dict[str, Any], out: _Output) -> int:
             raise errors.RefusedError(f"there is no network to draw: {found['problem']}")
         out.result(found, found["mermaid"])
         for warning in report.warnings_of(found):
-            _complain(f"warning: {warning}")
+            _warn(warning)
         return 0
     text = inspection.render(found)
     if "write_spec" in flags:
@@ -132,7 +132,7 @@ def _compare(flags: dict[str, Any], out: _Output) -> int:
 
 
 def _batch(flags: dict[str, Any], out: _Output) -> int:
-    from .. import options
+    from .. import command_line, options
     from ..commands import batch
 
     def tell(outcome: batch.Outcome) -> None:
@@ -144,12 +144,17 @@ def _batch(flags: dict[str, Any], out: _Output) -> int:
 
     sources, folder = flags.pop("checkpoints"), flags.pop("output_dir")
     jobs = flags.pop("jobs", min(os.cpu_count() or 1, 8))
+    parsed = options.parse(flags)
     with progress.bar(not out.quiet) as show:
-        done = batch.run(sources, folder, options.parse(flags), jobs, None, tell, show)
+        done = batch.run(sources, folder, parsed, jobs, None, tell, show)
     counts = Counter(outcome.status for outcome in done.outcomes)
     tally = ", ".join(f"{counts[word]} {word}" for word in ("exported", "skipped", "failed"))
     out.result(done.index, printing.printable(f"{tally}; see {done.index_path}"))
     failures = [each.result for each in done.outcomes if isinstance(each.result, errors.ExportError)]
+    remedies = {error.flags for error in failures if isinstance(error, errors.UnsettledError)}
+    if len(remedies) == 1:
+        start = ["batch", *sources, "--output-dir", folder]
+        _complain(printing.printable(command_line.show(start, parsed, remedies.pop())))
     return max((error.exit_status for error in failures), default=0)
 
 

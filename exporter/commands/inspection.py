@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
 from .. import os_errors, urls
 from ..adapters import errors, printing, recognise
 from ..adapters.guessing import draft
-from ..adapters.ir import shapes
+from ..adapters.ir import outline, shapes
 from ..adapters.weights import layers
 from ..adapters.wiring import spec_file
 from ..keywords import ReadingKeywords
 from ..options import Options, PathLike, as_path, parse
-from ..release import describe, outline, publish, report
+from ..release import describe, publish, report
 from ..resolve.resolution import Resolution
 from ..sources import Recognised, open_source, recognise_policy
 from .layer_table import tabulate
@@ -35,7 +36,7 @@ def inspect(
     One that opens but cannot be exported is still described; `problem` then says why. With `mermaid`, the
     key of that name holds a drawing of the network.
     """
-    parsed = parse(options)
+    parsed = replace(parse(options), guess=True)
     if not urls.are_among(source, write_spec, *parsed.paths().values()):
         return _inspect(source, write_spec, mermaid, parsed)
     from .. import remote
@@ -55,6 +56,7 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
         "checkpoint": checkpoint.name,
         "format": checkpoint.format,
         **dict.fromkeys(("framework", "library", "config", "network", "evidence", "problem")),
+        "needs_guess": False,
         "step": checkpoint.step,
         "steps": list(checkpoint.steps),
         "policies": recognise.policies(checkpoint),
@@ -127,6 +129,7 @@ def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]
     described = {
         "network": outline.outline(network),
         "evidence": resolution.evidence,
+        "needs_guess": resolution.needs_guess,
         "inputs": describe.ports(network.all_inputs, None),
         "outputs": describe.ports(network.all_outputs, None),
         "layers": tabulate(network).rows,
@@ -148,6 +151,8 @@ def render(found: Mapping[str, Any]) -> str:
     lines += [f"{key}: {found[key]}" for key in ("config", "network") if found[key]]
     if found["evidence"]:
         lines.append(report.evidence_line(found["evidence"]))
+    if found["needs_guess"]:
+        lines.append("an export is refused until the warnings below are settled, or --guess accepts them")
     layers = [
         (
             str(x["id"]),

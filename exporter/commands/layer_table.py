@@ -3,8 +3,7 @@
 from msgspec import Struct
 
 from ..adapters import ir
-from ..adapters.ir import activations, ops
-from ..release.outline import kind
+from ..adapters.ir import activations, ops, outline
 
 Source = int | str  # a row's id, or an input's name
 
@@ -55,5 +54,5 @@ def tabulate(network: ir.Network) -> Table:
 
 def _title(op: ops.Op) -> str:
     if isinstance(op, ops.Conv | ops.ConvTranspose | ops.Pool):
-        return f"{kind(op)} {list(op.window.size)}, stride {list(op.window.strides)}"
-    return kind(op)
+        return f"{outline.kind(op)} {list(op.window.size)}, stride {list(op.window.strides)}"
+    return outline.kind(op)

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from ..adapters import ir
-from ..adapters.ir import ops
+from ..adapters.ir import ops, outline
 from ..adapters.weights import layers
 from ..resolve.choices import show
 from ..resolve.resolution import Basis, Resolution
 from . import manifest
-from .outline import width
 
 
 def rounded(error: float) -> float:
@@ -80,9 +79,9 @@ def sizes(resolution: Resolution) -> tuple[int | None, int | None, int | None, i
     is_chain = (
         bool(dense)
         and len(dense) == len(layers)
-        and all(width(a) == b.weight.shape[b.transposed] for a, b in pairwise(dense))
+        and all(outline.width(a) == b.weight.shape[b.transposed] for a, b in pairwise(dense))
     )
-    widths = {width(op) for op in dense[:-1]}
+    widths = {outline.width(op) for op in dense[:-1]}
     return (
         _lone_width(inputs),
         _lone_width([head.value]) if head else None,

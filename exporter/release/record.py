@@ -5,6 +5,7 @@ import math
 import onnx
 
 from ..adapters import errors, files
+from ..adapters.ir import outline
 from ..builder import model as builder, precision
 from ..checks import engines, inputs
 from ..checks.bounds import TOLERANCE
@@ -13,7 +14,7 @@ from ..hashing import Digest, source_digest
 from ..resolve.resolution import Resolution
 from ..sources import Recognised
 from ..version import __version__
-from . import describe, manifest, outline
+from . import describe, manifest
 
 
 def hash_sources(read: files.Files) -> list[manifest.Read]:

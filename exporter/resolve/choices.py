@@ -13,6 +13,16 @@ from ..adapters.wiring import assemble
 T = TypeVar("T", bound=Hashable)
 Given: TypeAlias = Mapping[str, decisions.Claim[Hashable]]
 
+# What messages call each source that states an answer.
+SOURCES = {
+    decisions.Basis.FLAG: "--activation",
+    decisions.Basis.SPEC: "the spec",
+    decisions.Basis.CHECKPOINT: "the checkpoint",
+    decisions.Basis.CONFIG: "the config",
+    decisions.Basis.SAMPLES: "the samples",
+    decisions.Basis.FOUND_CONFIG: "the config that was found",
+}
+
 
 class Answer(Struct, frozen=True):
     """A decision with its strongest claim."""
@@ -109,7 +119,10 @@ def _spread(flags: Sequence[ops.Activation], realised: Realised) -> dict[str, op
         if len(keys) == len(flags):
             critic = usual(slots([port.value])[0]) if (port := network.output("value")) else []
             shared = [flag for key, flag in zip(keys, flags, strict=True) if key not in final]
-            alike = shared * len(critic) if len(set(shared)) == 1 else shared * (len(critic) == len(shared))
+            if len(set(shared)) == 1:
+                alike = shared[:1] * len(critic)
+            else:
+                alike = shared if len(critic) == len(shared) else []
             return dict(zip(critic, alike, strict=False)) | dict(zip(keys, flags, strict=True))
     raise errors.RefusedError(
         f"--activation has {len(flags)} names, but the network has {len(usual(hidden))} hidden layers. "

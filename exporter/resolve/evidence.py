@@ -6,32 +6,52 @@ from msgspec import Struct
 
 from ..adapters import decisions, errors, ir
 from ..adapters.ir import activations
-from .choices import Answer, show
+from .choices import SOURCES, Answer, show
 from .samples import Finding, Samples
+
+Basis = decisions.Basis
 
 # These assumptions are parts of the guess at the forward pass, and share its one warning.
 _PART_OF_THE_GUESS = ("custom_forward", "skip_connections")
 
 
 class Verdict(Struct, frozen=True):
-    """The evidence, with the (code, message) of each assumption and the warnings about what is unproved."""
+    """The evidence, with the (code, message) of each assumption and the warnings about what is unproved.
+
+    `doubted` are the answers that those assumptions stand for.
+    """
 
     evidence: decisions.Level
-    assumptions: Sequence[tuple[str, str]]
-    warnings: Sequence[str]
+    assumptions: Sequence[tuple[str, str]] = ()
+    warnings: Sequence[str] = ()
+    doubted: Sequence[Answer] = ()
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the evidence is no stronger."""
+        return list(dict.fromkeys([*(text for _, text in self.assumptions), *self.warnings]))
 
 
 def judge(
-    answers: Sequence[Answer], network: ir.Network, samples: Samples | None, finding: Finding | None
+    answers: Sequence[Answer],
+    network: ir.Network,
+    dialect: str,
+    samples: Samples | None,
+    finding: Finding | None,
 ) -> Verdict:
-    messages = {answer.decision.key: _assumed(answer) for answer in answers if answer.is_assumed}
+    guess = next((x for x in answers if x.decision.code == decisions.FORWARD and x.is_open), None)
+    is_proved = finding is not None and not finding.weakness
+    doubted = [x for x in answers if x.is_assumed]
+    if not is_proved:
+        doubts = ((answer, _doubt(answer, dialect, is_guess=guess is not None)) for answer in answers)
+        doubted += [_as_assumed(answer, why) for answer, why in doubts if why]
+    messages = {answer.decision.key: _assumed(answer) for answer in doubted}
     warnings = []
     if samples and finding and finding.weakness:
         warnings.append(
             f"the samples in {samples.origin} ({count_rows(finding.rows)}) prove nothing, as "
             f"{finding.weakness}. Record more rows, with varied inputs and raw outputs."
         )
-    guess = next((x for x in answers if x.decision.code == decisions.FORWARD and x.is_open), None)
     if guess:
         merged = _merged(answers)
         text = _guessed(guess, merged, answers, _next_step(network, finding))
@@ -43,23 +63,43 @@ def judge(
     evidence: decisions.Level = "recorded"
     if guess or assumptions:
         evidence = "guessed"
-    elif samples and finding and not finding.weakness:
+    elif samples and is_proved:
         evidence = "model" if samples.is_model else "samples"
-    return Verdict(evidence, assumptions, warnings)
+    return Verdict(evidence, assumptions, warnings, doubted)
+
+
+def _doubt(answer: Answer, dialect: str, is_guess: bool) -> str:
+    """Why an answer that was stated or found is an assumption all the same. It is empty if it is none."""
+    basis, value = answer.claim.basis, answer.claim.value
+    if basis == Basis.SAMPLES:
+        return "it fits samples that prove nothing"
+    if basis != Basis.FLAG:
+        return ""
+    # A guess is the user's to correct, whatever a config says. A trainer's run did what its config says.
+    binding = [Basis.CHECKPOINT] if is_guess else [Basis.CHECKPOINT, Basis.CONFIG, Basis.FOUND_CONFIG]
+    for claim in answer.decision.claims:
+        if claim.basis in binding and not claim.problem and claim.value != value:
+            return f"--activation says so, although {SOURCES[claim.basis]} says {show(claim.value)}"
+    if dialect == "flax" and value == activations.make("gelu"):
+        return (
+            "--activation says so, although Flax's nn.gelu is the approximation that is called gelu_tanh here"
+        )
+    return ""
+
+
+def _as_assumed(answer: Answer, why: str) -> Answer:
+    return Answer(answer.decision, decisions.Claim(answer.claim.value, Basis.DEFAULT, why))
 
 
 def count_rows(rows: int) -> str:
     return "1 row" if rows == 1 else f"{rows:,} rows"
 
 
-def enforce(verdict: Verdict, is_strict: bool, required: decisions.Level | None) -> None:
-    """Refuse what --strict or --require forbids."""
-    assumed = list(dict.fromkeys(text for _, text in verdict.assumptions))
-    if is_strict and assumed:
-        raise errors.RefusedError(f"--strict refuses unconfirmed assumptions: {' '.join(assumed)}")
+def enforce(verdict: Verdict, required: decisions.Level | None) -> None:
+    """Refuse less evidence than --require asks for."""
     if decisions.meets(verdict.evidence, required):
         return
-    reasons = [f"{text[0].upper()}{text[1:]}" for text in (*assumed, *verdict.warnings)]
+    reasons = [f"{text[0].upper()}{text[1:]}" for text in verdict.reasons]
     if required == "model":
         reasons.append("For 'model', give your own with --model FILE.py:EXPRESSION or --reference.")
     elif not reasons:

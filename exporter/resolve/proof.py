@@ -32,7 +32,7 @@ def resolve_traced(traced: live.Traced, options: Options, samples: Samples | Non
     network = ir.keep_only(whole, whole.outputs if options.target else wanted)
     finding = hold_against(traced.name, traced.reference, network, traced.examples(network))
     verdict = evidence.Verdict("guessed" if resolution.assumptions else "model", resolution.assumptions, ())
-    evidence.enforce(verdict, options.strict, options.require)
+    evidence.enforce(verdict, options.require)
     origin = Samples(traced.name, {}, is_model=True)
     warnings = list(resolution.warnings)
     if options.activation:

@@ -1,6 +1,6 @@
 """From a reading to the one network to export, with what was assumed on the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from msgspec import Struct
@@ -10,15 +10,18 @@ from ..adapters.ir import ops
 from ..adapters.wiring import assemble
 from ..options import Options
 from ..ports import shaping
-from . import evidence
-from .choices import Answer, Given, Realised, realise, show, slots
+from . import evidence, guesses
+from .choices import SOURCES, Answer, Given, Realised, realise, show, slots
 from .samples import Finding, Samples
 
 Basis = decisions.Basis
 
 
 class Resolution(Struct, frozen=True):
-    """`answers` are the decisions that bear on `network`; `assumptions` are (code, message) pairs."""
+    """`answers` are the decisions that bear on `network`; `assumptions` are (code, message) pairs.
+
+    With `needs_guess`, it would have been refused without --guess.
+    """
 
     assembly: assemble.Assembly
     network: ir.Network
@@ -29,6 +32,7 @@ class Resolution(Struct, frozen=True):
     samples: Samples | None = None
     finding: Finding | None = None
     found: Sequence[str] = ()
+    needs_guess: bool = False
 
 
 def resolve(
@@ -36,7 +40,10 @@ def resolve(
 ) -> Resolution:
     """`get_samples` takes a network, as a reference needs to see its ports before it can be run."""
     build = partial(realise, read, options.activation)
-    likely = realised = build({})
+    try:
+        likely = realised = build({})
+    except errors.UnsettledError as error:
+        raise guesses.with_code_nearby(error, read) from error
     samples = finding = None
     if get_samples:
         from .search import search
@@ -46,7 +53,9 @@ def resolve(
         realised = build(finding.given)
         given = {**_carried_over(realised, finding.given), **finding.given}
         exported = shaping.shape(realised.assembly.network, options.interface)
-        if finding.weakness or not _covers(finding, samples, exported):
+        if finding.weakness:  # then they confirm nothing that would have been read without them
+            given = {key: claim for key, claim in given.items() if not _is_likely(key, claim, likely)}
+        elif not _covers(finding, samples, exported):
             given.pop(decisions.FORWARD, None)
         realised = build(given)
     network = shaping.shape(realised.assembly.network, options.interface)
@@ -54,9 +63,16 @@ def resolve(
     for answer in answers:
         if answer.claim.problem:
             raise errors.RefusedError(answer.claim.problem)
-    verdict = evidence.judge(answers, network, samples, finding)
-    evidence.enforce(verdict, options.strict, options.require)
-    warnings = [*_overruled(answers), *_flag_warnings(read, options, answers)]
+    verdict = evidence.judge(answers, network, read.weights.framework.dialect, samples, finding)
+    objection = guesses.objection(read, realised.assembly.network, network, answers, verdict)
+    if objection and not options.guess:
+        raise guesses.refusal(read, network, verdict, objection)
+    evidence.enforce(verdict, options.require)
+    warnings = _overruled(answers, verdict)
+    if options.activation and not any(answer.claim.basis == Basis.FLAG for answer in answers):
+        warnings.append("--activation has no effect, as the exported network has no hidden activation")
+    if objection:
+        warnings += [f"the guess may well be wrong: {sign}" for sign in objection.signs]
     warnings += [note.text for note in network.notes if note.kind == "warning"]
     warnings += [*_unapplied(realised.assembly.network, network), *verdict.warnings]
     return Resolution(
@@ -69,7 +85,12 @@ def resolve(
         samples=samples,
         finding=finding,
         found=_found(answers),
+        needs_guess=objection is not None,
     )
+
+
+def _is_likely(key: str, claim: decisions.Claim[Hashable], likely: Realised) -> bool:
+    return key in likely.answers and likely.answers[key].claim.value == claim.value
 
 
 def _view(options: Options, samples: Samples, network: ir.Network) -> ir.Network:
@@ -129,38 +150,18 @@ def _relevant(realised: Realised, network: ir.Network) -> list[Answer]:
     ]
 
 
-def _overruled(answers: Sequence[Answer]) -> list[str]:
-    """Where a stated answer lost to a stronger one."""
-    names = {
-        Basis.FLAG: "--activation",
-        Basis.SPEC: "the spec",
-        Basis.CHECKPOINT: "the checkpoint",
-        Basis.CONFIG: "the config",
-        Basis.SAMPLES: "the samples",
-        Basis.FOUND_CONFIG: "the config that was found",
-    }
+def _overruled(answers: Sequence[Answer], verdict: evidence.Verdict) -> list[str]:
+    """Where a stated answer lost to a stronger one, and no assumption says so already."""
+    doubted = {answer.decision.key for answer in verdict.doubted}
     texts = [
-        f"using {show(answer.claim.value)} from {names[answer.claim.basis]}, although "
-        f"{names[claim.basis]} says {show(claim.value)}"
+        f"using {show(answer.claim.value)} from {SOURCES[answer.claim.basis]}, although "
+        f"{SOURCES[claim.basis]} says {show(claim.value)}"
         for answer in answers
         for claim in answer.decision.claims
-        if claim.basis in names and not claim.problem and claim.value != answer.claim.value
+        if claim.basis in SOURCES and not claim.problem and claim.value != answer.claim.value
+        if answer.decision.key not in doubted
     ]
     return list(dict.fromkeys(texts))
-
-
-def _flag_warnings(read: reading.Reading, options: Options, answers: Sequence[Answer]) -> list[str]:
-    if options.activation and not any(answer.claim.basis == Basis.FLAG for answer in answers):
-        return ["--activation has no effect, as the exported network has no hidden activation"]
-    is_stated = [answer for answer in answers if answer.claim.basis in (Basis.FLAG, Basis.SPEC)]
-    if read.weights.framework.name == "flax" and any(
-        answer.claim.value == ops.Activation("gelu") for answer in is_stated
-    ):
-        return [
-            "gelu is the exact form here, but Flax's nn.gelu is the tanh approximation; for that, say "
-            "gelu_tanh"
-        ]
-    return []
 
 
 def _unapplied(whole: ir.Network, exported: ir.Network) -> list[str]:

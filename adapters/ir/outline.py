@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 
-from ..adapters import ir
-from ..adapters.ir import activations, ops, shapes
+from . import activations, ops, shapes
+from .graph import order
+from .network import Network, Port
 
 _LONGEST = 140
 # These only move numbers about, or bring them in.
 _SILENT = (ops.Input, ops.Known, ops.Constant, ops.Arranging, ops.Concat, ops.ToFloat, ops.ToInteger)
 
 
-def outline(network: ir.Network) -> str:
+def outline(network: Network) -> str:
     """Each layer is a step, followed by whatever is computed before the next one."""
     answers = [port for port in network.outputs if port.stage != "value"] or network.outputs
-    nodes = max((ir.order([port.value]) for port in answers), key=len)
+    nodes = max((order([port.value]) for port in answers), key=len)
     steps: list[list[str]] = []
     words: Counter[str] = Counter()
     layers = 0
@@ -86,7 +87,7 @@ def _counted(text: str, count: int) -> str:
     return text if count == 1 else f"{count} x {text}"
 
 
-def _ports(ports: Iterable[ir.Port]) -> str:
+def _ports(ports: Iterable[Port]) -> str:
     return ", ".join(
         port.name + (shapes.show(port.value.shape) if port.value.shape else "") for port in ports
     )

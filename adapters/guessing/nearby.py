@@ -1,0 +1,99 @@
+"""The Python files and notebooks round a checkpoint. They are parsed, and never run."""
+
+import ast
+import json
+import os
+import re
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+# These bounds keep the search under 0.3 s. The nearest files come first, so it is far ones that are missed.
+_MOST_ENTRIES = 20_000
+_MOST_FILES = 2_000
+_MOST_READ_BYTES = 48 << 20
+_MOST_PARSED_BYTES = 400_000
+_INSTALLED = {"site-packages", "dist-packages", "node_modules", "__pycache__"}
+_SIGNS_OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
+_IPYTHON_LINE = re.compile(r"^([ \t]*)[%!].*", re.MULTILINE)
+
+
+class Source(Struct, frozen=True, eq=False):
+    """A file of code. `distance` counts the folders between it and the checkpoint."""
+
+    path: Path
+    distance: int
+    tree: ast.Module
+
+
+def sources(checkpoint: Path, wanted: Sequence[Sequence[str]]) -> Iterator[Source]:
+    """The files that hold all the words of one of the `wanted` lists, the nearest first."""
+    read_bytes = parsed_bytes = 0
+    for count, (path, distance) in enumerate(_files(Path(os.path.abspath(checkpoint)).parent)):
+        if count > _MOST_FILES or read_bytes > _MOST_READ_BYTES or parsed_bytes > _MOST_PARSED_BYTES:
+            return
+        try:
+            if path.stat().st_size > _MOST_READ_BYTES:
+                continue
+            content = path.read_bytes()
+            read_bytes += len(content)
+            if not any(all(word.encode() in content for word in words) for words in wanted):
+                continue
+            pieces = cells(content) if path.suffix == ".ipynb" else [content.decode("utf-8-sig", "replace")]
+        except (OSError, ValueError, RecursionError):  # what cannot be read says nothing of the model
+            continue
+        if (size := sum(map(len, pieces))) <= _MOST_PARSED_BYTES:
+            parsed_bytes += size
+            yield Source(path, distance, ast.Module([x for piece in pieces for x in _parsed(piece)], []))
+
+
+def cells(notebook: bytes) -> list[str]:
+    """A notebook's code, with `pass` for each of IPython's own lines."""
+    try:
+        code = [cell["source"] for cell in json.loads(notebook)["cells"] if cell["cell_type"] == "code"]
+        return [_IPYTHON_LINE.sub(r"\1pass", "".join(source)) for source in code]
+    except (KeyError, TypeError) as error:
+        raise ValueError("it has no cells") from error
+
+
+def _parsed(code: str, is_whole: bool = True) -> list[ast.stmt]:
+    """Of a file that is not Python 3 throughout, the definitions that are."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # such as of an unknown escape in a string
+            return ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        blocks = re.split(r"^(?=[A-Za-z_@])", code, flags=re.MULTILINE) if is_whole else []
+        return [statement for block in blocks for statement in _parsed(block, is_whole=False)]
+
+
+def _files(folder: Path) -> Iterator[tuple[Path, int]]:
+    """The files of the folder's git work tree. Without one, those below the folder and in its parent."""
+    root = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    queue, seen, entries = deque([(folder, 0)]), {folder}, 0
+    while queue and entries < _MOST_ENTRIES:
+        current, distance = queue.popleft()
+        names, folders = _listing(current)
+        entries += len(names)
+        neighbours = []
+        if current == folder or not _SIGNS_OF_AN_ENVIRONMENT.intersection(names):
+            code = [current / name for name in sorted(names) if name.endswith((".py", ".ipynb"))]
+            yield from ((path, distance) for path in code if os.path.isfile(path))  # noqa: PTH113
+            if root or current != folder.parent:
+                neighbours = [current / x for x in sorted(folders) if x[0] != "." and x not in _INSTALLED]
+        if current != (root or folder.parent):
+            neighbours.insert(0, current.parent)
+        queue.extend((each, distance + 1) for each in neighbours if each not in seen)
+        seen.update(neighbours)
+
+
+def _listing(folder: Path) -> tuple[list[str], list[str]]:
+    """The names in a folder, and those of them that are folders. Links to folders are not entered."""
+    try:
+        with os.scandir(folder) as found:
+            entries = list(found)
+        return [x.name for x in entries], [x.name for x in entries if x.is_dir(follow_symlinks=False)]
+    except OSError:
+        return [], []

@@ -1,0 +1,114 @@
+"""Small questions about the syntax tree of a model's code."""
+
+import ast
+
+from ..ir import activations, ops
+
+Function = ast.FunctionDef
+DENSE = ("Linear", "Dense")
+_MOST_BASES = 16
+# Arguments that do not change what an activation computes on a row.
+_NEUTRAL = ("inplace", "dim", "axis", "name")
+
+
+def last_name(node: ast.expr) -> str:
+    """`relu`, of `torch.nn.functional.relu`. It is empty for anything but a name."""
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def callee(call: ast.Call) -> str:
+    return last_name(call.func)
+
+
+def calls(node: ast.AST) -> list[ast.Call]:
+    """The calls below a node, each after those that it holds."""
+    found, stack = [], [node]
+    while stack:
+        current = stack.pop()
+        if isinstance(current, ast.Call):
+            found.append(current)
+        stack.extend(ast.iter_child_nodes(current))
+    return found[::-1]
+
+
+def class_named(name: str, tree: ast.Module) -> ast.ClassDef | None:
+    return next((x for x in reversed(tree.body) if isinstance(x, ast.ClassDef) and x.name == name), None)
+
+
+def lineage(node: ast.ClassDef, tree: ast.Module) -> list[ast.ClassDef]:
+    """A class, and then those of its bases that the file defines."""
+    found = [node]
+    for each in found:
+        bases = (class_named(base.id, tree) for base in each.bases if isinstance(base, ast.Name))
+        found += [base for base in bases if base and base not in found][: _MOST_BASES - len(found)]
+    return found
+
+
+def methods(node: ast.ClassDef, tree: ast.Module) -> dict[str, Function]:
+    own_last = reversed(lineage(node, tree))
+    return {x.name: x for each in own_last for x in each.body if isinstance(x, Function)}
+
+
+def is_compact(method: Function) -> bool:
+    return any(last_name(decorator) == "compact" for decorator in method.decorator_list)
+
+
+def assigned(node: ast.ClassDef, tree: ast.Module) -> dict[str, list[ast.expr]]:
+    """Each attribute of `self`, with every expression that is assigned to it."""
+    found: dict[str, list[ast.expr]] = {}
+    for each in lineage(node, tree):
+        for statement in ast.walk(each):
+            if isinstance(statement, ast.Assign):
+                for target in statement.targets:
+                    _add_assignment(found, target, statement.value)
+            elif isinstance(statement, ast.AnnAssign) and statement.value:
+                _add_assignment(found, statement.target, statement.value)
+    return found
+
+
+def _add_assignment(found: dict[str, list[ast.expr]], target: ast.expr, value: ast.expr) -> None:
+    match target, value:
+        case ast.Attribute(ast.Name("self"), name), _:
+            found.setdefault(name, []).append(value)
+        case ast.Tuple(targets), ast.Tuple(values):
+            for pair in zip(targets, values, strict=False):
+                _add_assignment(found, *pair)
+        case ast.Tuple(targets), _:
+            for index, part in enumerate(targets):
+                _add_assignment(found, part, ast.Subscript(value, ast.Constant(index)))
+
+
+def units(dense: ast.Call) -> tuple[int | None, int | None]:
+    """The widths that a dense layer reads and gives, where its call has them as numbers."""
+    places = ("in_features", "out_features") if callee(dense) == "Linear" else ("units",)
+    given = dict(zip(places, dense.args, strict=False)) | {str(x.arg): x.value for x in dense.keywords}
+    if callee(dense) == "Linear" and len(dense.args) == 1 and "out_features" not in given:
+        given = {"units": dense.args[0]}  # Haiku's
+
+    def number(*names: str) -> int | None:
+        values = (given.get(name) for name in names)
+        return next((x.value for x in values if isinstance(x, ast.Constant) and type(x.value) is int), None)
+
+    return number("in_features"), number("out_features", "units", "features")
+
+
+def is_activation(name: str) -> bool:
+    return name not in DENSE and name.lower() != "linear" and activations.lookup(name) is not None
+
+
+def activation(name: str, call: ast.Call | None, dialect: str, skip: int = 0) -> ops.Activation | None:
+    """What a function or a module of this name computes, or None if the code leaves a setting open.
+
+    `skip` is the number of arguments that are tensors.
+    """
+    if name.lower().endswith("softmax") or call is None:
+        return activations.lookup(name, dialect)
+    settings = [*call.args[skip:], *(x.value for x in call.keywords if x.arg not in _NEUTRAL)]
+    try:
+        values = [ast.literal_eval(setting) for setting in settings]
+    except (ValueError, TypeError):
+        return None
+    if name.lower() == "gelu" and values:
+        return activations.make("gelu_tanh" if values[0] in (True, "tanh") else "gelu")
+    numbers = [str(value) for value in values if not isinstance(value, bool)]
+    return activations.lookup(":".join([name, *numbers]), dialect)
