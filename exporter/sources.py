@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .adapters import errors, files, ir, reading, recognise
+from .adapters import decisions, errors, files, ir, reading, recognise
 from .adapters.containers import checkpoint, detect, samples_file
 from .adapters.ir import ops
 from .adapters.wiring import spec_file
@@ -66,12 +66,9 @@ class Recognised(Struct, frozen=True):
     read: files.Files
     samples: Samples | None
     traced: live.Traced | None = None
-    resolved: Resolution | None = None  # if it took a resolution to choose the reading
 
     def resolve(self) -> Resolution:
-        if self.resolved:
-            resolution = self.resolved
-        elif self.traced:
+        if self.traced:
             from .resolve.proof import resolve_traced
 
             resolution = resolve_traced(self.traced, self.options, self.samples)
@@ -147,10 +144,6 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         examples_are_stated=bool(options.input),
     )
 
-    def from_file() -> reading.Reading:
-        asked = replace(request, examples=_examples(options, samples))
-        return sizes.fixed(recognise.read(source.checkpoint, asked), options.input)
-
     if options.model is not None:
         from .adapters import live
 
@@ -161,22 +154,36 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         traced = maker.read(source.checkpoint, request, _given(options, samples))
         return Recognised(source, options, traced.reading, read, samples, traced)
     # Each of these options says what the network is, in place of the object's own forward.
-    if source.traceable and not (options.spec or options.weights or options.reference is not None):
-        from . import live_objects
+    if source.traceable and not (options.spec or options.reference is not None):
+        from .adapters import live
 
-        def search(found: reading.Reading) -> Resolution:
-            return resolve(found, options, Recognised(source, options, found, read, samples).evidence())
-
-        reference = partial(source.own_reference, options.policy)
-        model = live_objects.LiveModel(*source.traceable, request, options, samples, _given(options, samples))
-        choice = live_objects.choose(model, live_objects.Search(from_file, search, reference))
-        return Recognised(source, options, choice.reading, read, samples, resolved=choice.resolution)
+        thing, saved = source.traceable
+        remedy = "To export a part of a live model, name it with method=, and leave weights= out."
+        model = live.model_of(thing, options.method)
+        traced = live.read_model(model, saved, request, _given(options, samples), remedy)
+        return Recognised(source, options, traced.reading, read, samples, traced)
     if options.method:
         raise errors.RefusedError(
             "--method names a part of a model that is traced, and nothing is traced here. "
             "Give the model's code with --model, or leave --method out."
         )
-    return Recognised(source, options, from_file(), read, samples)
+    return Recognised(
+        source, options, _recognised(source.checkpoint, request, options, samples), read, samples
+    )
+
+
+def _recognised(
+    saved: checkpoint.Checkpoint, request: reading.Request, options: Options, samples: Samples | None
+) -> reading.Reading:
+    is_keras_graph = checkpoint.dig(saved.extras.get("config"), "class_name") in ("Sequential", "Functional")
+    if is_keras_graph and options.example_inputs is not None and not options.input:
+        # An example fixes a size that the model leaves open only if it cannot be exported open.
+        with suppress(errors.RefusedError):
+            as_declared = recognise.read(saved, request)
+            as_declared.build(decisions.first_claim)
+            return as_declared
+    asked = replace(request, examples=_examples(options, samples))
+    return sizes.fixed(recognise.read(saved, asked), options.input)
 
 
 def _given(options: Options, samples: Samples | None) -> live.Given:

@@ -4,21 +4,17 @@ from .capture import capture, is_policy_dict
 from .loaders import load_file
 from .reference import user_reference
 from .tracing.arguments import Given
-from .tracing.model import KeptStateError, TracingError
-from .tracing.read import Maker, Traced, batch_maker, examples_for, model_of, read as read_model
+from .tracing.read import Maker, Traced, batch_maker, model_of, read as read_model
 from .transfer.load import load_into
 from .trees import example_arrays
 
 __all__ = [
     "Given",
-    "KeptStateError",
     "Maker",
     "Traced",
-    "TracingError",
     "batch_maker",
     "capture",
     "example_arrays",
-    "examples_for",
     "is_policy_dict",
     "load_file",
     "load_into",

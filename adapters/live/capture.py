@@ -39,7 +39,7 @@ def capture(source: Live, normalizer: Live) -> Captured:
             case "equinox":
                 return flax_objects.capture_equinox(source)
             case "function":
-                return Captured(trees.checkpoint_of(source[1], "the given tree"), model=source[0])
+                return flax_objects.capture_function(*source)
             case "tree":
                 return Captured(trees.checkpoint_of(source, "the given tree"))
         return rllib_objects.capture(source, kind)

@@ -1,4 +1,4 @@
-"""Live Flax modules, linen and NNX, and Equinox's."""
+"""Live Flax modules, linen and NNX, Equinox's, and plain JAX functions."""
 
 import inspect
 from collections.abc import Callable
@@ -34,6 +34,11 @@ def _captured(module: Live, tree: Live, call: Callable[..., Live], model: Live) 
         lambda policy: as_reference(forward, f"the call of {name}", (jax.numpy.asarray,)),
         model,
     )
+
+
+def capture_function(function: Live, params: Live) -> Captured:
+    reference = as_reference(partial(function, params), "the function")
+    return Captured(checkpoint_of(params, "the given tree"), lambda policy: reference, function)
 
 
 def capture_linen(module: Live, variables: Live) -> Captured:

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ..containers.checkpoint import Checkpoint
@@ -104,6 +105,6 @@ def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) ->
             for f in traceback.extract_tb(error.__traceback__)[2:]
             if not {"site-packages", "adapters"} & set(f.filename.replace("\\", "/").split("/"))
         ]
-        place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
         message = " ".join(str(error).split())[:400].rstrip(".")
         raise kind(f"{who} raised {type(error).__name__}{place}: {message}. {remedy}") from error

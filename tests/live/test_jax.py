@@ -344,6 +344,19 @@ def test_a_function_gets_the_tree_as_it_was_saved(home, export, refused):
     refused({"layers": params["layers"]}, "missing: 'scale'", model=one_row, input=["obs=5"])
 
 
+def test_a_live_function_is_traced_or_refused(export, refused):
+    params = {"dense": {"kernel": rows(3, 4), "bias": rows(4)}}
+
+    def half(p, x):
+        return jnp.tanh(x[:, :3] @ p["dense"]["kernel"] + p["dense"]["bias"])[:, :2]
+
+    def untraceable(p, x):
+        return half(p, x if x.max() < 1e9 else 0 * x)
+
+    assert_close(export((half, params), example_inputs=X)(X), half(params, X))
+    refused((untraceable, params), "test_jax.py, line", example_inputs=X)
+
+
 def test_a_plain_number_that_a_function_reads_is_kept_out_of_a_spec(home, export):
     params = {"layers": [(rows(2, 5), rows(2))], "scale": 0.25}
     (home / "params.pkl").write_bytes(pickle.dumps(params))

@@ -159,6 +159,13 @@ def test_keras_models(home, export):
         assert_close(exported(X), model(X))
 
 
+def test_a_live_keras_model_keeps_the_open_length_that_its_file_has(home, export):
+    model, x = keras_models.sequential((None, 5), keras.layers.LSTM(4)), rows(2, 9, 5)
+    live = export(model, example_inputs=rows(3, 4, 5))
+    assert live.sha256 == export(keras_models.saved(model, home)).sha256
+    assert_close(live(x), model(x))
+
+
 def test_a_dict_of_policies_is_all_or_nothing(tmp_path):
     policies = {"left": mlp(5, 8, 3), "right": mlp(5, 8, 2)}
     results = exporter.export(policies, tmp_path / "good")

@@ -28,14 +28,12 @@ class UnknownInputsError(RefusedError):
 class Given(Struct, frozen=True):
     """The rows in --input, the arrays in --expect, and `example_inputs=` as it was passed.
 
-    With `is_stepwise`, a model that takes whole sequences is to be read one step at a time.
     `checkpoint` is where the weights are from, for a model that takes them in the form that they have there.
     """
 
     rows: Mapping[str, ops.Input] = field(default_factory=dict)
     samples: Mapping[str, Array] = field(default_factory=dict)
     examples: Live = None
-    is_stepwise: bool = False
     checkpoint: Checkpoint | None = None
     outputs: Sequence[str] = ()  # those that --outputs names
 
@@ -156,11 +154,6 @@ def _example_slot(value: Live) -> Live:
         )
     dtype = port_dtype(array.dtype.name)
     return Slot(ops.Input(array.shape[1:], dtype), array.astype(dtype))
-
-
-def lone_example(examples: Live) -> Array | None:
-    slots = [slot for _, slot in _slots(_mapped(examples, _example_slot), ())]
-    return slots[0].example if len(slots) == 1 else None
 
 
 def _sampled(needed: Sequence[str], samples: Mapping[str, Array]) -> dict[str, Live]:

@@ -21,10 +21,6 @@ class TracingError(RefusedError):
     """The framework could not record the model's forward. The message says where in the user's code."""
 
 
-class KeptStateError(TracingError):
-    """The model remembers earlier calls in a way that a graph cannot."""
-
-
 def as_stated(decision: Decision[T]) -> T:
     """A trace leaves nothing open, so each decision has its one claim."""
     return decision.claims[0].value

@@ -14,14 +14,13 @@ from ...errors import RefusedError, interpreting
 from ...files import Files
 from ...graphs.flow.ends import Followed
 from ...guessing.surroundings import warn_of_statistics
-from ...ir import ops
 from ...reading import Reading, Reference, Request
 from ...weights import hyperparameters
 from ...weights.fitting import MisfitError
 from ...wiring import spec
 from ...wiring.assemble import Assembly
 from ..kinds import Live, is_a, kind_of
-from . import arguments, conforming, constructing, expression, stepping
+from . import constructing, expression, stepping
 from .arguments import Given
 from .model import Model, as_stated
 
@@ -99,13 +98,9 @@ def read(
     request: Request,
     given: Given,
     remedy: str = "Nothing was loaded. Check its class and its arguments.",
-    outputs: Mapping[str, ops.Shape] | None = None,
     settings: Mapping[str, hyperparameters.Setting] | None = None,
 ) -> Traced:
-    """`outputs` are ports to give the results, in place of those that their places would give them.
-
-    `settings` are the saved hyperparameters that the model was made with.
-    """
+    """`settings` are the saved hyperparameters that the model was made with."""
     given = replace(given, checkpoint=checkpoint, outputs=tuple(request.outputs or ()))
     weights = plain.fitting_weights(
         checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
@@ -114,7 +109,7 @@ def read(
 
     def follow(choose: Choose) -> Followed:
         with interpreting(model.name):
-            return conforming.renamed(trace.follow(choose), outputs) if outputs else trace.follow(choose)
+            return trace.follow(choose)
 
     followed = follow(as_stated)
     return Traced(
@@ -123,15 +118,6 @@ def read(
         partial(stepping.run, trace, followed),
         lambda network: stepping.examples_by_port(trace.examples, followed, network.inputs),
     )
-
-
-def examples_for(examples: Live, network: ir.Network) -> stepping.Feeds:
-    """A lone example as the input of a network that may have another dtype, or take a step at a time."""
-    example, port = arguments.lone_example(examples), network.inputs[0]
-    if example is None or len(network.inputs) > 1:
-        return {}
-    steps = example.swapaxes(0, 1) if network.states and example.ndim == 3 else example[None]
-    return {port.name: steps.astype(port.value.dtype)} if steps.shape[2:] == port.value.shape else {}
 
 
 def _assembled(followed: Followed, settings: Mapping[str, hyperparameters.Setting]) -> Assembly:

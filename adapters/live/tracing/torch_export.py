@@ -26,7 +26,7 @@ from .torch_forward import Forward
 _ONE_AT_A_TIME = threading.RLock()
 _REMEDY = (
     "A forward cannot be traced if it branches on its data, or takes numbers out of a tensor with .item() "
-    "or NumPy. Use tensor operations there, such as torch.where."
+    "or NumPy. Use tensor operations there, such as torch.where, and take out any check of the data."
 )
 
 

@@ -10,7 +10,7 @@ from torch import distributions, nn
 
 from ...graphs.flow.ends import Key
 from ..kinds import Live
-from . import torch_inputs
+from . import torch_sequences
 from .arguments import Binding, Slot
 
 _CATEGORICAL = (distributions.Categorical, distributions.OneHotCategorical)
@@ -27,9 +27,8 @@ class Kept(Struct, frozen=True):
 class Forward(nn.Module):  # type: ignore[misc]
     """`slots` are the tensors that it takes.
 
-    With a `time_axis`, the model takes whole sequences and starts its own recurrent layers. It is then run
-    for one step, and the state of those layers is passed in and out behind its back.
-    So is the state in `kept`.
+    With a `time_axis`, the model takes whole sequences, and is run for one step.
+    The state of its recurrent layers is then passed in and out, as that in `kept` always is.
     """
 
     def __init__(
@@ -43,9 +42,8 @@ class Forward(nn.Module):  # type: ignore[misc]
         super().__init__()
         self.module, self.method, self.binding, self.time_axis = model, method, binding, time_axis
         self.slots = list(binding.slots)
-        for layer in [] if time_axis is None else torch_inputs.recurrent_layers(model):
-            for slot in torch_inputs.state_slots(layer):
-                self.slots.append(Slot(slot.row, None, slot.batch_axis, f"hidden_{len(self.slots)}"))
+        if time_axis is not None:
+            self.slots += torch_sequences.state_slots(model)
         self.kept = kept
         self.kept_slots = [slot for each in kept for slot in each.slots]
         self.slots += self.kept_slots
@@ -69,37 +67,14 @@ class Forward(nn.Module):  # type: ignore[misc]
         return results | {slot.name: x.clone() for slot, x in zip(self.kept_slots, new, strict=True)}
 
     def _called(self, tensors: Sequence[Live]) -> dict[Key, Live]:
-        function = attrgetter(self.method)(self.module) if self.method else self.module
         if self.time_axis is None:
-            return _keyed(self.binding.call(function, tensors))
-        return self._step(function, tensors, self.time_axis)
+            return self.call(*tensors)
+        return torch_sequences.step(self.module, self.call, self.time_axis, tensors[0], tensors[1:])
 
-    def _step(self, function: Live, tensors: Sequence[Live], time_axis: int) -> dict[Key, Live]:
-        count = len(self.binding.slots)
-        old = iter(tensors[count:])
-        state = {
-            layer: [next(old) for _ in torch_inputs.state_slots(layer)]
-            for layer in torch_inputs.recurrent_layers(self.module)
-        }
-
-        def start(layer: Live, given: tuple[Live, ...], named: dict[str, Live]) -> Live:
-            return (given[0], tuple(state[layer]) if len(state[layer]) > 1 else state[layer][0]), {}
-
-        def end(layer: Live, given: Live, result: Live) -> None:
-            state[layer] = list(_tensors(result if isinstance(layer, nn.RNNCellBase) else result[1]))
-
-        hooks = [layer.register_forward_pre_hook(start, with_kwargs=True) for layer in state]
-        hooks += [layer.register_forward_hook(end) for layer in state]
-        try:
-            results = _keyed(self.binding.call(function, [x.unsqueeze(time_axis) for x in tensors[:count]]))
-        finally:
-            for hook in hooks:
-                hook.remove()
-        new = [piece for pieces in state.values() for piece in pieces]
-        answers = {
-            key: x.squeeze(time_axis) for key, x in results.items() if not any(x is piece for piece in new)
-        }
-        return answers | dict(enumerate(new, len(results)))
+    def call(self, *tensors: Live) -> dict[Key, Live]:
+        """The model's own call, with a tensor for each slot of the binding."""
+        function = attrgetter(self.method)(self.module) if self.method else self.module
+        return _keyed(self.binding.call(function, tensors))
 
 
 def _keyed(result: Live) -> dict[Key, Live]:

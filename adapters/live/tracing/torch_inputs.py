@@ -46,14 +46,6 @@ def recorded_examples(module: Live, taken: Sequence[Parameter]) -> dict[str, Liv
     return dict(zip([each.name for each in taken], positional, strict=False)) | dict(keywords)
 
 
-def time_axes(module: Live, binding: Binding, is_stepwise: bool) -> list[int | None]:
-    """Where time may be, for a model that is run a step at a time although it takes no state."""
-    layers = recurrent_layers(module)
-    if not is_stepwise or not layers or len(binding.slots) > 1:
-        return [None]
-    return [1, 0] if getattr(layers[0], "batch_first", True) else [0, 1]
-
-
 def layouts(
     who: str, module: Live, taken: Sequence[Parameter], given: Given, first_row: ops.Input | None
 ) -> Iterator[Binding]:

@@ -14,7 +14,7 @@ from ...ir import ops
 from ..kinds import Live, blamed_on
 from . import torch_probing
 from .arguments import Slot
-from .model import KeptStateError
+from .model import TracingError
 from .torch_export import inference
 from .torch_forward import Forward, Kept
 
@@ -27,7 +27,7 @@ _ROWS = 7
 def with_kept_state(who: str, forward: Forward, rows: int | None) -> Forward:
     """The same forward, but taking and giving any state that its attributes carry between calls."""
     rows = rows or _ROWS
-    with inference(), blamed_on(f"calling {who} again", "That is an error in its own code.", KeptStateError):
+    with inference(), blamed_on(f"calling {who} again", "That is an error in its own code.", TracingError):
         first = _answers(forward, rows)
         changed = _changed_attributes(forward, rows)
         later = _answers(forward, rows, _LONGEST_DELAY if changed else _EARLIER_CALLS)
@@ -41,7 +41,7 @@ def with_kept_state(who: str, forward: Forward, rows: int | None) -> Forward:
                 if others and _is_all_state(_keeping(forward, others), first, rows):
                     kept = others
             return _keeping(forward, kept)
-    raise KeptStateError(
+    raise TracingError(
         f"{who} answers differently after earlier calls, as it remembers {listing(changed) or 'something'}. "
         "State in an attribute is exported only if it is a float tensor with a batch axis, or a tuple of "
         "those, and starts as None or zeros. Reset it, or make the forward take the state and return it."

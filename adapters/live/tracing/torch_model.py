@@ -73,7 +73,7 @@ class TorchModel:
                 extra,
             )
         )
-        if given.examples is not None or given.is_stepwise or key not in self._recorded:
+        if given.examples is not None or key not in self._recorded:
             recorded = self._record(loaded, weights, given)
             self._check_repeatable(loaded, weights, extra, *recorded)
             self._recorded[key] = recorded
@@ -147,7 +147,7 @@ class TorchModel:
         program, held = torch_export.record(self.name, forward, torch_probing.inputs(forward, size))
         taken = [Argument(slot.name, slot.row, slot.batch_axis) for slot in forward.slots]
         stored = {name: paths[id(x)] for name, x in held.items() if id(x) in paths}
-        renewed = {slot.name: slot.name for slot in forward.kept_slots}
+        renewed = {slot.name: slot.name for slot in forward.slots[len(forward.binding.slots) :]}
         return Recording(program, size, taken, keys, stored, renewed)
 
     def _check_repeatable(

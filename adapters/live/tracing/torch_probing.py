@@ -1,6 +1,7 @@
 """Runs a copy of a torch model on made-up inputs, to learn how it wants to be called."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from inspect import Parameter
 
@@ -13,7 +14,7 @@ from ...graphs.flow.ends import Key
 from ...ir import ops, shapes
 from ..kinds import Live, blamed_on
 from ..torch_copies import evaluation_copy
-from . import arguments, torch_inputs
+from . import arguments, torch_inputs, torch_sequences
 from .arguments import Given, Slot, UnknownInputsError
 from .model import TracingError
 from .torch_export import inference
@@ -21,6 +22,8 @@ from .torch_forward import Forward
 
 # A forward, with the size of its batch if it takes only one size.
 Way = tuple[Forward, int | None]
+
+_SEQUENCE_STEPS = 64
 
 
 def ways_to_call(
@@ -35,10 +38,13 @@ def ways_to_call(
         # Nothing gives the shapes, or only samples do, and those of a recurrent model have a time axis.
         if given.examples is not None or given.rows:
             raise
-        if not (way := _by_first_layer(who, module, method, taken)):
+        ways = (find(who, module, method, taken) for find in (_by_first_layer, _one_step))
+        found = filter(None, ways)
+        if not (way := next(found, None)):
             error.args += tuple(_failure_at_any_width(who, module, method, taken))
             raise
         yield way
+        yield from found
 
 
 def _as_given(
@@ -50,17 +56,50 @@ def _as_given(
         # Most layers also take a row without a batch, which would hide why a batch could not be traced.
         if has_run and binding.slots[0].batch_axis is None:
             continue
-        for time_axis in torch_inputs.time_axes(module, binding, given.is_stepwise):
-            forward = Forward(module, method, binding, time_axis)
-            try:
-                rows = _batch_taken(who, forward)
-            except RefusedError as error:
-                failures.append(error)
-                continue
-            has_run = True
-            yield copied(forward), rows
+        forward = Forward(module, method, binding)
+        try:
+            rows = _batch_taken(who, forward)
+        except RefusedError as error:
+            failures.append(error)
+            continue
+        has_run = True
+        yield copied(forward), rows
     if not has_run:
         raise failures[0]
+
+
+def _one_step(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
+    """For a model that answers at every step of a sequence, where nothing gives that a length."""
+    if len(arguments.required(taken)) != 1:
+        return None
+    for axis, width in itertools.product(torch_sequences.time_axes(module), torch_inputs.widths(module)):
+        forward, wider = (
+            Forward(module, method, arguments.bind(who, taken, Given(), ops.Input((size,))), axis)
+            for size in (width, width + 1)
+        )
+        if _runs(who, forward, 2) and not _runs(who, wider, 2) and _steps_make_a_sequence(forward, axis):
+            return copied(forward), None
+    return None
+
+
+def _steps_make_a_sequence(forward: Forward, time_axis: int) -> bool:
+    """They do not if the model looks ahead, counts the steps, or starts from a state of its own."""
+    first, *pieces = inputs(forward, 3)
+    steps = torch.randn(_SEQUENCE_STEPS, *first.shape, generator=torch.Generator().manual_seed(0))
+    state, history, stepped = [torch.zeros_like(x) for x in pieces], [], copied(forward)
+    try:
+        with inference(), blamed_on("the model", ""):
+            whole = copied(forward).call(steps.movedim(0, time_axis).contiguous())
+            for x in steps:
+                history.append(stepped.results([x, *state]))
+                state = [history[-1].pop(slot.name) for slot in forward.slots[1:]]
+            joined = {key: torch.stack([each[key] for each in history], time_axis) for key in history[0]}
+            return bool(joined) and all(
+                y.shape == whole[key].shape and torch.allclose(y, whole[key], rtol=1e-4, atol=1e-5)
+                for key, y in joined.items()
+            )
+    except RefusedError:
+        return False
 
 
 def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:

@@ -9,7 +9,7 @@ from torch import distributions, nn
 
 import exporter
 from tests.support import assert_close, rows
-from tests.torch_models import Custom, answer, lively, mlp
+from tests.torch_models import Custom, answer, lively, mlp, saved
 
 X = rows(7, 5)
 T = torch.tensor(X)
@@ -71,8 +71,9 @@ def test_the_ports_of_tuples_and_dicts(export):
 )
 def test_a_distribution_stands_for_its_mean_or_logits(make, part, export):
     module = two_layers(lambda m, x: make(m.out(m.fc(x).sin())))
+    was_validated = distributions.Distribution._validate_args
     assert_close(export(module)(X), getattr(answer(module, X), part))
-    assert distributions.Distribution._validate_args
+    assert distributions.Distribution._validate_args == was_validated
 
 
 def test_a_sample_that_is_needed_is_refused(refused):
@@ -146,15 +147,22 @@ def test_a_module_without_a_forward_is_told_its_methods(export, refused):
 def branching(m, x):
     if x.abs().max() > 1e9:
         raise ValueError("diverged")
-    return m.out(m.fc(x.clamp(-m.limit, m.limit)).tanh())
+    return m.out(m.fc(x).tanh())
 
 
-def test_the_search_stands_in_with_a_warning_that_names_the_line(export, refused):
-    module = two_layers(branching, limit=torch.inf)
-    line = f"line {branching.__code__.co_firstlineno + 1}"
-    with pytest.warns(exporter.ExportWarning, match=f"can miss .*test_torch_objects.py, {line}"):
-        assert_close(export(module)(X), answer(module, X))
-    refused(two_layers(branching, limit=50), line)
+def test_a_branch_on_the_data_is_refused_with_its_line_and_no_path(refused):
+    refused(two_layers(branching), f" at test_torch_objects.py, line {branching.__code__.co_firstlineno + 1}")
+
+
+def test_the_example_gives_the_width(export):
+    module = Custom(lambda m, x: m.fc(x[:, -2:]), fc=nn.Linear(2, 2))
+    assert_close(export(module, example_inputs=X)(X), answer(module, X))
+
+
+def test_weights_does_not_stand_in_for_method(export, refused):
+    module = Custom(lambda m, x: m.actor(x).tanh(), actor=mlp(5, 8, 3), critic=mlp(5, 8, 1))
+    refused(module, "method=", weights="actor")
+    assert_close(export(module, method="actor")(X), answer(module.actor, X))
 
 
 def test_what_a_trace_cannot_see_fails_the_proof(refused):
@@ -239,6 +247,22 @@ def test_a_model_of_whole_sequences_keeps_its_state_ports(batch_first, export):
     assert_close(model.step(steps)["logits"], wanted)
 
 
+@pytest.mark.parametrize("given", [{}, {"example_inputs": rows(3, 4, 5)}])
+def test_a_live_model_and_its_checkpoint_give_the_same_graph(given, home, export):
+    rnn = nn.LSTM(5, 6, batch_first=True)
+    module = Custom(lambda m, x: m.out(m.rnn(x)[0]), rnn=rnn, out=nn.Linear(6, 3))
+    model = export(module, **given)
+    assert model.inputs["obs"] == (["batch", 4, 5] if given else ["batch", 5])
+    assert model.sha256 == export(saved(module, home), model=module, **given).sha256
+
+
+def test_a_model_that_mixes_its_steps_needs_their_number(export, refused):
+    rnn, x = nn.GRU(5, 6, batch_first=True), rows(3, 4, 5)
+    module = Custom(lambda m, x: m.rnn(x)[0].cumsum(1), rnn=rnn)
+    refused(module, "--input")
+    assert_close(export(module, input="obs=4,5")(x), answer(module, x))
+
+
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_a_window_that_is_read_at_its_end(batch_first, export):
     rnn, axis, x = nn.GRU(5, 6, batch_first=batch_first), int(batch_first), rows(3, 4, 5)
@@ -247,12 +271,10 @@ def test_a_window_that_is_read_at_its_end(batch_first, export):
     assert_close(export(module, example_inputs=example)(x), answer(module, example))
 
 
-def test_results_keep_the_names_and_shapes_that_their_layers_give(export):
+def test_a_plain_chain_keeps_the_names_and_shapes_of_its_results(export):
     critic = Custom(lambda m, x: m.out(m.fc(x).tanh()).squeeze(-1), fc=nn.Linear(5, 8), out=nn.Linear(8, 1))
-    assert_traced(model := export(critic))
-    assert model.outputs == {"logits": ["batch", 1]}
-    assert_traced(model := export(two_layers(lambda m, x: {"q": m.out(m.fc(x).tanh())})))
-    assert model.outputs == {"logits": ["batch", 3]}
+    assert export(critic).outputs == {"logits": ["batch"]}
+    assert export(two_layers(lambda m, x: {"q": m.out(m.fc(x).tanh())})).outputs == {"q": ["batch", 3]}
 
 
 def test_a_list_of_layers_is_a_params_tree(export):

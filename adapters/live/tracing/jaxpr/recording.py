@@ -80,5 +80,5 @@ def _line(traceback: Live) -> str:
             if path.name == "model.py":  # whatever lies further out called the export
                 break
         elif not {"site-packages", "dist-packages"} & set(path.parts) and path.name != "contextlib.py":
-            return f"{path}, line {frame.line_num}"
+            return f"{path.name}, line {frame.line_num}"
     return ""
