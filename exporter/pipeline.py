@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from .builder import model as builder, precision
 from .checks import expecting, inputs
@@ -47,14 +46,19 @@ def prepare(
     options = policy.options
     resolution = policy.resolve()
     network = resolution.network
-    if options.precision == "int8" and not options.portable and precision.is_fused_by_onnxruntime(network):
-        resolution = replace(resolution, warnings=[*resolution.warnings, precision.FUSION_WARNING])
     batch_size = options.batch_size or (
         targets.TARGETS[options.target].batch_size if options.target else None
     )
     publish.check_targets(model, policy.read)
-    style = builder.Style(options.portable, options.keep_names)
-    built = builder.build(network, options.opset, options.precision, batch_size, options.metadata, style)
+    built = builder.build(
+        network,
+        options.opset,
+        options.precision,
+        batch_size,
+        options.metadata,
+        portable=options.portable,
+        keep_names=options.keep_names,
+    )
     if options.target:
         targets.check_operators(options.target, (node.op_type for node in built.proto.graph.node))
     is_external = built.is_external(options.external_data)

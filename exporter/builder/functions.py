@@ -30,18 +30,15 @@ def activate(g: Graph, activation: ops.Activation, x: str, rank: int) -> str:
             return g.add("LeakyRelu", x, alpha=slope)
         case "silu", _:
             return g.add("Mul", x, g.add("Sigmoid", x))
-        case "mish", _ if g.portable:
+        case "mish", _:
             # OpenVINO's own fused Mish fails on a batch of 1. With tanh(s) = 2 sigmoid(2s) - 1 it finds none.
             half = g.add("Sigmoid", g.add("Mul", g.add("Softplus", x), g.constant(2)))
             return g.add("Mul", x, g.add("Sub", g.add("Mul", half, g.constant(2)), g.constant(1)))
-        case "mish", _:
-            return g.add("Mul", x, g.add("Tanh", g.add("Softplus", x)))
         case "gelu", _:
             return _gated(g, x, g.add("Erf", g.add("Div", x, g.constant(math.sqrt(2)))))
         case "gelu_tanh", _:
             # OpenCV crashes on the cube as two products.
-            cube = g.add("Pow", x, g.constant(3)) if g.portable else g.add("Mul", g.add("Mul", x, x), x)
-            cubic = g.add("Mul", cube, g.constant(0.044715))
+            cubic = g.add("Mul", g.add("Pow", x, g.constant(3)), g.constant(0.044715))
             return _gated(
                 g, x, g.add("Tanh", g.add("Mul", g.add("Add", x, cubic), g.constant(math.sqrt(2 / math.pi))))
             )

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from ..adapters import errors
 from ..adapters.ir import tensor
@@ -33,30 +33,23 @@ class Initializer(Struct, frozen=True):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-class Style(Struct, frozen=True):
-    """Other ways to write the same network. The defaults give the bytes that earlier releases wrote."""
-
-    portable: bool = False
-    keep_names: bool = False
-
-
 class Graph:
     """Names depend only on the graph's structure and the layers' names, so equal weights give equal bytes."""
 
-    def __init__(
-        self, opset: int, storage: str, reserved: Iterable[str], style: Style, batch_size: int | None
-    ) -> None:
+    def __init__(self, opset: int, storage: str, reserved: Iterable[str], portable: bool) -> None:
         self.opset = opset
-        self.portable = style.portable
-        # Only a portable graph writes a fixed batch into its shapes.
-        self.batch_size = batch_size if style.portable else None
-        self.scope = ""  # with --keep-names, the layer or step that is being written
+        self.portable = portable
+        # Of the step that is being written: its name if names are kept, and its batch if that is fixed.
+        self.scope = ""
+        self.batch_size: int | None = None
         self.nodes: list[NodeProto] = []
         self.initializers: list[Initializer] = []
         self._storage = storage
         self._reserved = set(reserved)
         self._counts: Counter[str] = Counter()
         self._known: dict[object, str] = {}
+        self._stored: dict[tensor.Tensor, list[str]] = {}
+        self._decoded: dict[tensor.Tensor, str] = {}
 
     def name(self, stem: str) -> str:
         if not self.scope:
@@ -72,6 +65,7 @@ class Graph:
         while True:
             self._counts[stem] += 1
             if (name := f"{stem}_{self._counts[stem] - 1}") not in self._reserved:
+                self._reserved.add(name)
                 return name
 
     def add(self, op_type: str, *inputs: str, **attributes: object) -> str:
@@ -85,9 +79,10 @@ class Graph:
     @contextmanager
     def subgraph(self) -> Iterator[list[NodeProto]]:
         """Collect the nodes added inside apart from the rest."""
-        outer, self.nodes = self.nodes, []
+        outer = self.nodes, self._decoded
+        self.nodes, self._decoded = [], {}
         yield self.nodes
-        self.nodes = outer
+        self.nodes, self._decoded = outer
 
     def constant(self, values: ArrayLike, dtype: str = "float32") -> str:
         array = np.asarray(values, dtype)
@@ -117,9 +112,14 @@ class Graph:
 
     def matrix(self, weight: tensor.Tensor, axis: int) -> str:
         """A weight in the chosen precision, decoded to float32. `axis` has its output channels."""
-        if weight not in self._known:
-            self._known[weight] = self._stored(weight, axis)
-        return self._known[weight]
+        if weight not in self._stored:
+            self._stored[weight] = self._store(weight, axis)
+        if weight not in self._decoded:
+            # onnxruntime would fuse a DequantizeLinear with its dense layer, and round that layer's input.
+            name, *scales = self._stored[weight]
+            name = name if self._storage == "fp32" else self.add("Cast", name, to=TensorProto.FLOAT)
+            self._decoded[weight] = self.add("Mul", name, *scales) if scales else name
+        return self._decoded[weight]
 
     def reshape(self, x: str, *shape: int) -> str:
         return self.add("Reshape", x, self.integers(*shape))
@@ -139,26 +139,27 @@ class Graph:
 
     def zeros(self, width: int, like: str) -> str:
         """A row of zeros for each row of another value."""
-        if not self.portable:
-            return self.repeat(self.constant(0), [width], like)
-        # tract fails on an Expand that adds an axis.
-        rows = self.constant(np.zeros((self.batch_size or 1, width)))
-        return rows if self.batch_size else self.repeat(rows, [width], like)
+        return self.repeat(self.constant(np.zeros((1, width))), [width], like)
 
     def repeat(self, row: str, shape: Iterable[int], like: str) -> str:
-        """A row, once for each row of another value."""
+        """A row, once for each row of another value. It is [1, *shape]: tract cannot add an axis."""
+        if self.batch_size == 1:
+            return self.add("Identity", row)  # a node can be renamed, should this be an output
+        if self.batch_size:
+            return self.add("Expand", row, self.integers(self.batch_size, *shape))
         batch = self.slice(self.add("Shape", like), 0, 0, 1)
         return self.add("Expand", row, self.add("Concat", batch, self.integers(*shape), axis=0))
 
     def _name_of(self, values: tensor.Tensor, stem: str) -> str:
-        """With --keep-names, a tensor that is stored as it is keeps its name. Computed ones are float64."""
+        """A tensor that is stored as it is keeps its name, if names are kept. Computed ones are float64."""
         is_stored = len(values.origins) == 1 and (stem == "weight" or values.dtype != "float64")
         return self._unique(values.origins[0]) if self.scope and is_stored else self.name(stem)
 
-    def _stored(self, weight: tensor.Tensor, axis: int) -> str:
+    def _store(self, weight: tensor.Tensor, axis: int) -> list[str]:
+        """A weight's initializer and, for int8, that of its scales."""
         name = self._name_of(weight, "weight")
         if self._storage == "fp32":
-            return self._initializer(name, "float32", weight.shape, lambda: as_float32(weight), True)
+            return [self._initializer(name, "float32", weight.shape, lambda: as_float32(weight), True)]
         if self._storage == "fp16":
             half = self._initializer(
                 name,
@@ -167,18 +168,15 @@ class Graph:
                 lambda: precision.to_half(as_float32(weight), weight.label),
                 True,
             )
-            return self.add("Cast", half, to=1)
+            return [half]
         codes = self._initializer(
             name, "int8", weight.shape, lambda: precision.to_int8(as_float32(weight), axis), True
         )
-        spread = tuple(size if i == axis else 1 for i, size in enumerate(weight.shape))
-        shape = spread if self.portable else (weight.shape[axis],)
+        shape = tuple(size if i == axis else 1 for i, size in enumerate(weight.shape))
         scales = self._initializer(
             self.name("scale"), "float32", shape, lambda: precision.int8_scales(weight.read(), axis)
         )
-        if self.portable:  # Unity has no DequantizeLinear, and MNN gets it wrong
-            return self.add("Mul", self.add("Cast", codes, to=1), scales)
-        return self.add("DequantizeLinear", codes, scales, self.constant(np.zeros(shape), "int8"), axis=axis)
+        return [codes, scales]
 
     def _initializer(
         self,

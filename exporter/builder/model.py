@@ -10,10 +10,10 @@ from msgspec import Struct
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from ..adapters import errors, ir
-from ..adapters.ir import tensor
+from ..adapters.ir import ops, tensor
 from ..hashing import Digest
 from . import naming
-from .graph import Graph, Initializer, Style as Style
+from .graph import Graph, Initializer
 from .nodes import emit
 
 EXTERNAL_ABOVE = 256 << 20
@@ -48,25 +48,28 @@ def build(
     storage: str,
     batch_size: int | None,
     metadata: Mapping[str, str],
-    style: Style,
+    *,
+    portable: bool = False,
+    keep_names: bool = True,
 ) -> Built:
     ports = [port.name for port in (*network.all_inputs, *network.all_outputs)]
-    g = Graph(opset, storage, [*ports, *(fixed.name for fixed in network.fixed)], style, batch_size)
-    scopes = naming.scopes(network) if style.keep_names else {}
+    g = Graph(opset, storage, [*ports, *(fixed.name for fixed in network.fixed)], portable)
+    scopes = naming.scopes(network) if keep_names else {}
     results = {port.value.node: [_swapped(g, port.name, port)] for port in network.all_inputs}
     nodes = network.nodes()
+    folds = _folds(nodes)
     for node in nodes:
         if node.inputs:
-            g.scope = scopes.get(node, "")
+            g.scope, g.batch_size = scopes.get(node, ""), None if folds[node] else batch_size
             results[node] = emit(g, node, [results[value.node][value.index] for value in node.inputs])
     renames = {port.name: port.name for port in network.all_inputs}
     for port in network.all_outputs:
-        g.scope = port.name if style.keep_names else ""
+        g.scope = port.name if keep_names else ""
         name = _swapped(g, results[port.value.node][port.value.index], port)
         renames[g.add("Identity", name) if name in renames else name] = port.name
     outputs = [_value_info(port, batch_size) for port in network.all_outputs]
     for fixed in network.fixed:
-        g.scope = fixed.name if style.keep_names else ""
+        g.scope = fixed.name if keep_names else ""
         renames[g.add("Identity", g.constant(fixed.values))] = fixed.name
         outputs.append(helper.make_tensor_value_info(fixed.name, TensorProto.FLOAT, fixed.values.shape))
     live = _live(g.nodes, renames)
@@ -84,6 +87,16 @@ def build(
     values = {value for node in nodes for value in node.inputs} | {port.value for port in network.all_outputs}
     names = {value: renames.get(name := results[value.node][value.index], name) for value in values}
     return Built(proto, [initializer for initializer in g.initializers if initializer.name in read], names)
+
+
+def _folds(nodes: Sequence[ir.Node]) -> dict[ir.Node, int]:
+    """How many axes are folded into each node's batch, which then is not the model's."""
+    folds: dict[ir.Node, int] = {}
+    for node in nodes:
+        folds[node] = max((folds[value.node] for value in node.inputs), default=0)
+        if isinstance(node.op, ops.Fold | ops.Unfold):
+            folds[node] += 1 if isinstance(node.op, ops.Fold) else -1
+    return folds
 
 
 def _swapped(g: Graph, name: str, port: ir.Port) -> str:

@@ -1,4 +1,4 @@
-"""`--keep-names`: what each part of a network is called, after the checkpoint's layers and the ports."""
+"""What each part of a network is called, after the checkpoint's layers and the ports."""
 
 import re
 from collections.abc import Iterable

@@ -139,13 +139,7 @@ def _constant(g: Graph, op: ops.Constant, like: str) -> str:
     row = op.row
     if not op.is_repeated:
         return g.numbers(row, "row", op.dtype)
-    if not g.portable:
-        return g.repeat(g.numbers(row, "row", op.dtype), row.shape, like)
-    shape = (g.batch_size or 1, *row.shape)  # tract fails on an Expand that adds an axis
-    rows = tensor.Tensor(shape, row.dtype, lambda: np.broadcast_to(row.read(), shape), row.origins)
-    name = g.numbers(rows, "rows", op.dtype)
-    # The Identity is a node that can be renamed, should these rows be an output.
-    return g.add("Identity", name) if g.batch_size else g.repeat(name, row.shape, like)
+    return g.repeat(g.numbers(row.reshape(1, *row.shape), "row", op.dtype), row.shape, like)
 
 
 def _dense(g: Graph, op: ops.Dense, x: str, rank: int) -> str:

@@ -3,13 +3,9 @@
 import numpy as np
 
 from ..adapters import errors, ir
-from ..adapters.ir import ops, tensor
+from ..adapters.ir import tensor
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
-FUSION_WARNING = (
-    "a default onnxruntime session fuses this model's int8 dense layers and rounds their inputs too, so it "
-    "answers less exactly than was checked. Add --portable, whose form is not fused."
-)
 
 
 def to_half(weight: tensor.Array, name: str) -> tensor.Array:
@@ -32,14 +28,6 @@ def int8_scales(weight: tensor.Array, axis: int) -> tensor.Array:
 
 def to_int8(weight: tensor.Array, axis: int) -> tensor.Array:
     return np.asarray(np.rint(weight.astype(np.float32) / int8_scales(weight, axis)), np.int8)
-
-
-def is_fused_by_onnxruntime(network: ir.Network) -> bool:
-    """Whether its int8 weights would end in MatMulNBits, as all but those of a transposing Gemm do."""
-    return any(
-        isinstance(node.op, ops.Dense) and (not node.op.transposed or len(node.inputs[0].shape) > 1)
-        for node in network.nodes()
-    )
 
 
 def rounded(network: ir.Network, precision: str) -> ir.Network:

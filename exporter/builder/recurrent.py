@@ -17,52 +17,45 @@ _MOST_UNROLLED = 128
 def recur(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], shape: ops.Shape) -> list[str]:
     """The layer's result, then its new state. `shape` is a row of x: [n] for one step, or [time, n]."""
     is_sequence, length = len(shape) == 2, shape[0]
-    if _is_fused(g, op, is_sequence, length):
-        steps, new = _fused(g, op, x, state, is_sequence)
-    elif g.portable and is_sequence and length and length <= _MOST_UNROLLED:
+    if not is_sequence:  # LSTM and GRU are no faster for one step, and several engines lack them
+        new = _step(g, op, x, _start(g, op, x, state)[0], _weights(g, op.cell))
+        return [new[0], *new]
+    if _is_fused(g, op, length):
+        steps, new = _fused(g, op, x, state)
+    elif g.portable and length and length <= _MOST_UNROLLED:
         return _unrolled(g, op, x, state, length)
     else:
-        steps, new = _written_out(g, op, x, state, is_sequence)
-    return [g.add("Transpose", steps, perm=[1, 0, 2]) if is_sequence and op.every_step else new[0], *new]
+        steps, new = _scanned(g, op, x, state)
+    return [g.add("Transpose", steps, perm=[1, 0, 2]) if op.every_step else new[0], *new]
 
 
-def _is_fused(g: Graph, op: ops.Recurrent, is_sequence: bool, length: int | None) -> bool:
-    """Whether the layer becomes ONNX's own LSTM or GRU."""
+def _is_fused(g: Graph, op: ops.Recurrent, length: int | None) -> bool:
+    """Whether a sequence goes through ONNX's own LSTM or GRU."""
     cell = op.cell
     # onnx's evaluator ignores the `activations` attribute, so other gates are written out.
     is_standard = (op.gate, op.activation) == (activations.SIGMOID, activations.TANH)
     if not is_standard or cell.kind not in GATE_ORDER or op.is_masked or cell.projection:
         return False
-    if not g.portable:
+    if cell.kind == "lstm" or not g.portable:
         return True
-    if cell.kind == "lstm" or not is_sequence:
-        return is_sequence
     # Unity has no GRU, and MNN gets the one that resets first wrong.
     return cell.reset_after and (length is None or length > _MOST_UNROLLED)
 
 
-def _fused(
-    g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], is_sequence: bool
-) -> tuple[str, list[str]]:
+def _fused(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str]) -> tuple[str, list[str]]:
     cell, order = op.cell, GATE_ORDER[op.cell.kind]
 
     def reordered(*parts: tensor.Array) -> tensor.Array:
         return np.concatenate([np.split(part, len(order))[gate] for part in parts for gate in order])
 
-    if g.portable:  # without an initial state, tract aborts and OpenCV's GRU is wrong
-        state, _ = _start(g, op, x, state)
-    # onnxruntime only runs these operators time-major.
-    x = (
-        g.add("Transpose", x, perm=[1, 0, 2])
-        if is_sequence
-        else g.reshape(x, 1, -1, cell.input_weight.shape[1])
-    )
+    state, _ = _start(g, op, x, state)  # without an initial state, tract aborts and OpenCV's GRU is wrong
+    x = g.add("Transpose", x, perm=[1, 0, 2])  # onnxruntime only runs these operators time-major
     matrices = [
         g.matrix(tensor.derive((1, *w.shape), reordered, w), 1)
         for w in (cell.input_weight, cell.hidden_weight)
     ]
     biases = tensor.derive((1, 2 * cell.input_bias.size), reordered, cell.input_bias, cell.hidden_bias)
-    initial = ["", *(g.reshape(piece, 1, -1, cell.units) for piece in state)] if state else []
+    initial = ["", *(g.reshape(piece, 1, -1, cell.units) for piece in state)]
     extra = {"linear_before_reset": int(cell.reset_after)} if cell.kind == "gru" else {}
     steps, *new = g.add_many(
         cell.kind.upper(),
@@ -107,16 +100,12 @@ def _unrolled(g: Graph, op: ops.Recurrent, x: str, given: Sequence[str], length:
     return [g.reshape(joined, g.batch_size or 0, length, op.cell.state_widths[0]), *state]
 
 
-def _written_out(
-    g: Graph, op: ops.Recurrent, x: str, state: Sequence[str], is_sequence: bool
-) -> tuple[str, list[str]]:
-    weights = _weights(g, op.cell)
+def _scanned(g: Graph, op: ops.Recurrent, x: str, state: Sequence[str]) -> tuple[str, list[str]]:
     state, sequences = _start(g, op, x, state)
-    if not is_sequence:
-        return "", _step(g, op, x, state, weights)
     carried, now = [g.name("state") for _ in state], [g.name("step") for _ in sequences]
     with g.subgraph() as nodes:
-        new = _advance(g, op, now, carried, weights)
+        # Weights are decoded in here, since OpenVINO lets a body read only initializers from outside.
+        new = _advance(g, op, now, carried, _weights(g, op.cell))
         results = [*new, g.add("Identity", new[0])]
     inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]) for name in names]

@@ -43,8 +43,6 @@ def pool(g: Graph, op: ops.Pool, x: str) -> str:
     if op.kind == "max":  # onnx's evaluator misplaces a MaxPool's own padding
         dilations = {"dilations": window.dilations} if max(window.dilations) > 1 else {}
         return g.add("MaxPool", _padded(g, x, window, LOWEST), **unpadded, **dilations)
-    if not g.portable:
-        return g.add("AveragePool", x, count_include_pad=int(op.count_padding), **_attributes(window))
     if op.count_padding:  # Unity ignores count_include_pad
         return g.add("AveragePool", _padded(g, x, window, 0), **unpadded)
     return g.add("AveragePool", x, **_attributes(window))

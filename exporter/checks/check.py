@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,14 +48,14 @@ def check(
     probes = {built.names[named]: value for named, value in pairs if built.names[named] not in outputs}
     # onnx's evaluator is slow, and keeps every value that it computes.
     few = list(map(_first_row, trials)) if is_costly(network) else trials
+    is_external = any(initializer.external_data for initializer in built.proto.graph.initializer)
+    runtime = partial(engines.runtime, maps_weights=is_external)
     runs: list[tuple[str, Callable[[], engines.Engine], dict[str, ir.Value], Sequence[Feeds]]] = [
         ("onnx reference", lambda: engines.reference(built.proto, path.parent), outputs | probes, few),
-        ("onnxruntime", lambda: engines.runtime(path), outputs, trials),
+        ("onnxruntime", lambda: runtime(path), outputs, trials),
     ]
     if probes:
-        runs.append(
-            ("onnxruntime", lambda: engines.runtime(_exposing(built.proto, probes, path)), probes, trials)
-        )
+        runs.append(("onnxruntime", lambda: runtime(_exposing(built.proto, probes, path)), probes, trials))
     found = []
     for label, start, wanted, given in runs:
         progress(f"checking in {label}")

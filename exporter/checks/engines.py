@@ -37,13 +37,13 @@ def _import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def session(path: Path) -> Any:
-    """An onnxruntime session that maps external weights and copies none."""
+def _session(path: Path, maps_weights: bool) -> Any:
     onnxruntime = _onnxruntime()
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = settings.inter_op_num_threads = 1
     settings.log_severity_level = 4  # errors arrive as exceptions
-    settings.add_session_config_entry("session.disable_prepacking", "1")
+    if maps_weights:
+        settings.add_session_config_entry("session.disable_prepacking", "1")
     return onnxruntime.InferenceSession(
         str(path), settings, providers=["CPUExecutionProvider"], enable_fallback=0
     )
@@ -53,8 +53,12 @@ def runtime_version() -> str:
     return str(_onnxruntime().__version__)
 
 
-def runtime(path: Path) -> Engine:
-    loaded = session(path)
+def runtime(path: Path, *, maps_weights: bool = False) -> Engine:
+    """onnxruntime, with every optimisation that a user's session has.
+
+    With `maps_weights`, external weights stay in their file and are not copied into another layout.
+    """
+    loaded = _session(path, maps_weights)
     return lambda names, inputs: loaded.run(list(names), dict(inputs))
 
 

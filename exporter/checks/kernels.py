@@ -1,4 +1,4 @@
-"""Operators that onnx's evaluator lacks, gets wrong, or runs one number at a time in Python.
+"""Operators that onnx's evaluator gets wrong, or runs one number at a time in Python.
 
 They follow the ONNX specification and read only the node's own attributes, so they know nothing of the IR.
 """
@@ -8,16 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
-
-
-class DequantizeLinear(DequantizeLinear_19):
-    """The evaluator only has it from opset 19, though for int8 it has meant the same since 13."""
-
-    op_domain = ""
-
-    def _run(self, *inputs: Any, axis: int = 1, **newer_attributes: Any) -> Any:
-        return super()._run(*inputs, axis=axis)  # type: ignore[misc]
 
 
 class MaxPool(OpRun):
@@ -60,4 +50,4 @@ class ConvTranspose(OpRun):
         return (result if bias is None else result + bias.reshape(-1, *[1] * rank),)
 
 
-KERNELS: list[type[OpRun]] = [DequantizeLinear, MaxPool, ConvTranspose]
+KERNELS: list[type[OpRun]] = [MaxPool, ConvTranspose]

@@ -1,4 +1,4 @@
-"""Small networks, written as specs, that between them reach every form which --portable changes."""
+"""Small networks, written as specs, that between them reach every form that some engine gets wrong."""
 
 import json
 
@@ -57,6 +57,17 @@ def _attention():
     return [4, 5], layers, _dense("to_q", 5, 6) | _dense("to_k", 5, 6) | _dense("to_v", 5, 6)
 
 
+def _folded():
+    """Between the fold and the unfold, the batch is four times the model's."""
+    layers = [
+        {"op": "fold"},
+        {"op": "reshape", "shape": [2, 5]},
+        {"op": "lstm", "weights": "cell", "sequence": "last"},
+        {"op": "unfold", "count": 4},
+    ]
+    return [4, 10], layers, _cell(4)
+
+
 # The input's shape, the layers before a dense head that reads 6 numbers, and the shapes of their weights.
 NETWORKS = {
     "gelu": _mlp("gelu"),
@@ -80,6 +91,7 @@ NETWORKS = {
     "hard_gates": _recurrent("lstm", [4, 5], sequence="all", gate_activation="hard_sigmoid"),
     "masked_steps": _masked(),
     "attention": _attention(),
+    "folded_steps": _folded(),
 }
 
 

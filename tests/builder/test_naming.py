@@ -10,7 +10,7 @@ def graph(model):
 
 
 def test_nodes_are_named_after_layers_and_the_steps_round_them(export):
-    named = graph(export(case("mlagents-ppo-sensors")[0], keep_names=True))
+    named = graph(export(case("mlagents-ppo-sensors")[0]))
     nodes = [node.name for node in named.node]
     first = "network_body/_body_endoder/seq_layers/0"
     assert {f"{first}/gemm", f"{first}/silu/sigmoid", "obs_1/clip"} <= set(nodes)
@@ -20,7 +20,7 @@ def test_nodes_are_named_after_layers_and_the_steps_round_them(export):
 
 
 def test_each_part_of_an_action_names_its_own_steps(export):
-    named = graph(export(case("rllib-old-dict-spaces")[0], keep_names=True))
+    named = graph(export(case("rllib-old-dict-spaces")[0]))
     steps = {node.name.rpartition("/")[0] or node.name for node in named.node} | {n.name for n in named.node}
     assert {"gear/argmax", "buttons/argmax", "thrust/clip", "mode/one_hot"} <= steps
 
@@ -39,5 +39,5 @@ def test_only_the_names_change(name, home, export):
 
 def test_a_port_keeps_a_name_that_a_layer_also_wants(home, export):
     path, options = written("gelu", home)
-    model = export(path, keep_names=True, rename={"obs": "fc/weight", "logits": "fc/gemm"}, **options)
+    model = export(path, rename={"obs": "fc/weight", "logits": "fc/gemm"}, **options)
     assert (list(model.inputs), list(model.outputs)) == (["fc/weight"], ["fc/gemm"])

@@ -2,7 +2,6 @@ import re
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -96,18 +95,19 @@ def test_what_fewer_bits_cannot_hold_is_refused(home, refused):
     module = mlp(5, 8, 3)
     module[2].weight.data[0, 0] = 1e5
     refused(saved(module, home), "2/weight", "overflows fp16", precision="fp16")
-    refused(home / "model.pt", "--opset 13", precision="int8", opset=12)
 
 
-@pytest.mark.parametrize("portable", [False, True])
-@pytest.mark.parametrize("shape", [[16], [4, 16]])
-@pytest.mark.parametrize("leaf", ["weight", "kernel"])
-def test_int8_warns_where_onnxruntime_fuses_it(leaf, shape, portable, home, export):
-    np.savez(home / "w.npz", **{f"head.{leaf}": rows(16, 16)})
-    (home / "spec.yaml").write_text(f"inputs: {{obs: {shape}}}\nlayers: [{{op: dense, weights: head}}]")
-    model = export(home / "w.npz", spec=home / "spec.yaml", precision="int8", portable=portable)
-    settings = onnxruntime.SessionOptions()
-    settings.optimized_model_filepath = str(home / "optimised.onnx")
-    onnxruntime.InferenceSession(model.path, settings)
-    is_fused = any(node.op_type == "MatMulNBits" for node in onnx.load(home / "optimised.onnx").graph.node)
-    assert any("--portable" in text for text in model.manifest["warnings"]) == is_fused
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("opset", range(11, 24))
+def test_fewer_bits_give_their_test_vectors_in_a_plain_session(precision, opset, home, export):
+    """A MatMul, and a Gemm that does not transpose, are what onnxruntime would fuse with 8-bit weights."""
+    np.savez(home / "w.npz", **{"a.kernel": rows(32, 32), "b.kernel": rows(128, 32)})
+    layers = "[{op: dense, weights: a}, {op: flatten}, {op: dense, weights: b}]"
+    (home / "spec.yaml").write_text(f"inputs: {{obs: [4, 32]}}\nlayers: {layers}")
+    model = export(
+        home / "w.npz", spec=home / "spec.yaml", precision=precision, opset=opset, test_vectors=True
+    )
+    vectors = np.load(model.path.with_suffix(".vectors.npz"))
+    scale = np.abs(vectors["logits"]).max()
+    assert_close(model(vectors["obs"]) / scale, vectors["logits"] / scale)
+    assert model.manifest["warnings"] == []

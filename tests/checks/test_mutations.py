@@ -26,14 +26,14 @@ def mutate(monkeypatch):
     def install(change):
         real_build = builder.build
 
-        def build(network, *settings):
+        def build(network, *settings, **style):
             every = [node.op for node in network.nodes()]
             monkeypatch.setattr(
                 builder,
                 "emit",
                 lambda g, node, inputs: nodes.emit(g, ir.Node(change(node.op, every), node.inputs), inputs),
             )
-            return real_build(network, *settings)
+            return real_build(network, *settings, **style)
 
         monkeypatch.setattr(builder, "build", build)
 
@@ -165,10 +165,10 @@ def test_a_wrong_constant_output_is_caught(monkeypatch, home, refused):
     _, path = saved_agent(home, PPO, box(3), box(2))
     real_build = builder.build
 
-    def build(network, *settings):
+    def build(network, *settings, **style):
         version, *others = network.fixed
         return real_build(
-            replace(network, fixed=(replace(version, values=version.values - 1), *others)), *settings
+            replace(network, fixed=(replace(version, values=version.values - 1), *others)), *settings, **style
         )
 
     monkeypatch.setattr(builder, "build", build)

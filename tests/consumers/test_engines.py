@@ -1,4 +1,4 @@
-"""Portable exports in OpenVINO, OpenCV and tract, which the Makefile installs apart."""
+"""Exports in OpenVINO, OpenCV and tract, which the Makefile installs apart."""
 
 import pytest
 
@@ -18,7 +18,8 @@ POLICIES = {
     "hypernetwork": ("mlagents-goal-hypernetwork", {}),
 }
 FORMS = {
-    "dynamic": {},
+    "default": {},
+    "portable": {"portable": True},
     "one_row": {"batch_size": 1},
     "int8": {"precision": "int8"},
     "fp16": {"precision": "fp16"},
@@ -30,7 +31,7 @@ def models(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     sources = {name: written(name, folder) for name in NETWORKS}
     sources |= {name: (case(stored)[0], options) for name, (stored, options) in POLICIES.items()}
-    settings = {"portable": True, "test_vectors": True, **FORMS[request.param]}
+    settings = {"test_vectors": True, **FORMS[request.param]}
     return [
         exporter.export(path, folder / f"{name}.onnx", **options, **settings).model_path
         for name, (path, options) in sources.items()

@@ -2,11 +2,12 @@
 
 import json
 
+import numpy as np
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.numpy import save_file
 
-from tests.support import rows
+from tests.support import assert_close, rows
 
 BUILDER = "https://ci.example.com/release"
 
@@ -53,3 +54,15 @@ def edit(path, change):
     data = json.loads(path.read_text())
     change(data)
     path.write_text(json.dumps(data))
+
+
+def assert_gives(model, vectors):
+    """Hold a model to the test vectors that an earlier release wrote."""
+    arrays = dict(np.load(vectors))
+    if model.manifest["checks"]["steps"] == 1:
+        arrays = {name: values[None] for name, values in arrays.items()}
+    results = model.step({name: values for name, values in arrays.items() if name in model.inputs})
+    answers = [name for name in arrays if name not in model.inputs]
+    assert answers
+    for name in answers:
+        assert_close(results[name], arrays[name])

@@ -11,11 +11,13 @@ import yaml
 
 import exporter
 from tests import schemas
+from tests.release.support import assert_gives
 from tests.support import CARTPOLE, ROOT, Model, case, command, rows
 from tests.torch_models import mlp, recorded, saved
 
 RELEASES = sorted((ROOT / "tests/data/releases").iterdir())
 TRACED = sorted(ROOT.glob("tests/data/releases/*/traced"))
+TORCH_FILES = sorted(ROOT.glob("tests/data/releases/*/torch/*.pt"))
 
 
 def schema(name):
@@ -38,31 +40,31 @@ def test_manifests_follow_the_schema(export):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_files_of_every_release_still_open(release, export):
-    """Each release's models are golden too: the same checkpoint and spec must give the same bytes."""
     for path in release.glob("*.json"):
         manifest = json.loads(path.read_text())
         checkpoint = CARTPOLE if path.stem == "cartpole" else case(path.stem)[0]
         assert exporter.verify(path, checkpoint=checkpoint, run=True)["source_checked"]
         spec = path.with_suffix(".spec.yaml")
         jsonschema.validate(yaml.safe_load(spec.read_text()), schema("spec"))
-        again = exporter.export(
-            checkpoint,
-            export(checkpoint).path.with_name(manifest["model_file"]),
-            **manifest["options"],
-            spec=spec,
-        )
-        assert again.manifest["model_sha256"] == manifest["model_sha256"]
+        again = export(checkpoint, **manifest["options"], spec=spec)
+        assert_gives(again, path.with_suffix(".vectors.npz"))
 
 
 @pytest.mark.parametrize("folder", TRACED, ids=lambda path: path.parent.name)
-def test_a_released_signature_holds_and_a_traced_spec_gives_the_same_bytes(folder, export):
+def test_a_released_signature_holds_and_a_traced_spec_gives_the_same_answers(folder, export):
     checkpoint = folder / "actor.pth"
     found = exporter.verify(
         folder / "actor.json", checkpoint=checkpoint, key=folder / "public.pem", require="model", run=True
     )
     assert found["source_checked"]
     again = export(checkpoint, spec=folder / "actor.spec.yaml")
-    assert again.path.read_bytes() == (folder / "actor.onnx").read_bytes()
+    assert_gives(again, folder / "actor.vectors.npz")
+
+
+@pytest.mark.parametrize("path", TORCH_FILES, ids=lambda path: path.stem)
+def test_a_torch_file_and_its_released_spec_give_the_released_answers(path, export):
+    for spec in (None, path.with_suffix(".spec.yaml")):
+        assert_gives(export(path, spec=spec, strict=True), path.with_suffix(".vectors.npz"))
 
 
 def test_bytes_depend_on_no_folder_locale_seed_or_thread_count(tmp_path):
@@ -95,9 +97,10 @@ def test_bytes_depend_on_no_folder_locale_seed_or_thread_count(tmp_path):
     assert tmp_path.name.encode() not in results[0]["m.json"]
 
 
-def test_equal_weights_give_an_equal_hash(home, export):
+def test_equal_weights_without_their_names_give_an_equal_hash(home, export):
     renamed = {f"layer{key}": value for key, value in mlp(5, 8, 3).state_dict().items()}
-    first, second = export(saved(mlp(5, 8, 3), home, "a.pt")), export(saved({"net": renamed}, home, "b.pt"))
+    paths = saved(mlp(5, 8, 3), home, "a.pt"), saved({"net": renamed}, home, "b.pt")
+    first, second = (export(path, keep_names=False) for path in paths)
     assert first.sha256 == second.sha256 == hashlib.sha256(first.path.read_bytes()).hexdigest()
 
 
