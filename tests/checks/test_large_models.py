@@ -43,8 +43,8 @@ def test_the_evaluator_runs_one_row_and_onnxruntime_all(tmp_path, monkeypatch):
     rows = {"reference": [], "runtime": []}
 
     def counting(name, start):
-        def counted(*arguments):
-            engine = start(*arguments)
+        def counted(*arguments, **settings):
+            engine = start(*arguments, **settings)
             return lambda names, feeds: rows[name].append(len(feeds["obs"])) or engine(names, feeds)
 
         return counted

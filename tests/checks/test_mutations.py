@@ -13,6 +13,7 @@ from exporter.adapters import ir
 from exporter.adapters.ir import activations, ops, tensor
 from exporter.builder import model as builder, nodes, recurrent
 from tests import keras_models
+from tests.builder.networks import written
 from tests.envs import box
 from tests.ports.agents import saved_agent
 from tests.support import case
@@ -99,12 +100,11 @@ def test_an_error_of_one_part_in_a_thousand_fails_under_a_widened_bound(mutate, 
     refused(saved(scaled(1e6), home), "differs", error=exporter.CheckError)
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_swapped_gates_fail(kind, home, refused, monkeypatch):
+@pytest.mark.parametrize("name", ["lstm_sequence", "gru_sequence"])
+def test_swapped_gates_fail(name, home, refused, monkeypatch):
     monkeypatch.setattr(recurrent, "GATE_ORDER", {"lstm": (0, 1, 3, 2), "gru": (0, 1, 2)})
-    refused(
-        saved(Custom(None, rnn=kind(5, 6), out=nn.Linear(6, 2)), home), "differs", error=exporter.CheckError
-    )
+    path, options = written(name, home)
+    refused(path, "differs", error=exporter.CheckError, **options)
 
 
 def test_swapped_h_and_c_fail_although_the_first_step_is_right(home, refused, monkeypatch):

@@ -49,7 +49,8 @@ def test_training_dict_with_optimiser_and_clutter(home, export):
 def test_wrapper_prefixes_change_nothing(prefix, home, export):
     module = mlp(5, 8, 3)
     wrapped = {prefix + key: value for key, value in module.state_dict().items()}
-    assert export(saved(wrapped, home, "a.pt")).sha256 == export(saved(module, home, "b.pt")).sha256
+    paths = saved(wrapped, home, "a.pt"), saved(module, home, "b.pt")
+    assert len({export(path, keep_names=False).sha256 for path in paths}) == 1
 
 
 def shards(module, folder):
