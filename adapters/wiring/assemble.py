@@ -172,7 +172,7 @@ class Wiring:
         network = network or self.bare_network()
         states = tuple(
             ir.State(ir.Port("", old, f"recurrent state {kind}"), ir.Port("", new, f"the new {kind}"), kind)
-            for old, new, kind in self._scope.state
+            for old, new, kind in self._scope.all_state()
         )
         network = replace(network, states=states, notes=tuple(self.notes), missing=self.missing)
         nodes = ir.order(
@@ -186,7 +186,7 @@ class Wiring:
         if any(isinstance(node.op, ops.Input) and node not in fed for node in nodes):
             raise RefusedError("the spec has a `recall` that nothing stores to. Add a `store` for it.")
         _check_folds(network)
-        used = ir.origins(nodes) | self.consulted
+        used = ir.origins(nodes) | self.consulted | self._scope.starts
         left_out = {name: self._excuse(name) for name in self.weights.tensors if name not in used}
         if strays := [name for name, reason in left_out.items() if not reason]:
             self._refuse(strays)
@@ -256,6 +256,7 @@ class Wiring:
         transcript.shortened(self._steps)
         steps = transcript.needed(self._steps, (operand for operand, _ in ends.values()))
         used = ir.origins(ir.order([*self.outputs.values(), *(step.value for step in steps)]))
+        used |= self._scope.starts
         referred = {use for step in steps for use in step.uses}
         constants = {step: name for step, name in self._constant_names.items() if step in referred}
         return spec.Spec(

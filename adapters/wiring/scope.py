@@ -28,7 +28,21 @@ class Scope:
         self.weights = weights
         self.constants: dict[str, Tensor] = {}
         self.state: list[Carried] = []
+        # The stored tensors that state starts from, and the port of each piece that does not start at zeros.
+        self.starts: set[str] = set()
+        self.state_ports: dict[ir.Value, ir.Value] = {}
+        self._running: ir.Value | None = None
         self._inputs = inputs
+
+    def running(self) -> ir.Value:
+        """A piece of state that is 0 on an episode's first call, and 1 from then on."""
+        self._running = self._running or ir.apply(ops.Input((1,)))
+        return self._running
+
+    def all_state(self) -> list[Carried]:
+        if self._running is None:
+            return self.state
+        return [*self.state, Carried(self._running, self.varying(folding.known(Tensor.of([1.0]))), "buffer")]
 
     def tensor(self, name: str) -> Tensor:
         return self.constants.get(name) or self.exact_tensor(name) or self.weights.tensor(name)

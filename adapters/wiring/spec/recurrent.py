@@ -1,11 +1,14 @@
 """Entries for recurrent layers, and for state that is kept between calls."""
 
+import math
 from typing import ClassVar, Literal
 
 from msgspec.structs import replace
 
 from ... import ir
+from ...errors import RefusedError, listing
 from ...ir import activations, folding, ops, shapes
+from ...ir.tensor import Tensor, derive
 from ..scope import Carried, Scope
 from .entry import MANY, Entry, Size, Weighted, as_float
 
@@ -89,14 +92,42 @@ class FinalState(Entry, tag="final_state", frozen=True, kw_only=True):
 
 
 class Recall(Entry, tag="recall", frozen=True, kw_only=True):
-    """A piece of state, as the last call left it."""
+    """A piece of state, as the last call left it. An episode begins with zeros, or with `start`."""
 
     arity = (0, MANY)
 
     shape: list[Size]
+    start: str | None = None
 
     def lower(self, scope: Scope, *inputs: ir.Value) -> ir.Value:
-        return ir.apply(ops.Input(tuple(self.shape)))
+        port = ir.apply(ops.Input(tuple(self.shape)))
+        if self.start is None:
+            return port
+        start = scope.tensor(self.start)
+        scope.starts.update(start.origins)
+        size = math.prod(self.shape)
+        shapes.require(start.size % size == 0, f"its start is {shapes.show(start.shape)}")
+        rows = start.read().reshape(-1, size)
+        if not rows.any():
+            return port
+        if (rows != rows[0]).any():
+            raise RefusedError(
+                f"the state {listing(start.origins or [self.start])} was saved with other numbers for each "
+                "row of a batch, but a graph starts every row alike. Reset the model, and save it again."
+            )
+        # The consumer feeds zeros. Adding the start to those would lose small numbers beside a large start.
+        first = folding.known(
+            derive(tuple(self.shape), lambda x: x.ravel()[:size].reshape(self.shape), start)
+        )
+        is_running = folding.broadcasting(
+            ops.Compare("not_equal"), scope.running(), folding.known(Tensor.of(0.0))
+        )
+        recalled = folding.broadcasting(ops.Where(), is_running, port, as_float(first))
+        scope.state_ports[recalled] = port
+        return recalled
+
+    def references(self) -> list[str]:
+        return [self.start] if self.start else []
 
 
 class Store(Entry, tag="store", frozen=True, kw_only=True):
@@ -105,7 +136,7 @@ class Store(Entry, tag="store", frozen=True, kw_only=True):
     arity = (2, 2)
 
     def lower(self, scope: Scope, *inputs: ir.Value) -> ir.Value:
-        old, new = inputs[0], scope.varying(as_float(inputs[1]))
+        old, new = scope.state_ports.get(inputs[0], inputs[0]), scope.varying(as_float(inputs[1]))
         fits = isinstance(old.op, ops.Input) and old.shape == new.shape
         shapes.require(fits, "it needs a `recall` and a layer of the same shape")
         kinds = ("buffer", *new.op.cell.state_names) if isinstance(new.op, ops.Recurrent) else ("buffer",)
