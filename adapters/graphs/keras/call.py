@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ... import ir
@@ -61,7 +61,8 @@ class Call(Struct, frozen=True):
     """`release` is the Keras that wrote the file, and `stated_batch` the batch size that it may fix.
 
     `masks` has the mask that Keras attaches to a tensor. `paths` has the layer's own path, then those of
-    the layers that wrap it, since a file may keep its weights under any of them.
+    the layers that wrap it, since a file may keep its weights under any of them. `kept_masks` has the masks
+    that passed through a step only because it changes nothing, each with that step.
     """
 
     g: Graph
@@ -72,6 +73,7 @@ class Call(Struct, frozen=True):
     layer: Data
     paths: tuple[str, ...] = ("",)
     is_training: bool = False
+    kept_masks: dict[ir.Value, str] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
@@ -134,9 +136,9 @@ class Call(Struct, frozen=True):
     def stored(self, name: str, part: str = "") -> Flow:
         return self.g.stored(join(self.weights(part), name))
 
-    def note(self, text: str, kind: ir.NoteKind = "caller") -> None:
+    def note(self, text: str) -> None:
         """Tell the user something, once."""
-        if (note := ir.Note(kind, "network", text)) not in self.g.net.notes:
+        if (note := ir.Note("caller", "network", text)) not in self.g.net.notes:
             self.g.net.notes.append(note)
 
     def refusal(self, problem: str, remedy: str = _USE_KERAS) -> RefusedError:

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 
 import msgspec
 
-from ... import limits
+from ... import ir, limits
 from ...containers.checkpoint import Checkpoint, Data, dig
+from ...decisions import assume
 from ...errors import ShapeError
 from ...ir import ops
 from ...weights import keras_config
 from ...weights.keras_config import MODELS, config_layers
 from ...wiring.assemble import Assembly, Wiring
+from ..flow import arithmetic
 from ..flow.flow import ANY_BATCH, Flow, Graph, UnsupportedError
 from . import nodes, ports, tensorflow
 from .call import GIVE_THE_CODE, Call, Function
@@ -22,7 +24,11 @@ from .operations import OPERATIONS
 _HALF_PRECISION = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 _TENSORFLOW = ("TFOpLambda", "SlicingOpLambda")
 # On JAX, these give back their very input if they have nothing to do, and its mask is then still on it.
-_MAY_RETURN_INPUT = ("Cast", "Cropping1D", "Cropping2D", "Permute", "Reshape", "Transpose")
+_LAYERS_THAT_MAY_RETURN_INPUT = ("Cropping1D", "Cropping2D", "Flatten", "Permute", "Reshape", *AUGMENTATIONS)
+_OPERATIONS_THAT_MAY_RETURN_INPUT = (
+    "BroadcastTo", "Cast", "Concatenate", "ConvertToTensor", "GetItem", "Moveaxis", "Reshape",
+    "Squeeze", "Swapaxes", "Transpose",
+)  # fmt: skip
 
 
 def describes_wiring(config: Data) -> bool:
@@ -37,9 +43,13 @@ def build(
     inputs, stated_batch = ports.enter(g, model, examples, are_stated)
     call = Call(g, keras_config.release(checkpoint.extras.get("version")), stated_batch, _run, {}, model)
     if model["class_name"] == "Sequential":
-        return ports.leave(g, {"logits": _sequential(call, inputs[0])})
-    values, outputs = _follow(call, inputs)
-    return ports.leave(g, {name: values[x] for name, x in ports.named(outputs, "logits").items()})
+        results = {"logits": _sequential(call, inputs[0])}
+    else:
+        values, outputs = _follow(call, inputs)
+        results = {name: values[x] for name, x in ports.named(outputs, "logits").items()}
+    assembly = ports.leave(g, results)
+    _assume_kept_masks(call, assembly.network)
+    return assembly
 
 
 def _sequential(call: Call, inputs: Data, mask: Data = None, **settings: Data) -> Data:
@@ -116,8 +126,11 @@ def _run(call: Call, arguments: list[Data], keywords: dict[str, Data]) -> Data:
         return result
     first: Data = next(iter(_flat(given)), None)
     mask = call.masks.get(first) if isinstance(first, Flow) else None
-    if mask and call.kind in _MAY_RETURN_INPUT and result.value.shape == first.value.shape:
-        _warn_of_mask(call)
+    if mask and _returns_input(call, is_layer, first, result):
+        # A step of its own, so that the graph shows whether any output reads the mask from here on.
+        kept = arithmetic.logic(call.g, "and", mask, mask)
+        call.kept_masks[kept.value] = f"the {call.kind} '{call.config.get('name')}'"
+        return call.masked(result.like(result.value), kept)
     if is_layer and keeps_mask(call):
         if isinstance(keywords.get("mask"), Flow) and call.release >= (3, 11):
             mask = keywords["mask"]
@@ -173,13 +186,27 @@ def _with_mask(call: Call, arguments: list[Data], keywords: dict[str, Data]) -> 
     return keywords | {"mask": nodes.mapped(call.masks.get, tensors[0])}
 
 
-def _warn_of_mask(call: Call) -> None:
-    if not call.is_keras2:
-        call.note(
-            f"the export drops the mask at '{call.config.get('name')}'. If that {call.kind} changes nothing, "
-            "Keras on JAX keeps the mask and answers differently. Take the step out, or pass mask= to the "
-            "layers after it.",
-            "warning",
+def _returns_input(call: Call, is_layer: bool, x: Flow, result: Data) -> bool:
+    kinds = _LAYERS_THAT_MAY_RETURN_INPUT if is_layer else _OPERATIONS_THAT_MAY_RETURN_INPUT
+    if call.is_keras2 or call.kind not in kinds or not isinstance(result, Flow):
+        return False
+    op = result.value.op
+    is_unmoved = call.kind == "Permute" and isinstance(op, ops.Transpose) and list(op.axes) == sorted(op.axes)
+    is_unchanged = result.value is x.value or call.kind == "Reshape" or is_unmoved
+    return is_unchanged and (result.shape, result.kind) == (x.shape, x.kind)
+
+
+def _assume_kept_masks(call: Call, network: ir.Network) -> None:
+    """Whether a step that changes nothing keeps a mask depends on the back end, which no file records."""
+    used = set(network.nodes()) if call.kept_masks else set()
+    if steps := [step for mask, step in call.kept_masks.items() if mask.node in used]:
+        assume(
+            call.g.net.choose,
+            "kept_mask",
+            f"that the mask passes through {' and '.join(dict.fromkeys(steps))}",
+            "Keras on JAX keeps it where a step changes nothing; another back end may drop it",
+            "Take the step out, pass mask= to the layers after it, or confirm with --expect.",
+            flags=("--expect", "FILE.npz"),
         )
 
 

@@ -80,15 +80,48 @@ def test_half_precision_is_noted(policy, home, export):
     assert f"Keras runs this model in {policy}" in json.dumps(exported.manifest)
 
 
-def test_a_mask_that_keras_keeps_by_accident_is_warned_of(home):
-    def warnings_with(shape):
-        tokens = keras.Input((6,), dtype="int32")
-        pooled = L.GlobalAveragePooling1D()(L.Reshape(shape, name="again")(embedded(tokens)))
-        path = saved(lively(keras.Model(tokens, pooled)), home)
-        return " ".join(exporter.export(path, home / "m.onnx").warnings)
+def pooled_after(step):
+    tokens = keras.Input((6,), dtype="int32")
+    return lively(keras.Model(tokens, L.GlobalAveragePooling1D()(step(embedded(tokens)))))
 
-    assert "drops the mask at 'again'" in warnings_with((6, 4))
-    assert "mask" not in warnings_with((12, 2))
+
+PADDED = np.array([[1, 2, 0, 0, 0, 0], [3, 1, 2, 4, 0, 0]])
+CHANGE_NOTHING = {
+    "Reshape": L.Reshape((6, 4)),
+    "Permute": L.Permute((1, 2)),
+    "Cropping1D": L.Cropping1D(0),
+    "cast": lambda x: ops.cast(x, "float32"),
+    "concatenate": lambda x: ops.concatenate([x], 1),
+    "convert_to_tensor": ops.convert_to_tensor,
+    "slice": lambda x: x[:, :6],
+    "moveaxis": lambda x: ops.moveaxis(x, 1, 1),
+    "reshape": lambda x: ops.reshape(x, (-1, 6, 4)),
+    "swapaxes": lambda x: ops.swapaxes(x, 1, 1),
+    "transpose": lambda x: ops.transpose(x, (0, 1, 2)),
+}
+
+
+@pytest.mark.parametrize("name", CHANGE_NOTHING)
+def test_a_mask_that_depends_on_the_back_end_is_an_assumption(name, home, export, refused):
+    model = pooled_after(CHANGE_NOTHING[name])
+    refused(saved(model, home), "the mask passes through")
+    exported = export(saved(model, home), guess=True)
+    assert exported.assumed == {"kept_mask"}
+    assert_close(exported({"obs": PADDED}), model.predict_on_batch(PADDED))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        L.Reshape((12, 2)),
+        L.ZeroPadding1D(0),
+        ops.stop_gradient,
+        lambda x: L.Conv1D(2, 1)(L.Reshape((6, 4))(x)),
+    ],
+    ids=["a real reshape", "no padding", "no gradient", "never read"],
+)
+def test_a_mask_that_is_surely_lost_is_no_assumption(step, check):
+    check(pooled_after(step), PADDED)
 
 
 def test_a_spec_holds_no_statistics(home, export):
