@@ -14,7 +14,7 @@ from ...ir.tensor import Tensor
 from ..flow import views
 from ..flow.flow import BatchSize, Flow, Graph, UnsupportedError
 from .aten import TABLE, indexing
-from .aten.table import Argument, EmptyError
+from .aten.table import Argument, EmptyError, in_training_mode
 
 # These give the very tensor that they were given, if they change nothing.
 _HAND_BACK = (
@@ -40,6 +40,8 @@ _DATA_DEPENDENT = (
     "item",
     "_local_scalar_dense",
 )
+# A decomposed program has these only in training mode.
+_TRAINING = {"native_dropout": "dropout", "_native_batch_norm_legit_functional": "a norm"}
 # These change a tensor in place, but neither its base nor any state.
 _ON_THE_HANDLE = (
     "unsqueeze_",
@@ -168,6 +170,8 @@ class Calls:
     def _look_up(self, name: str, given: list[Argument], named: dict[str, Argument]) -> Argument:
         if name in _DATA_DEPENDENT:
             raise UnsupportedError(f"`torch.{name}`, and so a shape or a branch that depends on the data")
+        if name in _TRAINING:
+            raise in_training_mode(self.g, _TRAINING[name])
         if name not in TABLE:
             raise UnsupportedError(f"the 3-D layer `torch.{name}`" if "3d" in name else f"`torch.{name}`")
         try:

@@ -225,13 +225,6 @@ def test_a_constant_with_a_row_for_each_sample_is_refused(home, refused):
     refused(stored(module, home, (3, 4)), "across the batch")
 
 
-def test_a_model_in_training_mode_is_warned_of(home, export):
-    module = nn.Sequential(nn.Linear(4, 3), nn.Dropout())
-    model = export(stored(module, home, (2, 4)))
-    assert "training mode" in model.manifest["warnings"][0]
-    assert_same(model, module.eval())
-
-
 def edited(path, change):
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}

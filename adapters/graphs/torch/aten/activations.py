@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-from .... import ir
 from ....wiring import spec
 from ...flow import arithmetic, layers, views
 from ...flow.arithmetic import activate, compare, function, where
-from ...flow.flow import Flow, Graph, Operand, UnsupportedError
+from ...flow.flow import Flow, Graph, Operand
 from .arithmetic import add, clamp, mul, neg, sub
-from .table import TABLE, Argument, aten, number
+from .table import TABLE, Argument, aten, in_training_mode, number
 
 
 def _plain(kind: str) -> Callable[[Graph, Flow], Flow]:
@@ -93,7 +92,7 @@ def rrelu(
     generator: None = None,
 ) -> Flow:
     if training:
-        raise UnsupportedError("random slopes, since it was saved in training mode")
+        raise in_training_mode(g, "an RReLU")
     return leaky_relu(g, self, (lower + upper) / 2)
 
 
@@ -130,7 +129,6 @@ def log_softmax(g: Graph, self: Flow, dim: int, dtype: Argument = None) -> Flow:
 
 @aten("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def dropout(g: Graph, input: Flow, p: float, train: bool) -> Flow:
-    warning = ir.Note("warning", "network", "the model was saved in training mode; its dropout is left out")
-    if train and p and warning not in g.net.notes:
-        g.net.notes.append(warning)
+    if train and p:
+        raise in_training_mode(g, "dropout")
     return input

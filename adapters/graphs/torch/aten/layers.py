@@ -9,7 +9,7 @@ from ...flow import arithmetic, layers, products, views
 from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from .arithmetic import add, div, mul, sub
 from .reductions import norm
-from .table import Argument, aten
+from .table import Argument, aten, in_training_mode
 from .views import roll
 
 
@@ -111,8 +111,10 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool = False,
 ) -> Flow:
-    if training or running_mean is None:
-        raise AcrossBatchError("a batch norm that has no running statistics, or is not in eval() mode,")
+    if running_mean is None:
+        raise AcrossBatchError("a batch norm that has no running statistics,")
+    if training:
+        raise in_training_mode(g, "a batch norm")
     if running_var and not all(x is None or x.is_shared for x in (weight, bias, running_mean, running_var)):
         mean, variance = (_per_channel(g, x, input) for x in (running_mean, running_var))
         return _scaled(g, sub(g, input, mean), variance, weight, bias, eps)
@@ -234,6 +236,8 @@ def instance_norm(
     eps: float,
     cudnn_enabled: bool = False,
 ) -> Flow:
+    if use_input_stats and running_mean is not None:
+        raise in_training_mode(g, "an instance norm")
     if use_input_stats:
         return group_norm(g, input, input.size(1), weight, bias, eps)
     return batch_norm(g, input, weight, bias, running_mean, running_var, False, momentum, eps)

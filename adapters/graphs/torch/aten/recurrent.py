@@ -8,7 +8,7 @@ from ....ir import shapes
 from ....wiring import spec
 from ...flow import joining, layers, state, views
 from ...flow.flow import AcrossBatchError, Batch, Flow, Graph
-from .table import TABLE, Argument
+from .table import TABLE, Argument, in_training_mode
 
 _KINDS: dict[str, tuple[type[spec.Recurrent], str]] = {
     "lstm": (spec.Lstm, "tanh"),
@@ -71,6 +71,8 @@ def stacked(
     bidirectional: bool,
     batch_first: bool,
 ) -> tuple[Flow, ...]:
+    if train and dropout and num_layers > 1:
+        raise in_training_mode(g, "dropout between recurrent layers")
     shapes.require(input.rank == 3, f"a recurrent layer takes three axes, not {input.rank}")
     pieces = list(hx) if name == "lstm" else [hx]
     pieces = [] if _are_zeros(pieces) else pieces

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from ....errors import RefusedError
 from ...flow.flow import Flow, Graph, Kind, Operand, UnsupportedError, kind_of
 
 # What an operation takes or gives: a tensor, a number, a setting, or a list of those.
@@ -25,6 +26,16 @@ class EmptyError(UnsupportedError):
 
     def __init__(self) -> None:
         super().__init__("an empty tensor")
+
+
+def in_training_mode(g: Graph, step: str) -> RefusedError:
+    """It stops the whole export, since a trace keeps the training side of every `if self.training`."""
+    place = f"'{g.net.place}'" if g.net.place else "its forward"
+    return RefusedError(
+        f"{g.net.weights.name} runs {step} in training mode in {place}, so it does not give the answers of "
+        "evaluation mode. Call eval() on the model before exporting or tracing it, and have its forward "
+        "switch that step by self.training."
+    )
 
 
 def aten(*names: str) -> Callable[[Function], Function]:
