@@ -32,7 +32,7 @@ def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -
     if checkpoint.format == "torchscript":
         from .graphs.torch.script.model import Script
 
-        script = Script(checkpoint)
+        script = Script(checkpoint, request.outputs)
         weights = script.weights
         recorded = lambda net: script.build(net.choose, request.examples, request.examples_are_stated)  # noqa: E731
     elif checkpoint.format == "torch.export":
@@ -40,7 +40,7 @@ def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -
 
         program = Program(checkpoint)
         weights = program.weights
-        recorded = lambda net: program.build(net.choose, request.examples)  # noqa: E731
+        recorded = lambda net: program.build(net.choose, request.examples, request.outputs)  # noqa: E731
     elif checkpoint.format.startswith("keras"):
         from .graphs.keras import model
 

@@ -1,5 +1,6 @@
 """A model gets the same outputs by every route."""
 
+import jax
 import jax.numpy as jnp
 import keras
 import pytest
@@ -89,3 +90,44 @@ def test_names_of_state():
     state = "h c hx h0 c_0 hxs rnn_hxs hidden prevHidden hiddenstate lstm_states hstate carry memory history"
     assert all(map(is_state_name, state.split()))
     assert not any(map(is_state_name, ["obs", "x", "action", "masks", "context", "height", "statement"]))
+
+
+class Detector(Heads):
+    def forward(self, x):
+        return {"features": self.fc(x), "boxes": torch.lgamma(self.fc(x)), "score": self.fc(x).sum(1)}
+
+
+class Sampler(Heads):
+    def forward(self, x):
+        return self.fc(x).sum(1), self.fc(x) + torch.randn_like(self.fc(x)), self.fc(x)
+
+
+@pytest.mark.parametrize("route", ["pt2", "scripted", "live"])
+def test_a_named_result_is_never_dropped_unasked(route, home, export, refused):
+    module, x = Detector(), rows(5, 4)
+    given = source(route, module, home)
+    for outputs in (None, "features,boxes"):
+        refused(given, "lgamma", "'boxes' out", "'features' and 'score'", input="obs=4", outputs=outputs)
+    model = export(given, input="obs=4", outputs="features")
+    assert_close(model.run({"obs": x})["features"], answer(module, x)["features"])
+    assert not model.manifest["warnings"]
+
+
+@pytest.mark.parametrize("route", ["pt2", "scripted", "live"])
+def test_a_value_never_stands_in_for_a_sampled_action(route, home, export, refused):
+    module, x = Sampler(), rows(5, 4)
+    given = source(route, module, home)
+    refused(given, "random sample", "'value' and 'output_2'", input="obs=4")
+    model = export(given, input="obs=4", outputs="output_2")
+    assert_close(model.run({"obs": x})["output_2"], answer(module, x)[2])
+
+
+def test_jax_drops_no_named_result_unasked(export, refused):
+    params, x = {"w": jnp.asarray(rows(4, 3))}, rows(5, 4)
+
+    def forward(params, x):
+        return {"features": x @ params["w"], "boxes": jax.lax.lgamma(x @ params["w"])}
+
+    refused((forward, params), "lgamma", "'boxes' out", input="obs=4")
+    model = export((forward, params), input="obs=4", outputs="features")
+    assert_close(model.run({"obs": x})["features"], x @ params["w"])

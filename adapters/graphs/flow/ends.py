@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ... import ir
 from ...decisions import Choose
-from ...errors import RefusedError, listing
+from ...errors import RefusedError, ShapeError, listing
 from ...ir import ops
 from ...ir.tensor import Tensor
 from ...weights.layers import Weights
@@ -74,7 +74,7 @@ def follow(
     """Go through the graph. If that shows some arguments or buffers to be state, go through it again.
 
     `renewed` has the arguments that are state, each with its result, if the reader can tell them itself.
-    `wanted` are the outputs that the user named, which stand in for a first result that cannot be exported.
+    `wanted` are the outputs that the user named, which lets the others be left out.
     """
 
     def go(
@@ -103,11 +103,7 @@ def follow(
     if any(x.batch_axis is not None for x in arguments):
         answers = {key: _with_found_batch(g, x) for key, x in answers.items()}
     names, default = name_outputs(g, answers or dict(list(results.items())[:1]), wanted)
-    g.net.leave_out("state, which the graph takes as an input", *buffers)
     g.net.leave_out("not used by the module's forward", "")
-    if filled := [path for path, tensor in buffers.items() if tensor.read().any()]:
-        warning = f"{listing(filled)} was saved mid-episode; the graph's state starts at zeros"
-        g.net.notes.append(ir.Note("warning", "network", warning))
     batched = {name: x.batch for key, name in names.items() if isinstance(x := results[key], Flow)}
     axes = {name: batch.axis for name, batch in batched.items() if batch}
     return Followed(g.net, default, pairs, ports, names, axes)
@@ -115,7 +111,8 @@ def follow(
 
 def refusal(source: str, error: RefusedError, remedy: str = "") -> RefusedError:
     """The whole message for what stopped a reader. The error's first note says where that was."""
-    return RefusedError(f"{_explanation(source, error)}. {remedy or _remedy(error)}")
+    way_round = error.way_round if isinstance(error, UnsupportedError) else ""
+    return RefusedError(f"{_explanation(source, error)}. {remedy or _remedy(error)}{way_round}")
 
 
 def _remedy(error: RefusedError) -> str:
@@ -125,13 +122,10 @@ def _remedy(error: RefusedError) -> str:
             "model with its batch first, or export it with the batch declared dynamic."
         )
     if isinstance(error, SamplingError):
-        remedy = (
+        return (
             "A graph cannot draw one. Trace a method or submodule that gives the mean, the logits or the "
             "distribution, with --method; if there is none, add one in a subclass."
         )
-        if error.alternatives:
-            remedy += f" Or give --outputs a result that needs no sample: {listing(error.alternatives)}."
-        return remedy
     if isinstance(error, UnsupportedError):
         return "Rewrite that part with what docs/operations.md lists, or use the framework's own exporter."
     return "Check the shapes of its inputs, which --input can give."
@@ -141,7 +135,9 @@ def _explanation(source: str, error: RefusedError) -> str:
     place = "".join(f" {note}" for note in getattr(error, "__notes__", [])[:1])
     if isinstance(error, UnsupportedError):
         return f"{source} cannot be exported: it uses {str(error).rstrip(',')}{place}"
-    return f"the shapes in {source} do not fit{place}: {str(error).rstrip('.')}"
+    if isinstance(error, ShapeError):
+        return f"the shapes in {source} do not fit{place}: {str(error).rstrip('.')}"
+    return str(error).rstrip(".")
 
 
 def _flow(result: Flow | RefusedError) -> Flow:
@@ -185,27 +181,38 @@ def name_outputs(
     names = port_names(rows)
     is_tuple = "logits" in names.values() and not any(isinstance(key, str) for key in results)
     default = ("logits",) if is_tuple else tuple(names.values())
-    exportable = [names[key] for key, row in rows.items() if isinstance(row, ir.Value)]
-    if is_tuple and "logits" not in exportable and wanted and set(wanted) <= set(exportable):
-        default = tuple(wanted)
+    default = _exportable({names[key]: row for key, row in rows.items()}, default, wanted)
     for key, row in rows.items():
         name, result = names[key], results[key]
         if isinstance(row, RefusedError):
-            if name in default and (is_tuple or not exportable):
-                if isinstance(row, SamplingError):
-                    row.alternatives = exportable
-                raise row
             g.net.missing[name] = _explanation("the model", row)
             continue
         if isinstance(result, Flow) and result.batch and result.batch.axis > result.lead:
             _note_moved_batch(g, name, result.batch.axis)
-        is_value = is_tuple and name == "value"
-        g.net.outputs[name] = state.settled(g.reshaped(row, [1])) if is_value else row
-    left = [name for name in default if name in g.net.missing]
-    if left:
-        warning = f"{listing(left)} is left out, as {g.net.missing[left[0]]}"
-        g.net.notes.append(ir.Note("warning", "network", warning))
-    return names, tuple(name for name in default if name not in left)
+        g.net.outputs[name] = state.settled(g.reshaped(row, [1])) if is_tuple and name == "value" else row
+    return names, default
+
+
+def _exportable(
+    rows: Mapping[str, ir.Value | RefusedError], default: tuple[str, ...], wanted: Sequence[str]
+) -> tuple[str, ...]:
+    """The default outputs. If one cannot be exported, those that the user named stand in for them."""
+    errors = {name: row for name, row in rows.items() if isinstance(row, RefusedError)}
+    if not errors.keys() & default:
+        return default
+    # An `action` that the model does not return itself is made from its logits.
+    asked = ("logits" if name == "action" and name not in rows else name for name in wanted)
+    chosen = tuple(name for name in asked if name in rows) or default
+    failed = next((name for name in chosen if name in errors), None)
+    if failed is None:
+        return chosen
+    error, others = errors[failed], [name for name in rows if name not in errors]
+    way_round = f" Or leave '{failed}' out: give --outputs any of {listing(others, 20)}." if others else ""
+    if isinstance(error, UnsupportedError):
+        error.way_round = way_round
+    elif not isinstance(error, ShapeError):  # its message is whole already
+        raise RefusedError(f"{error}{way_round}") from error
+    raise error
 
 
 def _row(g: Graph, x: Flow) -> ir.Value:

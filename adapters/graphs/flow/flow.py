@@ -33,13 +33,16 @@ Kind: TypeAlias = Literal["float", "int", "bool", "row number"]
 
 
 class UnsupportedError(RefusedError):
-    """Its message completes "the model uses ...". The reader adds where, and what to do."""
+    """Its message completes "the model uses ...". The reader adds where, and what to do.
+
+    `way_round` is a sentence that names the outputs which it does not stop.
+    """
+
+    way_round = ""
 
 
 class SamplingError(UnsupportedError):
-    """An output needs a random sample. `alternatives` are the outputs that need none."""
-
-    alternatives: Sequence[str] = ()
+    """An output needs a random sample."""
 
 
 class AcrossBatchError(UnsupportedError):

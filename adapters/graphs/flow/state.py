@@ -41,25 +41,34 @@ def is_layered(shape: Sequence[int | None], batch_size: int, weights: Weights) -
     return len(shape) == 3 and shape[1] == batch_size and shape[2] in units
 
 
-def recall(g: Graph, row: ops.Shape, batch_axis: int | None) -> Recalled:
+def recall(g: Graph, row: ops.Shape, batch_axis: int | None, start: Flow | None = None) -> Recalled:
+    """`start` is what an episode begins with, if that may be other than zeros."""
+
+    def piece(shape: list[int], start: Flow | None) -> ir.Value:
+        return g.net.add(spec.Recall(shape=shape, start=g.net.reference(start.value) if start else None))
+
     sizes = list(shapes.known(row))
     if batch_axis == 1 and len(sizes) == 2:
-        layers = [Flow(g.net.add(spec.Recall(shape=sizes[1:])), Batch(g.batch_size)) for _ in range(sizes[0])]
+        starts = [start and views.select(g, start, 0, layer) for layer in range(sizes[0])]
+        layers = [Flow(piece(sizes[1:], each), Batch(g.batch_size)) for each in starts]
         return Recalled(stack(g, layers, 0), layers, is_layered=True)
-    flow = Flow(
-        g.net.add(spec.Recall(shape=sizes)), None if batch_axis is None else Batch(g.batch_size, batch_axis)
-    )
+    flow = Flow(piece(sizes, start), None if batch_axis is None else Batch(g.batch_size, batch_axis))
     return Recalled(flow, [flow], is_layered=False)
 
 
 def recall_buffer(g: Graph, path: str, stored: Tensor) -> Recalled:
+    """A spec names a saved buffer even if it holds zeros, since a later checkpoint's may not."""
     shape = stored.shape
+    if path in g.net.weights.tensors:
+        start: Flow | None = g.stored(path)
+    else:
+        start = g.literal(stored.read()) if stored.read().any() else None
     if is_layered(shape, g.batch_size, g.net.weights):
-        recalled = recall(g, (shape[0], shape[2]), 1)
+        recalled = recall(g, (shape[0], shape[2]), 1, start)
     elif len(shape) > 1 and shape[0] == g.batch_size:
-        recalled = recall(g, shape[1:], 0)
+        recalled = recall(g, shape[1:], 0, start)
     elif g.batch_size == 1:
-        recalled = recall(g, shape, None)
+        recalled = recall(g, shape, None, start)
     else:
         raise UnsupportedError(f"the buffer '{path}' as state that all rows of a batch share")
     flow = recalled.flow.like(recalled.flow.value, kind_of(stored.dtype))

@@ -79,6 +79,7 @@ class TorchModel:
             self._recorded[key] = recorded
         traced, rows, recording = self._recorded[key]
         real = traced.of(loaded)
+        changed = torch_probing.changed_buffers(real, rows or 2)
 
         def follow(choose: Choose) -> Followed:
             followed = recording.follow(weights, given.outputs, choose)
@@ -91,7 +92,7 @@ class TorchModel:
             follow,
             partial(self._call, real),
             rows,
-            partial(_reset, loaded, torch_probing.changed_buffers(real, rows or 2)),
+            partial(_reset, loaded, {name: loaded.get_buffer(name).clone() for name in changed}),
             traced.binding.examples,
         )
 
@@ -218,7 +219,7 @@ def _rare_size(weights: Weights, slots: Sequence[Slot]) -> int:
     return next((prime for prime in _PRIMES if all(size % prime for size in sizes)), _PRIMES[-1])
 
 
-def _reset(module: Live, buffers: Sequence[str]) -> None:
-    """State starts an episode at zeros, as the graph's does."""
-    for name in buffers:
-        module.get_buffer(name).zero_()
+def _reset(module: Live, starts: Mapping[str, Live]) -> None:
+    """State starts an episode from its saved numbers, as the graph's does."""
+    for name, start in starts.items():
+        module.get_buffer(name).copy_(start)

@@ -61,7 +61,7 @@ class Holder(nn.Module):
 @pytest.mark.parametrize("activation", [nn.Tanh(), nn.functional.silu, nn.PReLU()])
 def test_a_holder_of_known_layers_is_wired_with_its_activation(activation, home, export):
     module = lively(Holder(activation))
-    model = export(pickled(module, home))
+    model = export(pickled(module, home), guess=True)
     assert_same(model, module)
     assert "custom_forward" in model.assumed
 
@@ -80,7 +80,7 @@ class Agent(nn.Module):
 
 def test_towers_keep_their_own_activations(home, export):
     module, x = Agent(), rows(7, 5)
-    results = export(pickled(module, home), outputs="logits,value").run(x)
+    results = export(pickled(module, home), outputs="logits,value", guess=True).run(x)
     assert_close(results["logits"], module.actor(torch.tensor(x)))
     assert_close(results["value"], module.critic(torch.tensor(x)))
 

@@ -155,7 +155,7 @@ class Sliced(nn.Module):
 
 def test_an_input_that_is_only_sliced_has_an_assumed_size(home, export):
     module = lively(Sliced())
-    assert export(stored(module, home)).assumed == {"input_size"}
+    assert export(stored(module, home), guess=True).assumed == {"input_size"}
     assert_same(export(home / "policy.pt", expect=recorded(module, home, rows(4, 9)), strict=True), module, 9)
 
 
@@ -166,7 +166,7 @@ class Critic(Sliced):
 
 def test_inputs_that_are_joined_have_assumed_widths(home, export):
     path = stored(lively(Critic()), home)
-    assert export(path).assumed == {"input_size"}
+    assert export(path, guess=True).assumed == {"input_size"}
     assert not export(path, input=["obs=2", "action=1"], strict=True).assumed
 
 

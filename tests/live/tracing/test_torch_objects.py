@@ -87,7 +87,7 @@ def test_the_mean_can_be_chosen_beside_a_sample(export, refused):
         return sample.tanh(), sample.sum(1), mean.tanh()
 
     module = two_layers(forward)
-    refused(module, "--method", "needs no sample: 'output_2'")
+    refused(module, "--method", "--outputs any of 'output_2'")
     assert_close(export(module, outputs="output_2").run({"obs": X})["output_2"], module(T)[2].detach())
 
 

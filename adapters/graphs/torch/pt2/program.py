@@ -44,8 +44,8 @@ class Program:
     def weights(self) -> Weights:
         return weights_of(self.tensors, self.name)
 
-    def build(self, choose: Choose, stated: Mapping[str, ops.Input]) -> Assembly:
-        followed = self.follow(self.weights, choose, stated=stated)
+    def build(self, choose: Choose, stated: Mapping[str, ops.Input], wanted: Sequence[str]) -> Assembly:
+        followed = self.follow(self.weights, choose, stated=stated, wanted=wanted)
         return followed.net.finish(replace(followed.net.bare_network(), default=followed.default))
 
     def follow(
@@ -54,6 +54,7 @@ class Program:
         choose: Choose,
         stored: StoredTensors = _own_path,
         stated: Mapping[str, ops.Input] | None = None,
+        wanted: Sequence[str] = (),
     ) -> ends.Followed:
         """Wire the program onto these weights, which need not be its own."""
         if not self.inputs:
@@ -61,7 +62,9 @@ class Program:
         failures: list[RefusedError] = []
         for size, arguments in signature.batchings(self.inputs, weights, stated or {}):
             try:
-                followed = ends.follow(weights, choose, size, arguments, lambda g, x: self.run(g, x, stored))
+                followed = ends.follow(
+                    weights, choose, size, arguments, lambda g, x: self.run(g, x, stored), wanted=wanted
+                )
             except (UnsupportedError, ShapeError) as error:
                 failures.append(error)
                 continue

@@ -28,9 +28,10 @@ _MOST_RESULTS = 64
 
 
 class Script:
-    """A TorchScript file's weights and code."""
+    """A TorchScript file's weights and code. `wanted` are the outputs that the user named."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, wanted: Sequence[str] = ()) -> None:
+        self._wanted = wanted
         self._module = checkpoint.tree
         self._constants = checkpoint.extras["constants"]
         self._traced = dig(checkpoint.extras.get("traced_inputs"), "forward", default=[])
@@ -115,7 +116,7 @@ class Script:
             keyed = result if isinstance(result, dict) else dict(enumerate(_flatten(result)))
             return {key: calls.now(x) for key, x in keyed.items() if isinstance(x, Flow | RefusedError)}
 
-        followed = ends.follow(self.weights, choose, size, arguments, run)
+        followed = ends.follow(self.weights, choose, size, arguments, run, wanted=self._wanted)
         for name, guess in zip(names, guesses, strict=True):
             if guess.is_state and name not in followed.state:
                 raise ShapeError(f"'{name}' is not recurrent state that the code returns renewed")

@@ -78,7 +78,7 @@ class JaxModel:
 
         def follow(choose: Choose) -> ends.Followed:
             size, renewed = recording.batch_size, recording.renewals
-            followed = ends.follow(weights, choose, size, binding.arguments, run, renewed=renewed)
+            followed = ends.follow(weights, choose, size, binding.arguments, run, renewed, given.outputs)
             followed.net.consulted.update(settings)  # a spec could not read them from a later checkpoint
             return followed
 
