@@ -12,9 +12,9 @@ from .decisions import Basis, Choose, Claim
 from .errors import RefusedError
 from .guessing.arrange import Arrangement, arrange_layers
 from .guessing.infer import Evidence
-from .guessing.surroundings import warn_of_statistics
 from .ir import activations, ops
 from .reading import Reading, Request
+from .surroundings import doubt_statistics
 from .weights import fitting, hyperparameters, keras, models, names, torch
 from .weights.layers import Weights
 from .wiring.assemble import Assembly, Wiring
@@ -27,7 +27,8 @@ _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
 def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -> Reading:
     """Each recogniser is imported only for its own format. `library` is one that --weights passed over."""
     if request.spec and request.spec.hyperparameters:
-        hyperparameters.check(request.spec.hyperparameters, checkpoint, request.spec_name)
+        saved = hyperparameters.saved(checkpoint, request.model_config(checkpoint))
+        hyperparameters.check(request.spec.hyperparameters, saved, checkpoint.name, request.spec_name)
     recorded: Callable[[Wiring], Assembly] | None = None
     if checkpoint.format == "torchscript":
         from .graphs.torch.script.model import Script
@@ -124,17 +125,18 @@ def read_weights(
                 net.input(name, value)
             follow(net, request.spec, request.spec_name)
             network = replace(net.bare_network(), default=tuple(request.spec.outputs or ["logits"]))
-            return warn_of_statistics(net.finish(network), net, library)
-        if recorded:
+            assembly = net.finish(network)
+        elif recorded:
             return recorded(net)
-        if weights.objects:
+        elif weights.objects:
             from .graphs.torch import holders
 
             assembly = holders.build(net, evidence, example, request.examples_are_stated)
         else:
             arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
             assembly = net.finish()
-        return warn_of_statistics(assembly, net, library)
+        doubt_statistics(net, checkpoint, request, library)
+        return assembly
 
     return Reading(weights, build)
 

@@ -10,13 +10,14 @@ from msgspec import Struct, field
 
 from .configs.config import Config
 from .configs.search import find_config, read_config
-from .containers.checkpoint import Checkpoint
+from .containers.checkpoint import Checkpoint, Data
 from .decisions import Choose
 from .errors import RefusedError
 from .files import Files
 from .ir import Network
 from .ir.ops import Input
 from .ir.tensor import Array
+from .weights.hyperparameters import CONFIG
 from .weights.layers import Weights
 from .wiring.assemble import Assembly
 from .wiring.spec import Spec
@@ -58,6 +59,13 @@ class Request(Struct, frozen=True):
         search = find_config(checkpoint, checkpoint.path, self.files, is_wanted)
         self.warnings.extend(text for text in search.warnings if text not in self.warnings)
         return search.config
+
+    def model_config(self, checkpoint: Checkpoint) -> Mapping[str, Data]:
+        """The config.json in the checkpoint's own folder, where save_pretrained puts a model's settings."""
+        if self.no_config or checkpoint.path is None:
+            return {}
+        path = (checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent) / CONFIG
+        return read_config(path, self.files).tree if path.is_file() else {}
 
 
 class Reading(Struct, frozen=True):

@@ -330,7 +330,7 @@ def parse(keywords: Mapping[str, object]) -> Options:
             given[name] = DECLARED[name].parse(value, flag(name))
     if "target" in given:
         given = targets.with_defaults(given["target"], given)
-    if given.get("strict"):
+    if given.pop("strict", False):
         given.setdefault("require", "recorded")
     options = Options(**given)
     _check_together(options)

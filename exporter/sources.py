@@ -159,17 +159,20 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
 
         thing, saved = source.traceable
         remedy = "To export a part of a live model, name it with method=, and leave weights= out."
-        model = live.model_of(thing, options.method)
-        traced = live.read_model(model, saved, request, _given(options, samples), remedy)
+        made = live.made_of(thing, options.method)
+        traced = live.read_model(made, saved, request, _given(options, samples), remedy)
         return Recognised(source, options, traced.reading, read, samples, traced)
     if options.method:
         raise errors.RefusedError(
             "--method names a part of a model that is traced, and nothing is traced here. "
             "Give the model's code with --model, or leave --method out."
         )
-    return Recognised(
-        source, options, _recognised(source.checkpoint, request, options, samples), read, samples
-    )
+    found = _recognised(source.checkpoint, request, options, samples)
+    if request.spec and request.spec.digest and not request.spec.tensors:
+        from .resolve import own_reading
+
+        own_reading.check(found, source.checkpoint, request)
+    return Recognised(source, options, found, read, samples)
 
 
 def _recognised(

@@ -4,7 +4,7 @@ from .capture import capture, is_policy_dict
 from .loaders import load_file
 from .reference import user_reference
 from .tracing.arguments import Given
-from .tracing.read import Maker, Traced, batch_maker, model_of, read as read_model
+from .tracing.read import Maker, Traced, batch_maker, made_of, read as read_model
 from .transfer.load import load_into
 from .trees import example_arrays
 
@@ -18,7 +18,7 @@ __all__ = [
     "is_policy_dict",
     "load_file",
     "load_into",
-    "model_of",
+    "made_of",
     "read_model",
     "user_reference",
 ]

@@ -1,5 +1,7 @@
 """The settings that a training script saved beside the weights, and whether a spec still agrees with them."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
@@ -14,6 +16,16 @@ _KEYS = (
     "init_args", "init_kwargs", "model_args", "model_kwargs", "model_config", "hparams", "hyper_parameters",
     "hyperparameters", "hyperparams", "kwargs", "config", "cfg", "args",
 )  # fmt: skip
+CONFIG = "config.json"
+_PRETRAINED = r"(pytorch_|diffusion_pytorch_|flax_)?model\.(safetensors|bin|msgpack)"
+# Heads, groups and windows are sizes that no weight's shape need show.
+_SIZE = r"(?i)^(?!.*(head|group|window|pool|patch|pad|chunk)).*(size|dim|width|hidden|features|channel|unit)"
+_OF_TRAINING = (
+    r"(?i)(^|_)(lr|seed|device|cuda|gpus?|epochs?|batch|workers|dir|path|name|optimi[sz]er|scheduler|loss|version"
+    r"|verbose|pretrained|momentum|coef|smoothing)(_|$)|learning_?rate|weight_?decay|warm_?up|drop|^init"
+)
+# What transformers writes of the saving, and of labels and generation.
+_OF_A_FOLDER = r"^config\.json/(_|(torch_)?dtype$|use_cache|id2label|label2id|task_specific|problem_type)"
 
 
 def tables(checkpoint: Checkpoint) -> Iterator[dict[Data, Data]]:
@@ -42,23 +54,55 @@ def by_path(table: Mapping[Data, Data], source: str) -> dict[str, Setting]:
     return found
 
 
-def check(wanted: Mapping[str, Setting], checkpoint: Checkpoint, spec_name: str) -> None:
+def saved(checkpoint: Checkpoint, config: Mapping[Data, Data]) -> dict[str, Setting]:
+    """Each saved value by its path in lower case. `config` is the checkpoint's config.json.
+
+    Where tables disagree, the likeliest one speaks.
+    """
+    found: dict[str, Setting] = {}
+    for table in (*tables(checkpoint), config):
+        found = {path.lower(): value for path, value in by_path(table, checkpoint.name).items()} | found
+    return found | {f"{CONFIG}/{path}".lower(): x for path, x in by_path(config, CONFIG).items()}
+
+
+def may_matter(path: str, value: Setting) -> bool:
+    """Whether a setting may change the answers, and would not show in the shapes of the weights."""
+    name = path.rpartition("/")[2]
+    numbers = value if isinstance(value, list) else [value]
+    is_size = re.search(_SIZE, name) and all(type(number) is int for number in numbers)
+    return not is_size and not re.search(_OF_TRAINING, name) and not re.search(_OF_A_FOLDER, path)
+
+
+def of_folder(checkpoint: Checkpoint, config: Mapping[Data, Data]) -> dict[str, Setting]:
+    """All of a config.json that was saved with the model. A run's own config has much else in it."""
+    is_models = "model_type" in config or "architectures" in config or re.match(_PRETRAINED, checkpoint.name)
+    is_folder = checkpoint.path and checkpoint.path.is_dir() and checkpoint.format in ("safetensors", "torch")
+    settings = by_path(config, CONFIG) if is_models or is_folder else {}
+    return {f"{CONFIG}/{path}": x for path, x in settings.items() if may_matter(f"{CONFIG}/{path}", x)}
+
+
+def is_same(first: Setting, second: Setting) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(is_same, first, second))
+    if isinstance(first, str) and isinstance(second, str):
+        return first.lower() == second.lower()
+    if isinstance(first, int | float) and isinstance(second, int | float):  # one may have been a float32
+        return math.isclose(first, second, rel_tol=1e-6) or repr(first) == repr(second)
+    return first == second
+
+
+def check(wanted: Mapping[str, Setting], found: Mapping[str, Setting], source: str, spec_name: str) -> None:
     """Refuse a checkpoint that saved other values than those which a spec was traced with."""
-    names = {path.partition("/")[0] for path in wanted}
-    saved: dict[str, Setting] = {}
-    for table in tables(checkpoint):
-        saved = by_path({name: table[name] for name in names if name in table}, checkpoint.name) | saved
-        if names <= table.keys():
-            saved = by_path({name: table[name] for name in names}, checkpoint.name)
-            break
-    changed = [
-        f"'{path}' is {saved[path]!r:.60} in the checkpoint, not {value!r:.60}"
-        for path, value in wanted.items()
-        if path in saved and saved[path] != value and repr(saved[path]) != repr(value)  # NaN is not itself
-    ]
+    has_config = any(path.startswith(f"{CONFIG}/") for path in found)
+    changed = []
+    for path, value in wanted.items():
+        if path.lower() in found and not is_same(found[path.lower()], value):
+            changed.append(f"'{path}' is {found[path.lower()]!r:.60} in the checkpoint, not {value!r:.60}")
+        elif path.lower() not in found and has_config and path.startswith(f"{CONFIG}/"):
+            changed.append(f"'{path}' was {value!r:.60}, and is gone or has parts now")
     if changed:
         raise RefusedError(
-            f"{spec_name} was traced with other hyperparameters than {checkpoint.name} saved. Write it again "
+            f"{spec_name} was traced with other hyperparameters than {source} saved. Write it again "
             "with `inspect --model ... --write-spec`, or delete from its `hyperparameters` any that the "
             "forward does not depend on.",
             *changed,

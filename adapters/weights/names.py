@@ -238,6 +238,13 @@ def is_exploration_noise(path: str) -> bool:
 _INPUT_STATISTICS = r"(?i)(obs|state|input)\w*(rms|norm|mean|stat|scaler)|normali[sz]er"
 _CENTRE = {"mean", "means", "mu", "avg", "loc", "center", "centre", "min"}
 _NOT_OF_INPUTS = {"value", "values", "reward", "rewards", "rew", "return", "returns", "ret", "action", "act"}
+_ACTION_STATISTICS = (
+    r"(?i)(^|[/_])(act|actions?|output|target|y)_?(\w*_)?(rms|norm\w*|mean|stat(istic)?s|scaler)([/_]|$)"
+)
+_STATISTICS_FILE = (
+    r"(?i)(.*(normali[sz](er|ation|e)|(obs|state|input)\w*_(rms|mean|stats)|(norm|dataset)_stat).*"
+    r"|(.*[_-])?scaler\w*(?!\.pt$))\.(pkl|pickle|joblib|np[yz]|safetensors|pth?|json)"
+)
 _VALUE_STATISTICS = r"(?i)value_?(preprocessor|mean_std|norm|rms|scaler)"
 
 
@@ -252,6 +259,15 @@ def may_be_input_mean(path: str) -> bool:
 
 def may_be_of_input(path: str) -> bool:
     return not _NOT_OF_INPUTS & set(words(path))
+
+
+def is_action_statistic(path: str) -> bool:
+    return re.search(_ACTION_STATISTICS, path) is not None
+
+
+def is_statistics_file(name: str) -> bool:
+    """`scaler.pt` is none: it is what transformers calls the state of mixed precision."""
+    return re.fullmatch(_STATISTICS_FILE, name) is not None and not re.search(_VALUE_STATISTICS, name)
 
 
 def is_value_statistic(path: str) -> bool:

@@ -1,12 +1,16 @@
 """Reading a spec, with the place of each mistake, and writing one."""
 
+import hashlib
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
 import msgspec
+from msgspec.structs import replace
 
+from .. import limits
 from ..containers import text
 from ..containers.checkpoint import Data, leaves
 from ..errors import RefusedError, parsing, suggestion
@@ -17,7 +21,9 @@ from . import spec
 # Stands in a draft for what no file records.
 BLANK = "FILL_IN"
 # The keys that only the spec of a traced model has.
-_TRACED = ("hyperparameters", "tensors")
+_TRACED = ("hyperparameters", "ties", "fixed", "code", "tensors")
+_DIGEST = re.compile(rb"""(digest"?: "?)(sha256:[0-9a-f]{64})?("?\s*}?\s*)\Z""")
+_IS_A_GUESS = "# check this file against the model's code, and then delete this line"
 # How to write what the frameworks have a layer for, and a spec has under another name.
 _OTHER_NAMES = {
     "linear": "Write `op: dense`.",
@@ -29,9 +35,34 @@ _MISSPELT = 0.8
 
 
 def read(path: Path, files: Files) -> spec.Spec:
+    """The spec keeps its `digest` only if it is unedited."""
     files.add(path, "spec")
     with parsing(path.name, "See docs/spec.md."):
-        return _parse(path)
+        written = _parse(path)
+        if written.written_by and not written.digest:
+            raise RefusedError(
+                f"{path.name} was cut short: it has `written_by`, but not the `digest` with which such a "
+                "spec ends. Copy or write it again. If you removed that line, remove `written_by` too."
+            )
+        if written.code:
+            from . import code_digests
+
+            code_digests.check(written.code, path)
+        return written if written.digest and is_unedited(path) else replace(written, digest="")
+
+
+def is_unedited(path: Path) -> bool:
+    """Whether a file is a spec just as it was written."""
+    if path.stat().st_size > limits.TEXT_BYTES.most:
+        return False
+    content = path.read_bytes()
+    return bool(_DIGEST.search(content)) and _sealed(content) == content
+
+
+def _sealed(content: bytes) -> bytes:
+    """The text with its own digest filled in. Git may have changed its line ends."""
+    unsealed = _DIGEST.sub(rb"\1\3", content).replace(b"\r\n", b"\n")
+    return _DIGEST.sub(rb"\1sha256:" + hashlib.sha256(unsealed).hexdigest().encode() + rb"\3", content)
 
 
 def _parse(path: Path) -> spec.Spec:
@@ -50,6 +81,8 @@ def _parse(path: Path) -> spec.Spec:
             raise RefusedError(
                 f"{path.name}, at {place}: {BLANK} is still there. Copy the value from the model's code."
             )
+    if any(value is None for _, value in leaves(data.get("layers"), path.name)):
+        _refuse_blanks(path)
     if isinstance(data.get("layers"), list):
         for layer in data["layers"]:
             if isinstance(layer, dict) and "weights" in layer:
@@ -60,6 +93,21 @@ def _parse(path: Path) -> spec.Spec:
         return msgspec.convert(data, spec.Spec, strict=False)
     except msgspec.ValidationError as error:
         raise RefusedError(f"{path.name}, {_explain(str(error), data)}") from error
+
+
+def _refuse_blanks(path: Path) -> None:
+    """YAML reads a value that was left out as null, which would stand for the default."""
+    import yaml
+
+    key = ""
+    for event in yaml.parse(path.read_bytes(), yaml.SafeLoader) if path.suffix != ".json" else ():
+        if isinstance(event, yaml.ScalarEvent):
+            if not event.value and not event.style and event.start_mark:
+                raise RefusedError(
+                    f"{path.name}, at line {event.start_mark.line + 1}: `{key}` is left blank. "
+                    "Give it a value, or delete it."
+                )
+            key = event.value
 
 
 def _as_paths(written: Data) -> Data:
@@ -103,7 +151,8 @@ def _instead_of(op: str) -> str:
     return "Compose it from the ops in docs/spec.md, or give the model's code with --model."
 
 
-def render(written: spec.Spec, as_json: bool) -> str:
+def render(written: spec.Spec, as_json: bool) -> bytes:
+    """A spec with `written_by` gets its digest."""
     data = msgspec.to_builtins(written)
     first, last = ("name", "op", "weights", "from"), ("activation",)
     data["layers"] = [
@@ -114,19 +163,26 @@ def render(written: spec.Spec, as_json: bool) -> str:
         }
         for layer in data["layers"]
     ]
-    if as_json:
-        data = {key: value for key, value in data.items() if key not in _TRACED or value}
-        return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+    data = {key: value for key, value in data.items() if value or (key == "digest" and written.written_by)}
+    text = json.dumps(data, indent=2, ensure_ascii=False) if as_json else "\n".join(_yaml_lines(data))
+    return _sealed(f"{text}\n".encode())
+
+
+def _yaml_lines(data: Data) -> Iterator[str]:
     import yaml
 
     def flow(value: Data) -> str:
         style = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True, "width": 1 << 30}
         return str(yaml.safe_dump(value, **style)).strip()  # type: ignore[call-overload]
 
-    lines = [f"version: {written.version}", f"inputs: {flow(data['inputs'])}", "layers:"]
-    lines += [f"  - {flow(layer)}" for layer in data["layers"]]
-    lines += [f"{key}: {flow(data[key])}" for key in ("outputs", "unused") if data[key]]
-    for key in _TRACED:
-        if data[key]:
-            lines += [f"{key}:", *(f"  {flow({path: value})[1:-1]}" for path, value in data[key].items())]
-    return "\n".join(lines) + "\n"
+    for key, value in data.items():
+        if key == "layers":
+            yield "layers:"
+            yield from (f"  - {flow(layer)}" for layer in value)
+        elif key in _TRACED:
+            yield f"{key}:"
+            yield from (f"  {flow({path: item})[1:-1]}" for path, item in value.items())
+        elif key == "guessed":
+            yield f"guessed: true  {_IS_A_GUESS}"
+        else:
+            yield "digest: " if key == "digest" else flow({key: value})[1:-1]

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from .. import ir
-from ..decisions import Basis
-from ..errors import RefusedError, ShapeError, suggestion
+from ..decisions import FORWARD, Basis, Claim, Decision, assume
+from ..errors import RefusedError, ShapeError, listing, suggestion
 from ..ir import ops
 from ..ir.shapes import show
-from ..weights.layers import Weights, clean_path
-from . import spec
+from ..weights.layers import clean_path
+from . import conditions, spec
 from .assemble import Wiring
 from .scope import as_number
 
@@ -36,7 +36,9 @@ def declared_inputs(written: spec.Spec, name: str) -> dict[str, ir.Value]:
 def follow(net: Wiring, written: spec.Spec, name: str, is_policy: bool = False) -> None:
     """Add the spec's layers after the wiring's inputs, and name its outputs."""
     net.basis = Basis.SPEC
-    _check_tensors(net.weights, written, name)
+    conditions.check(net.weights, written, name)
+    if written.guessed:
+        _state_the_guess(net, written, name)
     values = dict(net.inputs)
     for key, declared in written.inputs.items():
         shape = declared.shape if isinstance(declared, spec.Input) else declared
@@ -91,21 +93,13 @@ def _operand(net: Wiring, source: str | float, values: Mapping[str, ir.Value], p
     return _find(source, values, place)
 
 
-def _check_tensors(weights: Weights, written: spec.Spec, name: str) -> None:
-    """A traced forward is only known to hold for the shapes that it was traced with."""
-    problems = []
-    for path, shape in written.tensors.items():
-        if (tensor := weights.tensors.get(path)) is None:
-            problems.append(f"'{path}' is missing")
-        elif list(tensor.shape) != shape:
-            problems.append(f"'{path}' is {show(tensor.shape)}, not {show(shape)}")
-    if problems:
-        if len(problems) > 8:
-            problems[8:] = [f"and {len(problems) - 8} more"]
-        raise RefusedError(
-            f"{name} was written for another model than the one in {weights.name}: {'; '.join(problems)}. "
-            "Write this model's spec with `inspect --model ... --write-spec FILE`."
-        )
+def _state_the_guess(net: Wiring, written: spec.Spec, name: str) -> None:
+    why = f"{name} says `guessed: true`"
+    remedy = "Check it against the model's code, and then delete that line."
+    if written.assumed:
+        assume(net.choose, "spec", f"what the spec has for {listing(written.assumed)}", why, remedy)
+    else:
+        net.choose(Decision(FORWARD, "", (Claim("a plain chain", Basis.CONVENTION, why),), remedy))
 
 
 def _find(key: str, values: Mapping[str, ir.Value], place: str) -> ir.Value:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .. import os_errors, urls
-from ..adapters import errors, printing, recognise
+from ..adapters import decisions, errors, printing, recognise
 from ..adapters.guessing import draft
 from ..adapters.ir import outline, shapes
 from ..adapters.weights import layers
@@ -18,10 +18,15 @@ from ..options import Options, PathLike, as_path, parse
 from ..release import describe, publish, report
 from ..resolve.resolution import Resolution
 from ..sources import Recognised, open_source, recognise_policy
+from ..version import __version__
 from .layer_table import tabulate
 from .mermaid import draw
 
-_UNCHECKED_SPEC = "A spec counts as recorded, so check it against the model's code before you use it."
+# A spec does not hold these assumptions, so each export with it makes them anew.
+_AROUND_THE_NETWORK = (
+    "normalizer", "value_statistics", "observation_key", "frame_stack", "action_space", "action_settings",
+    "agent_mapping", "critic_input",
+)  # fmt: skip
 
 
 def inspect(
@@ -29,14 +34,15 @@ def inspect(
     *,
     write_spec: PathLike | None = None,
     mermaid: bool = False,
+    force: bool = False,
     **options: Unpack[ReadingKeywords],
 ) -> dict[str, Any]:
     """Describe a checkpoint as plain data, and write its spec if asked.
 
     One that opens but cannot be exported is still described; `problem` then says why. With `mermaid`, the
-    key of that name holds a drawing of the network.
+    key of that name holds a drawing of the network. `force` lets the spec replace any file but an input.
     """
-    parsed = replace(parse(options), guess=True)
+    parsed = replace(parse({**options, "force": force}), guess=True)
     if not urls.are_among(source, write_spec, *parsed.paths().values()):
         return _inspect(source, write_spec, mermaid, parsed)
     from .. import remote
@@ -88,40 +94,35 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
     if mermaid:
         found["mermaid"] = draw(resolution.network) if resolution else None
     if write_spec is not None and policy:
-        path = as_path(write_spec, "--write-spec")
-        _write_spec(path, policy, resolution)
-        if found["evidence"] == "guessed":
-            found["warnings"].append(f"{path.name} holds this guess. {_UNCHECKED_SPEC}")
+        _write_spec(as_path(write_spec, "--write-spec"), policy, resolution)
     return found
 
 
 def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -> None:
     """The reading as a spec, or a draft if there is no reading."""
-    with publish.writing(path):
-        publish.check_replaceable(path, policy.read)
-        _check_is_spec(path)
-    checkpoint, as_json = policy.source.checkpoint, path.suffix == ".json"
+    checkpoint = policy.source.checkpoint
     if resolution:
         spec = resolution.assembly.spec()
+        assumed = list(dict.fromkeys(x for x, _ in resolution.assumptions if x not in _AROUND_THE_NETWORK))
+        is_inferred = any(x.decision.code == decisions.FORWARD and x.is_open for x in resolution.answers)
+        if assumed or is_inferred:
+            spec = replace(spec, guessed=True, assumed=assumed if resolution.needs_guess else [])
     else:
         keras_config = checkpoint.extras.get("config") if checkpoint.format.startswith("keras") else None
         with errors.interpreting(checkpoint.name):
             spec = draft.draft(policy.reading.weights, keras_config)
-    text = spec_file.render(spec, as_json)
-    if resolution and resolution.evidence == "guessed" and not as_json:
-        text = f"# This is a guess. {_UNCHECKED_SPEC}\n{text}"
-    if not resolution and not as_json:
-        text = f"# This is a draft from the weights alone. {_UNCHECKED_SPEC}\n{text}"
-    publish.write_one(path, text.encode())
-
-
-def _check_is_spec(path: Path) -> None:
-    if (
-        path.is_file()
-        and path.stat().st_size
-        and not all(word in path.read_bytes() for word in (b"layers", b"op"))
-    ):
-        raise errors.RefusedError(f"{path} exists and is not a spec. Give --write-spec another name.")
+    content = spec_file.render(replace(spec, written_by=f"ckpt2onnx {__version__}"), path.suffix == ".json")
+    with publish.writing(path):
+        publish.check_replaceable(path, policy.read)
+        if (
+            path.is_file()
+            and path.stat().st_size
+            and not (policy.options.force or spec_file.is_unedited(path))
+        ):
+            raise errors.RefusedError(
+                f"{path} is not an unedited spec. Choose another name, or give --force."
+            )
+    publish.write_one(path, content)
 
 
 def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]:

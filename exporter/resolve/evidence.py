@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ..adapters import decisions, errors, ir
-from ..adapters.ir import activations
+from ..adapters.ir import activations, ops
 from .choices import SOURCES, Answer, show
 from .samples import Finding, Samples
 
@@ -54,7 +54,10 @@ def judge(
         )
     if guess:
         merged = _merged(answers)
-        text = _guessed(guess, merged, answers, _next_step(network, finding))
+        is_spec = any(x.claim.basis == Basis.SPEC for x in answers)
+        text = _guessed(
+            guess, merged, network, guess.decision.remedy if is_spec else _next_step(network, finding)
+        )
         messages |= {answer.decision.key: text for answer in merged}
         if not merged:
             warnings.append(text)
@@ -124,9 +127,11 @@ def _merged(answers: Sequence[Answer]) -> list[Answer]:
     return [*alike, *(answer for answer in assumed if answer.decision.code in _PART_OF_THE_GUESS)]
 
 
-def _guessed(guess: Answer, merged: Sequence[Answer], answers: Sequence[Answer], next_step: str) -> str:
-    finals = [x.claim.value for x in answers if x.decision.code == "final_activation"]
-    end = "linear" if not finals or finals[0] == activations.IDENTITY else f"in {show(finals[0])}"
+def _guessed(guess: Answer, merged: Sequence[Answer], network: ir.Network, next_step: str) -> str:
+    last = (network.output("logits") or network.outputs[0]).value.op
+    end = (
+        f"in {show(last)}" if isinstance(last, ops.Activation) and last != activations.IDENTITY else "linear"
+    )
     chain = f"guessed a plain chain that ends {end}, with no skip, scale or clip{guess.decision.detail}"
     if merged and merged[0].decision.code == "activation":
         claim = merged[0].claim

@@ -13,6 +13,7 @@ from types import CodeType, ModuleType
 from ...errors import RefusedError, suggestion
 from ...files import Files
 from ..kinds import Live, blamed_on
+from . import settings
 
 _FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
 _YOUR_CODE = "That is an error in your code, not in the export."
@@ -32,8 +33,8 @@ def split(text: str) -> tuple[str, str]:
     return match[1], match[2].strip()
 
 
-def evaluate(text: str, files: Files) -> Live:
-    """What the expression gives. Its files are recorded among those that were read."""
+def evaluate(text: str, files: Files, arguments: list[dict[str, Live]]) -> Live:
+    """What the expression gives. Its files are recorded, and so are the arguments of its constructors."""
     where, expression = split(text)
     try:
         code = compile(expression, "--model", "eval")
@@ -48,7 +49,7 @@ def evaluate(text: str, files: Files) -> Live:
         sys.modules.pop(_neighbours.pop(), None)
     before = set(sys.modules)
     try:
-        return _evaluated(code, where, expression, files)
+        return _evaluated(code, where, expression, files, arguments)
     finally:
         _note_neighbours(sys.modules.keys() - before, where, files)
 
@@ -66,7 +67,9 @@ def _note_neighbours(names: Iterable[str], where: str, files: Files) -> None:
                 files.add(path, "model", path.relative_to(folder).as_posix())
 
 
-def _evaluated(code: CodeType, where: str, expression: str, files: Files) -> Live:
+def _evaluated(
+    code: CodeType, where: str, expression: str, files: Files, arguments: list[dict[str, Live]]
+) -> Live:
     os.environ.setdefault("KERAS_BACKEND", "jax")  # the back end that is traced
     remedy = f"{_YOUR_CODE} A script's training belongs under `if __name__ == '__main__':`."
     with as_script(where), blamed_on(f"importing {where}", remedy):
@@ -75,14 +78,16 @@ def _evaluated(code: CodeType, where: str, expression: str, files: Files) -> Liv
         files.add(Path(module.__file__), "model")
     with as_script(where), blamed_on(f"--model '{expression}'", "Correct the expression, or your code."):
         try:
-            return eval(code, vars(module))
+            with settings.watching(arguments):
+                return eval(code, vars(module))
         except NameError as error:
             if error.name not in code.co_names or error.name in vars(module):
                 raise
             known = [name for name, x in vars(module).items() if callable(x) and not name.startswith("_")]
-            raise RefusedError(
-                f"--model: {where} has no '{error.name}'. {suggestion(str(error.name), known)}"
-            ) from error
+            remedy = suggestion(str(error.name), known)
+            if not expression.startswith(str(error.name)):
+                remedy = "Write the value that the model was trained with in its place."
+            raise RefusedError(f"--model: {where} has no '{error.name}'. {remedy}") from error
 
 
 @contextmanager

@@ -35,14 +35,25 @@ class Input(Struct, frozen=True, forbid_unknown_fields=True):
 class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The wiring of a bare network. Shapes leave out the batch, and a null size stays symbolic.
 
-    `tensors` has the shapes that stored tensors must have, where the wiring was traced for just those.
-    `hyperparameters` has the saved values that it was traced with, by path.
+    One that `inspect` wrote begins with `written_by` and ends with `digest`, which is that of its own text.
+    `guessed` marks a guess, and `assumed` has the codes of what stopped its export.
+
+    The rest is what a trace holds for. `tensors` has the shapes of the stored tensors, `ties` those that
+    equal another, and `fixed` the digests of those that must not change. `hyperparameters` has settings by
+    path, and `code` the digest of each definition, by file.
     """
 
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
+    written_by: str = ""
+    guessed: bool = False
+    assumed: list[str] = []
     inputs: dict[str, list[Size | None] | Input] = {}
     layers: Annotated[list[AnyEntry], Meta(min_length=1)]
     outputs: list[str] = []
     unused: list[str] = []
     tensors: dict[str, list[int]] = {}
     hyperparameters: dict[str, bool | int | float | str | list[bool | int | float | str] | None] = {}
+    ties: dict[str, str] = {}
+    fixed: dict[str, str] = {}
+    code: dict[str, dict[str, str]] = {}
+    digest: str = ""
