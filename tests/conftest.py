@@ -1,3 +1,4 @@
+import functools
 import itertools
 import os
 
@@ -42,6 +43,11 @@ def export(tmp_path):
         return Model(exporter.export(source, tmp_path / f"out{next(counter)}" / "model.onnx", **options))
 
     return run
+
+
+@pytest.fixture
+def guess(export):
+    return functools.partial(export, guess=True)
 
 
 @pytest.fixture

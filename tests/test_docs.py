@@ -38,7 +38,7 @@ def in_an_empty_folder(home, monkeypatch):
 
 
 def test_the_demo_balances_the_pole():
-    exporter.export(CARTPOLE, "cartpole.onnx", strict=True)
+    exporter.export(CARTPOLE, "cartpole.onnx")
     assert (
         "500.0"
         in command(ROOT / "examples/cartpole/play.py", "cartpole.onnx", python=[sys.executable]).stdout

@@ -42,7 +42,7 @@ def test_summary_says_what_was_exported_checked_and_assumed(cli):
 
 def test_json_and_quiet(cli, home):
     assert json.loads(cli(f"{EXPORT} --json")[1]) == json.loads((home / "out/deep/m.json").read_text())
-    status, out, err = cli(f"{EXPORT} --quiet --activation relu --strict")
+    status, out, err = cli(f"{EXPORT} --quiet --activation relu")
     assert (status, out, err.count("\n")) == (0, "", 1)
     assert err.startswith("warning: guessed a plain chain")
 
@@ -82,7 +82,7 @@ def test_rename_batch_size_and_metadata(cli, home):
         ("--normalizer model.pt", "Stable-Baselines3"),
         ("--config none.yaml", "does not exist"),
         ("--config c --no-config", "together"),
-        ("--strict", "assumed relu"),
+        ("--strict", "--require recorded is not met"),
         ("--frobnicate", "--help"),
         ("--output m.json", ".onnx"),
         ("--output model.pt/m.onnx", "cannot write"),

@@ -39,11 +39,11 @@ def test_dense_relu_network_is_exactly_gemm_relu_gemm(home, export):
     assert model.assumed == {"activation"}
 
 
-def test_stored_order_of_square_layers_is_an_assumption(home, export):
+def test_stored_order_of_square_layers_is_an_assumption(home, guess):
     module = Custom(
         chain("zeta", "mu", "alpha"), zeta=nn.Linear(5, 5), mu=nn.Linear(5, 5), alpha=nn.Linear(5, 5)
     )
-    model = export(saved(module, home))
+    model = guess(saved(module, home))
     assert_same(model, module)
     assert "wiring" in model.assumed
 
@@ -56,7 +56,7 @@ def test_shapes_give_the_order_where_names_do_not(write, home, export):
         stem=nn.Linear(5, 8),
         middle=nn.Linear(8, 6),
     )
-    assert_same(export(write(module, home), activation="relu", strict=True), module)
+    assert_same(export(write(module, home), activation="relu"), module)
 
 
 def test_sorted_keys_are_no_evidence_of_order(home, export, refused):
@@ -85,30 +85,30 @@ def test_trunk_with_two_heads(names, actions, write, home, export):
     assert export(write(module, home)).left_out == {f"{names[1]}/weight", f"{names[1]}/bias"}
 
 
-def test_trunk_whose_sequential_ends_without_activation(home, export):
+def test_trunk_whose_sequential_ends_without_activation(home, guess):
     module = Custom(
         lambda m, x: m.actor(m.trunk(x)), trunk=mlp(5, 8, 6), actor=nn.Linear(6, 3), critic=nn.Linear(6, 1)
     )
-    model = export(saved(module, home), activation="relu")
+    model = guess(saved(module, home), activation="relu")
     assert_same(model, module)
     assert model.assumed == {"no_activation"}
 
 
 @pytest.mark.parametrize("actions", [1, 3, 5])
-def test_named_towers(actions, home, export):
+def test_named_towers(actions, home, guess):
     module = Custom(None, critic=mlp(5, 8, 8, 1), actor=mlp(5, 8, 8, actions))
     wanted = answer(module.actor, X), answer(module.critic, X)
-    assert_heads(export(saved(module, home), outputs="logits,value"), *wanted)
+    assert_heads(guess(saved(module, home), outputs="logits,value"), *wanted)
     separate = {
         "actor_state_dict": module.actor.state_dict(),
         "critic_state_dict": module.critic.state_dict(),
     }
-    assert_heads(export(saved(separate, home), outputs="logits,value"), *wanted)
+    assert_heads(guess(saved(separate, home), outputs="logits,value"), *wanted)
 
 
 @pytest.mark.parametrize("actions", [3, 5])
 @pytest.mark.parametrize("is_critic_first", [False, True])
-def test_towers_in_one_numbering(actions, is_critic_first, home, export):
+def test_towers_in_one_numbering(actions, is_critic_first, home, guess):
     def tower(x, width):
         for _ in range(2):
             x = linen.relu(linen.Dense(8)(x))
@@ -118,41 +118,41 @@ def test_towers_in_one_numbering(actions, is_critic_first, home, export):
     module = flax_models.Compact(lambda x: [tower(x, width) for width in (actions, 1)[order]][order])
     variables = flax_models.initialised(module, X)
     assert_heads(
-        export(flax_models.saved(variables, home), outputs="logits,value"), *module.apply(variables, X)
+        guess(flax_models.saved(variables, home), outputs="logits,value"), *module.apply(variables, X)
     )
 
 
-def test_critic_on_other_inputs_is_left_out(home, export, refused):
+def test_critic_on_other_inputs_is_left_out(home, guess, refused):
     module = Custom(None, actor=mlp(5, 8, 2), qf1=mlp(7, 8, 1), qf2=mlp(7, 8, 1))
-    model = export(saved(module, home))
+    model = guess(saved(module, home))
     assert_same(model, module.actor)
     assert "qf2/0/weight" in model.left_out
     refused(home / "model.pt", "cannot give the output 'value'", outputs="value")
 
 
-def test_noise_head_is_left_out(home, export):
+def test_noise_head_is_left_out(home, guess):
     module = Custom(
         chain("fc", "fc_mean"), fc=nn.Linear(5, 8), fc_mean=nn.Linear(8, 2), fc_logstd=nn.Linear(8, 2)
     )
-    assert_same(export(saved(module, home)), module)
+    assert_same(guess(saved(module, home)), module)
 
 
-def test_dueling_heads_are_combined(home, export):
+def test_dueling_heads_are_combined(home, guess):
     def forward(m, x):
         advantage = m.advantage(x := m.fc(x).relu())
         return m.value(x) + advantage - advantage.mean(1, keepdim=True)
 
     module = Custom(forward, fc=nn.Linear(5, 8), value=mlp(8, 6, 1), advantage=mlp(8, 6, 3))
-    model = export(saved(module, home))
+    model = guess(saved(module, home))
     assert_same(model, module)
     assert "dueling" in model.assumed
 
 
-def test_a_value_only_network_is_a_chain(home, export):
+def test_a_value_only_network_is_a_chain(home, guess):
     module = Custom(
         chain("fc1", "fc2", "value"), fc1=nn.Linear(5, 8), fc2=nn.Linear(8, 8), value=nn.Linear(8, 1)
     )
-    assert_same(export(saved(module, home)), module)
+    assert_same(guess(saved(module, home)), module)
 
 
 @pytest.mark.parametrize("is_flat", [False, True])
@@ -166,14 +166,14 @@ def test_two_models_need_weights(is_flat, home, export, refused):
     assert "online/0/weight" in model.left_out
 
 
-def test_norms_declared_after_all_the_layers(home, export):
+def test_norms_declared_after_all_the_layers(home, guess):
     def forward(m, x):
         return m.fc3(m.bn2(m.fc2(m.fc1(x).relu())).relu())
 
     module = Custom(
         forward, fc1=nn.Linear(5, 8), fc2=nn.Linear(8, 8), fc3=nn.Linear(8, 3), bn2=nn.BatchNorm1d(8)
     )
-    model = export(saved(module, home))
+    model = guess(saved(module, home))
     assert_same(model, module)
     assert "norm_position" in model.assumed
 

@@ -33,9 +33,9 @@ def two_heads(wide, narrow, combine=lambda a, v: v + a - a.mean(1, keepdim=True)
         ("action_value", "state_value"),
     ],
 )
-def test_dueling_heads_go_by_many_names(names, home, export):
+def test_dueling_heads_go_by_many_names(names, home, guess):
     module = two_heads(*names)
-    model = export(saved(module, home))
+    model = guess(saved(module, home))
     assert_same(model, module)
     assert "dueling" in model.assumed
 
@@ -50,24 +50,23 @@ def test_dueling_heads_go_by_many_names(names, home, export):
         ("policy", "value", "duel_selfplay.pt"),
     ],
 )
-def test_a_name_that_actors_use_too_does_not_make_heads_duel(wide, narrow, file, home, export):
+def test_a_name_that_actors_use_too_does_not_make_heads_duel(wide, narrow, file, home, guess):
     module = two_heads(wide, narrow, lambda a, v: a)
-    assert_same(export(saved(module, home, file), activation="relu", strict=True), module)
+    assert_same(guess(saved(module, home, file), activation="relu"), module)
 
 
-def test_a_and_v_duel_in_a_dqn(home, export):
+def test_a_and_v_duel_in_a_dqn(home, guess):
     module = two_heads("a", "v")
-    assert_same(export(saved(module, home, "ddqn.pt")), module)
+    assert_same(guess(saved(module, home, "ddqn.pt")), module)
 
 
-def test_unnamed_heads_draw_a_word_and_samples_settle_them(home, export):
+def test_unnamed_heads_draw_a_word_and_samples_settle_them(home, guess):
     module = two_heads("left", "right")
     assert (
-        "took 'right/2' for a critic"
-        in export(saved(module, home), activation="relu").manifest["warnings"][0]
+        "took 'right/2' for a critic" in guess(saved(module, home), activation="relu").manifest["warnings"][0]
     )
-    assert_same(export(home / "model.pt", expect=recorded(module, home, X), require="samples"), module)
-    assert_same(export(saved(module, home, "dueling_dqn.pt")), module)
+    assert_same(guess(home / "model.pt", expect=recorded(module, home, X), require="samples"), module)
+    assert_same(guess(saved(module, home, "dueling_dqn.pt")), module)
 
 
 @pytest.mark.parametrize("combine", [lambda a, v: a, lambda a, v: v + a])
@@ -76,9 +75,9 @@ def test_samples_overrule_dueling_names(combine, home, export):
     assert_same(export(saved(module, home), expect=recorded(module, home, X), strict=True), module)
 
 
-def test_a_deviation_shows_that_a_and_v_are_an_actor_and_a_critic(home, export):
+def test_a_deviation_shows_that_a_and_v_are_an_actor_and_a_critic(home, guess):
     module = two_heads("a", "v", lambda a, v: a, log_std=nn.Parameter(torch.zeros(3)))
-    assert_same(export(saved(module, home), activation="relu", strict=True), module)
+    assert_same(guess(saved(module, home), activation="relu"), module)
 
 
 @pytest.mark.parametrize("name", ["query", "attention_pool", "gn"])
@@ -104,7 +103,7 @@ def test_a_veto_names_the_attention_and_not_its_norm(home, refused):
 def test_saved_statistics_of_the_input_are_named(name, home, export, refused):
     statistics = {"running_mean": torch.zeros(5), "running_var": torch.ones(5)}
     path = saved({"net": mlp(5, 8, 3).state_dict(), name: statistics}, home)
-    refused(path, f"{name}/running_mean", activation="relu", strict=True)
+    refused(path, f"{name}/running_mean", activation="relu")
 
 
 @pytest.mark.parametrize(
@@ -115,11 +114,11 @@ def test_saved_statistics_of_the_input_are_named(name, home, export, refused):
         {"extra": (torch.zeros(5), torch.ones(5))},
     ],
 )
-def test_two_vectors_of_the_inputs_width_make_a_pickled_chain_a_guess(beside, home, export, refused):
+def test_two_vectors_of_the_inputs_width_stop_even_a_pickled_chain(beside, home, export, refused):
     module = mlp(5, 8, 3)
     path = saved({"net": module, **beside}, home)
-    assert "have the width of its input" in export(path, strict=True).manifest["warnings"][0]
-    refused(path, "whether its input is normalised", require="recorded")
+    refused(path, "statistics of its input", "--normalizer none")
+    assert_same(export(path, normalizer="none", require="recorded"), module)
     assert_same(export(path, expect=recorded(module, home, X), require="samples"), module)
 
 
@@ -134,23 +133,23 @@ def test_other_statistics_are_no_assumption(home, export):
 
 def test_weights_does_not_drop_a_trainers_normaliser_unnamed(refused):
     path = case("skrl-v2-separate")[0]
-    refused(path, "preprocessor", "Leave --weights out", weights="policy", activation="elu", strict=True)
+    refused(path, "preprocessor", "Leave --weights out", weights="policy", activation="elu")
 
 
-def test_a_spec_does_not_drop_saved_statistics_unnamed(home, export):
+def test_a_spec_does_not_drop_saved_statistics_unnamed(home, refused):
     path = saved({"net": mlp(5, 3).state_dict(), "stats": {"mean": {"state": torch.zeros(5)}}}, home)
     (home / "spec.yaml").write_text("inputs: {obs: [5]}\nlayers: [{op: dense, weights: '0'}]")
-    assert "'stats/mean/state'" in export(path, spec=home / "spec.yaml", strict=True).manifest["warnings"][0]
+    refused(path, "'stats/mean/state'", spec=home / "spec.yaml")
 
 
-def test_the_summary_names_a_layer_only_if_it_is_left_out_whole(home, export, capsys):
+def test_the_summary_names_a_layer_only_if_it_is_left_out_whole(home, guess, capsys):
     module = Custom(
         None,
         net=nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.ReLU()),
         actor=nn.Linear(8, 3),
         critic=nn.Linear(8, 1),
     )
-    export(saved(module, home), quiet=False)
+    guess(saved(module, home), quiet=False)
     lines = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()]
     assert lines[-2:] == ["left out net/1/num_batches_tracked", "left out critic"]
 

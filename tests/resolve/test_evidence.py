@@ -26,7 +26,7 @@ def warned(source, output, **options):
 def test_each_level(home, export):
     module = mlp(5, 8, 3, activation=nn.Tanh)
     path = saved(module, home)
-    assert export(path, activation="tanh", strict=True).manifest["evidence"] == "guessed"
+    assert export(path, activation="tanh").manifest["evidence"] == "guessed"
     assert export(pickled(module, home), require="recorded").manifest["evidence"] == "recorded"
     assert export(case("rslrl-v3-lstm")[0]).manifest["evidence"] == "recorded"
     assert export(path, expect=recorded(module, home, X), require="samples").manifest["evidence"] == "samples"
@@ -49,13 +49,19 @@ def test_a_guess_draws_one_warning(options, words, home):
 
 
 def test_a_config_does_not_lift_a_guess(export, refused):
-    assert export(CARTPOLE, strict=True).manifest["evidence"] == "guessed"
+    assert export(CARTPOLE).manifest["evidence"] == "guessed"
     refused(CARTPOLE, "'guessed'", "plain chain", require="recorded")
     assert export(CARTPOLE, expect=CARTPOLE.with_name("samples.npz"), require="samples").assumed == set()
 
 
 def test_an_assumption_keeps_a_library_guessed(refused):
-    refused(case("rslrl-v3-lstm")[0], "'guessed'", "ssumed", no_config=True, require="recorded")
+    refused(case("rslrl-v3-lstm")[0], "'guessed'", "ssumed", no_config=True, guess=True, require="recorded")
+
+
+def test_a_flag_does_not_overrule_what_a_run_recorded(guess, refused):
+    path = case("rslrl-v3-lstm")[0]
+    refused(path, "--activation says so, although the config", activation="softplus")
+    assert guess(path, activation="softplus").manifest["evidence"] == "guessed"
 
 
 def test_require_says_what_would_meet_it(home, refused):
@@ -101,7 +107,7 @@ def linear_range():
 )
 def test_weak_samples_are_no_evidence(module, x, activation, reason, home, export, refused):
     path, samples = saved(module, home), recorded(module, home, x)
-    manifest = export(path, expect=samples, activation=activation, strict=True).manifest
+    manifest = export(path, expect=samples, activation=activation).manifest
     assert (manifest["evidence"], manifest["checks"]["proof"]["rows"]) == ("guessed", len(x))
     assert reason in manifest["warnings"][0]
     refused(path, "prove nothing", expect=samples, activation=activation, require="recorded")
@@ -121,11 +127,11 @@ def test_few_discrete_actions_are_no_evidence_and_many_are(home, export):
     )
 
 
-def test_samples_of_the_policy_do_not_prove_the_critic(home, export):
+def test_samples_of_the_policy_do_not_prove_the_critic(home, guess):
     module = Custom(None, actor=mlp(5, 8, 3), critic=mlp(5, 8, 1))
     options = {"expect": recorded(module.actor, home, X), "activation": "relu"}
-    assert export(saved(module, home), **options).manifest["evidence"] == "samples"
-    manifest = export(home / "model.pt", outputs="logits,value", **options).manifest
+    assert guess(saved(module, home), **options).manifest["evidence"] == "samples"
+    manifest = guess(home / "model.pt", outputs="logits,value", **options).manifest
     assert manifest["evidence"] == "guessed"
     assert "only some outputs" in manifest["warnings"][0]
 
@@ -152,15 +158,6 @@ def test_a_far_miss_blames_the_wiring_and_names_no_activation(home, refused):
         saved(module, home), "skip connection", "--model", error=exporter.CheckError, expect=samples
     )
     assert "activations" not in str(error)
-
-
-def test_a_spec_written_from_a_guess_says_so(home):
-    module = mlp(5, 8, 3)
-    found = exporter.inspect(saved(module, home), write_spec=home / "guess.yaml")
-    assert "guess.yaml holds this guess" in found["warnings"][-1]
-    assert (home / "guess.yaml").read_text().startswith("# This is a guess.")
-    exporter.inspect(pickled(module, home), write_spec=home / "known.yaml")
-    assert "guess" not in (home / "known.yaml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -67,9 +67,9 @@ def test_towers_with_different_activations(home, export):
     assert_same(model, module.critic)
 
 
-def test_an_unsampled_critic_stays_an_assumption(home, export):
+def test_an_unsampled_critic_stays_an_assumption(home, guess):
     module = Custom(None, actor=mlp(5, 8, 3, activation=nn.Tanh), critic=mlp(5, 8, 1, activation=nn.Tanh))
-    model = export(saved(module, home), expect=recorded(module.actor, home, X), outputs="logits,value")
+    model = guess(saved(module, home), expect=recorded(module.actor, home, X), outputs="logits,value")
     assert_close(model.run(X)["value"], answer(module.critic, X))
     assert model.assumed == {"activation"}
 
