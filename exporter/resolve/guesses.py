@@ -120,7 +120,11 @@ def _through_code(
         return Objection(
             signs, _ANY_MODEL, f"Or export it through its code, which is one of these: {others}."
         )
-    flags = ("--model", f"{os.path.relpath(chosen.source.path)}:{definitions.expression(chosen)}")
+    expression = definitions.expression(chosen)
+    if chosen.source.path.suffix == ".ipynb":
+        advice = f"Or export it through {chosen}, copied to a .py file:"
+        return Objection(signs, ("--model", f"FILE.py:{expression}"), advice)
+    flags = ("--model", f"{os.path.relpath(chosen.source.path)}:{expression}")
     return Objection(signs, flags, f"Or export it through {chosen}:")
 
 

@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 from ...errors import RefusedError, suggestion
 from ...files import Files
 from ..kinds import Live, blamed_on
-from . import settings
+from . import scripts, settings
 
 _FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
 _YOUR_CODE = "That is an error in your code, not in the export."
@@ -25,9 +25,13 @@ _neighbours: list[str] = []
 
 def split(text: str) -> tuple[str, str]:
     """The file or module, and the expression."""
-    if not (match := _FORM.fullmatch(text)):
+    if ".ipynb" in text.partition("(")[0]:
         raise RefusedError(
-            f"--model takes FILE.py:EXPRESSION or MODULE:EXPRESSION, not {text!r:.80}. "
+            "--model cannot run a notebook. Copy the model's class, with its imports, to a .py file."
+        )
+    if text == "FILE.py:EXPRESSION" or not (match := _FORM.fullmatch(text)):
+        raise RefusedError(
+            f"--model takes your file or module, a colon and an expression, not {text!r:.80}. "
             "Write it as in --model 'model.py:Actor(33, 4)'."
         )
     return match[1], match[2].strip()
@@ -45,6 +49,7 @@ def evaluate(text: str, files: Files, arguments: list[dict[str, Live]]) -> Live:
         ) from error
     if where.endswith(".py"):
         files.add(Path(where), "model")
+        scripts.refuse_training(Path(where).resolve(), _folders(Path(where).resolve()))
     while _neighbours:
         sys.modules.pop(_neighbours.pop(), None)
     before = set(sys.modules)
@@ -127,10 +132,15 @@ def _root(path: Path) -> Path:
     return root
 
 
+def _folders(path: Path) -> list[Path]:
+    """Where the file's neighbours are looked for, the likeliest last."""
+    return [Path.cwd(), path.parent, _root(path)]
+
+
 def _run_file(path: Path) -> ModuleType:
     """The file is run afresh, so that its recorded hash is that of the code which ran."""
     root = _root(path)
-    for folder in (Path.cwd(), path.parent, root):
+    for folder in _folders(path):
         _make_importable(folder)
     package = ".".join(path.parent.relative_to(root).parts)
     # A name of its own keeps it from replacing a module that is in use.
