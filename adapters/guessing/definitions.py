@@ -14,6 +14,18 @@ from .syntax import DENSE, Function, assigned, callee, calls, class_named, is_co
 from .units import shared_prefix
 
 _AUTOMATIC_NAME = r"([A-Z]\w*)_\d+"  # as Flax names the layers of a compact method
+_GENERIC_WORDS = {
+    "model",
+    "net",
+    "network",
+    "nn",
+    "best",
+    "final",
+    "weights",
+    "checkpoint",
+    "state",
+    "policy",
+}
 _WEIGHTED = r"Linear|Dense|Conv(Transpose)?([123][dD])?|LSTM(Cell)?|GRU(Cell)?|Embedding"
 
 
@@ -32,10 +44,10 @@ class Definition(Struct, frozen=True, eq=False):
     def __str__(self) -> str:
         match self.node:
             case ast.ClassDef(name):
-                return f"the class {name} in {self.source.path.name}"
+                return f"the class {name} in {self.source.name}"
             case ast.FunctionDef(name):
-                return f"the function {name} in {self.source.path.name}"
-        return f"the model in {self.source.path.name}"
+                return f"the function {name} in {self.source.name}"
+        return f"the model in {self.source.name}"
 
 
 def find(weights: Weights, checkpoint: Path) -> list[Definition]:
@@ -66,14 +78,12 @@ def in_source(source: nearby.Source, weights: Weights) -> list[Definition]:
 
 
 def likeliest(found: list[Definition], weights: Weights) -> Definition | None:
-    """The one that is meant, unless several compute different things and no name tells them apart."""
+    """The nearest, of those that the checkpoint is named after if there are any. None if those differ."""
     whole = [each for each in found if not each.prefix] or found
-    in_names = {*words(weights.name), *words(weights.chosen)}
-    named = [each for each in whole if in_names & set(words(getattr(each.node, "name", "")))]
-    for group in (whole, named):
-        if len({_behaviour(each) for each in group}) == 1:
-            return group[0]
-    return None
+    in_names = {*words(weights.name), *words(weights.chosen)} - _GENERIC_WORDS
+    group = [each for each in whole if in_names & set(words(getattr(each.node, "name", "")))] or whole
+    nearest = [each for each in group if each.source.distance == group[0].source.distance]
+    return nearest[0] if len({_behaviour(each) for each in nearest}) == 1 else None
 
 
 def expression(definition: Definition) -> str:

@@ -22,9 +22,10 @@ _IPYTHON_LINE = re.compile(r"^([ \t]*)[%!].*", re.MULTILINE)
 
 
 class Source(Struct, frozen=True, eq=False):
-    """A file of code. `distance` counts the folders between it and the checkpoint."""
+    """A file of code. `name` leads to it from the checkpoint's folder, in `distance` steps."""
 
     path: Path
+    name: str
     distance: int
     tree: ast.Module
 
@@ -32,7 +33,8 @@ class Source(Struct, frozen=True, eq=False):
 def sources(checkpoint: Path, wanted: Sequence[Sequence[str]]) -> Iterator[Source]:
     """The files that hold all the words of one of the `wanted` lists, the nearest first."""
     read_bytes = parsed_bytes = 0
-    for count, (path, distance) in enumerate(_files(Path(os.path.abspath(checkpoint)).parent)):
+    folder = Path(os.path.abspath(checkpoint)).parent
+    for count, (path, distance) in enumerate(_files(folder)):
         if count > _MOST_FILES or read_bytes > _MOST_READ_BYTES or parsed_bytes > _MOST_PARSED_BYTES:
             return
         try:
@@ -47,7 +49,8 @@ def sources(checkpoint: Path, wanted: Sequence[Sequence[str]]) -> Iterator[Sourc
             continue
         if (size := sum(map(len, pieces))) <= _MOST_PARSED_BYTES:
             parsed_bytes += size
-            yield Source(path, distance, ast.Module([x for piece in pieces for x in _parsed(piece)], []))
+            tree = ast.Module([statement for piece in pieces for statement in _parsed(piece)], [])
+            yield Source(path, Path(os.path.relpath(path, folder)).as_posix(), distance, tree)
 
 
 def cells(notebook: bytes) -> list[str]:

@@ -56,7 +56,7 @@ def objection(
         if (text := signs.in_the_code(definition, shipped, read.weights, is_stated))
     ]
     if in_code:
-        return _through_code(in_code[:3], found, read.weights)
+        return _through_code(in_code[:1], found, read.weights)
     in_file = [x.claim.why for x in verdict.doubted if x.decision.code == "final_activation"]
     if read.checkpoint and not in_file and not any(x.claim.basis == decisions.Basis.FLAG for x in answers):
         in_file = list(signs.in_the_file(chains[0], read.weights, read.checkpoint))
