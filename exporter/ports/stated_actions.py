@@ -28,8 +28,14 @@ def _spellings(space: spaces.Space) -> list[str]:
 
 
 def _with_head(network: ir.Network, stated: str) -> ir.Network:
-    port = network.output("logits")
-    if not port or network.output("action") or len(port.value.shape) != 1 or port.value.dtype != "float32":
+    own = network.output("action")
+    port = own or network.output("logits")
+    if (
+        not port
+        or (own and stated != "continuous")
+        or len(port.value.shape) != 1
+        or port.value.dtype != "float32"
+    ):
         names = errors.listing(port.name for port in network.outputs)
         raise errors.RefusedError(
             "--actions makes an `action` from a flat float output named `logits`, which does not fit this "
@@ -44,4 +50,5 @@ def _with_head(network: ir.Network, stated: str) -> ir.Network:
         notes += (ir.Note("inside", "action", "argmax"),)
     made = ir.Port("action", action, f"the deterministic action, {space}", "action")
     head = ir.Head("action", space, scores, action, action)
-    return replace(network, outputs=(*network.outputs, made), heads=(head,), notes=notes)
+    others = [each for each in network.outputs if each is not own]
+    return replace(network, outputs=(*others, made), heads=(head,), notes=notes)

@@ -78,7 +78,7 @@ def _evaluated(
     os.environ.setdefault("KERAS_BACKEND", "jax")  # the back end that is traced
     remedy = f"{_YOUR_CODE} A script's training belongs under `if __name__ == '__main__':`."
     with as_script(where), blamed_on(f"importing {where}", remedy):
-        module = _run_file(Path(where).resolve()) if where.endswith(".py") else _import(where)
+        module = load(where)
     if not where.endswith(".py") and module.__file__:
         files.add(Path(module.__file__), "model")
     with as_script(where), blamed_on(f"--model '{expression}'", "Correct the expression, or your code."):
@@ -93,6 +93,11 @@ def _evaluated(
             if not expression.startswith(str(error.name)):
                 remedy = "Write the value that the model was trained with in its place."
             raise RefusedError(f"--model: {where} has no '{error.name}'. {remedy}") from error
+
+
+def load(where: str) -> ModuleType:
+    """The user's file, or a module that can be imported from the current folder."""
+    return _run_file(Path(where).resolve()) if where.endswith(".py") else _import(where)
 
 
 @contextmanager
@@ -119,7 +124,7 @@ def _import(name: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         raise RefusedError(
-            f"--model: there is no module '{name}' in this folder or among the installed packages. "
+            f"there is no module '{name}' in this folder or among the installed packages. "
             "Check the name, or give a file, as in model.py."
         ) from error
 
