@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .adapters import decisions, errors, files, ir, reading, recognise
+from .adapters import decisions, errors, files, reading, recognise
 from .adapters.containers import checkpoint, detect, samples_file
 from .adapters.ir import ops
 from .adapters.wiring import spec_file
-from .checks import inputs
 from .options import BatchModel, Options, as_path
 from .ports import sizes
 from .resolve.resolution import Resolution, resolve
@@ -72,8 +71,17 @@ class Recognised(Struct, frozen=True):
             from .resolve.proof import resolve_traced
 
             resolution = resolve_traced(self.traced, self.options, self.samples)
+        elif samples := self.samples:
+            resolution = resolve(self.reading, self.options, lambda network: samples)
+        elif reference := _reference(self.source, self.options):
+            from .adapters import live
+            from .resolve.proof import resolve_by_reference
+
+            given = self.options.example_inputs
+            examples = [] if given is None else list(live.example_arrays(given).values())
+            resolution = resolve_by_reference(self.reading, self.options, reference, examples)
         else:
-            resolution = resolve(self.reading, self.options, self.evidence())
+            resolution = resolve(self.reading, self.options, None)
         config = self.options.config
         if config and (config, "config") not in self.read.seen:
             self.read.add(config, "config")
@@ -88,32 +96,13 @@ class Recognised(Struct, frozen=True):
             resolution = replace(resolution, warnings=[*resolution.warnings, doubt])
         return resolution
 
-    def evidence(self) -> Callable[[ir.Network], Samples] | None:
-        if samples := self.samples:
-            return lambda network: samples
-        if self.options.reference is None:
-            reference = self.source.own_reference(self.options.policy)
-        else:
-            from .adapters import live
 
-            reference = live.user_reference(self.options.reference, self.source.path, self.options.policy)
-        if reference is None:
-            return None
+def _reference(source: Opened, options: Options) -> reading.Reference | None:
+    if options.reference is None:
+        return source.own_reference(options.policy)
+    from .adapters import live
 
-        def run(network: ir.Network) -> Samples:
-            answering = ir.keep_only(
-                network, [port for port in network.outputs if port.stage != "value"] or network.outputs
-            )
-            feeds = inputs.seeded(answering, seed=1)
-            arrays = feeds | reference(replace(answering, outputs=network.outputs), feeds)
-            has_time = inputs.is_recurrent(answering)
-            return Samples(
-                "the reference model",
-                {name: x if has_time else x[0] for name, x in arrays.items()},
-                is_model=True,
-            )
-
-        return run
+    return live.user_reference(options.reference, source.path, options.policy)
 
 
 def recognise_policy(source: Opened, options: Options) -> Recognised:

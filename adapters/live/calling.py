@@ -1,5 +1,6 @@
 """Calls a model that we did not write, and names what it returns after a network's outputs."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -20,14 +21,16 @@ _REMEDY = (
 
 
 def as_reference(
-    function: Callable[..., Live], who: str, converters: tuple[Callable[[Array], Live], ...] = (np.array,)
+    function: Callable[..., Live],
+    who: str,
+    converters: tuple[Callable[[Array], Live], ...] = (np.array,),
 ) -> Reference:
     """One input is passed as an array, and several as a dict. `converters` are tried in turn."""
 
     def reference(network: ir.Network, feeds: Feeds) -> Feeds:
         failures: list[RefusedError] = []
         for convert in converters:
-            for attempt in _conventions(network):
+            for attempt in _conventions(function, network):
                 try:
                     with blamed_on(who, _REMEDY):
                         return attempt(function, convert, network, feeds)
@@ -38,12 +41,28 @@ def as_reference(
     return reference
 
 
-def _conventions(network: ir.Network) -> list[Callable[..., Feeds]]:
-    """A recurrent model may take one step with its state, in several ways, or a whole sequence."""
+def _conventions(function: Callable[..., Live], network: ir.Network) -> list[Callable[..., Feeds]]:
+    """A recurrent model takes one step with its state, or a whole sequence. Its signature rules out some."""
     if not network.states:
         return [partial(_stepped, None)]
-    steps = [partial(_stepped, form) for form in ("none", "after", "before", "spread")]
-    return [*steps, partial(_whole, 0), partial(_whole, 1)]
+    by_count: dict[int, list[Callable[..., Feeds]]] = {
+        2: [partial(_stepped, form) for form in ("none", "after", "before")],
+        1: [partial(_whole, 0), partial(_whole, 1)],
+    }
+    if len(network.states) > 1:
+        by_count[1 + len(network.states)] = [partial(_stepped, "spread")]
+    taken = [way for count, ways in by_count.items() if _takes(function, count) for way in ways]
+    return taken or by_count[1]
+
+
+def _takes(function: Callable[..., Live], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function has no signature
+        return True
+    return True
 
 
 def _argument(feeds: Feeds, convert: Callable[[Array], Live]) -> Live:
@@ -60,7 +79,7 @@ def _stepped(
 ) -> Feeds:
     steps, rows = next(iter(feeds.values())).shape[:2]
     zeros = tuple(convert(np.zeros((rows, piece.old.value.width), np.float32)) for piece in network.states)
-    state: Live = None if form == "none" else zeros if len(zeros) != 1 or form == "spread" else zeros[0]
+    state: Live = None if form == "none" else zeros if len(zeros) != 1 else zeros[0]
     history = []
     for t in range(steps):
         x = _argument({name: values[t] for name, values in feeds.items()}, convert)

@@ -106,5 +106,8 @@ def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) ->
             if not {"site-packages", "adapters"} & set(f.filename.replace("\\", "/").split("/"))
         ]
         place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-        message = " ".join(str(error).split())[:400].rstrip(".")
+        message = str(error)
+        for frame in frames:  # a batch publishes its errors
+            message = message.replace(frame.filename, Path(frame.filename).name)
+        message = " ".join(message.split())[:400].rstrip(".")
         raise kind(f"{who} raised {type(error).__name__}{place}: {message}. {remedy}") from error

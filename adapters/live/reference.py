@@ -1,6 +1,5 @@
 """`--reference`: the user's own model, named on the command line or given in Python."""
 
-import importlib.util
 import sys
 from pathlib import Path
 
@@ -12,12 +11,16 @@ from . import torch_objects
 from .calling import as_reference
 from .capture import capture
 from .kinds import Live, blamed_on, kind_of
+from .tracing import expression
 
 
 def user_reference(given: Live, checkpoint: Path | None, policy: str | None) -> Reference:
     who = f"your reference {given}" if isinstance(given, str) else "your reference"
     if isinstance(given, str):
-        with blamed_on(who, "That is an error in your code, not in the export; correct it."):
+        with (
+            expression.as_script(given),
+            blamed_on(who, "That is an error in your code, not in the export; correct it."),
+        ):
             given = _function(given)(str(checkpoint) if checkpoint else None)
     if kind_of(given) not in (None, "tree") and (own := capture(given, None).reference(policy)):
         return own
@@ -38,13 +41,9 @@ def _function(name: str) -> Live:
         raise RefusedError(
             f"--reference takes MODULE:FUNCTION, not '{name}'. Write it as my_model:load or my_model.py:load."
         )
-    is_file = module_name.endswith(".py")
-    if is_file and not Path(module_name).is_file() and not importlib.util.find_spec(Path(module_name).stem):
+    if module_name.endswith(".py") and not Path(module_name).is_file():
         raise RefusedError(f"the reference {module_name} does not exist. Check the path.")
-    folder = str(Path(module_name).parent.resolve() if is_file else Path.cwd())
-    if folder not in sys.path:  # the console script, unlike `python -m`, does not look there
-        sys.path.insert(0, folder)
-    module = importlib.import_module(Path(module_name).stem if is_file else module_name)
+    module = expression.load(module_name)
     if not callable(found := getattr(module, function, None)):
         raise RefusedError(f"your module {module_name} has no function '{function}'. Correct --reference.")
     return found

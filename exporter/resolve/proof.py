@@ -1,14 +1,16 @@
-"""Holds a traced reading against the real model. Nothing is searched: the two agree, or the export fails."""
+"""Holds a reading against the real model, on usual and extreme inputs. They agree, or the export fails."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
 from ..adapters import errors, ir, reading
+from ..adapters.ir import shapes, tensor
 from ..checks import inputs
 from ..checks.bounds import LARGEST, Expectation
 from ..options import Options
@@ -22,15 +24,31 @@ if TYPE_CHECKING:
 # Seeded inputs are also tried at these scales, where a clip or an epsilon shows.
 _MAGNITUDES = (0.01, 20, 500)
 _MOST_EXAMPLE_ROWS = 256
+_CALLS = 4
+_REFERENCE = "the reference model"
+_UNSEEN = (
+    "Its forward may do something that a trace cannot see, such as drawing random numbers outside its "
+    "framework, keeping a value from one call to the next, or computing with the size of the batch. If it "
+    "does not, please report this."
+)
+_UNREAD = (
+    "Its forward does more than was read, such as a clip that usual inputs do not reach. If that is ReLU6, "
+    f"add --activation relu6. {errors.WRITE_A_SPEC}"
+)
 
 
 def resolve_traced(traced: live.Traced, options: Options, samples: Samples | None) -> Resolution:
     lenient = replace(options, activation=(), require=None)
     resolution = resolve(traced.reading, lenient, (lambda network: samples) if samples else None)
     whole = resolution.assembly.network
-    wanted = [port for port in whole.outputs if port.name in (options.outputs or whole.default)]
+    names = set(options.outputs or whole.default)
+    if options.actions and not whole.output("action"):
+        names.add("logits")  # the action is made from them
+    wanted = [port for port in whole.outputs if port.name in names]
     network = ir.keep_only(whole, whole.outputs if options.target else wanted)
-    finding = hold_against(traced.name, traced.reference, network, traced.examples(network))
+    finding = hold_against(traced.name, traced.reference, network, traced.examples(network), _UNSEEN)
+    if not inputs.is_recurrent(network):
+        _hold_over_time(traced, network)
     verdict = evidence.Verdict("guessed" if resolution.assumptions else "model", resolution.assumptions, ())
     evidence.enforce(verdict, options.require)
     origin = Samples(traced.name, {}, is_model=True)
@@ -40,22 +58,63 @@ def resolve_traced(traced: live.Traced, options: Options, samples: Samples | Non
     return replace(resolution, evidence=verdict.evidence, samples=origin, finding=finding, warnings=warnings)
 
 
+def resolve_by_reference(
+    read: reading.Reading, options: Options, reference: reading.Reference, examples: Sequence[tensor.Array]
+) -> Resolution:
+    """Settle what the weights leave open by the reference's answers, and then hold the result against it."""
+    resolution = resolve(read, options, partial(_answers, reference))
+    if resolution.finding:
+        network = resolution.finding.trial.network
+        hold_against(_REFERENCE, reference, network, _as_feeds(examples, network), _UNREAD)
+    return resolution
+
+
+def _answers(reference: reading.Reference, network: ir.Network) -> Samples:
+    answering = ir.keep_only(
+        network, [port for port in network.outputs if port.stage != "value"] or network.outputs
+    )
+    feeds = inputs.seeded(answering, seed=1)
+    arrays = feeds | reference(replace(answering, outputs=network.outputs), feeds)
+    has_time = inputs.is_recurrent(answering)
+    return Samples(_REFERENCE, {name: x if has_time else x[0] for name, x in arrays.items()}, is_model=True)
+
+
+def _as_feeds(examples: Sequence[tensor.Array], network: ir.Network) -> inputs.Feeds:
+    """The user's examples as one step, if they are of the network's inputs."""
+    if len(examples) != len(network.inputs) or len({len(x) for x in examples}) != 1:
+        return {}
+    pairs = list(zip(network.inputs, examples, strict=True))
+    if not all(
+        len(port.value.shape) == x.ndim - 1 and shapes.admits(port.value.shape, x.shape[1:])
+        for port, x in pairs
+    ):
+        return {}
+    return {port.name: x[None].astype(port.value.dtype) for port, x in pairs}
+
+
+def _hold_over_time(traced: live.Traced, network: ir.Network) -> None:
+    """A graph without state is right only if the model's earlier calls do not bear on its later ones."""
+    feeds = {name: x[0, :_CALLS, None] for name, x in inputs.seeded(network, seed=2).items()}
+    if (trial := _trial(traced.reference, network, feeds)).rows:
+        _compare(traced.name, trial, _UNSEEN, is_extreme=False)
+
+
 def hold_against(
-    name: str, reference: reading.Reference, network: ir.Network, examples: inputs.Feeds
+    name: str, reference: reading.Reference, network: ir.Network, examples: inputs.Feeds, remedy: str
 ) -> Finding:
     """Compare on the user's examples and on seeded inputs. The finding's trial is the first of those."""
     seeded = inputs.seeded(network, seed=1)
     usual = [{port: x[:, :_MOST_EXAMPLE_ROWS] for port, x in examples.items()}] if examples else []
-    trials = [_defined(Trial(network, feeds, reference(network, feeds))) for feeds in (*usual, seeded)]
+    trials = [_trial(reference, network, feeds) for feeds in (*usual, seeded)]
     trials = [trial for trial in trials if trial.rows]
     if not trials:
         raise errors.RefusedError(
             f"{name} gives NaN or overflows on every input that was tried, so nothing could be compared. "
             "Give inputs that it can take, with --expect or example_inputs=."
         )
-    results = [_compare(name, trial, is_extreme=False) for trial in trials]
+    results = [_compare(name, trial, remedy, is_extreme=False) for trial in trials]
     for trial in _extremes(reference, network, seeded):
-        _compare(name, trial, is_extreme=True)
+        _compare(name, trial, remedy, is_extreme=True)
     error, scale = np.max(results, 0)
     return Finding({}, trials[0], float(error), float(scale), is_partial=False, weakness="")
 
@@ -68,11 +127,20 @@ def _extremes(reference: reading.Reference, network: ir.Network, seeded: inputs.
     for magnitude in _MAGNITUDES:
         feeds = few | {port: few[port] * np.float32(magnitude) for port in scaled}
         try:
-            trial = _defined(Trial(network, feeds, reference(network, feeds)))
+            trial = _trial(reference, network, feeds)
         except errors.RefusedError:  # the model itself rejects such inputs
             continue
         if trial.rows:
             yield trial
+
+
+def _trial(reference: reading.Reference, network: ir.Network, feeds: inputs.Feeds) -> Trial:
+    answers, outputs = reference(network, feeds), {}
+    for port in network.outputs:
+        y, rank = answers[port.name], len(port.value.shape)
+        # A critic may give [batch] for a port of [batch, 1].
+        outputs[port.name] = y if y.ndim == 2 + rank else y.reshape(*y.shape[:2], *[1] * rank)
+    return _defined(Trial(network, feeds, outputs))
 
 
 def _defined(trial: Trial) -> Trial:
@@ -86,7 +154,7 @@ def _defined(trial: Trial) -> Trial:
     return Trial(trial.network, feeds, outputs)
 
 
-def _compare(name: str, trial: Trial, *, is_extreme: bool) -> tuple[float, float]:
+def _compare(name: str, trial: Trial, remedy: str, *, is_extreme: bool) -> tuple[float, float]:
     """The largest error, and the most that the bound was widened."""
     ports = trial.network.outputs
     with np.errstate(all="ignore"):
@@ -100,9 +168,6 @@ def _compare(name: str, trial: Trial, *, is_extreme: bool) -> tuple[float, float
             largest = max(float(np.abs(x.astype(np.float64)).max()) for x in trial.inputs.values())
             raise errors.CheckError(
                 f"{name} gives {worst.got:.7g} for {port.name}{list(worst.place[1:])}, where its reading "
-                f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g}. Its forward may do something "
-                "that a trace cannot see, such as drawing random numbers outside its framework, keeping a "
-                "value from one call to the next, or computing with the size of the batch. If it does not, "
-                "please report this."
+                f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g}. {remedy}"
             )
     return max(worst.error for worst in differences.values()), expectation.scale

@@ -3,6 +3,7 @@ import random
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import flax.linen as linen
 import jax
@@ -192,6 +193,64 @@ def test_reference_in_python(wrap, home, export):
     model = export(saved(module, home), reference=wrap(module), strict=True)
     assert_same(model, module)
     assert model.manifest["verified_against"] == "model"
+
+
+def test_a_reference_is_held_on_large_inputs_too(home, export, refused):
+    module = mlp(5, 8, 3, activation=nn.ReLU6)
+    module[0].weight.data *= 0.2
+    refused(saved(module, home), "--activation relu6", reference=module, error=exporter.CheckError)
+    model = export(saved(module, home), reference=module, activation="relu6")
+    assert_close(model(50 * X), answer(module, 50 * X))
+    module = mlp(5, 8, 3)
+
+    def clipped(x):
+        return module(torch.tensor(x).clamp(-100, 100))
+
+    refused(saved(module, home), "a clip", "--model", reference=clipped, error=exporter.CheckError)
+
+
+def state_first(module):
+    return lambda state, x: module(torch.as_tensor(x), tuple(map(torch.as_tensor, state)))[::-1]
+
+
+def state_in_pieces(module):
+    def step(x, h, c):
+        y, state = module(torch.as_tensor(x), (torch.as_tensor(h), torch.as_tensor(c)))
+        return y, *state
+
+    return step
+
+
+def whole_sequences(module, axis):
+    def run(sequences):
+        state, answers = None, []
+        for x in torch.as_tensor(sequences).unbind(axis):
+            y, state = module(x, state)
+            answers.append(y)
+        return torch.stack(answers, axis)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda m: m,
+        state_first,
+        state_in_pieces,
+        partial(whole_sequences, axis=0),
+        partial(whole_sequences, axis=1),
+    ],
+)
+def test_a_recurrent_reference_takes_its_state_or_whole_sequences(wrap, home, export):
+    module, steps = lively(Stepped()), rows(4, 3, 5)
+    model = export(saved(module, home), reference=wrap(module))
+    assert model.manifest["evidence"] == "model"
+    assert_close(model.step(steps)["logits"], whole_sequences(module, 0)(steps))
+
+
+def test_the_error_of_a_recurrent_reference_is_its_own(home, refused):
+    refused(saved(Stepped(), home), "AttributeError", "nope", reference=lambda sequences: sequences.nope)
 
 
 def test_reference_on_the_command_line(tmp_path):
