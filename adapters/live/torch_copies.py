@@ -13,21 +13,44 @@ _Memo = dict[int, Live]
 
 
 class _PlainTensors(TorchFunctionMode):  # type: ignore[misc]
-    """deepcopy refuses a tensor that autograd made, such as those of a Distribution that a module keeps."""
+    """Copies tensors as float32 on the CPU. Those that share a storage still do, as a view and its base.
+
+    deepcopy itself refuses a tensor that autograd made, such as those of a Distribution that a module keeps.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._storages: dict[tuple[Live, ...], Live] = {}
 
     def __torch_function__(self, func: Live, types: Live, args: Live = (), kwargs: Live = None) -> Live:
-        return _plain(args[0]) if func is torch.Tensor.__deepcopy__ else func(*args, **(kwargs or {}))
+        return self.plain(args[0]) if func is torch.Tensor.__deepcopy__ else func(*args, **(kwargs or {}))
+
+    def plain(self, x: Live, is_copied: bool = True) -> Live:
+        if x.is_meta:
+            return x.detach()
+        dtype = torch.float32 if x.is_floating_point() else x.dtype
+        if type(x.data) is not torch.Tensor or x.layout != torch.strided or x.is_quantized or not x.numel():
+            return x.detach().to("cpu", dtype, copy=is_copied)
+        storage = x.untyped_storage()
+        key = (x.device, storage.data_ptr(), storage.nbytes(), x.dtype)
+        if key not in self._storages:
+            whole = x.new_empty(0).set_(storage)
+            self._storages[key] = (storage, whole.to("cpu", dtype, copy=is_copied).untyped_storage())
+        return torch.empty(0, dtype=dtype).set_(
+            self._storages[key][1], x.storage_offset(), x.shape, x.stride()
+        )
 
 
-def evaluation_copy(module: Live, *, shares_parameters: bool = False) -> Live:
-    """A float32 copy on the CPU, in evaluation mode."""
+def copy_of(module: Live, *, shares_parameters: bool = False) -> Live:
+    """A float32 copy on the CPU."""
+    tensors = _PlainTensors()
     memo: _Memo = {
-        id(x): torch.nn.Parameter(_plain(x, is_copied=not shares_parameters), requires_grad=False)
+        id(x): torch.nn.Parameter(tensors.plain(x, is_copied=not shares_parameters), requires_grad=False)
         for x in module.parameters()
     }
     closures = {function: _unbound(function) for function in _closures(module)}
     memo |= {id(old): new for old, new in closures.items()}
-    with _PlainTensors():
+    with tensors:
         try:
             memo = _copied(module, memo)
         except Exception:  # noqa: BLE001 - any object may refuse to be copied, with any error
@@ -35,19 +58,13 @@ def evaluation_copy(module: Live, *, shares_parameters: bool = False) -> Live:
     for old, new in closures.items():
         for old_cell, new_cell in zip(old.__closure__ or (), new.__closure__ or (), strict=True):
             new_cell.cell_contents = memo.get(id(old_cell.cell_contents), old_cell.cell_contents)
-    return _in_evaluation_mode(memo[id(module)])
+    return memo[id(module)]
 
 
 def _copied(value: Live, memo: _Memo) -> _Memo:
     memo = dict(memo)
     memo[id(value)] = copy.deepcopy(value, memo)
     return memo
-
-
-def _plain(x: Live, is_copied: bool = True) -> Live:
-    if x.is_meta:
-        return x.detach()
-    return x.detach().to("cpu", torch.float32 if x.is_floating_point() else x.dtype, copy=is_copied)
 
 
 def _uncopyable(module: Live, memo: _Memo) -> _Memo:
@@ -81,7 +98,7 @@ def _unbound(function: FunctionType) -> FunctionType:
     return new
 
 
-def _in_evaluation_mode(module: Live) -> Live:
+def in_evaluation_mode(module: Live) -> Live:
     try:
         module.eval()
     except (NotImplementedError, TypeError):  # an exported program, or an agent whose `train` trains

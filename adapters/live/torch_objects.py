@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 
 from msgspec.structs import replace
 
@@ -27,7 +28,9 @@ def from_numpy(values: Array) -> Live:
 def evaluation_copy(module: Live) -> Live:
     from . import torch_copies
 
-    return torch_copies.evaluation_copy(module)
+    copy = torch_copies.copy_of(module)
+    is_training = any(part.training for part in copy.modules())  # a second eval() might merge weights again
+    return torch_copies.in_evaluation_mode(copy) if is_training else copy
 
 
 def unwrapped(module: Live) -> Live:
@@ -79,6 +82,7 @@ def capture(module: Live) -> Captured:
 def _reference(module: Live, name: str) -> Reference:
     import torch
 
+    @wraps(module.forward, assigned=(), updated=())  # for its signature
     def forward(*arguments: Live) -> Live:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             return module(*(arguments[0].values() if isinstance(arguments[0], dict) else arguments))

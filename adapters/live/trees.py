@@ -84,7 +84,7 @@ def example_arrays(examples: Live) -> dict[str, Array]:
     )
     try:
         arrays = {str(name): to_numpy(value) for name, value in named.items()}
-    except ValueError as error:  # NumPy's answer to a ragged nesting
+    except (ValueError, TypeError) as error:  # a ragged nesting, or a TensorDict
         raise refusal from error
     if not all(array.ndim and array.dtype.kind in "fiub" for array in arrays.values()):
         raise refusal

@@ -46,7 +46,7 @@ def resolve_traced(traced: live.Traced, options: Options, samples: Samples | Non
         names.add("logits")  # the action is made from them
     wanted = [port for port in whole.outputs if port.name in names]
     network = ir.keep_only(whole, whole.outputs if options.target else wanted)
-    finding = hold_against(traced.name, traced.reference, network, traced.examples(network), _UNSEEN)
+    finding = hold_against(traced.name, traced.reference, network, traced.examples(network))
     if not inputs.is_recurrent(network):
         _hold_over_time(traced, network)
     verdict = evidence.Verdict("guessed" if resolution.assumptions else "model", resolution.assumptions, ())
@@ -100,7 +100,11 @@ def _hold_over_time(traced: live.Traced, network: ir.Network) -> None:
 
 
 def hold_against(
-    name: str, reference: reading.Reference, network: ir.Network, examples: inputs.Feeds, remedy: str
+    name: str,
+    reference: reading.Reference,
+    network: ir.Network,
+    examples: inputs.Feeds,
+    remedy: str = _UNSEEN,
 ) -> Finding:
     """Compare on the user's examples and on seeded inputs. The finding's trial is the first of those."""
     seeded = inputs.seeded(network, seed=1)

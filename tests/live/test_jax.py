@@ -155,6 +155,20 @@ def test_a_distribution_without_a_mean_is_refused(refused):
     refused(variables, "Squashed distribution", model=Compact(lambda x: Squashed(nn.Dense(2)(x))))
 
 
+def test_branches_mixtures_and_the_action_alone(export, refused):
+    class Mixture(Normal):
+        pass
+
+    def branched(x):
+        return [Categorical(nn.Dense(3)(x)), Categorical(nn.Dense(2)(x))], Mixture(x)
+
+    variables = initialised(Compact(lambda x: [nn.Dense(3)(x), nn.Dense(2)(x)]), X)
+    got = export((Compact(branched), variables), actions="3,2", outputs="action")(X)
+    branches, _ = Compact(branched).apply(variables, X)
+    assert (got == np.stack([each.logits.argmax(1) for each in branches], 1)).all()
+    refused((Compact(lambda x: branched(x)[::-1]), variables), "modes", "--method")
+
+
 def test_distributions_and_nested_inputs(export):
     def body(obs):
         x = jnp.concatenate([obs["joints"], nn.Embed(4, 2)(obs["task"])], -1)
@@ -405,3 +419,35 @@ def test_a_subclassed_keras_model(name, home, export):
     np.testing.assert_equal(fresh.get_weights(), before)
     assert export(home / name, spec=spec_of(home / name, fresh)).sha256 == traced.sha256
     assert_close(export(trained)(X), wanted)
+
+
+class Cached(keras.layers.Dense):
+    """Works out a factor once, as it is loaded."""
+
+    factor = 1.0
+
+    def load_own_variables(self, store):
+        super().load_own_variables(store)
+        self.factor = keras.ops.exp(self.bias)
+
+    def call(self, x):
+        return super().call(x) * self.factor
+
+
+@pytest.mark.parametrize("name", ["m.weights.h5", "m.keras"])
+def test_a_keras_model_is_loaded_as_keras_loads_it(name, home, export):
+    def build():
+        inner = keras.Sequential([keras.Input((5,)), keras.layers.Normalization(name="norm")], name="inner")
+        return keras.Sequential([keras.Input((5,)), inner, Cached(3, name="out")])
+
+    paths, wanted, fresh = [], [], build()
+    for seed in (0, 1):
+        trained, loaded = keras_models.lively(build(), seed), build()
+        paths.append(keras_models.saved(trained, home, f"{seed}{name}"))
+        loaded.load_weights(paths[-1])
+        wanted.append(loaded(X))
+    before = fresh(X)
+    assert_close(export(paths[0], model=fresh, input="obs=5")(X), wanted[0])
+    assert_close(export(paths[1], spec=spec_of(paths[0], fresh, input="obs=5"))(X), wanted[1])
+    assert_close(np.asarray(fresh(X)), before)
+    assert_close(export(loaded, input="obs=5")(X), wanted[1])

@@ -15,7 +15,7 @@ from ...errors import RefusedError, listing
 from ...graphs.flow.ends import Argument
 from ...ir import ops
 from ...ir.tensor import Array
-from ..kinds import Live
+from ..kinds import Live, is_a
 from ..trees import to_numpy
 
 _Parameter = inspect.Parameter
@@ -54,6 +54,10 @@ class Slot(Struct, eq=False):
             self.row = ops.Input(self.example.shape[1:], self.row.dtype)
 
 
+class _TensorDictSlots(dict[str, Live]):
+    """The entries of a TensorDict among the examples. The model gets a TensorDict again."""
+
+
 class Binding(Struct, frozen=True):
     """The arguments of a call, with a `Slot` for each tensor. Dicts, tuples and lists may nest."""
 
@@ -73,7 +77,15 @@ class Binding(Struct, frozen=True):
         """Call the function with a tensor in each slot."""
         filling = dict(zip(self.slots, tensors, strict=True))
         positional, keywords = _mapped((self.positional, self.keywords), filling.__getitem__, Slot)
-        return function(*positional, **keywords)
+        return function(*map(_as_given, positional), **_as_given(keywords))
+
+
+def _as_given(value: Live) -> Live:
+    if isinstance(value, _TensorDictSlots):
+        from tensordict import TensorDict
+
+        return TensorDict(value).auto_batch_size_(1)
+    return {key: _as_given(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
 def parameters(function: Callable[..., Live], skip: int = 0) -> list[_Parameter]:
@@ -94,7 +106,7 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ops.Inp
     if given.examples is not None:
         values = _mapped(given.examples, _example_slot)
         is_several = isinstance(values, tuple | list) and not hasattr(values, "_fields")
-        if not isinstance(values, dict) and (not is_several or len(taken) == 1 < len(values)):
+        if type(values) is not dict and (not is_several or len(taken) == 1 < len(values)):
             values = (values,)
     elif given.rows:
         values = _nested({name: Slot(row) for name, row in given.rows.items()})
@@ -209,7 +221,9 @@ def _slots(value: Live, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str
 def _mapped(value: Live, change: Callable[[Live], Live], kind: type = object) -> Live:
     """The same nesting, with each leaf of this kind changed."""
     if isinstance(value, Mapping):
-        return {key: _mapped(item, change, kind) for key, item in value.items()}
+        entries = {key: _mapped(item, change, kind) for key, item in value.items()}
+        is_tensordict = isinstance(value, _TensorDictSlots) or is_a(value, "tensordict", "TensorDictBase")
+        return _TensorDictSlots(entries) if is_tensordict else entries
     if isinstance(value, tuple | list):
         items = [_mapped(item, change, kind) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

@@ -49,7 +49,7 @@ def model_of(thing: Live, method: str | None, remake: Callable[[], Live] | None 
         from .jaxpr.model import JaxModel
         from .jaxpr.objects import network_of
 
-        return JaxModel(network_of(thing, method))
+        return JaxModel(network_of(thing, method, is_live=remake is None))
     raise RefusedError(
         f"--model gives an object of type {type(thing).__name__}. Make it give a torch Module, a Flax, "
         "Equinox or Keras model, or a JAX function of the parameters and the inputs."

@@ -13,12 +13,13 @@ from msgspec import Struct
 from ...containers.blob import Blob
 from ...containers.detect import open_blob
 from ...decisions import Choose
-from ...errors import ShapeError
+from ...errors import RefusedError, ShapeError
 from ...graphs.flow import ends
 from ...graphs.flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from ...graphs.torch.pt2 import Program
 from ...weights.layers import Weights
 from ..kinds import Live, blamed_on
+from . import distributions
 from .model import TracingError
 from .torch_forward import Forward
 
@@ -31,23 +32,29 @@ _REMEDY = (
 
 
 class Recording(Struct, frozen=True):
-    """`paths` has the checkpoint's path for each of the program's tensors that is a weight."""
+    """`paths` has the checkpoint's path for each of the program's tensors that is a weight.
+
+    `outcomes` has the key of each result, with an error if the program does not give that one.
+    """
 
     program: Program
     batch_size: int
     arguments: Sequence[ends.Argument]
-    keys: Sequence[ends.Key]
+    outcomes: Mapping[ends.Key, RefusedError | None]
     paths: Mapping[str, str]
     renewed: Mapping[str, ends.Key]
 
     def follow(self, weights: Weights, wanted: Sequence[str], choose: Choose) -> ends.Followed:
         def run(g: Graph, flows: Sequence[Flow]) -> ends.Results:
-            return dict(zip(self.keys, self.program.run(g, flows, self.paths.get).values(), strict=True))
+            given = iter(self.program.run(g, flows, self.paths.get).values())
+            return {key: error or next(given) for key, error in self.outcomes.items()}
 
         try:
             return ends.follow(
                 weights, choose, self.batch_size, self.arguments, run, renewed=self.renewed, wanted=wanted
             )
+        except distributions.NoActionError as error:
+            raise ends.refusal(self.program.name, error, distributions.REMEDY) from error
         except AcrossBatchError as error:
             remedy = (
                 "An exported graph answers each row by itself, so give that operation an axis other than the "
@@ -92,5 +99,23 @@ def record(who: str, forward: Forward, tensors: Sequence[Live]) -> tuple[Program
     with inference(), _silenced(), blamed_on(f"tracing {who}", _REMEDY, TracingError):
         program = torch.export.export(forward, tuple(tensors), strict=False)
         program.example_inputs = None
+        held = program.constants | held
+        for table in (program.state_dict, program.constants):
+            table.update({name: _alone(x) for name, x in table.items() if isinstance(x, torch.Tensor)})
         torch.export.save(program, saved)
-    return Program(open_blob(Blob.of(who, saved.getvalue()))), program.constants | held
+    try:
+        return Program(open_blob(Blob.of(who, saved.getvalue()))), held
+    except RefusedError as error:
+        # The reader speaks of a file, and the user has none.
+        raise TracingError(
+            f"torch.export recorded {who} with tensors that are not plain ones, such as sparse or quantised "
+            "tensors. Keep plain parameters and buffers in it, or name a part that does with --method."
+        ) from error
+
+
+def _alone(x: Live) -> Live:
+    """torch.export.save cuts a storage short if a view of it comes before the whole."""
+    if x.layout != torch.strided or (x.is_contiguous() and x.untyped_storage().nbytes() == x.nbytes):
+        return x
+    copy = x.detach().clone(memory_format=torch.contiguous_format)
+    return torch.nn.Parameter(copy, requires_grad=False) if isinstance(x, torch.nn.Parameter) else copy

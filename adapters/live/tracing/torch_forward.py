@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from operator import attrgetter
 
 import torch
 from msgspec import Struct
-from torch import distributions, nn
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ...graphs.flow.ends import Key
 from ..kinds import Live
-from . import torch_sequences
+from . import distributions, torch_sequences, torch_tensordict
 from .arguments import Binding, Slot
-
-_CATEGORICAL = (distributions.Categorical, distributions.OneHotCategorical)
 
 
 class Kept(Struct, frozen=True):
@@ -24,11 +25,23 @@ class Kept(Struct, frozen=True):
     is_tuple: bool
 
 
+class _DataAsTensor(TorchFunctionMode):  # type: ignore[misc]
+    """A write to `x.data` is one to `x`. Left as it is, it would pass the trace by."""
+
+    def __torch_function__(self, func: Live, types: Live, args: Live = (), kwargs: Live = None) -> Live:
+        if func == torch.Tensor.data.__get__:
+            return args[0]
+        if func == torch.Tensor.data.__set__:
+            return args[0].copy_(args[1].reshape(args[0].shape))
+        return func(*args, **(kwargs or {}))
+
+
 class Forward(nn.Module):  # type: ignore[misc]
     """`slots` are the tensors that it takes.
 
     With a `time_axis`, the model takes whole sequences, and is run for one step.
     The state of its recurrent layers is then passed in and out, as that in `kept` always is.
+    The buffers in `assigned` get their new numbers by a write in place, which a trace can see.
     """
 
     def __init__(
@@ -38,33 +51,52 @@ class Forward(nn.Module):  # type: ignore[misc]
         binding: Binding,
         time_axis: int | None = None,
         kept: Sequence[Kept] = (),
+        assigned: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.module, self.method, self.binding, self.time_axis = model, method, binding, time_axis
         self.slots = list(binding.slots)
         if time_axis is not None:
             self.slots += torch_sequences.state_slots(model)
-        self.kept = kept
+        self.kept, self.assigned = kept, assigned
         self.kept_slots = [slot for each in kept for slot in each.slots]
         self.slots += self.kept_slots
 
     def of(self, model: Live) -> "Forward":
         """The same call of another copy of the model."""
-        return Forward(model, self.method, self.binding, self.time_axis, self.kept)
+        return Forward(model, self.method, self.binding, self.time_axis, self.kept, self.assigned)
+
+    def keeping(self, kept: Sequence[Kept] | None = None, assigned: Sequence[str] | None = None) -> "Forward":
+        kept, assigned = self.kept if kept is None else kept, self.assigned if assigned is None else assigned
+        return Forward(self.module, self.method, self.binding, self.time_axis, kept, assigned)
 
     def forward(self, *tensors: Live) -> tuple[Live, ...]:
         return tuple(self.results(tensors).values())
 
     def results(self, tensors: Sequence[Live]) -> dict[Key, Live]:
+        return {key: x for key, x in self.outcomes(tensors).items() if isinstance(x, torch.Tensor)}
+
+    def outcomes(self, tensors: Sequence[Live]) -> dict[Key, Live]:
+        """The results, with an error in the place of each that no tensor can stand for."""
         count = len(tensors) - len(self.kept_slots)
         old = iter(tensors[count:])
         for kept in self.kept:
-            owner, _, name = kept.path.rpartition(".")
             pieces = tuple(next(old).clone() for _ in kept.slots)
-            setattr(self.module.get_submodule(owner), name, pieces if kept.is_tuple else pieces[0])
-        results = self._called(tensors[:count])
+            self._set(kept.path, pieces if kept.is_tuple else pieces[0])
+        buffers = {path: attrgetter(path)(self.module) for path in self.assigned}
+        for path, buffer in buffers.items():
+            self._set(path, buffer.clone())
+        with _DataAsTensor() if buffers else nullcontext():
+            results = self._called(tensors[:count])
+        for path, buffer in buffers.items():
+            buffer.copy_(attrgetter(path)(self.module).reshape(buffer.shape))
+            self._set(path, buffer)
         new = _tensors([attrgetter(kept.path)(self.module) for kept in self.kept])
         return results | {slot.name: x.clone() for slot, x in zip(self.kept_slots, new, strict=True)}
+
+    def _set(self, path: str, value: Live) -> None:
+        owner, _, name = path.rpartition(".")
+        setattr(self.module.get_submodule(owner), name, value)
 
     def _called(self, tensors: Sequence[Live]) -> dict[Key, Live]:
         if self.time_axis is None:
@@ -74,6 +106,9 @@ class Forward(nn.Module):  # type: ignore[misc]
     def call(self, *tensors: Live) -> dict[Key, Live]:
         """The model's own call, with a tensor for each slot of the binding."""
         function = attrgetter(self.method)(self.module) if self.method else self.module
+        if torch_tensordict.is_module(function):
+            batch_size = [len(tensors[0])] if self.slots[0].batch_axis == 0 else []
+            function = partial(torch_tensordict.call, function, batch_size)
         return _keyed(self.binding.call(function, tensors))
 
 
@@ -91,30 +126,17 @@ def _keyed(result: Live) -> dict[Key, Live]:
 def _named(result: Live) -> Mapping[Live, Live] | None:
     if isinstance(result, Mapping):
         return result
-    return vars(result) if dataclasses.is_dataclass(result) else None
+    is_record = dataclasses.is_dataclass(result) and not distributions.is_distribution(result)
+    return vars(result) if is_record else None
 
 
 def _tensors(result: Live) -> Iterator[Live]:
-    if isinstance(result, torch.Tensor):
+    if isinstance(result, torch.Tensor | distributions.NoActionError):
         yield result
-    elif isinstance(result, distributions.Distribution):
-        yield _standing_for(result)
+    elif distributions.is_distribution(result):
+        yield from _tensors(distributions.statistic(result))
     elif isinstance(result, tuple | list):
-        for item in result:
+        for item in distributions.with_branches_joined(result, torch.cat):
             yield from _tensors(item)
     elif (named := _named(result)) is not None:
         yield from _tensors(list(named.values()))
-
-
-def _standing_for(distribution: Live) -> Live:
-    while isinstance(distribution, distributions.Independent):
-        distribution = distribution.base_dist
-    if isinstance(distribution, _CATEGORICAL):
-        return distribution.logits
-    try:
-        return distribution.mean
-    except NotImplementedError:
-        raise ValueError(
-            f"the {type(distribution).__name__} that it returns has no mean. Name a method that returns the "
-            "action with --method"
-        ) from None

@@ -35,21 +35,18 @@ def with_kept_state(who: str, forward: Forward, rows: int | None) -> Forward:
         if _agree(first, later) or not _agree(first, _answers(forward, rows)):
             return forward
         kept = [each for path, value in changed.items() if (each := _kept(path, value, rows, forward))]
-        if kept and _is_all_state(_keeping(forward, kept), first, rows):
+        if kept and _is_all_state(forward.keeping(kept), first, rows):
             for spare in list(kept):  # an attribute that is only written needs no port
                 others = [each for each in kept if each is not spare]
-                if others and _is_all_state(_keeping(forward, others), first, rows):
+                if others and _is_all_state(forward.keeping(others), first, rows):
                     kept = others
-            return _keeping(forward, kept)
+            return forward.keeping(kept)
     raise TracingError(
         f"{who} answers differently after earlier calls, as it remembers {listing(changed) or 'something'}. "
-        "State in an attribute is exported only if it is a float tensor with a batch axis, or a tuple of "
-        "those, and starts as None or zeros. Reset it, or make the forward take the state and return it."
+        "State is exported from a buffer that keeps its size, or from an attribute that starts as None or "
+        "zeros and holds float tensors with a batch axis. Reset it, or make the forward take the state and "
+        "return it."
     )
-
-
-def _keeping(forward: Forward, kept: list[Kept]) -> Forward:
-    return Forward(forward.module, forward.method, forward.binding, forward.time_axis, kept)
 
 
 def _is_all_state(stateful: Forward, first: Mapping[Key, Live], rows: int) -> bool:
@@ -62,16 +59,16 @@ def _is_all_state(stateful: Forward, first: Mapping[Key, Live], rows: int) -> bo
 
 
 def _answers(forward: Forward, rows: int, earlier_calls: int = 0) -> dict[Key, Live]:
-    """Buffers are put back after the earlier calls, since a trace does see the state in those."""
+    """What the earlier calls write to a buffer in place is undone, since a trace does see that state."""
     probed = torch_probing.copied(forward)
     if earlier_calls:
-        buffers = {name: x.clone() for name, x in probed.module.named_buffers()}
+        buffers = [(x, x._version, x.clone()) for x in probed.module.buffers()]
         with torch.random.fork_rng(devices=[]):
             for _ in range(earlier_calls):
                 probed.results([_varied(x) for x in torch_probing.inputs(forward, rows)])
-        for name, x in buffers.items():
-            owner, _, leaf = name.rpartition(".")
-            setattr(probed.module.get_submodule(owner), leaf, x)
+        for buffer, version, numbers in buffers:
+            if buffer._version != version:
+                buffer.copy_(numbers)
     tensors = torch_probing.inputs(forward, rows)
     count = len(tensors) - len(forward.kept_slots)
     with torch.random.fork_rng(devices=[]):
@@ -90,15 +87,17 @@ def _agree(first: Mapping[Key, Live], second: Mapping[Key, Live]) -> bool:
 
 
 def _changed_attributes(forward: Forward, rows: int) -> dict[str, Live]:
-    """The new value of each attribute that a call replaces or writes to, by path."""
+    """The new value of each attribute that a call changes, and of each buffer that it replaces, by path."""
     probed = torch_probing.copied(forward)
     # The old values are held, so that no new one can take their ids.
     before = {path: (_parts(x), _marks(x)) for path, x in _attributes(probed.module)}
+    buffers = dict(probed.module.named_buffers(remove_duplicate=False))
     probed.results(torch_probing.inputs(forward, rows))
     return {
         path: x
         for path, x in _attributes(probed.module)
-        if path not in before or before[path][1] != _marks(x)
+        if (path not in before or before[path][1] != _marks(x))
+        and not (path in buffers and buffers[path] is x)
     }
 
 
@@ -112,7 +111,7 @@ def _marks(value: Live) -> list[tuple[int, int]]:
 
 def _attributes(module: Live) -> Iterator[tuple[str, Live]]:
     for owner, part in module.named_modules():
-        for name, value in vars(part).items():
+        for name, value in (vars(part) | part._buffers).items():
             if not name.startswith("_flat_weight"):  # a recurrent layer's cache of its own weights
                 yield f"{owner}.{name}" if owner else name, value
 

@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from operator import attrgetter
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from ...decisions import Choose
 from ...errors import RefusedError, interpreting, listing
@@ -17,13 +17,22 @@ from ...weights import fitting
 from ...weights.layers import Weights
 from .. import torch_objects
 from ..kinds import Live, blamed_on
-from ..torch_copies import evaluation_copy
 from ..trees import to_numpy
-from . import arguments, torch_export, torch_extra_state, torch_memory, torch_probing
+from . import (
+    arguments,
+    torch_buffers,
+    torch_export,
+    torch_extra_state,
+    torch_loading,
+    torch_memory,
+    torch_probing,
+    torch_tensordict,
+)
 from .arguments import Given, Slot
 from .model import Trace, TracingError, as_stated
 from .torch_export import Recording
 from .torch_forward import Forward
+from .torch_loading import Loaded
 
 # The trace's batch is a prime that divides none of the model's own sizes, so that it shows wherever it goes.
 _PRIMES = (97, 101, 103, 107, 109, 113, 131, 137, 139, 149)
@@ -41,7 +50,7 @@ class TorchModel:
         self.name = f"the {type(self._module).__name__}"
         if isinstance(self._module, torch.jit.ScriptModule):
             raise TracingError(f"{self.name} is scripted. Save it, and export that file without --model.")
-        self._taken = _parameters(self._module, method, self.name)
+        self._function = _function(self._module, method, self.name)
         with blamed_on(f"the state_dict of {self.name}", "A lazy layer must have been called once."):
             self._state = torch_objects.state_of(self._module)
             self._shapes = {fitting.path_of(key): tuple(x.shape) for key, x in self._state.items()}
@@ -64,13 +73,17 @@ class TorchModel:
         extra = {}  # a live model has its own already
         if self._extra_keys and self._remake and given.checkpoint:
             extra = torch_extra_state.saved(self._extra_keys, weights, given.checkpoint, self.name)
-        loaded = self._loaded(weights, extra)
+        loaded = self._loaded(weights, extra) if self._remake else self._as_it_is()
+        is_keyed = torch_tensordict.is_module(self._function)
+        if is_keyed:
+            given = replace(given, examples=torch_tensordict.examples(self._function, given.examples))
         key = repr(
             (
                 given.rows,
                 {name: x.shape[1:] for name, x in given.samples.items()},
                 list(weights.tensors),
                 extra,
+                torch_loading.fingerprint(loaded) if self._remake else None,
             )
         )
         if given.examples is not None or key not in self._recorded:
@@ -78,33 +91,34 @@ class TorchModel:
             self._check_repeatable(loaded, weights, extra, *recorded)
             self._recorded[key] = recorded
         traced, rows, recording = self._recorded[key]
-        real = traced.of(loaded)
-        changed = torch_probing.changed_buffers(real, rows or 2)
+        real = traced.of(loaded.module).keeping(assigned=())
+        episodes = _Episodes(self.name, real, any(torch_buffers.changes(self.name, real, rows or 2)))
 
         def follow(choose: Choose) -> Followed:
             followed = recording.follow(weights, given.outputs, choose)
             # A spec could not read these from a later checkpoint.
             followed.net.consulted.update(map(fitting.path_of, self._extra_keys))
-            return followed
+            # An actor writes its distribution's parameters beside the action.
+            has_action = is_keyed and "action" in followed.default
+            return replace(followed, default=("action",)) if has_action else followed
 
         return Trace(
-            recording.arguments,
-            follow,
-            partial(self._call, real),
-            rows,
-            partial(_reset, loaded, {name: loaded.get_buffer(name).clone() for name in changed}),
-            traced.binding.examples,
+            recording.arguments, follow, episodes.call, rows, episodes.reset, traced.binding.examples
         )
 
     def _paths(self, weights: Weights, state: Mapping[str, Live] | None = None) -> dict[int, str]:
         """The path of each tensor, by its id. Of tied weights, a checkpoint may hold just one."""
         paths: dict[int, str] = {}
-        for key, x in (state or self._state).items():
+        for key, x in (self._state if state is None else state).items():
             if (path := fitting.path_of(key)) in weights.tensors:
                 paths.setdefault(id(x), path)
         return paths
 
-    def _loaded(self, weights: Weights, extra: Mapping[str, Live]) -> Live:
+    def _as_it_is(self) -> Loaded:
+        with blamed_on(f"copying {self.name}", "Save its state_dict, and use --model.", TracingError):
+            return torch_loading.as_it_is(self._module)
+
+    def _loaded(self, weights: Weights, extra: Mapping[str, Live]) -> Loaded:
         paths, state = self._paths(weights), dict(extra)
         for key, x in self._state.items():
             own, path = fitting.path_of(key), paths.get(id(x))
@@ -122,17 +136,19 @@ class TorchModel:
         with blamed_on(
             f"loading the weights into a copy of {self.name}", "Nothing was loaded.", TracingError
         ):
-            loaded = evaluation_copy(self._module)
-            loaded.load_state_dict(state, strict=False)
-        return loaded
+            return torch_loading.load(self._module, state)
 
-    def _record(self, loaded: Live, weights: Weights, given: Given) -> tuple[Forward, int | None, Recording]:
+    def _record(
+        self, loaded: Loaded, weights: Weights, given: Given
+    ) -> tuple[Forward, int | None, Recording]:
         """Trace the first way of calling the model that works. If none does, the likeliest one says why."""
         failures: list[RefusedError] = []
-        for called, rows in torch_probing.ways_to_call(self.name, loaded, self._method, self._taken, given):
+        taken = _parameters(self._function)
+        calls = torch_probing.ways_to_call(self.name, loaded.module, self._method, taken, given)
+        for called, rows in (way for call in calls for way in torch_buffers.ways(self.name, *call)):
             try:
                 forward = torch_memory.with_kept_state(self.name, called, rows)
-                recording = self._recording(forward, rows, weights)
+                recording = self._recording(forward, rows, weights, loaded.intact)
                 with interpreting(self.name):
                     recording.follow(weights, given.outputs, as_stated)
             except RefusedError as error:
@@ -141,19 +157,23 @@ class TorchModel:
                 return forward, rows, recording
         raise failures[0]
 
-    def _recording(self, forward: Forward, rows: int | None, weights: Weights) -> Recording:
+    def _recording(
+        self, forward: Forward, rows: int | None, weights: Weights, intact: frozenset[str]
+    ) -> Recording:
         size = rows or _rare_size(weights, forward.slots)
-        keys = list(torch_probing.probe(self.name, forward, rows or 2))
-        paths = self._paths(weights, torch_objects.state_of(forward.module))
+        probed = torch_probing.probe(self.name, forward, rows or 2)
+        outcomes = {key: x if isinstance(x, RefusedError) else None for key, x in probed.items()}
+        state = torch_objects.state_of(forward.module)
+        paths = self._paths(weights, {key: x for key, x in state.items() if key in intact})
         program, held = torch_export.record(self.name, forward, torch_probing.inputs(forward, size))
         taken = [Argument(slot.name, slot.row, slot.batch_axis) for slot in forward.slots]
         stored = {name: paths[id(x)] for name, x in held.items() if id(x) in paths}
         renewed = {slot.name: slot.name for slot in forward.slots[len(forward.binding.slots) :]}
-        return Recording(program, size, taken, keys, stored, renewed)
+        return Recording(program, size, taken, outcomes, stored, renewed)
 
     def _check_repeatable(
         self,
-        loaded: Live,
+        loaded: Loaded,
         weights: Weights,
         extra: Mapping[str, Live],
         traced: Forward,
@@ -170,22 +190,42 @@ class TorchModel:
             return
         twin = TorchModel(self._remake(), self._method)._loaded(weights, extra)
         first, second = (
-            torch_probing.probe(self.name, traced.of(module), rows or 2) for module in (loaded, twin)
+            torch_probing.probe(self.name, traced.of(each.module), rows or 2) for each in (loaded, twin)
         )
-        if not all(torch.allclose(first[key], second[key], equal_nan=True) for key in first):
+        keys = [key for key, error in recording.outcomes.items() if error is None]
+        if not all(torch.allclose(first[key], second[key], equal_nan=True) for key in keys):
             raise RefusedError(
                 f"{self.name} answers differently each time it is made, as {listing(unsaved)} is drawn at "
                 f"random and {weights.name} does not hold it. Save it with the weights, by register_buffer "
                 "or nn.ModuleList, or seed it as the training did."
             )
 
-    def _call(self, forward: Forward, arrays: Sequence[Array]) -> dict[Key, Array]:
-        with torch_export.inference(), blamed_on(self.name, "That is an error in the model's own code."):
-            results = forward.results([torch.tensor(x) for x in arrays])
+
+class _Episodes:
+    """The real model. If it changes its buffers, each episode gets a copy of it as it was loaded."""
+
+    def __init__(self, who: str, forward: Forward, has_state: bool) -> None:
+        self._who, self._has_state = who, has_state
+        self._loaded = self._running = forward
+
+    def reset(self) -> None:
+        if self._has_state:
+            self._running = torch_probing.copied(self._loaded)
+
+    def call(self, arrays: Sequence[Array]) -> dict[Key, Array]:
+        with torch_export.inference(), blamed_on(self._who, "That is an error in the model's own code."):
+            results = self._running.results([torch.tensor(x) for x in arrays])
         return {key: to_numpy(x).copy() for key, x in results.items()}
 
 
-def _parameters(module: Live, method: str | None, who: str) -> list[inspect.Parameter]:
+def _parameters(function: Live) -> list[inspect.Parameter]:
+    if torch_tensordict.is_module(function):
+        return torch_tensordict.parameters(function)
+    return arguments.parameters(function)
+
+
+def _function(module: Live, method: str | None, who: str) -> Live:
+    """The function or method to trace, or a TensorDict module itself."""
     own = [
         name
         for kind in type(module).__mro__
@@ -200,13 +240,13 @@ def _parameters(module: Live, method: str | None, who: str) -> list[inspect.Para
         function = attrgetter(method)(module) if method else module
     except AttributeError:
         function = None
-    if isinstance(function, torch.nn.Module):
+    if isinstance(function, torch.nn.Module) and not torch_tensordict.is_module(function):
         function = function.forward
     if not callable(function):
         raise RefusedError(f"{who} has no method or submodule '{method}'. {remedy}")
     if getattr(function, "__func__", None) is torch.nn.Module.forward or _only_raises(function):
         raise TracingError(f"{who} has no forward. {remedy}")
-    return arguments.parameters(function)
+    return function
 
 
 def _only_raises(function: Live) -> bool:
@@ -217,9 +257,3 @@ def _rare_size(weights: Weights, slots: Sequence[Slot]) -> int:
     rows = [*(x.shape for x in weights.tensors.values()), *(shapes.known(slot.row.shape) for slot in slots)]
     sizes = {size for row in rows for size in row if size}
     return next((prime for prime in _PRIMES if all(size % prime for size in sizes)), _PRIMES[-1])
-
-
-def _reset(module: Live, starts: Mapping[str, Live]) -> None:
-    """State starts an episode from its saved numbers, as the graph's does."""
-    for name, start in starts.items():
-        module.get_buffer(name).copy_(start)

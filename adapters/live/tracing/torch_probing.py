@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from inspect import Parameter
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...errors import RefusedError
 from ...graphs.flow.ends import Key
 from ...ir import ops, shapes
 from ..kinds import Live, blamed_on
-from ..torch_copies import evaluation_copy
+from ..torch_copies import copy_of
 from . import arguments, torch_inputs, torch_sequences
 from .arguments import Given, Slot, UnknownInputsError
 from .model import TracingError
@@ -77,7 +78,7 @@ def _one_step(who: str, module: Live, method: str | None, taken: Sequence[Parame
             Forward(module, method, arguments.bind(who, taken, Given(), ops.Input((size,))), axis)
             for size in (width, width + 1)
         )
-        if _runs(who, forward, 2) and not _runs(who, wider, 2) and _steps_make_a_sequence(forward, axis):
+        if runs(who, forward, 2) and not runs(who, wider, 2) and _steps_make_a_sequence(forward, axis):
             return copied(forward), None
     return None
 
@@ -117,7 +118,7 @@ def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[
             # A model that slices its input accepts a wider one too, so its first layer settles nothing.
             wider = copy.deepcopy(binding)
             wider.slots[0].row = ops.Input((width + 1,))
-            if not _runs(who, Forward(module, method, wider), rows or 2):
+            if not runs(who, Forward(module, method, wider), rows or 2):
                 return copied(forward), rows
     return None
 
@@ -153,14 +154,26 @@ def _batch_taken(who: str, forward: Forward) -> int | None:
     try:
         probe(who, forward, 11 if 7 in fixed else 7)
     except RefusedError:
-        for rows in dict.fromkeys([*fixed, 1]):
-            if _runs(who, forward, rows):
+        for rows in dict.fromkeys([*fixed, *_environments(who, forward), 1]):
+            if runs(who, forward, rows):
                 return rows
         raise
     return None
 
 
-def _runs(who: str, forward: Forward, rows: int) -> bool:
+def _environments(who: str, forward: Forward) -> Iterator[int]:
+    """The sizes of a batch for which a buffer of [environments, ...] gets new numbers."""
+    buffers = {name: x for name, x in forward.module.named_buffers() if x.ndim > 1}
+    for rows in dict.fromkeys(len(x) for x in buffers.values()):
+        probed = copied(forward)
+        with suppress(RefusedError), inference(), blamed_on(who, ""):
+            probed.results(inputs(forward, rows))
+        after = dict(probed.module.named_buffers())
+        if any(len(x) == rows and not torch.equal(x, after.get(name, x)) for name, x in buffers.items()):
+            yield rows
+
+
+def runs(who: str, forward: Forward, rows: int) -> bool:
     try:
         probe(who, forward, rows)
     except RefusedError:
@@ -169,6 +182,7 @@ def _runs(who: str, forward: Forward, rows: int) -> bool:
 
 
 def probe(who: str, forward: Forward, rows: int) -> dict[Key, Live]:
+    """Each result: a tensor, or the error that stands for one."""
     tensors = inputs(forward, rows)
     given = ", ".join(
         f"{slot.name} {shapes.show(x.shape)}" for slot, x in zip(forward.slots, tensors, strict=True)
@@ -179,23 +193,10 @@ def probe(who: str, forward: Forward, rows: int) -> dict[Key, Live]:
     )
     probed = copied(forward)
     with inference(), blamed_on(who, remedy, TracingError):
-        results = probed.results(tensors)
+        results = probed.outcomes(tensors)
     if not results:
         raise TracingError(f"{who} returns no tensor. Name a method that does with --method.")
     return results
-
-
-def changed_buffers(forward: Forward, rows: int) -> list[str]:
-    """The buffers that a call writes to, which is how a module keeps state of its own."""
-    probed = copied(forward)
-    before = {name: (x, x._version) for name, x in probed.module.named_buffers()}
-    if before:
-        with inference():
-            probed(*inputs(forward, rows))
-    after = dict(probed.module.named_buffers())
-    return [
-        name for name, (x, version) in before.items() if x._version != version or after.get(name) is not x
-    ]
 
 
 def inputs(forward: Forward, rows: int) -> list[Live]:
@@ -215,4 +216,4 @@ def _input(slot: Slot, rows: int) -> Live:
 
 def copied(forward: Forward) -> Forward:
     """A run may leave things behind in the module, and a trace leaves stand-ins."""
-    return forward.of(evaluation_copy(forward.module, shares_parameters=True))
+    return forward.of(copy_of(forward.module, shares_parameters=True))

@@ -67,6 +67,7 @@ def test_the_ports_of_tuples_and_dicts(export):
         (lambda y: distributions.Independent(distributions.Normal(y, 0.5), 1), "mean"),
         (lambda y: distributions.Categorical(logits=y), "logits"),
         (lambda y: distributions.Beta(y.exp(), 2.0), "mean"),
+        (lambda y: distributions.Bernoulli(logits=y), "logits"),
     ],
 )
 def test_a_distribution_stands_for_its_mean_or_logits(make, part, export):
@@ -74,6 +75,51 @@ def test_a_distribution_stands_for_its_mean_or_logits(make, part, export):
     was_validated = distributions.Distribution._validate_args
     assert_close(export(module)(X), getattr(answer(module, X), part))
     assert distributions.Distribution._validate_args == was_validated
+
+
+def test_a_list_of_categoricals_is_one_action_with_branches(export):
+    def forward(m, x):
+        return [distributions.Categorical(logits=y) for y in m.fc(x).split([3, 2], 1)]
+
+    module = Custom(forward, fc=nn.Linear(5, 5))
+    branches = answer(module, X)
+    assert_close(export(module)(X), torch.cat([each.logits for each in branches], 1))
+    assert (export(module, actions="3,2")(X) == np.stack([each.mode for each in branches], 1)).all()
+
+
+def mixture(y):
+    modes = distributions.Normal(y[:, None] * torch.tensor([[1.0], [-1.0]]), 0.1)
+    return distributions.MixtureSameFamily(
+        distributions.Categorical(logits=y[:, :2]), distributions.Independent(modes, 1)
+    )
+
+
+def squashed(y):
+    return distributions.TransformedDistribution(distributions.Normal(y, 1.0), distributions.TanhTransform())
+
+
+class Homemade:
+    def __init__(self, y):
+        self.y = y
+
+    def log_prob(self, action):
+        return -((action - self.y) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"), [(mixture, "modes"), (squashed, "no mean"), (Homemade, "no mean")]
+)
+def test_a_distribution_without_one_action_is_refused_if_it_is_asked_for(make, cause, export, refused):
+    refused(two_layers(lambda m, x: (make(y := m.out(m.fc(x))), y.sum(1))), cause, "--method")
+    module = two_layers(lambda m, x: (y := m.out(m.fc(x)), make(y)))
+    assert_close(export(module)(X), answer(module, X)[0])
+
+
+def test_the_action_alone_can_be_asked_for(export):
+    module = two_layers(lambda m, x: m.out(m.fc(x).sin()))
+    model = export(module, actions="discrete", outputs="action")
+    assert (model(X) == answer(module, X).argmax(1).numpy()).all()
+    assert model.manifest["checks"]["proof"]["outputs"] == ["logits"]
 
 
 def test_a_sample_that_is_needed_is_refused(refused):

@@ -1,7 +1,8 @@
 """Keras models on the JAX back end."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ....containers import detect
 from ....containers.checkpoint import Checkpoint, dig
 from ....files import Files
 from ....ir import ops, shapes
+from ....ir.tensor import Array
 from ....weights import fitting, keras as keras_weights
 from ....weights.layers import Weights
 from ... import keras_objects
@@ -25,11 +27,14 @@ _BUILD_IT = "Call it once on zeros, in the function that --model names."
 
 
 class Keras(Network):
-    """The model is never assigned to: the checkpoint's arrays stand in for its variables during a call."""
+    """The model is never assigned to: the checkpoint's arrays stand in for its variables during a call.
+
+    A live model has been loaded already, and is called as it is.
+    """
 
     takes_one_row = False
 
-    def __init__(self, model: Live, method: str | None) -> None:
+    def __init__(self, model: Live, method: str | None, *, is_live: bool) -> None:
         self.name = f"the {type(model).__name__}"
         if keras.backend.backend() != "jax":
             raise TracingError(
@@ -37,7 +42,7 @@ class Keras(Network):
                 "traced. Set KERAS_BACKEND=jax."
             )
         self.parameters = arguments.parameters(method_of(model, method, self.name, "call"))
-        self._model, self._method = model, method
+        self._model, self._method, self._is_live = model, method, is_live
         self._last: tuple[Checkpoint, dict[str, Live]] | None = None
 
     def prepare(self, rows: Sequence[ops.Input]) -> None:
@@ -53,7 +58,8 @@ class Keras(Network):
         function = method_of(self._model, self._method, self.name) if self._method else self._model
 
         def forward(arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live) -> Live:
-            with keras.StatelessScope([(variable, arrays[path]) for path, variable in variables.items()]):
+            values = [(variable, arrays[path]) for path, variable in variables.items()]
+            with keras.StatelessScope(values), nullcontext() if self._is_live else _as_loaded(self._model):
                 return function(*inputs, **settings)
 
         return lambda arrays: partial(forward, arrays)
@@ -90,7 +96,19 @@ class Keras(Network):
                 self._model.save_weights(path)
             own = replace(checkpoint, tree=detect.open_checkpoint(path, None, Files()).tree)
             tensors = keras_weights.with_own_variables(keras_weights.weights(own), own).tensors
-            return {name: variables[int(x.read().flat[0])] for name, x in tensors.items()}
+            return {name: self._numbered(name, x.read()) for name, x in tensors.items()}
+
+    def _numbered(self, name: str, numbers: Array) -> Live:
+        for place, variable in enumerate(self._model.weights):
+            if (
+                tuple(variable.shape) == numbers.shape
+                and (numbers == np.array(place).astype(variable.dtype)).all()
+            ):
+                return variable
+        raise TracingError(
+            f"{self.name} saves '{name}', which is not one of its variables as it stands. Load the model "
+            "yourself, and pass it to exporter.export."
+        )
 
     def _build(self, checkpoint: Checkpoint) -> None:
         shape = dig(checkpoint.extras.get("config"), "build_config", "input_shape")
@@ -103,3 +121,23 @@ class Keras(Network):
     def _call_once(self, row: Sequence[int], dtype: str) -> None:
         with blamed_on(f"building {self.name}", _BUILD_IT, TracingError):
             self._model(np.zeros((1, *row), dtype))
+
+
+@contextmanager
+def _as_loaded(model: Live) -> Iterator[None]:
+    """Run what each layer does when it is loaded, as Normalization reads its statistics, and then undo it."""
+    layers = model._flatten_layers()
+    before = [dict(vars(layer)) for layer in layers]
+    try:
+        for layer in layers:
+            if not type(layer).load_own_variables.__module__.startswith("keras."):
+                store: dict[str, Live] = {}
+                layer.save_own_variables(store)
+                layer.load_own_variables({key: keras.ops.convert_to_tensor(x) for key, x in store.items()})
+            elif isinstance(layer, keras.layers.Normalization):
+                layer.finalize_state()
+        yield
+    finally:
+        for layer, attributes in zip(layers, before, strict=True):
+            vars(layer).clear()
+            vars(layer).update(attributes)

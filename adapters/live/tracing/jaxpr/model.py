@@ -14,6 +14,7 @@ from ....decisions import Choose
 from ....errors import RefusedError, listing
 from ....graphs.flow import ends
 from ....graphs.flow.ends import Key
+from ....graphs.flow.flow import Flow, Graph
 from ....graphs.jaxpr import reader
 from ....graphs.jaxpr.terms import Term
 from ....graphs.jaxpr.unroll import unroll
@@ -22,6 +23,7 @@ from ....ir.tensor import Array, Tensor
 from ....weights.fitting import MisfitError
 from ....weights.layers import Weights
 from ...kinds import Live, blamed_on
+from .. import distributions
 from ..arguments import Given, Slot, UnknownInputsError
 from ..model import Trace, TracingError
 from . import layouts, results
@@ -36,12 +38,16 @@ _REFERENCE_ROWS = 16
 
 
 class _Recording(Struct, frozen=True):
-    """`compiled` is the real model. It takes the weights and `rows` rows, and gives a result for each key."""
+    """`compiled` is the real model. It takes the weights and `rows` rows, and gives a result for each end.
+
+    `outcomes` has the key of every result, with an error if it is not among the ends.
+    """
 
     layout: Layout
     batch_size: int
     rows: int
     ends: Mapping[Key, Term]
+    outcomes: Mapping[Key, RefusedError | None]
     renewals: Mapping[str, Key]
     compiled: Callable[..., Live]
 
@@ -72,13 +78,19 @@ class JaxModel:
         if isinstance(recording, RefusedError):
             raise recording
         arrays = jax.device_put({path: x.read().astype(_dtype(x)) for path, x in weights.tensors.items()})
-        binding, run = recording.layout.binding, partial(reader.run, self.name, recording.ends)
-
+        binding = recording.layout.binding
         settings = self._network.settings(weights, _checkpoint(given))
+
+        def run(g: Graph, flows: Sequence[Flow]) -> ends.Results:
+            found = reader.run(self.name, recording.ends, g, flows)
+            return {key: error or found[key] for key, error in recording.outcomes.items()}
 
         def follow(choose: Choose) -> ends.Followed:
             size, renewed = recording.batch_size, recording.renewals
-            followed = ends.follow(weights, choose, size, binding.arguments, run, renewed, given.outputs)
+            try:
+                followed = ends.follow(weights, choose, size, binding.arguments, run, renewed, given.outputs)
+            except distributions.NoActionError as error:
+                raise ends.refusal(self.name, error, distributions.REMEDY) from error
             followed.net.consulted.update(settings)  # a spec could not read them from a later checkpoint
             return followed
 
@@ -162,12 +174,13 @@ class JaxModel:
     def _recording(
         self, load: Loader, weights: Weights, layout: Layout, batch_size: int, rows: int
     ) -> _Recording:
-        places: list[results.Place] = []
+        places: dict[results.Place, RefusedError | None] = {}
 
         def forward(arrays: Mapping[str, Live], inputs: Sequence[Live]) -> list[Live]:
             found = dict(results.leaves(layout.call(load(arrays), inputs)))
-            places[:] = found
-            return [x[0] if layout.has_time and x.ndim > 1 and len(x) == 1 else x for x in found.values()]
+            places.update({place: x if isinstance(x, RefusedError) else None for place, x in found.items()})
+            given = [x for place, x in found.items() if places[place] is None]
+            return [x[0] if layout.has_time and x.ndim > 1 and len(x) == 1 else x for x in given]
 
         slots, paths = layout.binding.slots, sorted(weights.tensors)  # JAX sorts a dict's keys
         stored = {path: jax.ShapeDtypeStruct(x.shape, _dtype(x)) for path, x in weights.tensors.items()}
@@ -189,15 +202,17 @@ class JaxModel:
             slot: Term("input", (), x.shape, x.dtype, {"place": place}, is_fixed=False)
             for place, (slot, x) in enumerate(zip(slots, program.inputs[len(paths) :], strict=True))
         }
-        terms = dict(zip(places, unroll(program, [*leaves, *taken.values()]), strict=True))
+        traced = [place for place, error in places.items() if error is None]
+        terms = dict(zip(traced, unroll(program, [*leaves, *taken.values()]), strict=True))
         states = [{slot.name: taken[slot] for slot in state} for state in layout.states]
         renewing = results.renewals(states, terms, is_first=slots[0] not in layout.observations)
-        keys = dict(zip(places, results.keys(places, list(renewing.values())), strict=True))
+        keys = dict(zip(places, results.keys(list(places), list(renewing.values())), strict=True))
         return _Recording(
             layout,
             batch_size,
             rows,
             {keys[place]: term for place, term in terms.items()},
+            {keys[place]: error for place, error in places.items()},
             {slot.name: keys[renewing[slot.name]] for slot in slots if slot.name in renewing},
             jax.jit(forward),
         )

@@ -4,7 +4,7 @@ from ...kinds import Live, is_a, kind_of
 from .network import Network
 
 
-def network_of(thing: Live, method: str | None) -> Network:
+def network_of(thing: Live, method: str | None, *, is_live: bool) -> Network:
     kind = kind_of(thing)
     if kind == "linen" or is_a(thing, "flax.linen", "Module"):
         from .linen import Linen
@@ -22,7 +22,7 @@ def network_of(thing: Live, method: str | None) -> Network:
     if kind == "keras":
         from .keras import Keras
 
-        return Keras(thing, method)
+        return Keras(thing, method, is_live=is_live)
     from .function import Function
 
     return Function(thing, method)

@@ -4,44 +4,31 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import jax.numpy as jnp
+
 from ....errors import RefusedError
 from ....graphs.flow.ends import Key
 from ....graphs.jaxpr.terms import Term, order
 from ...kinds import Live
+from .. import distributions
 
 Place: TypeAlias = tuple[Key, ...]
 
 
 def leaves(result: Live, place: Place = ()) -> Iterator[tuple[Place, Live]]:
-    """Each array with its place. A distribution stands for its mean, or its logits if it is categorical."""
-    if hasattr(result, "log_prob"):
-        result = _statistic(result)
+    """Each array with its place, or the error that stands for one."""
+    if distributions.is_distribution(result):
+        result = distributions.statistic(result)
     elif dataclasses.is_dataclass(result):
         result = {member.name: getattr(result, member.name) for member in dataclasses.fields(result)}
     if isinstance(result, Mapping):
         for key, item in result.items():
             yield from leaves(item, (*place, str(key)))
     elif isinstance(result, tuple | list):
-        for index, item in enumerate(result):
+        for index, item in enumerate(distributions.with_branches_joined(result, jnp.concatenate)):
             yield from leaves(item, (*place, index))
-    elif hasattr(result, "shape") and hasattr(result, "dtype"):
+    elif isinstance(result, RefusedError) or (hasattr(result, "shape") and hasattr(result, "dtype")):
         yield place, result
-
-
-def _statistic(distribution: Live) -> Live:
-    """distrax and TensorFlow Probability have a method `mean`, and NumPyro a property."""
-    while type(distribution).__name__ == "Independent":
-        distribution = getattr(distribution, "distribution", None) or distribution.base_dist
-    if any(word in type(distribution).__name__ for word in ("Categorical", "Bernoulli", "Softmax")):
-        logits = getattr(distribution, "logits_parameter", None)
-        return logits() if logits else distribution.logits
-    try:
-        return distribution.mean() if callable(distribution.mean) else distribution.mean
-    except (NotImplementedError, AttributeError) as error:
-        raise RefusedError(
-            f"the model returns a {type(distribution).__name__} distribution, which gives no mean. Export a "
-            "method or a function that returns the action itself, such as the tanh of the Gaussian's mean."
-        ) from error
 
 
 def renewals(
