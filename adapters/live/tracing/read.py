@@ -75,8 +75,9 @@ def made_of(
     arguments: Sequence[dict[str, Live]] = (),
 ) -> Made:
     """`arguments` are those of the constructors that made it."""
-    untraced = partial(model_of, thing, method, remake)
-    return Made(untraced(), untraced, settings.of_model(thing, arguments))
+    # A live model is traced as it is. Only to be tried with other weights is it loaded.
+    untraced = partial(model_of, thing, method, remake or (lambda: thing))
+    return Made(model_of(thing, method, remake), untraced, settings.of_model(thing, arguments))
 
 
 class Maker:

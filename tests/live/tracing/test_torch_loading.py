@@ -71,6 +71,21 @@ def test_each_checkpoint_answers_as_it_does_when_torch_loads_it(name, home, tmp_
         assert_close(Model(result)(X), answers)
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_spec_of_merged_weights_serves_no_other_checkpoint(is_live, home, export, refused):
+    exec(MODELS, classes := {})
+    module, spec = classes["Merged"](), home / "spec.yaml"
+    first = saved(module, home, "first.pt")
+    if is_live:
+        exporter.inspect(module, write_spec=spec)
+    else:
+        exporter.inspect(first, model=module, write_spec=spec)
+    assert_close(export(first, spec=spec)(X), answer(module, X))
+    module.a.data += 1
+    module.b.data += 1
+    refused(saved(module, home, "later.pt"), "spec.yaml", spec=spec)
+
+
 def test_parameters_that_are_views_of_one_tensor(export):
     whole = torch.tensor(rows(2, 5, 3))
     module = Custom(lambda m, x: x @ m.last + (x @ m.both).sum(0) * m.wide)
