@@ -53,7 +53,7 @@ def member(data):
 
 def config(data):
     with errors.parsing("input"):
-        Config("input", 0, text.parse(data.decode(), "input")).setting("activation")
+        Config("input", 0, text.parse(data, "input")).setting("activation")
 
 
 def main():

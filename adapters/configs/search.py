@@ -42,7 +42,7 @@ class Search(Struct, frozen=True):
 def read_config(path: Path, files: Files) -> Config:
     files.add(path, "config")
     with parsing(path.name, "Correct it."):
-        tree = text.parse(text.read_text(path), path.name)
+        tree = text.read(path)
     if not isinstance(tree, dict):
         raise RefusedError(f"{path.name} holds no settings. Give --config the run's YAML, JSON or TOML file.")
     return Config(path.name, Basis.CONFIG, tree)
@@ -116,12 +116,12 @@ def _read_folder(folder: Path, checkpoint: Path) -> tuple[dict[Path, Config], li
 
 
 def _read_found(path: Path, is_stray: bool) -> Config | None:
-    content = text.read_text(path)
+    content = text.skim(path)
     if ties.is_ours(content) or content.lstrip().startswith(("- ", "[{")):  # a list is a log
         return None
     if is_stray and not 0 < len(_TELLING.findall(content)) <= _MOST_TELLING:
         return None
-    tree = text.parse(content, path.name)
+    tree = text.read(path)
     if tree is None:
         raise RefusedError(f"{path.name} is empty. Restore it, or give the right file with --config.")
     if not isinstance(tree, dict) or ties.is_sweep_or_spec(tree):

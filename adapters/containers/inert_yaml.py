@@ -10,7 +10,9 @@ from .checkpoint import Data
 _Base: Data = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def load(text: str, name: str, table: Callable[[list[tuple[Data, Data]], str], dict[Data, Data]]) -> Data:
+def load(
+    content: bytes, name: str, table: Callable[[list[tuple[Data, Data]], str], dict[Data, Data]]
+) -> Data:
     """Parse a document. `table` makes a dict of a mapping's own keys and values."""
 
     class Loader(_Base):  # type: ignore[misc]
@@ -24,10 +26,12 @@ def load(text: str, name: str, table: Callable[[list[tuple[Data, Data]], str], d
     Loader.add_multi_constructor("", _untagged)
     Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_scalar)
     try:
-        _check_size(text, name)
-        documents = [document for document in yaml.load_all(text, Loader) if document is not None]
+        _check_size(content, name)
+        documents = [document for document in yaml.load_all(content, Loader) if document is not None]
+    except yaml.reader.ReaderError as error:
+        raise UnicodeError(f"{error.reason}, at byte {error.position}") from error
     except yaml.YAMLError as error:
-        raise ValueError(str(error).replace('in "<unicode string>", ', "at ")) from error
+        raise ValueError(str(error).replace('in "<byte string>", ', "at ")) from error
     return documents[0] if len(documents) == 1 else documents or None
 
 
@@ -42,12 +46,12 @@ def _untagged(loader: Data, tag: str, node: Data) -> Data:
     return items or tag.rpartition(":")[2]
 
 
-def _check_size(text: str, name: str) -> None:
+def _check_size(content: bytes, name: str) -> None:
     """Count the nodes that the document would have with its aliases written out, before building any."""
     total = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _Base):
+    for event in yaml.parse(content, _Base):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, total))
             limits.NESTING.check(len(opened), name)

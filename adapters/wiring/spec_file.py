@@ -66,7 +66,7 @@ def _sealed(content: bytes) -> bytes:
 
 
 def _parse(path: Path) -> spec.Spec:
-    data = text.parse(text.read_text(path), path.name)
+    data = text.read(path)
     if not isinstance(data, dict):
         raise RefusedError(
             f"{path.name} is no spec: it needs the keys inputs, layers and outputs. See docs/spec.md."
