@@ -88,12 +88,6 @@ class Recognised(Struct, frozen=True):
             describer = "model" if self.traced else "spec" if self.options.spec else "checkpoint"
             unused = f"{config.name} was not needed, as the {describer} describes the network"
             resolution = replace(resolution, warnings=[*resolution.warnings, unused])
-        if others := self.source.checkpoint.passed_over:
-            doubt = (
-                f"read step {self.source.checkpoint.step}, but {errors.listing(others, 3)} may be later. "
-                "Point --checkpoint at the one that you mean, or confirm with --step."
-            )
-            resolution = replace(resolution, warnings=[*resolution.warnings, doubt])
         return resolution
 
 

@@ -38,7 +38,7 @@ class Checkpoint(Struct, frozen=True):
 
     `ordered` says that the tree's keys are in the order in which they were made. `extras` holds what the
     container keeps beside the tree, such as a Keras config or TorchScript's code. `path` is None for a
-    live object. `passed_over` names the files of a run that may be later than its latest step.
+    live object.
     """
 
     name: str
@@ -49,7 +49,6 @@ class Checkpoint(Struct, frozen=True):
     path: Path | None = None
     step: int | None = None
     steps: tuple[int, ...] = ()
-    passed_over: tuple[str, ...] = ()
 
     @property
     def describes_itself(self) -> bool:

@@ -86,9 +86,8 @@ def open_checkpoint(
             checkpoint = _reader("safetensors_file", "read_shards")(chosen, files)
         else:
             checkpoint = _open_file(chosen, root, files, loader)
-        others = tuple(steps.passed_over(chosen)) if numbers and step is None else ()
     number = step_of(chosen) if numbers else None
-    return replace(checkpoint, name=root.name, path=chosen, step=number, steps=numbers, passed_over=others)
+    return replace(checkpoint, name=root.name, path=chosen, step=number, steps=numbers)
 
 
 def choose(root: Path, step: int | None) -> Path:
@@ -109,21 +108,26 @@ def _only_best(root: Path) -> Path | None:
 
 
 def run_members(path: Path) -> list[Member]:
-    """Every checkpoint of a run's folder. Each is named by its step, or by its file if steps are shared.
+    """Every checkpoint of a run's folder. Each is named by its step, or else by its file.
 
     The list is empty for one checkpoint, and for a folder that cannot be read: opening it will say why.
     """
     try:
         with parsing(path.name):
             found = _run_steps(path)
+            others = [other for step in steps.series(found) for other in steps.unnumbered(path, step.path)]
     except RefusedError:
         return []
+    paths = list(dict.fromkeys(others))
+    members = []
     if len({step.number for step in found}) == len(found) and len(steps.series(found)) == 1:
-        return [Member(str(step.number), path, step.number) for step in found]
-    names = [step.path.stem if step.path.is_file() else step.path.name for step in found]
+        members = [Member(str(step.number), path, step.number) for step in found]
+    else:
+        paths = [*(step.path for step in found), *paths]
+    names = [each.stem if each.is_file() else each.name for each in paths]
     if len(set(names)) < len(names):
-        names = [step.path.name for step in found]
-    return [Member(name, step.path, None) for name, step in zip(names, found, strict=True)]
+        names = ["-".join(each.relative_to(path).parts) for each in paths]
+    return [*members, *(Member(name, each, None) for name, each in zip(names, paths, strict=True))]
 
 
 def _run_steps(path: Path) -> list[Step]:

@@ -1,5 +1,6 @@
 """Finding the saved steps of a training run."""
 
+import filecmp
 import json
 import re
 from pathlib import Path
@@ -21,7 +22,10 @@ _NUMBER = r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|\d{1,18}"
 
 # rl_games puts the reward after the epoch, as in last_Ant_ep_100_rew_99.5.pth.
 _REWARD = r"(_(?:ep|frame)_\d+)_rew_.*\.pth$"
-_NEWEST = r"(?i)(?<![a-z])(final|last|latest)(?![a-z])"
+_NEWEST = r"(?i)(?<![a-z])(final|last|latest|best)(?![a-z])"
+# skrl and Sample Factory keep their best policy beside the steps of every run. It is not the run's end.
+_TRAINERS_BEST = r"best_agent\.pt|best_\d+_\d+_\w+_[-\d.]+\.pth"
+_TORCH_SUFFIXES = {".pt", ".pth"}
 # Where rl_games, skrl and Sample Factory keep the checkpoints of a run.
 _INNER_FOLDER = r"nn|checkpoints|checkpoint_p\d+"
 
@@ -109,22 +113,42 @@ def choose(run: Path, steps: list[Step], number: int | None) -> Step:
             f"the names in {run.name} hold several numbers, which disagree on whether "
             f"'{found[0].path.name}' or '{rivals[-1].path.name}' is the later. {remedy}"
         )
+    if number is None and (others := unnumbered(run, found[0].path)):
+        raise RefusedError(
+            f"the latest step in {run.name} is '{found[0].path.name}', but "
+            f"{listing((path.name for path in others), 3)} may be later. Point --checkpoint at the one that "
+            f"you mean, give --step {wanted}, or export them all with `ckpt2onnx batch`."
+        )
     return found[0]
 
 
-def passed_over(chosen: Path) -> list[str]:
-    """The files beside a step that have no step and may be later, as model_final.pt and model_1M.pt may."""
-    start = re.split(r"\d", chosen.name)[0]
+def unnumbered(run: Path, latest: Path) -> list[Path]:
+    """The checkpoints of a run that have no step and may be later than `latest`, as model_final.pt may."""
     return [
-        path.name
-        for path in sorted(chosen.parent.iterdir())
-        if path.suffix == chosen.suffix
-        and path.is_dir() == chosen.is_dir()
-        and step_of(path) is None
-        and not re.search(_NO_STEP, path.name)
-        and path.resolve() != chosen.resolve()
-        and (re.search(_NEWEST, path.name) or re.match(rf"{re.escape(start)}\d", path.name))
+        path
+        for folder in dict.fromkeys([latest.parent, run])
+        for path in sorted(folder.iterdir())
+        if step_of(path) is None and _is_named_as_later(path, latest) and not _is_copy(path, latest)
     ]
+
+
+def _is_named_as_later(path: Path, latest: Path) -> bool:
+    if path.is_dir() != latest.is_dir():  # transformers saves the final model beside the steps' folders
+        return path.suffix == ".safetensors" and (latest / path.name).exists()
+    is_alike = path.suffix == latest.suffix or {path.suffix, latest.suffix} == _TORCH_SUFFIXES
+    if not is_alike or re.fullmatch(_TRAINERS_BEST, path.name) or re.search(_NO_STEP, path.name):
+        return False
+    start = re.split(r"\d", latest.name)[0]
+    is_in_series = re.match(rf"{re.escape(start)}\d", path.name) is not None  # model_1M.pt
+    is_bare = path.is_file() and path.stem == start.rstrip("_-")  # model.pt
+    return is_in_series or is_bare or re.search(_NEWEST, path.name) is not None
+
+
+def _is_copy(path: Path, latest: Path) -> bool:
+    if path.resolve() == latest.resolve():
+        return True
+    # An object in storage that was not fetched is an empty file.
+    return path.is_file() and path.stat().st_size > 0 and filecmp.cmp(path, latest, shallow=False)
 
 
 def _may_be_later(step: Step, other: Step) -> bool:

@@ -73,7 +73,7 @@ def run(home):
 
 def test_manager_root_gives_the_latest_finished_step(run, export, refused):
     shutil.copytree(run / "2", run / "30.orbax-checkpoint-tmp")
-    latest = export(run, strict=True)
+    latest = export(run)
     assert latest.manifest["source"]["step"] == 10
     assert_close(latest(X), MODULE.apply(initialised(MODULE, X, seed=10), X))
     assert_close(export(run, step=2)(X), MODULE.apply(initialised(MODULE, X, seed=2), X))

@@ -1,10 +1,14 @@
 """Which file of a run's folder is exported."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 
 import exporter
 from exporter.adapters.containers import detect
+from tests.release.support import checkpoint
 from tests.torch_models import mlp
 
 
@@ -47,19 +51,40 @@ def test_names_that_leave_a_doubt_are_refused(names, cause, home, export, refuse
 
 
 @pytest.mark.parametrize(
-    ("other", "is_named"),
+    "other",
     [
-        ("model_final.pt", True),
-        ("latest.pt", True),
-        ("model_1M.pt", True),
-        ("model_500-v1.pt", True),
-        ("model_best.pt", False),
+        "model_final.pt",
+        "latest.pth",
+        "model_1M.pt",
+        "model_500-v1.pt",
+        "best_model.pt",
+        "model.pt",
+        "../last.pt",
     ],
 )
-def test_a_file_without_a_step_is_named_if_it_may_be_later(other, is_named, home, export):
-    run_of(home, "model_500.pt", other)
-    assert (other in str(export(home).manifest["warnings"])) == is_named
-    assert other not in str(export(home, step=500).manifest["warnings"])
+def test_a_file_without_a_step_may_be_later(other, home, export, refused, tmp_path):
+    (home / "checkpoints").mkdir()
+    run_of(home / "checkpoints", "model_500.pt", other)
+    name = Path(other).name
+    refused(home, name, "--step 500")
+    assert export(home, step=500).manifest["source"]["step"] == 500
+    done = exporter.export_many(home, tmp_path / "all")
+    assert {key: Path(each.manifest["source"]["files"][0]["name"]).name for key, each in done.items()} == {
+        "files/500": "model_500.pt",
+        f"files/{Path(other).stem}": name,
+    }
+
+
+def test_a_copy_of_the_latest_step_leaves_no_doubt(home, export):
+    run_of(home, "model_500.pt", "optimizer.pt")
+    shutil.copy(home / "model_500.pt", home / "last.pt")
+    (home / "latest.pt").symlink_to("model_500.pt")
+    assert export(home).manifest["source"]["step"] == 500
+
+
+def test_a_final_model_beside_the_steps_folders_may_be_later(home, refused):
+    checkpoint(home / "checkpoint-20/model.safetensors")
+    refused(checkpoint(home / "model.safetensors", seed=1).parent, "model.safetensors", "may be later")
 
 
 def test_a_batch_exports_every_file_that_shares_a_step(home, tmp_path):
