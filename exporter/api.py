@@ -129,7 +129,7 @@ def _run_remotely(
         jobs, is_lone = plan(source, f"{target}/" if urls.ends_in_slash(output) else target, options)
         models = [model for _, model in jobs.values()]
         for model in models:
-            remote.prepare_output(mirror, model)
+            remote.prepare_output(mirror, model, options.force)
         results = publish_all(jobs, key, progress)
         remote.publish(mirror, models)
         for name, export in results.items():

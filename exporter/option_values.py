@@ -18,11 +18,8 @@ _INPUT = re.compile(r"([^=]+)=[\[(]?((?:[1-9]\d{0,8}[,x])*(?:[1-9]\d{0,8})?)[\])
 _KEY_TEXT = re.compile(
     r"-----BEGIN|^[A-Za-z0-9+][A-Za-z0-9+/=\s]{120,}$"
 )  # PEM, or base64 as CI secrets hold it
-# A password, a token in place of a user's name, or a signed query.
-_CREDENTIAL = re.compile(
-    r"^[^/]*//[^/]*:[^/]*@|^[^/]*https?://[^/]*@|[?&][\w-]*(token|password|secret|key|signature|sig)=",
-    re.IGNORECASE,
-)
+# A password, or a token in place of a user's name.
+_LOGIN = re.compile(r"^[^/]*//[^/]*:[^/]*@|^[^/]*https?://[^/]*@", re.IGNORECASE)
 
 
 def as_given(value: object, flag: str) -> object:
@@ -76,9 +73,14 @@ def key_path(value: object, flag: str) -> Path:
 
 
 def uri(value: object, flag: str) -> str:
-    if isinstance(value, str) and _CREDENTIAL.search(value):
+    if isinstance(value, str) and _LOGIN.search(value):
         raise errors.RefusedError(
             f"the URI in {flag} holds a login, password or token, which would be published. Remove it."
+        )
+    if isinstance(value, str) and ("?" in value or "#" in value):
+        raise errors.RefusedError(
+            f"the URI in {flag} has a query or a fragment, which may hold a token and would be published. "
+            "Remove everything from the ? or # on."
         )
     if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*:[!-~]+", value)):
         raise errors.RefusedError(

@@ -4,7 +4,6 @@ A new option also needs its type in `keywords.py`.
 """
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from . import option_values as values
+from . import option_privacy, option_values as values
 from .adapters import decisions, errors
 from .adapters.ir import activations, ops
 from .option_values import as_path as as_path
@@ -296,10 +295,8 @@ class Options(Struct, frozen=True):
                 value = value.text
             if name in ("model", "reference", "normalizer") and not isinstance(value, str | Path | None):
                 found[name] = "a Python object"
-            elif name == "reference" and value:
-                found[name] = Path(value).name
-            elif name == "model" and value:
-                found[name] = re.sub(r"^.*?([^/\\]+\.py:)", r"\1", str(value))
+            elif name in ("model", "reference") and value:
+                found[name] = option_privacy.public_code(str(value))
             elif value != getattr(default, name):
                 found[name] = _plain(value)
         return found

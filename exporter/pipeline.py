@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from .adapters import ir
 from .builder import model as builder, precision
 from .checks import expecting, inputs
 from .checks.check import check
 from .checks.loss import measure_loss
 from .hashing import Digest
+from .options import Options
 from .ports import targets
 from .release import manifest, publish, record, suffixes
 from .resolve.resolution import Resolution
@@ -46,19 +48,9 @@ def prepare(
     options = policy.options
     resolution = policy.resolve()
     network = resolution.network
-    batch_size = options.batch_size or (
-        targets.TARGETS[options.target].batch_size if options.target else None
-    )
-    publish.check_targets(model, policy.read)
-    built = builder.build(
-        network,
-        options.opset,
-        options.precision,
-        batch_size,
-        options.metadata,
-        portable=options.portable,
-        keep_names=options.keep_names,
-    )
+    batch_size = _batch_size(options)
+    publish.check_targets(model, policy.read, options)
+    built = _build(network, options)
     if options.target:
         targets.check_operators(options.target, (node.op_type for node in built.proto.graph.node))
     is_external = built.is_external(options.external_data)
@@ -97,7 +89,32 @@ def prepare(
         )
         written += _describe(stage / model.name, made, written, key)
         synced.result()
-    return Prepared(publish.Staged(model, stage, written, options.checksums), made)
+    read = [file.path for file in policy.read.seen.values()]
+    return Prepared(publish.Staged(model, stage, written, options.checksums, options.force, read), made)
+
+
+def model_sha256(policy: Recognised, model: Path) -> str:
+    """The hash that the model would have. Nothing is checked, and nothing is left."""
+    built = _build(policy.resolve().network, policy.options)
+    is_external = built.is_external(policy.options.external_data)
+    with publish.staging(model) as stage:
+        return builder.write(built, stage / model.name, is_external, lambda text: None)[-1].sha256
+
+
+def _batch_size(options: Options) -> int | None:
+    return options.batch_size or (targets.TARGETS[options.target].batch_size if options.target else None)
+
+
+def _build(network: ir.Network, options: Options) -> builder.Built:
+    return builder.build(
+        network,
+        options.opset,
+        options.precision,
+        _batch_size(options),
+        options.metadata,
+        portable=options.portable,
+        keep_names=options.keep_names,
+    )
 
 
 def _describe(

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .. import api, os_errors, urls
+from .. import api, option_privacy, os_errors, urls
 from ..adapters import errors, printing
 from ..keywords import Keywords
-from ..options import Options, PathLike, as_path, parse
-from ..release import manifest, publish
+from ..options import BatchModel, Options, PathLike, as_path, parse
+from ..release import manifest, privacy, publish
+from ..release.record import hash_sources
 from ..sources import Recognised
-from . import batch_skipping, workers
-from .batch_plan import INDEX, Job, Listed, Sources, listed, plan
-
-_INDEX_FORMAT = "ckpt2onnx-index-v1"
+from . import batch_index, batch_skipping, workers
+from .batch_plan import Job, Listed, Sources, listed, plan
 
 Result = api.Export | errors.ExportError
 
@@ -34,7 +32,7 @@ class Outcome(Struct, frozen=True):
     was_skipped: bool = False
 
     @property
-    def status(self) -> str:
+    def status(self) -> Literal["exported", "skipped", "failed"]:
         if isinstance(self.result, errors.ExportError):
             return "failed"
         return "skipped" if self.was_skipped else "exported"
@@ -51,6 +49,8 @@ class Finished(Struct, frozen=True):
 # What is done to a job just before it runs, and to its outcomes just after.
 _Start: TypeAlias = Callable[[Job], Job]
 _End: TypeAlias = Callable[[Job, Sequence[Outcome]], Sequence[Outcome]]
+# The URL that a path stands for, or else the path.
+_Shown: TypeAlias = Callable[[Path], Path | str]
 
 
 def export_many(
@@ -90,8 +90,27 @@ def run(
         )
     sources = listed(sources)
 
-    def execute(planned: list[Job], folder: Path, start: _Start, end: _End) -> Finished:
-        return _execute(planned, folder, start, end, jobs, executor, tell, progress)
+    def execute(planned: list[Job], folder: Path, start: _Start, end: _End, shown: _Shown) -> Finished:
+        is_local = shown(folder) == folder
+        earlier = batch_index.set_aside(folder, options.force)
+        places = {
+            job.name: batch_index.source_id(shown(job.source), shown(folder.absolute())) for job in planned
+        }
+        # The row of one of several policies is named `job/policy`.
+        owners = {
+            (name, row.source_id) for row in earlier for name in (row.name, row.name.rpartition("/")[0])
+        }
+        planned = [replace(job, owns_folder=(job.name, places[job.name]) in owners) for job in planned]
+        rows: list[batch_index.Row] = []
+
+        def note(job: Job, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+            rows.extend(_row(outcome, job, folder.absolute(), places[job.name]) for outcome in outcomes)
+            return end(job, outcomes)
+
+        outcomes = _execute(planned, start, note, jobs, executor, tell, progress)
+        return Finished(
+            outcomes, folder / batch_index.NAME, batch_index.write(folder, rows, is_local=is_local)
+        )
 
     with os_errors.refused():
         _check_key(options)
@@ -101,14 +120,14 @@ def run(
     folder = as_path(output_dir, "--output-dir")
     with os_errors.refused():
         planned = plan(sources, folder, options)
-    return execute(planned, folder, lambda job: job, lambda job, outcomes: outcomes)
+    return execute(planned, folder, lambda job: job, lambda job, outcomes: outcomes, lambda path: path)
 
 
 def _run_remotely(
     sources: Listed,
     output_dir: PathLike,
     options: Options,
-    execute: Callable[[list[Job], Path, _Start, _End], Finished],
+    execute: Callable[[list[Job], Path, _Start, _End, _Shown], Finished],
 ) -> Finished:
     """Each export is uploaded as it ends, and the index after them all."""
     from .. import remote
@@ -127,10 +146,9 @@ def _run_remotely(
     with remote.mirrored() as mirror:
         folder = mirror.output(output_dir, "--output-dir")
         batch = RemoteBatch(mirror, sources, folder, remote.fetch_options(mirror, options))
-        done = execute(batch.jobs, folder, batch.start, end)
-        if mirror.holds(folder):
-            mirror.upload(folder / INDEX)
-    return replace(done, index_path=mirror.shown(folder / INDEX))
+        done = execute(batch.jobs, folder, batch.start, end, mirror.shown)
+        batch.finish()
+    return replace(done, index_path=mirror.shown(folder / batch_index.NAME))
 
 
 def _models(outcomes: Sequence[Outcome], status: str) -> list[Path]:
@@ -140,17 +158,14 @@ def _models(outcomes: Sequence[Outcome], status: str) -> list[Path]:
 
 def _execute(
     planned: list[Job],
-    folder: Path,
     start: _Start,
     end: _End,
     jobs: int | None,
     executor: Executor | None,
     tell: Callable[[Outcome], None],
     progress: Callable[[int, int], None],
-) -> Finished:
-    _clear_index(folder)
+) -> list[Outcome]:
     outcomes: list[Outcome] = []
-    rows: dict[str, dict[str, str | None]] = {}
     unfinished = {job.name: job for job in planned}
 
     def receive(job: Job, result: Sequence[Outcome] | workers.Failure) -> None:
@@ -158,7 +173,6 @@ def _execute(
             publish.sweep(job.folder)
             problem = f"the worker died or failed ({result.cause}). Export it alone to see why."
             result = [Outcome(job.name, errors.RefusedError(problem))]
-        rows.update({outcome.name: _row(outcome, job, folder.absolute()) for outcome in result})
         for outcome in end(job, result):
             outcomes.append(outcome)
             tell(outcome)
@@ -171,9 +185,7 @@ def _execute(
     finally:
         for job in unfinished.values():  # its worker may have been killed before it could clean up
             publish.sweep(job.folder)
-    index = {"format": _INDEX_FORMAT, "exports": [rows[name] for name in sorted(rows)]}
-    publish.write_one(folder / INDEX, manifest.to_json(index))
-    return Finished(sorted(outcomes, key=lambda outcome: outcome.name), folder / INDEX, index)
+    return sorted(outcomes, key=lambda outcome: outcome.name)
 
 
 def _check_key(options: Options) -> None:
@@ -186,35 +198,24 @@ def _check_key(options: Options) -> None:
     api.signing_key(options)
 
 
-def _clear_index(folder: Path) -> None:
-    """The earlier index goes before any file changes, so that no end of the batch can leave it untrue."""
-    index = folder / INDEX
-    with publish.writing(folder):
-        if index.exists() and manifest.format_of(index) != _INDEX_FORMAT:
-            raise errors.RefusedError(
-                f"the index would overwrite {index}, which is not ours. Choose another --output-dir."
-            )
-        folder.mkdir(parents=True, exist_ok=True)
-        index.unlink(missing_ok=True)
-
-
-def _row(outcome: Outcome, job: Job, folder: Path) -> dict[str, str | None]:
-    row: dict[str, str | None] = {
-        "name": outcome.name,
-        "status": outcome.status,
-        "source_checkpoint": job.source.name,
-    }
+def _row(outcome: Outcome, job: Job, folder: Path, source_id: str) -> batch_index.Row:
+    row = batch_index.Row(outcome.name, outcome.status, job.source.name)
     if isinstance(result := outcome.result, errors.ExportError):
-        message = str(result)
-        for place in sorted({str(folder), str(job.source.parent)} - {os.sep}, key=len, reverse=True):
-            message = message.replace(printing.printable(place + os.sep), "")
-        return row | {"error": message}
-    return row | {
-        "model": Path(result.model_path).relative_to(folder).as_posix(),
-        "manifest": Path(result.manifest_path).relative_to(folder).as_posix(),
-        "model_sha256": result.manifest["model_sha256"],
-        "source_sha256": result.manifest["source"]["sha256"],
-    }
+        # The lines alone, without any command that the error ends with.
+        message = str(errors.ExportError(*result.args))
+        if isinstance(job.options.model, BatchModel):
+            message = option_privacy.without_strings_of(job.options.model.text, message)
+        folders = [folder, *(path.parent for path in (job.source, *job.options.paths().values()))]
+        error = privacy.without_folders(message, folders)
+        return replace(row, source_id=source_id if job.owns_folder else None, error=error)
+    return replace(
+        row,
+        source_id=source_id,
+        model=Path(result.model_path).relative_to(folder).as_posix(),
+        manifest=Path(result.manifest_path).relative_to(folder).as_posix(),
+        model_sha256=result.manifest["model_sha256"],
+        source_sha256=result.manifest["source"]["sha256"],
+    )
 
 
 def export_one(job: Job) -> Sequence[Outcome]:
@@ -228,10 +229,29 @@ def export_one(job: Job) -> Sequence[Outcome]:
                 name: batch_skipping.current(policy, model, key) for name, (policy, model) in todo.items()
             }
             outdated = {name: todo[name] for name in todo if current[name] is None}
+            if not (job.owns_folder or job.options.force):
+                for policy, model in outdated.values():
+                    _check_same_source(policy, model)
             fresh = api.publish_all(outdated, key, lambda text: None)
     except errors.ExportError as error:
         return [Outcome(job.name, error.with_traceback(None))]
     return [Outcome(name, current[name] or fresh[name], name not in fresh) for name in todo]
+
+
+def _check_same_source(policy: Recognised, model: Path) -> None:
+    """A source takes its folder by its base name, which another source may have had in an earlier batch."""
+    path = model.with_suffix(".json")
+    if manifest.format_of(path) != manifest.FORMAT:
+        return
+    hashes = [
+        sorted(file.sha256 for file in read if file.role == "checkpoint")
+        for read in (manifest.read(path).source.files, hash_sources(policy.read))
+    ]
+    if hashes[0] != hashes[1]:
+        raise errors.RefusedError(
+            f"{model} is the export of another checkpoint, and the index does not say that it came from this "
+            "place. Choose another --output-dir, or give --force to replace it."
+        )
 
 
 def _policies(job: Job) -> dict[str, tuple[Recognised, Path]]:

@@ -14,21 +14,24 @@ from msgspec.structs import replace
 from ..adapters import errors, files
 from ..adapters.containers import detect
 from ..options import BatchModel, Options, PathLike, as_path
-
-INDEX = "index.json"
+from . import batch_index
 
 Sources: TypeAlias = Iterable[PathLike] | Mapping[str, PathLike] | PathLike
 Listed: TypeAlias = list[PathLike] | Mapping[str, PathLike]
 
 
 class Job(Struct, frozen=True):
-    """One checkpoint, whose files go to `folder`. `problem` says why it could not be fetched."""
+    """One checkpoint, whose files go to `folder`. `problem` says why it could not be fetched.
+
+    `owns_folder` is true if the index says that the exports there came from this source.
+    """
 
     name: str
     source: Path
     folder: Path
     options: Options
     problem: str | None = None
+    owns_folder: bool = False
 
 
 def listed(sources: Sources) -> Listed:
@@ -40,7 +43,11 @@ def listed(sources: Sources) -> Listed:
 def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
     """A job for each source, or for each step of one that is a run."""
     named = _named(sources)
-    if unsafe := [name for name in named if not files.is_safe_name(name) or name == INDEX]:
+    if unsafe := [
+        name
+        for name in named
+        if not files.is_safe_name(name) or name in (batch_index.NAME, batch_index.EARLIER)
+    ]:
         raise errors.RefusedError(
             f"{errors.listing(unsafe)} cannot name a folder inside the output folder. Rename it."
         )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .. import remote, urls
 from ..adapters import errors
 from ..options import Options, PathLike
-from . import batch_plan
+from . import batch_index, batch_plan
 from .batch_plan import Job, Listed
 
 
@@ -19,7 +19,8 @@ class RemoteBatch:
     """
 
     def __init__(self, mirror: remote.Mirror, sources: Listed, folder: Path, options: Options) -> None:
-        self._mirror, self._index = mirror, folder / batch_plan.INDEX
+        self._mirror, self._index = mirror, folder / batch_index.NAME
+        self._earlier = folder / batch_index.EARLIER
         self._problems: dict[Path, str] = {}
         self._in_use: dict[str, list[Path]] = {}  # by the name of a running job
         local: Listed
@@ -29,8 +30,9 @@ class RemoteBatch:
             local = [self._outlined(source) for source in sources]
         self.jobs = [self._with_settings(job) for job in batch_plan.plan(local, folder, options)]
         if mirror.holds(self._index):
-            mirror.fetch_if_there([self._index])
+            mirror.fetch_if_there([self._index, self._earlier])
         self._kept = mirror.fetched
+        self._was_set_aside = False
 
     def start(self, job: Job) -> Job:
         """Fetch the job's weights, and its earlier exports."""
@@ -39,7 +41,7 @@ class RemoteBatch:
         try:
             if self._mirror.holds(job.source):
                 self._in_use[job.name] = remote.fetch_weights(self._mirror, job.source, job.options.step)
-            remote.prepare_job(self._mirror, job.folder)
+            remote.prepare_job(self._mirror, job.folder, job.options.force)
         except errors.RefusedError as error:
             return replace(job, problem=self._mirror.public(str(error)))
         return job
@@ -47,12 +49,23 @@ class RemoteBatch:
     def end(self, job: Job, written: Sequence[Path], skipped: Sequence[Path]) -> None:
         """Upload the models that the job wrote, and give back the room that it took."""
         if written:
-            self._mirror.delete(self._index)
+            if self._index in self._mirror.stored:
+                self._mirror.upload(self._earlier)
+                self._mirror.delete(self._index)
+                self._was_set_aside = True
             remote.publish(self._mirror, written)
         own = set(self._in_use.pop(job.name, ()))
         for model in filter(self._mirror.holds, (*written, *skipped)):
             own.update(model.parent.iterdir())
         self._mirror.discard(own.difference(self._kept, *self._in_use.values()))
+
+    def finish(self) -> None:
+        """Upload the index."""
+        if self._mirror.holds(self._index):
+            self._mirror.upload(self._index)
+            if self._was_set_aside or self._earlier in self._mirror.stored:
+                self._mirror.look(self._earlier)
+                self._mirror.delete(self._earlier)
 
     def _outlined(self, source: PathLike) -> PathLike:
         if not (url := urls.parse(source, "a source")):

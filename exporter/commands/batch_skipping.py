@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import api, os_errors
+from .. import api, os_errors, pipeline
 from ..adapters import errors
 from ..hashing import Digest
 from ..options import BatchModel, Options
@@ -26,20 +26,27 @@ def current(policy: Recognised, model: Path, key: keys.PrivateKey | None) -> api
     try:
         with os_errors.refused():
             record = manifest.read(path)
-            if _has_same_inputs(record, policy) and _is_complete(record, path, policy.options, key):
+            if _is_the_same(record, policy, model) and _is_complete(record, path, policy.options, key):
                 return api.result(model, record)
     except errors.ExportError:
         pass  # exporting again mends it, or says what is wrong
     return None
 
 
-def _has_same_inputs(record: manifest.Manifest, policy: Recognised) -> bool:
+def _is_the_same(record: manifest.Manifest, policy: Recognised, model: Path) -> bool:
     options = policy.options
     if record.versions.get("ckpt2onnx") != __version__ or record.options != options.recorded():
         return False
     if options.reference is not None or not isinstance(options.model, BatchModel | None):  # no hash of it
         return False
-    realise(policy.reading, options.activation, {})  # a config is only looked for once it is needed
+    # Each branch also looks for the config, which is only read once it is needed.
+    if options.model is not None:  # code can read anything, so only a new trace tells what it does now
+        if pipeline.model_sha256(policy, model) != record.model_sha256:
+            return False
+    elif options.expect and record.evidence != "guessed":  # the same search would end as it did
+        realise(policy.reading, options.activation, {})
+    elif policy.resolve().evidence != record.evidence:  # a guess is refused if new code nearby belies it
+        return False
     if options.config:
         policy.read.add(options.config, "config")
     return record.source.files == hash_sources(policy.read)

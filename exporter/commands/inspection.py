@@ -15,7 +15,7 @@ from ..adapters.weights import layers
 from ..adapters.wiring import spec_file
 from ..keywords import ReadingKeywords
 from ..options import Options, PathLike, as_path, parse
-from ..release import describe, publish, report
+from ..release import describe, ownership, publish, report
 from ..resolve.resolution import Resolution
 from ..sources import Recognised, open_source, recognise_policy
 from ..version import __version__
@@ -114,14 +114,9 @@ def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -
     content = spec_file.render(replace(spec, written_by=f"ckpt2onnx {__version__}"), path.suffix == ".json")
     with publish.writing(path):
         publish.check_replaceable(path, policy.read)
-        if (
-            path.is_file()
-            and path.stat().st_size
-            and not (policy.options.force or spec_file.is_unedited(path))
-        ):
-            raise errors.RefusedError(
-                f"{path} is not an unedited spec. Choose another name, or give --force."
-            )
+        ownership.refuse_unless_ours(
+            path, path.is_file() and spec_file.is_unedited(path), policy.options.force
+        )
     publish.write_one(path, content)
 
 

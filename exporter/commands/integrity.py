@@ -1,16 +1,18 @@
-"""Holds an export's files against its manifest and its signature. Each difference is one line of text."""
+"""Holds an export's files against its manifest, and against what vouches for them.
+
+Each difference is one line of text.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import onnx
-
 from ..adapters import errors, files
 from ..hashing import Digest
-from ..release import manifest, suffixes
+from ..release import checksums, manifest, statements, suffixes
+from . import claims
 
 if TYPE_CHECKING:
     from ..release import keys
@@ -28,7 +30,7 @@ def differences(record: manifest.Manifest, path: Path) -> list[str]:
     if record.model_file not in {file.name for file in record.files if file.role == "model"}:
         found.append(f"the manifest's list of files lacks the model, {record.model_file}")
     if not by_file[model]:
-        found += _model_differences(record, path.parent / record.model_file)
+        found += claims.differences(record, path.parent / record.model_file)
     if "provenance" in record.options:
         found += _provenance_differences(record, path)
     return found
@@ -82,6 +84,36 @@ def signature_differences(record: manifest.Manifest, path: Path, key: keys.Publi
     return found
 
 
+def unsigned_differences(record: manifest.Manifest, path: Path) -> tuple[list[str], list[str]]:
+    """Hold the files against the hashes in any signature, provenance and checksums beside them.
+
+    That needs no key. Gives the names of those that were read, and the differences.
+    """
+    from ..release import provenance, signing
+
+    signature, statement = (_beside(record, path, x) for x in (suffixes.SIGNATURE, suffixes.PROVENANCE))
+    # `differences` holds the listed files to their hashes.
+    digests = [Digest(file.name, file.size_bytes, file.sha256) for file in record.files]
+    digests += [Digest.of(file.name, file) for file in (signature, statement) if file.is_file()]
+    digests.append(Digest.of(signature.with_suffix(".json").name, path))
+    names = [digest.name for digest in digests]
+    read, found = [], []
+    for file, hashes_in in (
+        (signature, signing.listed_hashes),
+        (statement, provenance.listed_hashes),
+        (inside(path.parent, checksums.NAME), lambda file: checksums.listed_hashes(path.parent, names)),
+    ):
+        try:
+            hashes = (hashes_in(file) if file.is_file() else None) or {}
+        except errors.CheckError as error:
+            found.append(str(error))
+            continue
+        read += [file.name] if hashes.keys() & names else []
+        changed = [x.name for x in digests if hashes.get(x.name, x.sha256) != x.sha256]
+        found += [f"{name} has another sha256 than {file.name} lists" for name in changed]
+    return read, found
+
+
 def _beside(record: manifest.Manifest, path: Path, suffix: str) -> Path:
     return inside(path.parent, Path(record.model_file).stem + suffix)
 
@@ -93,50 +125,5 @@ def _provenance_differences(record: manifest.Manifest, path: Path) -> Iterator[s
     manifest_file = Digest.of(f"{Path(record.model_file).stem}.json", path)
     if not file.is_file():
         yield f"{file.name} is missing"
-    elif file.read_bytes() != provenance.encode(record, manifest_file):
+    elif statements.read(file) != provenance.encode(record, manifest_file):
         yield f"{file.name} is not the provenance of this manifest"
-
-
-def _model_differences(record: manifest.Manifest, path: Path) -> Iterator[str]:
-    """What the manifest says of the model, against the model itself."""
-    with errors.parsing(path.name, "Export again."):
-        model = onnx.ModelProto.FromString(path.read_bytes())
-        inputs, outputs = (list(map(_shown_port, side)) for side in (model.graph.input, model.graph.output))
-    opset = next((entry.version for entry in model.opset_import if not entry.domain), None)
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    data = {
-        entry.value
-        for initializer in model.graph.initializer
-        for entry in initializer.external_data
-        if entry.key == "location"
-    }
-    listed_data = {file.name for file in record.files if file.role == "data"}
-    facts: list[tuple[str, object, object]] = [
-        ("inputs", ", ".join(inputs), _shown_ports(record.inputs)),
-        ("outputs", ", ".join(outputs), _shown_ports(record.outputs)),
-        ("opset", opset, record.opset),
-        ("IR version", model.ir_version, record.ir_version),
-        ("data files", ", ".join(sorted(data)), ", ".join(sorted(listed_data))),
-        *((f"metadata '{key}'", metadata.get(key), value) for key, value in record.metadata.items()),
-    ]
-    for what, actual, claimed in facts:
-        if actual != claimed:
-            yield f"{what}: {path.name} has {actual or 'none'}, but the manifest says {claimed or 'none'}"
-    takes, gives = ({info.name for info in side} for side in (model.graph.input, model.graph.output))
-    for piece in record.state:
-        if piece.input not in takes or piece.output not in gives:
-            yield f"state: {path.name} has no '{piece.output}' to feed back into '{piece.input}'"
-
-
-def _shown_port(info: onnx.ValueInfoProto) -> str:
-    kind = info.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
-    return _shown(info.name, dtype, [size.dim_param or size.dim_value for size in kind.shape.dim])
-
-
-def _shown_ports(ports: Sequence[manifest.Port]) -> str:
-    return ", ".join(_shown(port.name, port.dtype, port.shape) for port in ports)
-
-
-def _shown(name: str, dtype: str, shape: Sequence[int | str]) -> str:
-    return f"'{name}' ({dtype} [{', '.join(map(str, shape))}])"

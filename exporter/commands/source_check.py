@@ -55,9 +55,9 @@ def check(record: manifest.Manifest, checkpoint: Path | None, given: Sequence[Pa
         if checkpoint is None:
             found.unchecked.append(Unchecked(file.role, file.name, "not looked for"))
         elif _was_an_option(file, record):
-            _look_for(file, [*near, *_subfolders(checkpoint), Path()], found, is_telling=False)
+            _look_for(file, [*near, *_subfolders(checkpoint), Path()], found)
         else:
-            _look_for(file, near, found, is_telling=True)
+            _look_for(file, near, found)
     return found
 
 
@@ -92,18 +92,18 @@ def _was_an_option(file: manifest.Read, record: manifest.Manifest) -> bool:
     return any(str(value).partition(":")[0] == file.name for value in record.options.values())
 
 
-def _look_for(file: manifest.Read, folders: Sequence[Path], found: Findings, *, is_telling: bool) -> None:
-    """A file that was named in an option could lie anywhere, so a namesake that differs tells nothing."""
+def _look_for(file: manifest.Read, folders: Sequence[Path], found: Findings) -> None:
     namesakes = [folder / file.name for folder in folders if files.is_safe_name(file.name)]
     namesakes = [path for path in namesakes if _is_readable(path)]
     if any(not list(file_differences(_digest(file), path)) for path in namesakes):
         found.matched.append(file)
     elif not namesakes:
         found.unchecked.append(Unchecked(file.role, file.name, "not found near the checkpoint"))
-    elif not is_telling:
-        found.unchecked.append(Unchecked(file.role, file.name, f"{namesakes[0]} has another hash"))
     else:
-        found.differences += [f"the {file.role} {x}" for x in file_differences(_digest(file), namesakes[0])]
+        hint = f"(if {namesakes[0]} is not the one that was read, give that with --source)"
+        found.differences += [
+            f"the {file.role} {x} {hint}" for x in file_differences(_digest(file), namesakes[0])
+        ]
 
 
 def _is_readable(path: Path) -> bool:

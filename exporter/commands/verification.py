@@ -55,6 +55,8 @@ def verify(
                 f"{path.name} lists no test vectors to run. Export with --test-vectors."
             )
         differences = integrity.differences(record, path)
+        vouching, unvouched = integrity.unsigned_differences(record, path)
+        differences += unvouched
         if key is not None:
             differences += _signature_differences(record, path, key_path(key, "--key"))
         error = None
@@ -66,7 +68,7 @@ def verify(
     differences += read.differences
     if differences:
         heading = f"{path.name} does not match. Restore these files, or export again:"
-        raise errors.CheckError(heading, *differences)
+        raise errors.CheckError(heading, *dict.fromkeys(differences))
     if not decisions.meets(record.evidence, required):
         raise errors.CheckError(
             f"--require {required} is not met, as the evidence for "
@@ -76,6 +78,7 @@ def verify(
     return {
         "evidence": record.evidence,
         "files": [*(file.name for file in record.files), *integrity.unlisted_names(record, path)[1:]],
+        "hashes_checked": vouching,
         "signature_checked": key is not None,
         "source_checked": checkpoint is not None,
         "also_checked": [{"role": file.role, "name": file.name} for file in read.matched],
@@ -97,6 +100,8 @@ def render(found: dict[str, Any]) -> str:
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"verified {', '.join(found['files'])}"
     yield f"evidence: {found['evidence']}"
+    if found["hashes_checked"]:
+        yield f"the hashes in {', '.join(found['hashes_checked'])} match"
     if found["signature_checked"]:
         yield "the signature is valid"
     else:

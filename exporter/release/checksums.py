@@ -12,7 +12,7 @@ _LINE = re.compile(r"\\?(?P<sha256>[0-9a-fA-F]{64}) [ *](?:\./)?(?P<name>.+)")
 _TAGGED_LINE = re.compile(r"\\?SHA256 \((?:\./)?(?P<name>.+)\) = (?P<sha256>[0-9a-fA-F]{64})")
 
 
-def renewed(folder: Path, written: Sequence[Digest], removed: Collection[str]) -> bytes:
+def renewed(folder: Path, written: Sequence[Digest], removed: Collection[str], force: bool) -> bytes:
     """The folder's list with our lines renewed. Comments and the lines of other files are kept."""
     comments, by_name = [], {}
     for number, line in enumerate(_lines(folder), 1):
@@ -20,9 +20,10 @@ def renewed(folder: Path, written: Sequence[Digest], removed: Collection[str]) -
             by_name[match["name"]] = f"{line}\n"
         elif line.startswith("#"):
             comments.append(f"{line}\n")
-        elif line.strip():
+        elif line.strip() and not force:
             raise errors.RefusedError(
-                f"line {number} of {folder / NAME} is not a sha256sum line. Correct it or move the file."
+                f"line {number} of {folder / NAME} is not a sha256sum line. "
+                "Correct it, move the file, or give --force to drop the line."
             )
     for name in removed:
         by_name.pop(_escaped(name), None)
@@ -36,6 +37,12 @@ def outdated(folder: Path, written: Sequence[Digest], removed: Collection[str]) 
     listed = _hashes(folder)
     changed = [file.name for file in written if listed.get(_escaped(file.name), file.sha256) != file.sha256]
     return changed + [name for name in removed if _escaped(name) in listed]
+
+
+def listed_hashes(folder: Path, names: Collection[str]) -> dict[str, str]:
+    """The hash that the list has for each of these files that it names."""
+    listed = _hashes(folder)
+    return {name: listed[_escaped(name)] for name in names if _escaped(name) in listed}
 
 
 def covers(folder: Path, files: Sequence[Digest]) -> bool:

@@ -1,45 +1,31 @@
-"""Locks on folders that the system lets go of when their holder dies, and that leave no file behind."""
+"""Locks on folders, which the system lets go of when their holder dies."""
 
-import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-if sys.platform == "win32":
-    import hashlib
-    import tempfile
+from .. import interrupts
 
+_NAME = ".ckpt2onnx.lock"
+
+
+@contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
+    """Gives whether it is held: not if it is busy and we do not wait, or the file system has no locks.
+
+    The lock's file lies in the folder, where other users and machines see it, and only while it is held.
+    """
     import filelock
 
-    @contextmanager
-    def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
-        """Windows cannot lock a folder, so a file named after it stands in."""
-        name = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()[:32]
-        lock = filelock.FileLock(Path(tempfile.gettempdir(), f"ckpt2onnx-{name}.lock"), thread_local=False)
-        try:
-            lock.acquire(blocking=wait)
-        except filelock.Timeout:
-            yield False
-            return
-        try:
-            yield True
-        finally:
-            lock.release()
-
-else:
-    import fcntl
-
-    @contextmanager
-    def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
-        """Gives whether it is held: not if it is busy and we do not wait, or the file system has no locks."""
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                is_held = True
-            except OSError:
-                is_held = False
-            yield is_held
-        finally:
-            os.close(descriptor)
+    lock = filelock.FileLock(folder / _NAME, mode=0o666, thread_local=False, fallback_to_soft=False)
+    try:
+        with suppress(OSError):  # Timeout is one
+            lock.acquire(blocking=wait, poll_interval=0.01)
+        yield lock.is_locked
+    finally:
+        if lock.is_locked:
+            with interrupts.held():
+                # Whoever is waiting sees that the file is gone, and makes another.
+                with suppress(OSError):
+                    (folder / _NAME).unlink()
+                lock.release()

@@ -1,8 +1,10 @@
 """The manifest as a plain value. manifests/manifest.schema.json is generated from these types."""
 
+import hashlib
 import json
 import math
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, TypeAlias
 
@@ -13,6 +15,7 @@ from ..adapters import decisions as levels, errors
 
 FORMAT: Final = "ckpt2onnx-manifest-v1"
 _LARGEST = 256 << 20
+_SEAL = "content_sha256"
 
 Sha256: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
@@ -173,11 +176,35 @@ class Manifest(Struct, frozen=True, kw_only=True):
     files: list[Written]
     source: Source
     versions: dict[str, str]
+    content_sha256: Sha256 | None = None
 
 
 def to_json(value: object) -> bytes:
     """ASCII, so that the bytes and their reading are the same in every locale."""
     return (json.dumps(msgspec.to_builtins(value), indent=2) + "\n").encode()
+
+
+def sealed(data: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of one of our JSON files with the hash of all its other keys, by which an edit shows."""
+    rest = {key: value for key, value in data.items() if key != _SEAL}
+    return rest | {_SEAL: hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()}
+
+
+def is_sealed(path: Path, format: str, keys: Collection[str]) -> bool:
+    """Whether a file of this format is as we wrote it.
+
+    Releases 0.1.0 and 0.2.0 wrote no hash. Of their files, we can only ask for our own keys and layout.
+    """
+    named, data = _load(path)
+    if named != format or not isinstance(data, dict):
+        return False
+    if _SEAL in data:
+        return bool(data[_SEAL] == sealed(data)[_SEAL])
+    return data.keys() <= set(keys) and path.read_bytes().splitlines() == to_json(data).splitlines()
+
+
+def is_unedited(path: Path) -> bool:
+    return is_sealed(path, FORMAT, Manifest.__struct_fields__)
 
 
 def format_of(path: Path) -> str:
@@ -217,18 +244,32 @@ def read(path: Path) -> Manifest:
     return record if is_stated else msgspec.structs.replace(record, evidence=_derived_evidence(record))
 
 
-def _derived_evidence(record: Manifest) -> levels.Level:
-    """The most that a manifest's other keys prove."""
-    sources = {decision.code: decision.source for decision in record.decisions}
-    # Only a model whose layers were arranged by inference has a `wiring` decision.
-    is_inferred = "wiring" in sources
-    if record.assumptions or sources.get(levels.FORWARD) == "convention":
+def supported_evidence(record: Manifest) -> levels.Level:
+    """The most that a manifest's other keys allow."""
+    is_assumed = any(
+        x.source in ("default", "guess") or (x.code, x.source) == (levels.FORWARD, "convention")
+        for x in record.decisions
+    )
+    if record.assumptions or is_assumed:
         return "guessed"
-    if record.verified_against == "model":
+    roles = {file.role for file in record.source.files}
+    ran_a_model = "checkpoint" not in roles or "model" in record.options or "reference" in record.options
+    if record.checks.proof and record.verified_against == "model" and ran_a_model:
         return "model"
-    if record.checks.proof and _has_enough_samples(record.checks.proof, record.outputs):
+    if record.checks.proof and record.verified_against == "samples" and "samples" in roles:
         return "samples"
-    return "guessed" if is_inferred else "recorded"
+    return "recorded"
+
+
+def _derived_evidence(record: Manifest) -> levels.Level:
+    """What the other keys prove, for a manifest that does not say."""
+    most, proof = supported_evidence(record), record.checks.proof
+    if most in ("guessed", "model") or (
+        most == "samples" and proof and _has_enough_samples(proof, record.outputs)
+    ):
+        return most
+    # Only a model whose layers were arranged by inference has a `wiring` decision.
+    return "guessed" if any(decision.code == "wiring" for decision in record.decisions) else "recorded"
 
 
 def _has_enough_samples(proof: Proof, outputs: list[Port]) -> bool:

@@ -59,9 +59,10 @@ def encode(record: manifest.Manifest, manifest_file: Digest) -> bytes:
     return manifest.to_json(statements.Statement(statements.TYPE, subjects, _PREDICATE_TYPE, predicate))
 
 
-def is_ours(path: Path) -> bool:
+def listed_hashes(path: Path) -> dict[str, str] | None:
+    """The subjects of an in-toto statement, whoever wrote it. None if the file is none."""
     try:
-        statement = msgspec.convert(json.loads(path.read_bytes()), statements.Statement[_Provenance])
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError):
-        return False
-    return statement.predicate.build_definition.build_type == _BUILD_TYPE
+        statement = msgspec.convert(json.loads(statements.read(path)), statements.Statement[object])
+    except (ValueError, RecursionError, msgspec.ValidationError):
+        return None
+    return {subject.name: subject.digest.sha256 for subject in statement.subject}

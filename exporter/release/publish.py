@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from msgspec import Struct
 from .. import interrupts
 from ..adapters import errors, files
 from ..hashing import Digest
-from . import checksums, side_files, suffixes
+from ..options import Options
+from . import checksums, manifest, modes, ownership, side_files, suffixes
 from .locks import locked
 
 _PREFIX = ".ckpt2onnx-"
@@ -33,11 +34,16 @@ class Staged(Struct, frozen=True):
     stage: Path
     written: Sequence[Digest]
     has_checksums: bool
+    force: bool
+    inputs: Sequence[Path]
 
 
 class _Move(Struct, frozen=True):
+    """If `is_removal`, no file is at `source`, and the target is only removed."""
+
     source: Path
     target: Path
+    is_removal: bool = False
 
     @property
     def backup(self) -> Path:
@@ -55,13 +61,20 @@ def writing(target: Path) -> Iterator[None]:
         ) from error
 
 
-def check_targets(model: Path, read: files.Files) -> None:
+def check_targets(model: Path, read: files.Files, options: Options) -> None:
     """Refuse, before the long work, to replace anything that was read or a .json that is not ours."""
     check_is_utf8(model)
+    described = model.with_suffix(".json")
+    asked = {
+        model.with_suffix(suffixes.VECTORS): options.test_vectors,
+        model.with_suffix(suffixes.PROVENANCE): options.provenance,
+        model.with_suffix(suffixes.SIGNATURE): options.sign,
+        model.with_name(checksums.NAME): options.checksums,
+    }
     with writing(model):
-        for suffix in (model.suffix, ".json", suffixes.VECTORS):
-            check_replaceable(model.with_suffix(suffix), read)
-        side_files.check_manifest_is_ours(model)
+        for target in (model, described, *filter(asked.get, asked)):
+            check_replaceable(target, read, options.paths().values())
+        ownership.refuse_unless_ours(described, manifest.is_unedited(described), options.force)
 
 
 def check_is_utf8(model: Path) -> None:
@@ -73,15 +86,20 @@ def check_is_utf8(model: Path) -> None:
         ) from error
 
 
-def check_replaceable(target: Path, read: files.Files) -> None:
+def check_replaceable(target: Path, read: files.Files, also_read: Iterable[Path] = ()) -> None:
+    """What not even --force may replace."""
     if read.folder and Path(os.path.realpath(target)).is_relative_to(read.folder[0].resolve()):
         raise errors.RefusedError(
             f"{target} is inside the checkpoint, which would change its hash. Write it elsewhere."
         )
     if target.exists() and not target.is_file():
         raise errors.RefusedError(f"{target} is a folder or a device, not a file. Choose another output.")
-    if target.exists() and any(target.samefile(file.path) for file in read.seen.values()):
+    if _is_among(target, [*(file.path for file in read.seen.values()), *also_read]):
         raise errors.RefusedError(f"writing {target} would overwrite an input. Choose another output.")
+
+
+def _is_among(path: Path, others: Iterable[Path]) -> bool:
+    return path.exists() and any(other.exists() and path.samefile(other) for other in others)
 
 
 @contextmanager
@@ -122,9 +140,10 @@ def _remove_if_empty(folder: Path) -> None:
 
 def _remove_abandoned(folder: Path) -> None:
     for stage in folder.glob(f"{_PREFIX}*.tmp"):
-        with suppress(OSError), locked(stage, wait=False) as is_abandoned:
-            if is_abandoned:
-                shutil.rmtree(stage)
+        with locked(stage, wait=False) as is_held:
+            is_abandoned = is_held
+        if is_abandoned:
+            shutil.rmtree(stage, ignore_errors=True)
 
 
 def sync(path: Path) -> None:
@@ -139,9 +158,16 @@ def sync(path: Path) -> None:
 
 def write_one(target: Path, content: bytes) -> None:
     with staging(target) as stage:
-        (stage / target.name).write_bytes(content)
-        sync(stage / target.name)
-        (stage / target.name).replace(target)
+        put(stage, target, content)
+
+
+def put(stage: Path, target: Path, content: bytes, like: Sequence[Path] = ()) -> None:
+    """Write one file by way of a staging folder. If it is new, it is no more public than those in `like`."""
+    new = stage / target.name
+    new.write_bytes(content)
+    sync(new)
+    modes.inherit(new, target, like)
+    new.replace(target)
 
 
 def commit(exports: Sequence[Staged]) -> list[list[str]]:
@@ -161,11 +187,11 @@ def commit(exports: Sequence[Staged]) -> list[list[str]]:
         for export in exports:
             with writing(export.model):
                 survey = side_files.Survey(export.model, export.written)
-                survey.check_overwrites()
-                unwanted = survey.stale()
+                survey.check_overwrites(export.force)
+                unwanted = [x for x in survey.stale() if not _is_among(survey.folder / x, export.inputs)]
                 warnings.append(list(survey.warnings(unwanted, export.has_checksums)))
-                moves += _moves(export, unwanted)
-                stale += [export.model.with_name(name) for name in unwanted]
+                moves += _moves(export, unwanted, survey.weights())
+                stale += [path for path in survey.weights() if path.name in unwanted]
         interrupts.check()
         _replace_all(moves)
         with interrupts.held():
@@ -175,14 +201,25 @@ def commit(exports: Sequence[Staged]) -> list[list[str]]:
     return warnings
 
 
-def _moves(export: Staged, removed: Sequence[str]) -> list[_Move]:
-    """The renames that publish an export. What they would replace is backed up."""
+def _moves(export: Staged, removed: Sequence[str], weights: Sequence[Path]) -> list[_Move]:
+    """The renames that publish an export. What they would replace is backed up.
+
+    `weights` are the files of the earlier model, which stay until all the renames are done.
+    """
     folder, names = export.model.parent, [file.name for file in export.written]
     if export.has_checksums:
-        (export.stage / checksums.NAME).write_bytes(checksums.renewed(folder, export.written, removed))
+        content = checksums.renewed(folder, export.written, removed, export.force)
+        (export.stage / checksums.NAME).write_bytes(content)
         sync(export.stage / checksums.NAME)
         names.append(checksums.NAME)
     moves = [_Move(export.stage / name, folder / name) for name in names]
+    for move in moves:
+        modes.inherit(move.source, move.target, weights)
+    # Stale files go before the earlier manifest does, since it is what proves them ours.
+    last = len(export.written) - 1
+    moves[last:last] = [
+        _Move(export.stage / x, folder / x, True) for x in removed if folder / x not in weights
+    ]
     for move in moves:
         if move.target.exists():
             move.backup.parent.mkdir(exist_ok=True)
@@ -198,7 +235,10 @@ def _replace_all(moves: Sequence[_Move]) -> None:
     try:
         for move in moves:
             with writing(move.target):
-                move.source.replace(move.target)
+                if move.is_removal:
+                    move.target.unlink()
+                else:
+                    move.source.replace(move.target)
         for folder in dict.fromkeys(move.target.parent for move in moves):
             with writing(folder):
                 sync(folder)

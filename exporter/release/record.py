@@ -1,7 +1,10 @@
 """Puts an export's manifest together from what was read, built, checked and written."""
 
 import math
+from collections.abc import Collection
+from pathlib import Path
 
+import msgspec
 import onnx
 
 from ..adapters import errors, files
@@ -14,7 +17,10 @@ from ..hashing import Digest, source_digest
 from ..resolve.resolution import Resolution
 from ..sources import Recognised
 from ..version import __version__
-from . import describe, manifest
+from . import describe, manifest, privacy
+
+# The keys that hold sentences, which may quote a file's path or an error of the user's code.
+_MESSAGES = ("assumptions", "warnings", "processing", "decisions", "left_out")
 
 
 def hash_sources(read: files.Files) -> list[manifest.Read]:
@@ -37,7 +43,7 @@ def make(
 ) -> manifest.Manifest:
     network, options, samples = resolution.network, policy.options, resolution.samples
     observation_size, action_size, hidden_size, num_layers = describe.sizes(resolution)
-    return manifest.Manifest(
+    made = manifest.Manifest(
         format=manifest.FORMAT,
         model_file=written[0].name,
         model_size_bytes=written[0].size_bytes,
@@ -77,6 +83,18 @@ def make(
             "onnxruntime": engines.runtime_version(),
         },
     )
+    data = msgspec.to_builtins(made)
+    folders = {file.path.absolute().parent for file in policy.read.seen.values()}
+    data |= {key: _without_folders(data[key], folders) for key in _MESSAGES}
+    return msgspec.convert(manifest.sealed(data), manifest.Manifest)
+
+
+def _without_folders(data: object, folders: Collection[Path]) -> object:
+    if isinstance(data, dict):  # the `weights` that were left out are names, which may begin with a slash
+        return {key: x if key == "weights" else _without_folders(x, folders) for key, x in data.items()}
+    if isinstance(data, list):
+        return [_without_folders(item, folders) for item in data]
+    return privacy.without_folders(data, folders) if isinstance(data, str) else data
 
 
 def of_checks(checked: Checked, feeds: inputs.Feeds, resolution: Resolution) -> manifest.Checks:

@@ -1,40 +1,18 @@
-"""What lies beside a model when it is exported again: which files are ours, and which go stale.
+"""What lies beside a model when it is exported again: what is replaced, is removed, or goes stale."""
 
-Our own are replaced or removed. Anyone else's are never touched, but are mentioned when they go stale.
-"""
-
-import re
+import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ..adapters import errors
 from ..hashing import Digest
-from . import checksums, manifest
-from .suffixes import PROVENANCE, SIGNATURE, VECTORS
+from . import checksums, ownership
+from .suffixes import EARLIER_MANIFEST, PROVENANCE, SIGNATURE, VECTORS
 
 # What other tools add to the name of a file that they vouch for.
 _VOUCHING = (".sig", ".asc", ".minisig", ".sha256", ".sigstore", ".sigstore.json", ".intoto.jsonl")
-_LARGEST_WITH_DATA = 64 << 20  # a larger model holds its own weights
-
-
-def check_manifest_is_ours(model: Path) -> None:
-    path = model.with_suffix(".json")
-    if path.exists() and not manifest.format_of(path).startswith("ckpt2onnx-manifest"):
-        raise errors.RefusedError(
-            f"the manifest would overwrite {path}, which is not a ckpt2onnx manifest. "
-            "Give --output another name, or move that file."
-        )
-
-
-def may_be_vouched_for(model: Path) -> bool:
-    """Whether another tool has left a signature or a checksum beside this model."""
-    from . import signing
-
-    names = {f"{name}{suffix}" for name in (model.name, model.stem) for suffix in _VOUCHING}
-    if signing.own_hashes(model):
-        names.remove(f"{model.stem}{SIGNATURE}")
-    return any(model.with_name(name).exists() for name in names)
+_ONNX_START = b"\x08"  # the tag of ir_version
 
 
 class Survey:
@@ -44,32 +22,33 @@ class Survey:
         self.model, self.folder = model, model.parent
         self.written = {file.name: file for file in written}
         self.present = {path.name for path in self.folder.iterdir()}
+        self._earlier = ownership.Earlier(model)
+        # A file that already has the bytes which we write loses nothing. That is what a crash leaves.
+        self._changed = [name for name in self.written if self._changes(name)]
 
-    def check_overwrites(self) -> None:
-        check_manifest_is_ours(self.model)
-        for suffix in (VECTORS, PROVENANCE, SIGNATURE):
-            name = self._name(suffix)
-            if name in self.written and self._changes(name) and not self._is_ours(suffix):
-                raise errors.RefusedError(
-                    f"the export would overwrite {self.folder / name}, which is damaged or was not written "
-                    "by ckpt2onnx. Move that file, or give --output another name."
-                )
+    def check_overwrites(self, force: bool) -> None:
+        for name in self._changed:
+            ownership.refuse_unless_ours(self.folder / name, self._earlier.wrote(name), force)
 
     def stale(self) -> list[str]:
-        """Our own files of earlier exports to this name, which this one has no use for."""
-        names = self._unused_data()
-        for suffix in (VECTORS, PROVENANCE, SIGNATURE):
-            if self._is_left(suffix) and self._is_ours(suffix) and not self._is_worth_keeping(suffix):
-                names.append(self._name(suffix))
-        return names
+        """Our own unedited files of earlier exports to this name, which this one has no use for."""
+        sides = [suffix for suffix in (VECTORS, PROVENANCE, EARLIER_MANIFEST) if self._is_left(suffix)]
+        if self._is_left(SIGNATURE) and not self._is_still_signed():
+            sides.append(SIGNATURE)
+        return [name for name in (*self._unused_data(), *map(self._name, sides)) if self._earlier.wrote(name)]
+
+    def weights(self) -> list[Path]:
+        """The files that hold the earlier model."""
+        data = sorted(name for name in self.present if ownership.is_data_of(self.model, name))
+        return [self.model, *(self.folder / name for name in data)]
 
     def warnings(self, stale: Sequence[str], renews_checksums: bool) -> Iterator[str]:
-        changed = [name for name in self.written if self._changes(name)]
+        changed = list(self._changed)
         for suffix, flag in ((PROVENANCE, "--provenance"), (SIGNATURE, "--sign")):
             path = self.folder / self._name(suffix)
             if path.name in stale:
                 yield f"removed {path}, which was for the earlier export. Give {flag} to write a new one."
-            elif changed and self._is_left(suffix) and not self._is_ours(suffix):
+            elif changed and self._is_left(suffix):
                 yield _made_by_another(path)
         if renews_checksums and not checksums.covers(self.folder, list(self.written.values())):
             changed.append(checksums.NAME)
@@ -93,37 +72,15 @@ class Survey:
     def _changes(self, name: str) -> bool:
         """Whether a file that we write takes the place of a different one."""
         path, new = self.folder / name, self.written[name]
-        if name not in self.present or name.endswith(".data"):  # data is named after its hash
+        if not path.exists():
             return False
         try:
             return path.stat().st_size != new.size_bytes or Digest.of(name, path) != new
         except OSError:
             return True
 
-    def _is_ours(self, suffix: str) -> bool:
-        path = self.folder / self._name(suffix)
-        if not path.is_file():
-            return False
-        if suffix == VECTORS:
-            return self._earlier_hash(path.name) is not None
-        from . import provenance, signing
-
-        return provenance.is_ours(path) if suffix == PROVENANCE else bool(signing.own_hashes(self.model))
-
-    def _earlier_hash(self, name: str) -> str | None:
-        try:
-            earlier = manifest.read(self.model.with_suffix(".json"))
-        except errors.RefusedError:
-            return None
-        return next((file.sha256 for file in earlier.files if file.name == name), None)
-
-    def _is_worth_keeping(self, suffix: str) -> bool:
-        """Vectors that someone has edited are, and so is a signature of the very bytes that we write."""
-        name = self._name(suffix)
-        if suffix == VECTORS:
-            return Digest.of(name, self.folder / name).sha256 != self._earlier_hash(name)
-        if suffix == PROVENANCE:
-            return False
+    def _is_still_signed(self) -> bool:
+        """Whether the earlier signature is of the very bytes that we write."""
         from . import signing
 
         return signing.own_hashes(self.model) == {name: file.sha256 for name, file in self.written.items()}
@@ -134,16 +91,25 @@ class Survey:
         return []
 
     def _unused_data(self) -> list[str]:
-        """Data that another model still points to is kept."""
-        pattern = re.compile(rf"{re.escape(self.model.stem)}\.[0-9a-f]{{12}}\.data")
-        unused = sorted(name for name in self.present - self.written.keys() if pattern.fullmatch(name))
-        others = [self.folder / name for name in self.present - {self.model.name} if name.endswith(".onnx")]
-        for other in others:
-            if unused and other.is_file() and other.stat().st_size < _LARGEST_WITH_DATA:
-                content = other.read_bytes()
-                unused = [name for name in unused if name.encode() not in content]
+        """Data that another model still points to is kept, whatever that model is called."""
+        unused = [path.name for path in self.weights()[1:] if path.name not in self.written]
+        for other in self.present - {self.model.name, *unused}:
+            unused = unused and _not_named_in(self.folder / other, unused)
         return unused
 
 
+def _not_named_in(path: Path, names: Sequence[str]) -> list[str]:
+    try:
+        if not path.is_file():
+            return list(names)
+        with path.open("rb") as file:
+            if file.read(1) != _ONNX_START:
+                return list(names)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return [name for name in names if content.find(name.encode()) < 0]
+    except OSError:  # it may need any of them
+        return []
+
+
 def _made_by_another(path: Path) -> str:
-    return f"{path} was made by another tool, before this export changed the files. Renew it or remove it."
+    return f"{path} was made by another tool or edited, and is of the earlier files. Renew it or remove it."

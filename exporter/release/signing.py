@@ -83,26 +83,50 @@ def signed_hashes(path: Path, key: keys.PublicKey) -> Mapping[str, str]:
     """The hash of each file that `key` signed, by name. Raises `CheckError` if the signature is not valid."""
     if not path.is_file():
         raise errors.CheckError(f"the signature {path.name} is missing; an export writes it under --sign")
-    envelope, statement = _read(path)
+    bundle, statement = _read(path)
+    envelope = bundle.dsse_envelope
     if not any(key.accepts(signature.sig, envelope.message) for signature in envelope.signatures):
         raise errors.CheckError(f"the signature {path.name} was not made by {key.name}'s key, or was altered")
-    listing = statement.predicate
-    if listing.serialization.get("method") != "files" or listing.serialization.get("hash_type") != "sha256":
+    return _hashes(statement, path)
+
+
+def _lists_whole_files(statement: statements.Statement[_Listing]) -> bool:
+    serialization = statement.predicate.serialization
+    return (serialization.get("method"), serialization.get("hash_type")) == ("files", "sha256")
+
+
+def _hashes(statement: statements.Statement[_Listing], path: Path) -> dict[str, str]:
+    resources = statement.predicate.resources
+    if not _lists_whole_files(statement):
         raise errors.CheckError(f"the signature {path.name} does not list whole files by their sha256")
-    if [subject.digest.sha256 for subject in statement.subject] != [_root_digest(listing.resources)]:
+    if [subject.digest.sha256 for subject in statement.subject] != [_root_digest(resources)]:
         raise errors.CheckError(f"the signature {path.name} does not match its own list of files")
-    return {resource.name: resource.digest for resource in listing.resources}
+    return {resource.name: resource.digest for resource in resources}
 
 
 def own_hashes(model: Path) -> Mapping[str, str] | None:
-    """What the signature beside a model lists, unchecked. None unless an export to this name wrote it."""
+    """What the signature beside a model lists. None unless it is as an export to this name wrote it."""
+    path = model.with_suffix(suffixes.SIGNATURE)
     try:
-        _, statement = _read(model.with_suffix(suffixes.SIGNATURE))
+        bundle, statement = _read(path)
+        hashes = _hashes(statement, path)
+        is_unedited = path.read_bytes().splitlines() == manifest.to_json(bundle).splitlines()
     except (errors.CheckError, OSError):
         return None
-    hashes = {resource.name: resource.digest for resource in statement.predicate.resources}
     is_ours = [subject.name for subject in statement.subject] == [model.name] and model.name in hashes
-    return hashes if is_ours else None
+    return hashes if is_ours and is_unedited else None
+
+
+def listed_hashes(path: Path) -> Mapping[str, str] | None:
+    """What a signature lists, whoever made it. None for one of another kind, such as GnuPG's.
+
+    Raises `CheckError` if it is damaged.
+    """
+    content = statements.read(path)
+    if _MEDIA_TYPE.encode() not in content or b'"dsseEnvelope"' not in content:
+        return None
+    _, statement = _read(path)
+    return _hashes(statement, path) if _lists_whole_files(statement) else None
 
 
 def listed_names(path: Path) -> list[str]:
@@ -114,10 +138,10 @@ def listed_names(path: Path) -> list[str]:
     return [resource.name for resource in statement.predicate.resources]
 
 
-def _read(path: Path) -> tuple[_Envelope, statements.Statement[_Listing]]:
+def _read(path: Path) -> tuple[_Bundle, statements.Statement[_Listing]]:
     unknown = errors.CheckError(f"the signature {path.name} is damaged, or not in the model-signing format")
     try:
-        bundle = msgspec.json.decode(path.read_bytes(), type=_Bundle)
+        bundle = msgspec.json.decode(statements.read(path), type=_Bundle)
         envelope = bundle.dsse_envelope
         statement = msgspec.convert(json.loads(envelope.payload), statements.Statement[_Listing])
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
@@ -125,7 +149,7 @@ def _read(path: Path) -> tuple[_Envelope, statements.Statement[_Listing]]:
     kinds = (bundle.media_type, envelope.payload_type, statement.predicate_type)
     if kinds != (_MEDIA_TYPE, _PAYLOAD_TYPE, _PREDICATE_TYPE):
         raise unknown
-    return envelope, statement
+    return bundle, statement
 
 
 def _root_digest(resources: Iterable[_Resource]) -> str:

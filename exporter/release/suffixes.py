@@ -3,3 +3,5 @@
 VECTORS = ".vectors.npz"
 PROVENANCE = ".intoto.json"
 SIGNATURE = ".sig"
+# In object storage, the manifest of an export that is being replaced. It proves which files are ours.
+EARLIER_MANIFEST = ".json.earlier"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .. import interrupts, urls
 from ..adapters import errors, files
 from ..options import Options, PathLike, flag
-from ..release import checksums, manifest, side_files, signing, suffixes
+from ..release import checksums, manifest, ownership, signing, suffixes
 from .bucket import DeniedError
 from .mirror import Mirror
 
@@ -23,27 +23,35 @@ def fetch_options(mirror: Mirror, options: Options) -> Options:
     return replace(options, **{name: mirror.file(path, flag(name)) for name, path in named.items()})
 
 
-def prepare_output(mirror: Mirror, model: Path) -> None:
+def prepare_output(mirror: Mirror, model: Path, force: bool) -> None:
     """Fetch what an earlier export left, so that the rules for replacing it hold as they do on a disk."""
     if not mirror.holds(model):
         return
     mirror.outline(model.parent)
-    mirror.fetch_if_there(_side_files(model))
-    if side_files.may_be_vouched_for(model):  # its hash says whether another tool's signature goes stale
-        mirror.fetch([model])
-    if any(path.name.startswith(f"{model.stem}.") for path in model.parent.glob("*.data")):
-        # Old data is removed only if no other model points to it.
-        others = [path for path in model.parent.glob("*.onnx") if path != model and path in mirror.stored]
-        mirror.fetch(path for path in others if mirror.stored[path].size < _LARGEST_WITH_DATA)
+    earlier = [model, model.with_suffix(suffixes.EARLIER_MANIFEST), *_side_files(model)]
+    mirror.fetch_if_there(earlier, is_needed=not force)
+    beside = [path for path in mirror.stored if path.parent == model.parent]
+    if data := [path for path in beside if ownership.is_data_of(model, path.name)]:
+        # Old data is removed only if it is unedited, and no other model points to it.
+        mirror.fetch([*data, *(path for path in beside if _may_be_a_model(mirror, path, model))])
 
 
-def prepare_job(mirror: Mirror, folder: Path) -> None:
+def _may_be_a_model(mirror: Mirror, path: Path, model: Path) -> bool:
+    """Whether an object may point to a model's data, going by its name and its size."""
+    size = mirror.stored[path].size
+    is_copy = model in mirror.stored and size == mirror.stored[model].size
+    return is_copy or (".onnx" in path.name.lower() and size < _LARGEST_WITH_DATA)
+
+
+def prepare_job(mirror: Mirror, folder: Path, force: bool) -> None:
     """Fetch the exports in the folder of a batch's job, so that current ones are skipped."""
     if not mirror.holds(folder):
         return
     with suppress(DeniedError):
         mirror.outline_below(folder)
     mirror.fetch([*folder.rglob("model.*"), *folder.rglob(checksums.NAME)])
+    for model in dict.fromkeys([folder / "model.onnx", *folder.rglob("model.onnx")]):
+        prepare_output(mirror, model, force)
 
 
 def publish(mirror: Mirror, models: Sequence[Path]) -> None:
@@ -52,15 +60,33 @@ def publish(mirror: Mirror, models: Sequence[Path]) -> None:
     folders = list(dict.fromkeys(model.parent for model in models))
     manifests = [model.with_suffix(".json") for model in models]
     written = [path for folder in folders for path in mirror.written(folder)]
+    copies = [copy for path in manifests if (copy := _keep_proof(mirror, path, written))]
     # New names go first, as they leave an earlier export whole.
     for path in sorted(written, key=lambda path: (path in manifests, path in mirror.stored)):
         if path in mirror.stored and path not in manifests:
             _replace(mirror, path, [each for each in manifests if each.parent == path.parent])
         else:
             mirror.upload(path)
-    for folder in folders:
-        for path in mirror.removed(folder):
+    removed = [path for folder in folders for path in mirror.removed(folder)]
+    for path in removed:
+        if not path.name.endswith(suffixes.EARLIER_MANIFEST):
             mirror.delete(path)
+    for path in (*copies, *removed):
+        with suppress(DeniedError):
+            mirror.delete(path)
+
+
+def _keep_proof(mirror: Mirror, earlier: Path, written: Sequence[Path]) -> Path | None:
+    """Copy a manifest that will be withdrawn while some of its files remain, as it proves them ours."""
+    replaced = [path for path in written if path.parent == earlier.parent and path in mirror.stored]
+    if earlier not in replaced or len({*replaced, *mirror.removed(earlier.parent)} - {earlier}) < 2:
+        return None
+    copy = earlier.with_suffix(suffixes.EARLIER_MANIFEST)
+    if copy.exists():  # ours would have been removed as stale
+        return None
+    with suppress(DeniedError):
+        mirror.copy(earlier, copy)
+    return copy
 
 
 def _replace(mirror: Mirror, path: Path, manifests: Sequence[Path]) -> None:

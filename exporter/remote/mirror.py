@@ -87,7 +87,7 @@ class Mirror:
                 self._add(path, bucket.head(key))
         return path in self.stored
 
-    def fetch_if_there(self, paths: Sequence[Path]) -> None:
+    def fetch_if_there(self, paths: Sequence[Path], *, is_needed: bool = True) -> None:
         """Fetch objects that need not exist. To someone who may not list, S3 denies a missing one."""
 
         def look(path: Path) -> None:
@@ -95,7 +95,7 @@ class Mirror:
                 self.look(path)
 
         transfers.in_parallel(look, paths)
-        self.fetch(paths)
+        self.fetch(paths, is_needed=is_needed)
 
     def outline(self, folder: Path, *, is_needed: bool = False) -> None:
         """Make placeholders for what is directly in a folder. One that is closed to us may stay unseen."""
@@ -194,6 +194,14 @@ class Mirror:
         with transfers.counted(f"uploading {path.name}", path.stat().st_size) as advance:
             bucket.upload(path, key, advance)
         self._stamps[path] = _stamp(path)
+
+    def copy(self, path: Path, target: Path) -> None:
+        """Copy the object behind a path, as it was seen."""
+        bucket, key = self._place(target)
+        bucket.download(self.stored[path], target, lambda size: None)
+        self.upload(target)
+        self.stored[target] = bucket.head(key)
+        self._fetched.add(target)
 
     def was_replaced(self, path: Path) -> bool:
         """Whether the object behind a path is no longer the one that was seen."""

@@ -70,6 +70,7 @@ def ending(process):
 
 def assert_tidy(out):
     assert sorted(path.name for path in out.rglob("*")) == [
+        "index.json.earlier",
         *["model.json"] * 2,
         *["model.onnx"] * 2,
         "quick",

@@ -150,5 +150,6 @@ def test_compare_draws_inputs_that_each_kind_of_model_takes(home, export):
     conv = pickled(lively(nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(18, 3))), home)
     tokens = saved(lively(nn.Sequential(nn.Embedding(7, 4), nn.Linear(4, 3))), home)
     for source in (conv, tokens, case("rslrl-v6-gru")[0], case("rllib-old-dict-spaces")[0]):
-        found = exporter.compare(export(source).path, export(source, precision="fp16").path, tolerance=1e-7)
+        old, new = (export(source, guess=True, precision=precision).path for precision in ("fp32", "fp16"))
+        found = exporter.compare(old, new, tolerance=1e-7)
         assert (found["passed"], found["port_changes"]) == (False, [])

@@ -68,14 +68,14 @@ def test_a_file_that_cannot_be_found_is_named_until_it_is_given(home, export, ca
     assert main([*line, "--source", str(home / "none")]) == 2
 
 
-def test_a_namesake_of_a_file_from_elsewhere_is_no_failure(home, tmp_path, export):
+def test_a_namesake_of_a_file_from_elsewhere_fails_until_the_file_is_given(home, tmp_path, export):
     source, config = checkpoint(home / "m.safetensors"), tmp_path / "elsewhere/config.yaml"
     config.parent.mkdir()
     config.write_text("activation: tanh")
     (home / "config.yaml").write_text("activation: relu")
     manifest = manifest_of(export(source, config=config))
-    [unchecked] = exporter.verify(manifest, checkpoint=source)["not_checked"]
-    assert "another hash" in unchecked["reason"]
+    with pytest.raises(exporter.CheckError, match=r"config\.yaml has sha256.*--source"):
+        exporter.verify(manifest, checkpoint=source)
     assert exporter.verify(manifest, checkpoint=source, sources=config)["not_checked"] == []
     with pytest.raises(exporter.CheckError, match=r"the config config\.yaml has sha256"):
         exporter.verify(manifest, sources=[home / "config.yaml"])

@@ -137,7 +137,7 @@ def test_inputs_and_other_peoples_json_are_never_overwritten(home):
     (home / "config.json").write_text("{}")
     copy = shutil.copytree(CARTPOLE, home / "ckpt")
     for source, output, word in (
-        (saved(mlp(5, 3), home), "config.onnx", "not a ckpt2onnx manifest"),
+        (saved(mlp(5, 3), home), "config.onnx", "nothing shows that ckpt2onnx wrote it"),
         (saved(mlp(5, 3), home, "m.onnx"), "m.onnx", "overwrite an input"),
         (copy, "ckpt/m.onnx", "inside the checkpoint"),
     ):

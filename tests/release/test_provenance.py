@@ -63,9 +63,11 @@ def test_the_builder_must_be_a_uri_without_a_password(home, refused):
         "me:sesame@ci.example.com/",
         "sesame@ci.example.com/",
         "ci.example.com/?a=1&job_token=sesame",
+        "ci.example.com/job?jwt=sesame",
+        "ci.example.com/job#sesame",
     ):
-        assert "sesame" not in str(refused(source, "password", provenance=f"https://{rest}"))
-    for uri in ("git+ssh://git@example.com/a.git", "https://example.com/a.yml@refs/tags/v1?definitionId=3"):
+        assert "sesame" not in str(refused(source, "token", provenance=f"https://{rest}"))
+    for uri in ("git+ssh://git@example.com/a.git", "https://example.com/a.yml@refs/tags/v1"):
         assert (
             exporter.export(source, home / "m.onnx", provenance=uri).manifest["options"]["provenance"] == uri
         )

@@ -8,6 +8,8 @@ import sys
 import model_signing
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 import exporter
 from exporter.cli.main import main
@@ -65,11 +67,37 @@ def test_we_accept_model_signings_signature_and_notice_a_change(curve, source, o
         exporter.verify(out / "p.json", key=public)
 
 
-def test_an_edited_manifest_passes_only_without_the_key(source, out, tmp_path):
+def resigned(path, private, change):
+    """Change a signature's statement, and sign the result properly."""
+    bundle = json.loads(path.read_text())
+    envelope = bundle["dsseEnvelope"]
+    statement = json.loads(base64.b64decode(envelope["payload"]))
+    change(statement)
+    payload, kind = json.dumps(statement).encode(), envelope["payloadType"].encode()
+    message = b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
+    signature = load_pem_private_key(private.read_bytes(), None).sign(message, ec.ECDSA(SHA256()))
+    envelope["payload"] = base64.b64encode(payload).decode()
+    envelope["signatures"][0]["sig"] = base64.b64encode(signature).decode()
+    path.write_text(json.dumps(bundle))
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_signatures_subject_is_held_to_its_list_of_files(has_key, source, out, tmp_path):
     private, public = key_pair(tmp_path)
     exporter.export(source, out / "p.onnx", sign=private)
-    edit(out / "p.json", lambda data: data.update(verified_against="model"))
-    assert not exporter.verify(out / "p.json")["signature_checked"]
+    resigned(out / "p.sig", private, lambda statement: None)
+    assert exporter.verify(out / "p.json", key=public)["signature_checked"]
+    resigned(out / "p.sig", private, lambda x: x["subject"][0]["digest"].update(sha256="0" * 64))
+    with pytest.raises(exporter.CheckError, match="does not match its own list of files"):
+        exporter.verify(out / "p.json", key=public if has_key else None)
+
+
+def test_an_edited_manifest_is_caught_with_the_key_and_without(source, out, tmp_path):
+    private, public = key_pair(tmp_path)
+    exporter.export(source, out / "p.onnx", sign=private)
+    edit(out / "p.json", lambda data: data.update(warnings=["all is well"]))
+    with pytest.raises(exporter.CheckError, match=r"p\.json has another sha256 than p\.sig lists"):
+        exporter.verify(out / "p.json")
     with pytest.raises(exporter.CheckError, match=r"p\.json has changed since it was signed"):
         exporter.verify(out / "p.json", key=public)
 

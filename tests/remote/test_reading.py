@@ -40,10 +40,12 @@ def model(home):
         *(path.name for path in sorted(CASES.glob("mlagents-ppo-*"))[:1]),
     ],
 )
-def test_a_trainers_files_give_the_same_export(name, s3, export):
+def test_a_trainers_files_give_the_same_export(name, s3, home, export):
     path = case(name)[0]
     s3.put(name, CASES / name)
-    remote, local = export(s3.url(path.relative_to(CASES).as_posix())), export(path)
+    copy = shutil.copytree(CASES / name, home / name)  # away from the tests' own classes
+    remote = export(s3.url(path.relative_to(CASES).as_posix()))
+    local = export(copy / path.relative_to(CASES / name))
     assert (remote.sha256, remote.manifest) == (local.sha256, local.manifest)
 
 
@@ -58,7 +60,7 @@ def test_only_the_chosen_step_and_its_settings_are_fetched(s3, model, export, re
         s3.put(f"run/ckpt/{key}", model)
     s3.put("run/config.yaml", b"activation: tanh")
     s3.put("other/config.yaml", b"activation: elu")
-    assert export(s3.url("run/ckpt"), strict=True).manifest["source"]["step"] == 10
+    assert export(s3.url("run/ckpt")).manifest["source"]["step"] == 10
     assert sorted(s3.asked("GET")) == ["run/ckpt/model_10.pt", "run/config.yaml"]
     assert export(s3.url("run/ckpt/"), step=2).manifest["source"]["files"][0]["name"] == "model_2.pt"
     refused(s3.url("run/ckpt"), "no finished step 3", step=3)

@@ -87,6 +87,43 @@ def test_a_file_that_is_not_ours_is_not_overwritten(s3, first):
     assert not s3.asked("PUT")
 
 
+def test_anothers_model_is_replaced_only_by_force(s3, first):
+    s3.put("p.onnx", b"theirs")
+    with pytest.raises(exporter.RefusedError, match=f"overwrite {s3.url('p.onnx')}.*--force"):
+        exporter.export(first, s3.url("p.onnx"))
+    assert not s3.asked("PUT")
+    assert exporter.verify(exporter.export(first, s3.url("p.onnx"), force=True).manifest_path)
+
+
+def test_old_weights_stay_while_a_copy_of_the_model_needs_them(s3, first, second):
+    exporter.export(first, s3.url("p.onnx"), external_data=True)
+    s3.put("backup", s3.get("p.onnx"))
+    exporter.export(second, s3.url("p.onnx"), external_data=True)
+    assert sum(name.endswith(".data") for name in s3.names()) == 2
+
+
+@pytest.mark.parametrize("stop", ["p.onnx", "p.vectors.npz", "p.intoto.json", "p.json"])
+def test_the_same_command_mends_an_export_that_stopped(stop, s3, first, second):
+    options = {"test_vectors": True, "provenance": "urn:example:builder"}
+    exporter.export(first, s3.url("p.onnx"), **options)
+    s3.fault = lambda *request: "deny" if request == ("PUT", stop) else None
+    with pytest.raises(exporter.RefusedError, match="denied"):
+        exporter.export(second, s3.url("p.onnx"), **options)
+    s3.fault = lambda *request: None
+    assert exporter.verify(exporter.export(second, s3.url("p.onnx"), **options).manifest_path, run=True)
+    assert s3.names() == ["p.intoto.json", "p.json", "p.onnx", "p.vectors.npz"]
+
+
+def test_a_batch_keeps_the_exports_and_the_rows_of_earlier_ones(s3, first, second):
+    exporter.export_many(s3.put("a/m.pt", first), s3.url("out"))
+    done = exporter.export_many([s3.put("b/m.pt", second), s3.put("n.pt", second)], s3.url("out"))
+    assert "--force" in str(done["m"])
+    assert [row["status"] for row in json.loads(s3.get("out/index.json"))["exports"]] == ["exported"] * 2
+    assert "out/index.json.earlier" not in s3.names()
+    retrained = exporter.export_many(s3.put("a/m.pt", second), s3.url("out"))["m"]
+    assert retrained.manifest["model_sha256"] == done["n"].manifest["model_sha256"]
+
+
 def test_a_failed_upload_leaves_no_manifest_that_is_untrue(s3, first, second):
     exporter.export(first, s3.url("p.onnx"))
     s3.fault = lambda *request: "deny" if request == ("PUT", "p.onnx") else None
@@ -148,7 +185,7 @@ def test_a_batch_holds_one_step_at_a_time(s3, first):
     for step in (1, 2, 3):
         s3.put(f"run/model_{step}.pt", first)
     s3.put("run/config.yaml", b"activation: tanh")
-    exporter.export_many(s3.url("run"), s3.url("out"), strict=True)
+    exporter.export_many(s3.url("run"), s3.url("out"))
     for step in (1, 2, 3):
         assert held[f"out/run/{step}/model.json"] == ["model.json", "model.onnx", f"model_{step}.pt"]
     assert (held["out/index.json"], s3.asked("GET").count("run/config.yaml")) == ([], 1)
@@ -158,7 +195,7 @@ def test_a_batch_holds_one_step_at_a_time(s3, first):
 def test_jobs_that_share_files_keep_them_for_each_other(jobs, s3, first, tmp_path):
     s3.put("run/config.yaml", b"activation: tanh")
     sources = dict.fromkeys(["run", "again", "last"], s3.put("run/a.pt", first))
-    done = exporter.export_many(sources, s3.url(""), jobs=jobs, strict=True)
+    done = exporter.export_many(sources, s3.url(""), jobs=jobs)
     wanted = exporter.export(first, tmp_path / "m.onnx", activation="tanh").manifest["model_sha256"]
     assert [each.manifest["model_sha256"] for each in done.values()] == [wanted] * 3
 

@@ -1,0 +1,37 @@
+"""The strings in `--model` may be paths or tokens, so what is published holds their hashes."""
+
+import ast
+import hashlib
+import re
+from pathlib import Path
+
+_FORM = re.compile(r"([\w.]+|.+?\.py|.+?):(?![/\\])(.+)", re.DOTALL)
+_QUOTED = re.compile(r"""(["'])(.*?)\1""")
+_SHORTEST_SECRET = 4
+
+
+def public_code(code: str) -> str:
+    """`FILE.py:EXPRESSION` with the file's base name, and a hash in place of each string."""
+    parts = _FORM.fullmatch(code)
+    if parts is None:
+        return Path(code).name
+    try:
+        tree = ast.parse(parts[2].strip(), mode="eval")
+    except (SyntaxError, ValueError):
+        return f"{Path(parts[1]).name}:{_hashed(parts[2])}"
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
+            node.value = _hashed(node.value)
+    return f"{Path(parts[1]).name}:{ast.unparse(tree)}"
+
+
+def without_strings_of(code: str, message: str) -> str:
+    """A message that may quote the expression, or one of its strings."""
+    for text in sorted({match[2] for match in _QUOTED.finditer(code)}, key=len, reverse=True):
+        if len(text) >= _SHORTEST_SECRET:
+            message = message.replace(text, _hashed(text))
+    return message
+
+
+def _hashed(text: str | bytes) -> str:
+    return f"sha256:{hashlib.sha256(ascii(text).encode()).hexdigest()[:16]}"

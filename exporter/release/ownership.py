@@ -1,0 +1,66 @@
+"""The one rule for every output: replace or remove only what is provably ours and unedited."""
+
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from ..adapters import errors
+from ..hashing import Digest
+from . import manifest, suffixes
+
+
+def refuse_unless_ours(path: Path, is_ours: bool, force: bool) -> None:
+    """An empty file may be replaced too, since it holds nothing to lose."""
+    if not (is_ours or force) and path.exists() and path.stat().st_size:
+        raise errors.RefusedError(
+            f"this would overwrite {path}, and nothing shows that ckpt2onnx wrote it as it is now. "
+            "Move that file, choose another output, or give --force to replace it."
+        )
+
+
+def is_data_of(model: Path, name: str) -> bool:
+    return re.fullmatch(rf"{re.escape(model.stem)}\.[0-9a-f]{{12}}\.data", name) is not None
+
+
+class Earlier:
+    """What earlier exports to a model's name wrote.
+
+    The manifest vouches for itself, and for the model, its test vectors and its provenance. A data file has
+    its hash in its name, and a signature has the hash of its own list.
+    """
+
+    def __init__(self, model: Path) -> None:
+        self._model = model
+        self._manifests = [model.with_suffix(".json"), model.with_suffix(suffixes.EARLIER_MANIFEST)]
+
+    def wrote(self, name: str) -> bool:
+        """Whether the file of this name beside the model is one of theirs, unedited."""
+        model, path = self._model, self._model.with_name(name)
+        if not path.is_file():
+            return False
+        if path in self._manifests:
+            return manifest.is_unedited(path)
+        if path == model.with_suffix(suffixes.SIGNATURE):
+            from . import signing
+
+            return signing.own_hashes(model) is not None
+        try:
+            sha256 = Digest.of(name, path).sha256
+        except OSError:
+            return False
+        return sha256.startswith(name.split(".")[-2]) if is_data_of(model, name) else sha256 in self._hashes
+
+    @cached_property
+    def _hashes(self) -> set[str]:
+        hashes = set()
+        for path in self._manifests:
+            with suppress(errors.RefusedError, OSError):
+                record = manifest.read(path)
+                hashes |= {file.sha256 for file in record.files}
+                if "provenance" in record.options:
+                    from . import provenance
+
+                    content = provenance.encode(record, Digest.of(self._manifests[0].name, path))
+                    hashes.add(Digest.of("", content).sha256)
+        return hashes
