@@ -24,13 +24,13 @@ _HAND_BACK = (
 _KEEP_EMPTY = (*_HAND_BACK, "lift_fresh_copy", "clone", "contiguous", "_to_copy")
 _CONCATENATIONS = ("cat", "concat", "concatenate")
 _RESHAPES = ("view", "view_as", "unflatten", "squeeze", "unsqueeze")
-_VIEWS = (
+VIEWS = (
     *_RESHAPES, "slice", "narrow", "select", "split", "split_with_sizes", "chunk", "unbind", "permute",
     "transpose", "t", "numpy_T", "mT", "movedim", "expand", "expand_as", "unfold", "tensor_split", "diagonal",
     "swapaxes", "moveaxis", "broadcast_to",
 )  # fmt: skip
 # Whether these share memory or copy depends on strides, which are not followed.
-_PERHAPS_VIEWS = ("reshape", "reshape_as", "flatten", "contiguous")
+PERHAPS_VIEWS = ("reshape", "reshape_as", "flatten", "contiguous")
 _DATA_DEPENDENT = (
     "nonzero",
     "masked_select",
@@ -190,7 +190,7 @@ class Calls:
         if not isinstance(result, Flow):
             return result
         handle = replace(result)
-        if name in (*_VIEWS, *_PERHAPS_VIEWS):
+        if name in (*VIEWS, *PERHAPS_VIEWS):
             base = arguments[0]
             root = self._views[base].root if base in self._views else base
             self._views[handle] = _View(
@@ -201,7 +201,7 @@ class Calls:
     def _content(self, handle: Flow) -> Content:
         view = self._views.get(handle)
         if view and view.version != self._versions.get(view.root, 0):
-            if view.name in _PERHAPS_VIEWS:
+            if view.name in PERHAPS_VIEWS:
                 self._contents[handle] = _unsure(view)
             else:
                 again = self._apply(view.name, [view.base, *view.arguments], view.keywords)

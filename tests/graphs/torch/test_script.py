@@ -363,3 +363,67 @@ def test_a_branch_on_a_stored_number_is_followed_but_never_written_into_a_spec(h
     assert_same(export(stored(module, home)), module)
     with pytest.raises(exporter.RefusedError, match="'is_on'"):
         exporter.inspect(home / "policy.pt", write_spec=home / "spec.yaml")
+
+
+class Normalised(nn.Module):
+    """Its first tensor suggests an input of one column, which the normaliser would broadcast."""
+
+    def __init__(self, *shape):
+        super().__init__()
+        self.register_buffer("noise", torch.zeros(8, 1))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.net = mlp(shape[-1], 7, 3)
+
+    def forward(self, x):
+        return self.net(x - self.mean)
+
+
+@pytest.mark.parametrize("shape", [(1, 6), (6,), (1, 300)])
+def test_an_input_is_as_wide_as_what_it_would_broadcast_to(shape, home, export):
+    module = lively(Normalised(*shape))
+    model = export(stored(module, home), strict=True)
+    assert model.inputs == {"obs": ["batch", shape[-1]]}
+    assert_same(model, module, shape[-1])
+
+
+class Averaged(Sliced):
+    def forward(self, x):
+        return self.fc(torch.stack([x.mean(1), x.amax(1), x.amin(1)], 1))
+
+
+class Entities(Sliced):
+    def forward(self, x):
+        return self.fc(x.view(x.size(0), -1, 3)).sum(1)
+
+
+class Masked(Sliced):
+    def forward(self, x, mask):
+        return self.fc(x * mask)
+
+
+@pytest.mark.parametrize("kind", [Averaged, Entities, Masked])
+def test_a_width_that_the_code_does_not_fix_is_refused(kind, home, refused):
+    refused(stored(kind(), home), "assumed an input of", "--input")
+
+
+class Nested(Sliced):
+    def forward(self, x):
+        return {"heads": [self.fc(x), self.fc(x).relu()]}
+
+
+def test_results_inside_a_dict_are_named_by_their_paths(home, export):
+    module, x = lively(Nested()), rows(4, 3)
+    results = export(stored(module, home)).run({"obs": x})
+    assert list(results) == ["heads_0", "heads_1"]
+    assert_close(results["heads_1"], answer(module, x)["heads"][1])
+
+
+def doubled(module, inputs: tuple[torch.Tensor], output):
+    return 2 * output
+
+
+def test_a_hook_is_followed_or_refused(home, export, refused):
+    module = lively(Sliced())
+    module.register_forward_hook(doubled)
+    refused(stored(module, home), "forward hook", "nn.Sequential(model)", input="obs=3")
+    assert_same(export(stored(nn.Sequential(module), home), input="obs=3"), module, 3)

@@ -1,8 +1,8 @@
 """The inputs that a TorchScript forward might take. A traced file records them; a scripted one does not."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from ....ir import ops, shapes
 from ....ir.tensor import Tensor
@@ -18,6 +18,10 @@ class Guess(NamedTuple):
     row: ops.Input
     batch_axis: int | None = 0
     is_state: bool = False
+
+
+# Whether the code runs on such arguments.
+Fits: TypeAlias = Callable[[Sequence[Guess]], bool]
 
 
 def recorded(tensors: Sequence[Tensor], weights: Weights) -> Iterator[tuple[int, list[Guess]]]:
@@ -69,17 +73,39 @@ def guessed(
     return itertools.product(*options)
 
 
-def widened(guesses: Sequence[Guess]) -> Iterator[list[Guess]]:
-    """The same arguments, with one more entry on one axis of one of them."""
-    for place, guess in enumerate(guesses):
-        for axis, size in enumerate(guess.row.shape):
-            if size:
-                yield _resized(guesses, place, axis, size + 1)
+def unbroadcast(guesses: Sequence[Guess], places: range, weights: Weights, fits: Fits) -> Sequence[Guess]:
+    """An axis of size 1 fits wherever it broadcasts. Give it the size that it is broadcast to."""
+    sizes = sorted({size for tensor in weights.tensors.values() for size in tensor.shape if size > 1})
+    for place, axis, size in list(_axes(guesses, places)):
+        if size == 1:
+            wider = (_resized(guesses, place, axis, other) for other in sizes)
+            guesses = next(filter(fits, wider), guesses)
+    return guesses
 
 
-def divided_otherwise(guesses: Sequence[Guess]) -> Iterator[list[Guess]]:
+def doubt(guesses: Sequence[Guess], places: range, fits: Fits) -> str | None:
+    """Why the code does not fix the sizes of the arguments at these places, if it does not."""
+    for place, axis, size in _axes(guesses, places):
+        if any(fits(_resized(guesses, place, axis, other)) for other in (size + 1, 2 * size)):
+            return "the code takes wider ones too"
+    if any(map(fits, _divided_otherwise(guesses, places))):
+        return "the weights give only the sum of the inputs' widths"
+    for place, axis, size in _axes(guesses, places):
+        if place and size > 1 and fits(_resized(guesses, place, axis, 1)):
+            return "an input after the first may as well be one number a row, such as a mask"
+    return None
+
+
+def _axes(guesses: Sequence[Guess], places: range) -> Iterator[tuple[int, int, int]]:
+    """The place, axis and size of each guessed size. A recurrent layer fixes those of its state."""
+    for place in places:
+        if not guesses[place].is_state:
+            yield from ((place, axis, size) for axis, size in enumerate(guesses[place].row.shape) if size)
+
+
+def _divided_otherwise(guesses: Sequence[Guess], places: range) -> Iterator[list[Guess]]:
     """The same arguments, with one column moved from one of them to another."""
-    widths = {place: x.row.shape[-1] for place, x in enumerate(guesses) if x.row.shape and not x.is_state}
+    widths = {i: x.row.shape[-1] for i in places if (x := guesses[i]).row.shape and not x.is_state}
     for (giver, given), (taker, taken) in itertools.permutations(widths.items(), 2):
         if given and taken and given > 1:
             yield _resized(_resized(guesses, giver, -1, given - 1), taker, -1, taken + 1)

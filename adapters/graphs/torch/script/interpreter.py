@@ -23,7 +23,9 @@ _NAMED_CONSTANTS = {"inf": float("inf"), "nan": float("nan")}
 class Host(Protocol):
     """What the interpreter leaves to its user: tensors."""
 
-    def operate(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data: ...
+    def operate(
+        self, name: str, arguments: list[Data], keywords: dict[str, Data], by_torch: bool
+    ) -> Data: ...
     def truth(self, value: Data) -> bool: ...
     def load(self, stored: Data) -> Data: ...
     def store(self, stored: Data, value: Data) -> None: ...
@@ -44,6 +46,8 @@ class Code:
     def __init__(self, sources: Mapping[str, bytes]) -> None:
         self._sources = sources
         self._modules: dict[str, dict[str, ast.FunctionDef]] = {}
+        self._hooked: set[str] = set()
+        self.of_torch: set[ast.FunctionDef] = set()  # those that torch itself defines
 
     def find(self, module: str, name: str) -> ast.FunctionDef | None:
         """A function, or a method as `Class.method`."""
@@ -52,11 +56,26 @@ class Code:
             for node in ast.parse(self._sources.get(module, b"")).body:
                 members = node.body if isinstance(node, ast.ClassDef) else [node]
                 prefix = f"{node.name}." if isinstance(node, ast.ClassDef) else ""
+                if any(map(_lists_hooks, members)):
+                    self._hooked.add(f"{module}.{prefix[:-1]}")
                 found |= {prefix + x.name: x for x in members if isinstance(x, ast.FunctionDef)}
+            if module.startswith("__torch__.torch."):
+                self.of_torch.update(found.values())
         return self._modules[module].get(name)
 
     def method(self, owner: Instance, name: str) -> ast.FunctionDef | None:
         return self.find(owner.kind.module, f"{owner.kind.name}.{name}")
+
+    def has_hooks(self, owner: Instance) -> bool:
+        """A caller's code calls its children's hooks, but none calls the outermost module's."""
+        return self.method(owner, "forward") is not None and str(owner.kind) in self._hooked
+
+
+def _lists_hooks(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign([ast.Name("__forward_hooks__" | "__forward_pre_hooks__")], ast.List([_, *_])):
+            return True
+    return False
 
 
 class Interpreter:
@@ -67,12 +86,12 @@ class Interpreter:
     ) -> None:
         self._code, self._constants, self._host, self._spend = code, constants, host, spend
         self._net = net
-        self._depth = 0
+        self._stack: list[ast.FunctionDef] = []
         self._paths: dict[Instance, str] = {}
 
     def call(self, function: ast.FunctionDef, arguments: list[Data], keywords: Mapping[str, Data]) -> Data:
-        self._depth += 1
-        limits.NESTING.check(self._depth, "the TorchScript code")
+        self._stack.append(function)
+        limits.NESTING.check(len(self._stack), "the TorchScript code")
         names = [argument.arg for argument in function.args.args]
         defaults = [self._value(default, {}) for default in function.args.defaults]
         scope = dict(zip(names[::-1], defaults[::-1], strict=False)) | dict(
@@ -80,7 +99,7 @@ class Interpreter:
         )
         scope |= keywords
         self._block(function.body, scope)
-        self._depth -= 1
+        self._stack.pop()
         return scope.get("return")
 
     def _block(self, statements: list[ast.stmt], scope: dict[str, Data]) -> None:
@@ -94,7 +113,7 @@ class Interpreter:
                 case ast.If(test=test, body=body, orelse=otherwise):
                     self._block(body if self._host.truth(self._value(test, scope)) else otherwise, scope)
                 case ast.For(target=target, iter=ast.Call(func=ast.Name("range"), args=[count]), body=body):
-                    for index in range(self._value(count, scope)):
+                    for index in range(_known(self._value(count, scope))):
                         self._spend()
                         self._assign(target, index, scope)
                         self._block(body, scope)
@@ -151,9 +170,9 @@ class Interpreter:
                     if k
                 }
             case ast.UnaryOp(ast.USub(), operand):
-                return -self._value(operand, scope)
+                return self._operate("neg", [self._value(operand, scope)], {})
             case ast.Subscript(value=holder, slice=index):
-                return self._host.operate(
+                return self._operate(
                     "__getitem__", [self._value(holder, scope), self._value(index, scope)], {}
                 )
             case ast.Attribute(value=owner, attr=name):
@@ -218,4 +237,15 @@ class Interpreter:
             raise ShapeError(f"the model's own code objects: {str(arguments[0])[:200]}")
         if module and module.partition(".")[0] not in _NAMESPACES:
             raise UnsupportedError(f"`{function.name}`")
-        return self._host.operate(name, arguments, keywords)
+        return self._operate(name, arguments, keywords)
+
+    def _operate(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data:
+        return self._host.operate(name, arguments, keywords, self._stack[-1] in self._code.of_torch)
+
+
+def _known(value: Data) -> Data:
+    if isinstance(value, RefusedError):
+        raise value
+    if value is None:
+        raise ShapeError("it loops over a size that the weights do not give")
+    return value

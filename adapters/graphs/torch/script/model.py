@@ -4,10 +4,11 @@ import ast
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
-from .... import limits
+from .... import ir, limits
 from ....containers.checkpoint import Checkpoint, Data, dig
 from ....decisions import Choose, assume, first_claim
 from ....errors import RefusedError, ShapeError, listing
@@ -24,7 +25,7 @@ from .host import TensorHost
 from .interpreter import Code, Interpreter
 
 _MOST_TRIALS = 400
-_MOST_RESULTS = 64
+_MOST_RESULTS = 1024
 
 
 class Script:
@@ -37,7 +38,6 @@ class Script:
         self._traced = dig(checkpoint.extras.get("traced_inputs"), "forward", default=[])
         self._code = Code(checkpoint.extras["code"])
         self._steps = 0
-        self._slices_input = False
         tree = {"": self._module, "CONSTANTS": {f"c{i}": value for i, value in enumerate(self._constants)}}
         self.weights: Weights = weights_of(tree, checkpoint.name)
         stored = contents(tree, checkpoint.name).tensors
@@ -47,6 +47,11 @@ class Script:
         name, forward = self.weights.name, self._code.method(self._module, "forward")
         if forward is None:
             raise RefusedError(f"{name} has no forward method. Script a module that has one.")
+        if self._code.has_hooks(self._module):
+            raise RefusedError(
+                f"{name} has a forward hook on its outermost module, which is not read. Script "
+                "nn.Sequential(model) in its place, or give the model's code with --model."
+            )
         parameters = _parameters(forward, self._traced, examples)
         is_recorded = bool(self._traced) and not examples
         self._steps = 0
@@ -62,11 +67,14 @@ class Script:
                     failures.append(ShapeError("it computes with a size that the weights do not give"))
                     continue
                 raise ends.refusal(name, error) from error
+            if not self._traced:
+                fits = partial(self._fits, forward, parameters)
+                places = range(len(examples), len(guesses))
+                if (widest := inputs.unbroadcast(guesses, places, self.weights, fits)) != guesses:
+                    followed = self._follow(choose, forward, parameters, size, widest)
+                if why := inputs.doubt(widest, places, fits):
+                    _assume_sizes(choose, followed.net.inputs, why)
             net = followed.net
-            is_guessed = not (examples or self._traced)
-            if is_guessed and (why := self._doubt(forward, parameters, guesses)):
-                sizes = listing(list(value.shape) for value in net.inputs.values())
-                assume(choose, "input_size", f"an input of {sizes}", why, "Give --input or --expect.")
             return net.finish(replace(net.bare_network(), default=followed.default))
         if not failures:
             raise RefusedError(
@@ -105,16 +113,15 @@ class Script:
 
         def run(g: Graph, flows: Sequence[Flow]) -> ends.Results:
             calls = Calls(g)
-            host, given = TensorHost(calls, self._paths), dict(zip(names, flows, strict=True))
+            host, given = TensorHost(calls, self._paths, flows), dict(zip(names, flows, strict=True))
             interpreter = Interpreter(self._code, self._constants, host, self._spend, g.net)
             result = interpreter.call(
                 forward, [self._module], {key: _filled(x, given) for key, x in parameters.items()}
             )
-            self._slices_input = host.slices_input
             # Tracing turns the numbers in the code into tensors. They are the same in every checkpoint.
             g.net.consulted -= {path for path in g.net.consulted if path.startswith("CONSTANTS/")}
-            keyed = result if isinstance(result, dict) else dict(enumerate(_flatten(result)))
-            return {key: calls.now(x) for key, x in keyed.items() if isinstance(x, Flow | RefusedError)}
+            keyed = _keyed(result).items()
+            return {key: calls.now(x) for key, x in keyed if isinstance(x, Flow | RefusedError)}
 
         followed = ends.follow(self.weights, choose, size, arguments, run, wanted=self._wanted)
         for name, guess in zip(names, guesses, strict=True):
@@ -122,26 +129,23 @@ class Script:
                 raise ShapeError(f"'{name}' is not recurrent state that the code returns renewed")
         return followed
 
-    def _doubt(
+    def _fits(
         self, forward: ast.FunctionDef, parameters: Mapping[str, Data], guesses: Sequence[inputs.Guess]
-    ) -> str | None:
-        """Why the code takes inputs of other sizes as well, if it does."""
-
-        def fits(tried: Sequence[inputs.Guess]) -> bool:
-            with suppress(RefusedError):
-                self._follow(first_claim, forward, parameters, 1, tried)
-                return True
-            return False
-
-        if self._slices_input and any(map(fits, inputs.widened(guesses))):
-            return "the code only takes slices of it"
-        if any(map(fits, inputs.divided_otherwise(guesses))):
-            return "the weights give only the sum of the inputs' widths"
-        return None
+    ) -> bool:
+        with suppress(ShapeError, UnsupportedError):
+            self._follow(first_claim, forward, parameters, 1, guesses)
+            return True
+        return False
 
     def _spend(self) -> None:
         self._steps += 1
         limits.SCRIPT_STEPS.check(self._steps, self.weights.name)
+
+
+def _assume_sizes(choose: Choose, ports: Mapping[str, ir.Value], why: str) -> None:
+    sizes = listing(list(value.shape) for value in ports.values())
+    flags = tuple(word for name in ports for word in ("--input", f"{name}=SIZES"))
+    assume(choose, "input_size", f"an input of {sizes}", why, "Give --input or --expect.", flags=flags)
 
 
 def _parameters(
@@ -178,8 +182,26 @@ def _filled(names: Data, flows: Mapping[str, Flow]) -> Data:
     return tuple(flows[name] for name in names) if isinstance(names, tuple) else flows[names]
 
 
-def _flatten(tree: Data, depth: int = 0) -> list[Data]:
-    if isinstance(tree, list | tuple | dict) and depth < 3:
-        items = list(tree.values() if isinstance(tree, dict) else tree)
-        return [leaf for item in items[:_MOST_RESULTS] for leaf in _flatten(item, depth + 1)]
-    return [tree]
+def _flatten(tree: Data) -> list[Data]:
+    return [leaf for _, leaf in _leaves(tree)]
+
+
+def _leaves(tree: Data, path: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Data]]:
+    if not isinstance(tree, list | tuple | dict):
+        return [(path, tree)]
+    found: list[tuple[tuple[str, ...], Data]] = []
+    for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        limits.NESTING.check(len(path), "the forward's arguments or results")
+        found += _leaves(item, (*path, str(key))) or [((*path, str(key)), None)]
+        if len(found) > _MOST_RESULTS:
+            raise RefusedError(
+                f"the forward takes or returns more than {_MOST_RESULTS} tensors. Stack them into one."
+            )
+    return found
+
+
+def _keyed(result: Data) -> dict[ends.Key, Data]:
+    """A key for each result, as in a .pt2 file: its path in a dict, or else its place."""
+    if isinstance(result, dict):
+        return {"_".join(path): leaf for path, leaf in _leaves(result)}
+    return dict(enumerate(_flatten(result)))
