@@ -78,13 +78,20 @@ def weights(checkpoint: Checkpoint) -> Weights:
     kind = framework(checkpoint.extras.get("version"))
     if "layer_names" in root.attributes:
         names = [name for name in root.attributes["layer_names"] if name]
-        tensors = _checked(dict(_named(root, names)))
+        named = list(_named(root, names))
+        tensors = _checked({path: tensor for path, _, tensor in named})
         if keras1.wrote(root, names):
             kind = framework("1.2")
         _refuse_quantised(checkpoint.name, tensors)
         is_flat = all(name.count("/") == 1 for name in tensors)
         return Weights(
-            checkpoint.name, kind, tensors, layers(tensors), "run" if is_flat else "made", (*names,)
+            checkpoint.name,
+            kind,
+            tensors,
+            layers(tensors),
+            "run" if is_flat else "made",
+            (*names,),
+            former_names={former: path for path, former, _ in named if former != path},
         )
     stored = {".".join(keys): (keys, group) for keys, group in _variable_groups(root, checkpoint.name)}
     if not stored:
@@ -138,8 +145,11 @@ def _checked(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.as_weight(name) for name, tensor in tensors.items()}
 
 
-def _named(root: Data, names: list[str]) -> Iterator[tuple[str, Tensor]]:
-    """A layer's group holds its weights under their scopes; a nested model is one group of many owners."""
+def _named(root: Data, names: list[str]) -> Iterator[tuple[str, str, Tensor]]:
+    """Each weight with its path, and the path that it has under its own name, such as `dense_1/dense_1_W`.
+
+    A layer's group holds its weights under their scopes; a nested model is one group of many owners.
+    """
     for name in names:
         holder = dig(root, *name.split("/"))
         modern = keras1.modern_names(name, holder)
@@ -151,9 +161,13 @@ def _named(root: Data, names: list[str]) -> Iterator[tuple[str, Tensor]]:
                 raise RefusedError(
                     f"the weight '{weight}' is listed but missing, so the file is incomplete. Save it again."
                 )
-            leaf = re.sub(r"(_\d+)?(:\d+)?$", "", modern[weight].rpartition("/")[2])
             inner = scope[scope.index(name) + 1 :] if name in scope else scope
-            yield clean_path(join(name, *(inner if is_nested else ()), leaf)), tensor
+            path = clean_path(join(name, *(inner if is_nested else ()), _leaf(modern[weight])))
+            yield path, path if modern[weight] == weight else clean_path(join(name, _leaf(weight))), tensor
+
+
+def _leaf(weight: str) -> str:
+    return re.sub(r"(_\d+)?(:\d+)?$", "", weight.rpartition("/")[2])
 
 
 def _scopes(names: Mapping[str, str]) -> dict[str, list[str]]:

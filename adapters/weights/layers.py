@@ -69,7 +69,8 @@ class Weights(Struct, frozen=True):
     `order` says what the order of `layers` shows: nothing, the order in which they were made, or the order
     in which they run. `modules` names sub-modules, even those without weights, where the file records
     them, and `objects` has them as pickled. `outside` lists the tensors of the file that are not the model's.
-    `outside_sizes` has their sizes, and those of the file's plain lists of floats.
+    `outside_sizes` has their sizes, and those of the file's plain lists of floats. `wrappers` are the pickled
+    modules whose child has taken their path. `former_names` has the tensors' paths in older specs.
     """
 
     name: str
@@ -82,12 +83,17 @@ class Weights(Struct, frozen=True):
     chosen: str = ""
     outside: tuple[str, ...] = ()
     outside_sizes: Mapping[str, int] = field(default_factory=dict)
+    wrappers: tuple[tuple[str, Data], ...] = ()
+    former_names: Mapping[str, str] = field(default_factory=dict)
 
     def own_path(self, key: str) -> str:
         """The path for a key as the file spells it, with its wrappers and the chosen model's own path."""
         path = clean_path(key)
         if path in self.layers or path in self.tensors:
             return path
+        former = [new for old, new in self.former_names.items() if old == path or _overlaps(old, path)]
+        if len(former) == 1:
+            return former[0]
         bare = join(*(part for part in path.split("/") if part not in WRAPPERS))
         for option in (path, bare, bare.removeprefix(f"{self.chosen}/")):
             if option and any(f"/{option}/" in f"/{name}/" for name in self.tensors):

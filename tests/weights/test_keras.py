@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests import keras_models
-from tests.support import assert_close, rows
+from tests.support import ROOT, assert_close, rows
 
 X = rows(7, 5)
 
@@ -47,7 +47,7 @@ def test_keras_1_keeps_each_gate_apart(kind, gates, home, export):
         for gate, part in zip(gates, np.split(whole, len(gates), -1), strict=True)
     }
     x = rows(6, 2, 5)
-    exported = export(keras1_file(home, {"rnn_1": weights}))
+    exported = export(keras1_file(home, {"rnn_1": weights}), guess=True)
     assert_close(exported.step(x)["logits"][-1], model(x.swapaxes(0, 1)))
 
 
@@ -57,3 +57,12 @@ def test_a_quantised_file_is_named_as_one(mode, name, home, refused):
     model = keras_models.sequential((6,), keras.layers.Dense(8, "relu"), keras.layers.Dense(4))
     model.quantize(mode)
     refused(keras_models.saved(model, home, name), "is quantised", "--precision int8")
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_stored_spec_of_a_keras_1_file_gives_its_releases_answers(release, export):
+    """0.1.0 named a tensor `sequential_2/dense_5_W`, and 0.2.0 `sequential_2/dense_5/kernel`."""
+    folder = ROOT / "tests/data/releases" / release / "keras1"
+    vectors = np.load(folder / "vectors.npz")
+    model = export(folder / "weights.h5", spec=folder / "spec.yaml")
+    assert_close(model(vectors["obs"]), vectors["logits"])
