@@ -27,6 +27,7 @@ class Contents(Struct):
     owners: dict[str, str] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)
     objects: dict[str, Data] = field(default_factory=dict)
+    wrappers: list[tuple[str, Data]] = field(default_factory=list)
     optimisers: list[str] = field(default_factory=list)
     lists: dict[str, int] = field(default_factory=dict)
 
@@ -79,6 +80,8 @@ def contents(tree: Data, name: str) -> Contents:
             found.modules += [path_of((*keys, str(module))) for module in recorded]
         if is_module(node):
             for path, module in _submodules(node, path_of(keys), name):
+                if path in found.objects:
+                    found.wrappers.append((path, found.objects[path]))
                 found.objects[path] = module
                 for leaf, tensor in (
                     module.attributes["_parameters"] | module.attributes["_buffers"]
@@ -109,7 +112,7 @@ def _submodules(root: Instance, path: str, name: str) -> Iterator[tuple[str, Ins
 def weights_of(tree: Data, name: str) -> Weights:
     """All of a tree as one model, for a library that knows its own layout."""
     found = contents(tree, name)
-    return _weights(name, _without_nnx_values(found.tensors), "")
+    return _weights(name, _without_nnx_values(found.tensors), "", found.objects)
 
 
 def model_names(checkpoint: Checkpoint) -> list[str]:
@@ -164,27 +167,29 @@ def _chosen(checkpoint: Checkpoint, found: Contents, roots: Sequence[str], chose
     parts = [path.split("/") for path in tensors if inside(path) is not None]
     is_sorted = parts == sorted(parts) or list(own) == sorted(own)
     outside = {path: tensor.size for path, tensor in tensors.items() if inside(path) is None}
+    objects = {new: module for path, module in found.objects.items() if (new := inside(path)) is not None}
     return replace(
-        _weights(checkpoint.name, own, base),
+        _weights(checkpoint.name, own, base, objects),
         order="made" if checkpoint.ordered and (found.modules or found.objects or not is_sorted) else "none",
         modules=tuple(new for path in (*found.modules, *found.objects) if (new := inside(path)) is not None),
-        objects={new: module for path, module in found.objects.items() if (new := inside(path)) is not None},
+        objects=objects,
+        wrappers=tuple((new, module) for path, module in found.wrappers if (new := inside(path)) is not None),
         outside=tuple(outside),
         outside_sizes=outside | found.lists,
     )
 
 
-def _weights(name: str, tensors: Mapping[str, Tensor], chosen: str) -> Weights:
+def _weights(name: str, tensors: Mapping[str, Tensor], chosen: str, objects: Mapping[str, Data]) -> Weights:
     named = {path: tensor.as_weight(path) for path, tensor in tensors.items()}
-    framework, layers = _layers(named)
+    framework, layers = _layers(named, objects)
     return Weights(name, framework, named, layers, chosen=chosen)
 
 
-def _layers(tensors: Mapping[str, Tensor]) -> tuple[Framework, dict[str, Layer]]:
+def _layers(tensors: Mapping[str, Tensor], objects: Mapping[str, Data]) -> tuple[Framework, dict[str, Layer]]:
     is_torch = sum(map(torch.is_weight, tensors))
     is_flax = sum(path.rpartition("/")[2] in ("kernel", "w") for path in tensors)
     if is_torch > is_flax:
-        return torch.TORCH, torch.layers(tensors)
+        return torch.TORCH, torch.layers(tensors, objects)
     return flax.framework(tensors), flax.layers(tensors)
 
 
@@ -213,7 +218,7 @@ def _common(paths: list[str]) -> str:
 
 def _roots(found: Contents, tensors: Mapping[str, Tensor]) -> list[str]:
     """The paths at which whole models begin."""
-    framework, layers = _layers(tensors)
+    framework, layers = _layers(tensors, found.objects)
     owners = {path.rpartition("/")[0]: owner for path, owner in found.owners.items()}
     members: dict[str, list[Layer]] = {}
     for path, layer in layers.items():

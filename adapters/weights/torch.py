@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
+from ..containers.checkpoint import Data, Instance
 from ..ir.ops import Cell
 from ..ir.tensor import Array, Tensor, derive
 from .layers import Framework, Layer, by_role, group, linear, zeros
@@ -20,6 +22,8 @@ TORCH = Framework(
 
 ROLES = {"weight": "weight", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
 _PARAMETRIZED = {"original0": "_g", "original1": "_v", "original": "_orig", "0/_u": "_u", "0/_v": "_v"}
+# The cosine between u and W v that power iteration reaches, less what an optimiser's step may cost.
+_ALIGNED = 0.99
 # In evaluation mode a noisy layer is the dense layer of its means.
 _MEANS = {"weight": ("weight_mu", "mu_weight", "mu_W", "w_mu"), "bias": ("bias_mu", "mu_bias", "b_mu")}
 _NOISE = re.compile(
@@ -27,9 +31,19 @@ _NOISE = re.compile(
 )
 
 
-def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
+def layers(tensors: Mapping[str, Tensor], objects: Mapping[str, Data]) -> dict[str, Layer]:
+    """`objects` are the pickled modules by path, if the file has them."""
     groups = group({_unparametrized(name): tensor for name, tensor in tensors.items()})
-    return {path: _layer(path, _effective(found)) for path, found in groups.items()}
+    return {
+        path: _layer(path, _effective(found, _hook_dims(objects.get(path)))) for path, found in groups.items()
+    }
+
+
+def _hook_dims(module: Data) -> dict[str, int]:
+    """The `dim` of each weight that a hook of a pickled module computes."""
+    hooks = module.attributes.get("_forward_pre_hooks", {}).values() if module else ()
+    settings = [hook.attributes for hook in hooks if isinstance(hook, Instance)]
+    return {each["name"]: each["dim"] for each in settings if {"name", "dim"} <= each.keys()}
 
 
 def is_weight(name: str) -> bool:
@@ -55,12 +69,29 @@ def weight_norm(g: Array, v: Array) -> Array:
     return np.asarray(g * v / np.sqrt((v * v).sum(axes, keepdims=True)))
 
 
-def _spectral_norm(weight: Array, u: Array, v: Array) -> Array:
+def _spectral_norm(dim: int | None, weight: Array, u: Array, v: Array) -> Array:
     # The stored u and v, not the true singular value, are what torch uses in eval mode.
-    return np.asarray(weight / (u * (weight.reshape(len(u), -1) * v).sum(1)).sum())
+    matrix = _as_matrix(weight, _spectral_dim(weight, u, v) if dim is None else dim)
+    return np.asarray(weight / (u * (matrix * v).sum(1)).sum())
 
 
-def _effective(found: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _as_matrix(weight: Array, dim: int) -> Array:
+    return np.moveaxis(weight, dim, 0).reshape(weight.shape[dim], -1)
+
+
+def _spectral_dim(weight: Array, u: Array, v: Array) -> int:
+    """A state_dict does not record it. It is an axis as long as u, and training keeps u along W v."""
+
+    def alignment(dim: int) -> float:
+        product = (_as_matrix(weight, dim) * v).sum(1)
+        return float((u * product).sum() / (np.sqrt((product * product).sum()) or 1.0))
+
+    dims = [dim for dim, size in enumerate(weight.shape) if size == len(u)] or [0]
+    best = max(dims, key=alignment)
+    return best if alignment(best) > _ALIGNED else dims[0]
+
+
+def _effective(found: Mapping[str, Tensor], dims: Mapping[str, int]) -> dict[str, Tensor]:
     """The tensors that the layer computes with."""
     tensors = dict(found)
     for role, spellings in _MEANS.items():
@@ -71,9 +102,8 @@ def _effective(found: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if suffix == "orig" and f"{base}_mask" in found:
             tensors[base] = derive(tensor.shape, np.multiply, tensor, found[f"{base}_mask"])
         elif suffix == "orig" and f"{base}_u" in found and f"{base}_v" in found:
-            tensors[base] = derive(
-                tensor.shape, _spectral_norm, tensor, found[f"{base}_u"], found[f"{base}_v"]
-            )
+            normalised = partial(_spectral_norm, dims.get(base))
+            tensors[base] = derive(tensor.shape, normalised, tensor, found[f"{base}_u"], found[f"{base}_v"])
         elif suffix == "v" and f"{base}_g" in found:
             tensors[base] = derive(tensor.shape, weight_norm, found[f"{base}_g"], tensor)
     return tensors

@@ -27,7 +27,7 @@ def test_norms_have_flaxs_epsilons(norm, home, export):
 
     module = Compact(network)
     variables = initialised(module, X)
-    model = export(saved(variables, home))
+    model = export(saved(variables, home), guess=True)
     assert_close(model(X / 300), module.apply(variables, X / 300))
     assert model.assumed == {"activation", "norm_placement", "epsilon"}
 
@@ -36,7 +36,7 @@ def test_gelu_in_a_config_is_flaxs_but_in_a_flag_is_exact(home, export):
     module = Mlp((8, 3), nn.gelu)
     variables = initialised(module, X)
     path = saved(variables, home)
-    assert "tanh approximation" in export(path, activation="gelu").manifest["warnings"][0]
+    assert "gelu_tanh" in " ".join(export(path, activation="gelu", guess=True).manifest["warnings"])
     (home / "config.yaml").write_text("activation: gelu")
     assert_close(export(path)(X), module.apply(variables, X))
 
@@ -51,7 +51,7 @@ def test_linen_cells(cell, home, export):
     module = Compact(lambda x: nn.Dense(3)(nn.RNN(cell(6), time_major=True)(x)))
     x = rows(10, 4, 5)
     variables = initialised(module, x)
-    assert_close(export(saved(variables, home)).step(x)["logits"], module.apply(variables, x))
+    assert_close(export(saved(variables, home), guess=True).step(x)["logits"], module.apply(variables, x))
 
 
 class Nnx(nnx.Module):
@@ -66,7 +66,9 @@ def test_nnx_cells(cell, home, export):
     module, x = Nnx(cell), rows(10, 4, 5)
     zeros = np.zeros((4, 6), np.float32)
     _, hidden = jax.lax.scan(module.cell, zeros if cell is nnx.GRUCell else (zeros, zeros), x)
-    assert_close(export(saved(nnx.state(module, nnx.Param), home)).step(x)["logits"], module.head(hidden))
+    assert_close(
+        export(saved(nnx.state(module, nnx.Param), home), guess=True).step(x)["logits"], module.head(hidden)
+    )
 
 
 def test_target_params_are_a_second_model(home, export, refused):
@@ -81,6 +83,6 @@ def test_target_params_are_a_second_model(home, export, refused):
 
 def test_haikus_layer_norm_has_its_own_epsilon(export):
     path, _, answers = case("flax-haiku-layernorm")
-    model = export(path, activation="relu")
+    model = export(path, activation="relu", guess=True)
     assert_close(model(answers["obs"]), answers["logits"])
     assert "Haiku's default" in model.manifest["assumptions"][-1]["message"]

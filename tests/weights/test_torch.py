@@ -51,7 +51,7 @@ def test_sequential_indices_place_norms_and_activations(middle, home, export):
             nn.BatchNorm1d(5), nn.Linear(5, 8), *middle(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 3)
         )
     )
-    model = export(saved(module, home), activation="relu")
+    model = export(saved(module, home), activation="relu", guess=True)
     assert_same(model, module)
     assert "norm_placement" not in model.assumed
 
@@ -65,8 +65,10 @@ def test_a_lone_norm_weight_needs_samples(norm, home, export, refused):
 
 def test_a_trailing_module_is_not_passed_over(home, export):
     module = nn.Sequential(*mlp(5, 8, 3), nn.Tanh())
-    assert export(saved(module, home), activation="relu").assumed == {"final_activation"}
-    assert_same(export(home / "model.pt", activation="relu,tanh", strict=True), module)
+    assert export(saved(module, home), activation="relu", guess=True).assumed == {"final_activation"}
+    model = export(home / "model.pt", activation="relu,tanh")
+    assert_same(model, module)
+    assert "final_activation" not in model.assumed
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
@@ -78,7 +80,7 @@ def test_recurrent_state_dict_is_stepped(kind, settings, home, export):
         rnn=kind(7, 6, **settings),
         fc=nn.Linear(5, 7),
     )
-    model, x = export(saved(module, home)), rows(12, 4, 5)
+    model, x = export(saved(module, home), guess=True), rows(12, 4, 5)
     assert_close(model.step(x)["logits"], module(torch.tensor(x)))
     assert [piece["kind"] for piece in model.manifest["state"]] == ["h", "c"][
         : 1 + (kind is nn.LSTM)
@@ -88,7 +90,7 @@ def test_recurrent_state_dict_is_stepped(kind, settings, home, export):
 def test_embedding_is_told_from_a_linear_layer(home, export):
     module = lively(nn.Sequential(nn.Embedding(11, 6), nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3)))
     tokens = torch.arange(11)
-    assert_close(export(saved(module, home))(tokens), module(tokens))
+    assert_close(export(saved(module, home), guess=True)(tokens), module(tokens))
 
 
 @pytest.mark.parametrize(
@@ -106,9 +108,11 @@ def test_unsupported_layers_are_refused_by_name(layer, word, home, refused):
 
 def test_no_weight_is_dropped_without_a_word(home, export, refused):
     state = mlp(5, 8, 3).state_dict()
-    assert export(saved(state | {"log_std": torch.zeros(3)}, home)).left_out == {"log_std"}
+    assert export(saved(state | {"log_std": torch.zeros(3)}, home), guess=True).left_out == {"log_std"}
     refused(saved(state | {"obs_std": torch.ones(5)}, home), "obs_std", "--spec")
-    model = export(saved({"model": state, "obs_rms": {"mean": torch.zeros(5), "var": torch.ones(5)}}, home))
+    model = export(
+        saved({"model": state, "obs_rms": {"mean": torch.zeros(5), "var": torch.ones(5)}}, home), guess=True
+    )
     assert "normalizer" in model.assumed
     assert model.left_out == {"obs_rms/mean", "obs_rms/var"}
 
@@ -117,7 +121,7 @@ def test_cleanrl_continuous_draws_a_warning(home, export):
     module = Custom(
         None, critic=mlp(5, 8, 1), actor_mean=mlp(5, 8, 2), actor_logstd=nn.Parameter(torch.zeros(1, 2))
     )
-    model = export(saved(module, home))
+    model = export(saved(module, home), guess=True)
     assert_same(model, module.actor_mean)
     assert "CleanRL" in model.manifest["warnings"][0]
 
@@ -126,3 +130,18 @@ def test_old_weight_norm_in_a_pickled_module(home, export):
     module = mlp(5, 8, 3, activation=nn.ELU)
     nn.utils.weight_norm(module[0])
     assert_same(export(pickled(module, home), strict=True), module)
+
+
+@pytest.mark.parametrize("norm", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+@pytest.mark.parametrize("width", [5, 8])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_state_dict_shows_the_dim_of_its_spectral_norm(dim, width, norm, home, export):
+    torch.manual_seed(0)
+    module = mlp(5, width, 3)
+    norm(module[0], dim=dim)
+    optimiser = torch.optim.Adam(module.train().parameters())
+    for _ in range(20):
+        optimiser.zero_grad()
+        module(torch.randn(4, 5)).square().sum().backward()
+        optimiser.step()
+    assert_same(export(saved(module, home)), module.eval())

@@ -26,6 +26,8 @@ from ..flow.flow import Batch, Flow, Graph, UnsupportedError, kind_of
 from . import modules
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
+_WRAPPERS = ("AveragedModel", "DataParallel", "DistributedDataParallel", "OptimizedModule", "Sequential")
+_GIVE_THE_CODE = "Give its code with --model, or confirm with --expect."
 _WEIGHTED: dict[str, type[spec.Weighted]] = {
     "Linear": spec.Dense,
     "Embedding": spec.Embedding,
@@ -48,7 +50,8 @@ def build(
 ) -> Assembly:
     weights = net.weights
     for path, module in weights.objects.items():
-        modules.check_hooks(module, path)
+        modules.check_unpatched(module, path)
+    _see_through_wrappers(net)
     if "" in weights.objects and (chain := _recorded(weights, "")) is not None:
         outlines = [layer.outline for layer in chain]
         is_sized = any(isinstance(entry, _MAIN) for entry in outlines)
@@ -73,17 +76,35 @@ def build(
     for path in [""] if "" in weights.objects else [path for path in weights.objects if "/" not in path]:
         parts.collect(path)
     why = f"the forward of {listing(parts.classes)} is not stored"
-    remedy = "Give its code with --model, or confirm with --expect."
-    assume(net.choose, "custom_forward", "a plain chain of the layers", why, remedy)
+    assume(net.choose, "custom_forward", "a plain chain of the layers", why, _GIVE_THE_CODE)
     arrangement = arrange(weights, parts.units(), parts.evidence(evidence()))
     arrangement.wire(net, net.input("obs", arrangement.input(net, example)))
     return net.finish()
 
 
+def _see_through_wrappers(net: Wiring) -> None:
+    """Paths leave out a child named `module`, so that child stands in its holder's place."""
+    unknown = []
+    for path, wrapper in net.weights.wrappers:
+        modules.check_unpatched(wrapper, path)
+        if sum(map(is_module, wrapper.attributes["_modules"].values())) > 1:
+            raise modules.refusal(wrapper, path, "holds a child named as a wrapper's, and others beside it")
+        if not (wrapper.kind.module.startswith("torch.") and wrapper.kind.name in _WRAPPERS):
+            unknown.append(wrapper.kind.name)
+    if unknown:
+        why = f"the forward of {listing(unknown)} is not stored"
+        assume(net.choose, "wrapper", "that a wrapper only calls its module", why, _GIVE_THE_CODE)
+
+
 def _children(weights: Weights, path: str) -> list[str]:
-    held = weights.objects[path].attributes["_modules"]
-    present = {key: child for key, child in held.items() if is_module(child)}
-    return [path_of((path, key)) for key, child in present.items() if not is_training_class(str(child.kind))]
+    """A Sequential calls all its children. Another class may hold a loss, which only training calls."""
+    module = weights.objects[path]
+    return [
+        path_of((path, key))
+        for key, child in module.attributes["_modules"].items()
+        if is_module(child)
+        and (modules.kind_of(module) == "Sequential" or not is_training_class(str(child.kind)))
+    ]
 
 
 def _wire(chain: Sequence[_Layer], net: Wiring, x: ir.Value) -> ir.Value:

@@ -6,25 +6,30 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ...containers.checkpoint import Data, Instance, class_name
+from ...containers.checkpoint import Data, Global, Instance, class_name
 from ...errors import RefusedError
 from ...weights.layers import join
 from ...weights.models import is_module, path_of
 from ...wiring import spec
 from ..flow import arithmetic
-from ..flow.flow import Flow, Graph, UnsupportedError
+from ..flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from .aten import TABLE
 
 _NO_EFFECT = re.compile(r"\w*Dropout(\dd)?|Identity")
 # Hooks that only recompute a weight, which `weights.torch` does too.
 _WEIGHT_HOOKS = ("torch.nn.utils.weight_norm", "torch.nn.utils.spectral_norm", "torch.nn.utils.prune")
 
+# The methods that a module's call goes through, and that an attribute of the same name replaces.
+_METHODS = (
+    "forward", "_call_impl", "_conv_forward", "_output_padding", "_apply_instance_norm", "_sa_block",
+    "_ff_block",
+)  # fmt: skip
+_FUNCTIONS = ("relu", "gelu", "silu", "mish", "elu", "selu", "leaky_relu", "tanh", "sigmoid")
+
 
 def kind_of(module: Instance) -> str | None:
     """The class's name if it is torch's own; a user's class of the same name may do anything."""
     kind = module.kind
-    if kind.module == "torch.nn.utils.parametrize":
-        return kind.name.removeprefix("Parametrized")
     return kind.name if kind.module.startswith("torch.nn.modules.") else None
 
 
@@ -44,8 +49,11 @@ def refusal(module: Instance, path: str, problem: str) -> RefusedError:
     )
 
 
-def check_hooks(module: Instance, path: str) -> None:
+def check_unpatched(module: Instance, path: str) -> None:
+    """Refuse a module that runs other code than its class's."""
     state = module.attributes
+    if replaced := [name for name in _METHODS if name in state]:
+        raise refusal(module, path, f"has a `{replaced[0]}` of its own, set on the instance")
     hooks = [*state.get("_forward_pre_hooks", {}).values(), *state.get("_forward_hooks", {}).values()]
     for hook in hooks:
         if not (isinstance(hook, Instance) and hook.kind.module in _WEIGHT_HOOKS):
@@ -72,8 +80,14 @@ class Module(Struct, frozen=True):
         return [self[name] for name in names.split()]
 
     def tensors(self, names: str = "weight bias") -> list[Flow | None]:
-        paths = [join(self.path, name) for name in names.split()]
-        return [self.g.stored(path) if self.g.net.has_tensor(path) else None for path in paths]
+        return [self._tensor(name) for name in names.split()]
+
+    def _tensor(self, name: str) -> Flow | None:
+        if self.g.net.has_tensor(path := join(self.path, name)):
+            return self.g.stored(path)
+        if self[name] is not None:
+            raise refusal(self.pickled, self.path, f"has a `{name}` that is neither a parameter nor a buffer")
+        return None
 
     def child(self, name: str) -> "Module":
         return Module(self.g, self["_modules"][name], path_of((self.path, name)))
@@ -111,12 +125,19 @@ def _conv(m: Module, x: Flow) -> Flow:
     return m("conv{n}d", x, *_weights(m), m["stride"], padding, m["dilation"], m["groups"])
 
 
-def _statistics_norm(name: str, uses_input: bool) -> Callable[[Module, Flow], Flow]:
-    def forward(m: Module, x: Flow) -> Flow:
-        tensors = m.tensors("weight bias running_mean running_var")
-        return m(name, x, *tensors, uses_input and not m["track_running_stats"], 0, m["eps"])
+def _batch_norm(m: Module, x: Flow) -> Flow:
+    return m("batch_norm", x, *m.tensors("weight bias running_mean running_var"), False, 0, m["eps"])
 
-    return forward
+
+def _instance_norm(m: Module, x: Flow) -> Flow:
+    tensors = m.tensors("weight bias running_mean running_var" if m["track_running_stats"] else "weight bias")
+    settings = (*(*tensors, None, None)[:4], not m["track_running_stats"], 0, m["eps"])
+    if x.rank > int(m.pickled.kind.name[-2]) + 1:
+        return m("instance_norm", x, *settings)
+    # torch takes such an input for one sample, and so its rows for the channels.
+    if any(tensors):
+        raise AcrossBatchError("an instance norm whose channels lie")
+    return m("squeeze", m("instance_norm", m("unsqueeze", x, 1), *settings), 1)
 
 
 def _embedding(m: Module, x: Flow) -> Flow:
@@ -135,9 +156,13 @@ def _padding(mode: str) -> Callable[[Module, Flow], Flow]:
 
 def _lp_pool(m: Module, x: Flow) -> Flow:
     power, size = m["norm_type"], m["kernel_size"]
-    sums = m("avg_pool{n}d", m("pow", x, power), size, m["stride"], 0, m["ceil_mode"])
+    if math.isinf(power):
+        sign = math.copysign(1, power)
+        signed = m("mul", m("abs", x), sign)
+        return m("mul", m("max_pool{n}d", signed, size, m["stride"], 0, 1, m["ceil_mode"]), sign)
+    means = m("avg_pool{n}d", m("pow", x, power), size, m["stride"], 0, m["ceil_mode"])
     count = size ** int(m.pickled.kind.name[-2]) if isinstance(size, int) else math.prod(size)
-    return m("pow", m("mul", m("relu", sums), count), 1 / power)
+    return m("pow", m("mul", means, count), 1 / power)
 
 
 def _local_response_norm(m: Module, x: Flow) -> Flow:
@@ -169,23 +194,49 @@ def _step(kind: type[spec.Recurrent]) -> Callable[[Module, Flow], Flow]:
     return lambda m, x: m.g.add(kind(weights=m.path), x)
 
 
+def _self_attention(m: Module, x: Flow) -> Flow:
+    projection = m.tensors("in_proj_weight in_proj_bias")
+    if kind_of(m.pickled) != "MultiheadAttention" or projection[0] is None:
+        raise refusal(m.pickled, m.path, "is not torch's attention with one projection")
+    if not m["batch_first"]:
+        raise refusal(m.pickled, m.path, "does not take its batch first")
+    if m["add_zero_attn"] or any(m.tensors("bias_k bias_v")):
+        raise refusal(m.pickled, m.path, "adds keys and values of its own")
+    m.g.net.place = m.path
+    weights = (*projection, *_weights(m.child("out_proj")))
+    return m("_native_multi_head_attention", x, x, x, *m.settings("embed_dim num_heads"), *weights)
+
+
+def _inner_activation(m: Module, x: Flow) -> Flow:
+    if "activation" in m["_modules"]:
+        return m.child("activation").forward(x)
+    function = m["activation"] or Global("torch", "relu")
+    if (
+        not isinstance(function, Global)
+        or function.module.partition(".")[0] != "torch"
+        or function.name not in _FUNCTIONS
+    ):
+        raise refusal(m.pickled, m.path, f"has the activation {class_name(function)}")
+    return m(function.name, x)
+
+
 def _encoder_layer(m: Module, x: Flow) -> Flow:
-    attention = m.child("self_attn")
-    if not attention["batch_first"] or not m["activation_relu_or_gelu"]:
-        raise refusal(m.pickled, m.path, "has an activation of its own, or does not take its batch first")
-    weights = [*attention.tensors("in_proj_weight in_proj_bias"), *attention.child("out_proj").tensors()]
-    settings = [m["activation_relu_or_gelu"] == 2, m["norm_first"], m.child("norm1")["eps"]]
-    others = [
-        tensor for name in ("norm1", "norm2", "linear1", "linear2") for tensor in m.child(name).tensors()
-    ]
-    return m(
-        "_transformer_encoder_layer_fwd",
-        x,
-        *attention.settings("embed_dim num_heads"),
-        *weights,
-        *settings,
-        *others,
-    )
+    """Any of its children may have been replaced, so each is read as what it is."""
+
+    def through(x: Flow, *names: str) -> Flow:
+        for name in names:
+            x = m.child(name).forward(x)
+        return x
+
+    def attend(x: Flow) -> Flow:
+        return through(_self_attention(m.child("self_attn"), x), "dropout1")
+
+    def feed_forward(x: Flow) -> Flow:
+        return through(_inner_activation(m, through(x, "linear1")), "dropout", "linear2", "dropout2")
+
+    for block, norm in ((attend, "norm1"), (feed_forward, "norm2")):
+        x = m("add", x, block(through(x, norm))) if m["norm_first"] else through(m("add", x, block(x)), norm)
+    return x
 
 
 def _in_turn(m: Module, x: Flow) -> Flow:
@@ -199,12 +250,18 @@ def _encoder(m: Module, x: Flow) -> Flow:
     return m.child("norm").forward(x) if m["_modules"].get("norm") else x
 
 
+def _relu6(m: Module, x: Flow) -> Flow:
+    """It is a Hardtanh, whose bounds can be changed."""
+    bounds = m.settings("min_val max_val")
+    return m("relu6", x) if bounds == [0, 6] else m("hardtanh", x, *bounds)
+
+
 def _direct(name: str, settings: str = "") -> Callable[[Module, Flow], Flow]:
     """A module that hands its input and its settings to one operation."""
     return lambda m, x: m(name, x, *m.settings(settings))
 
 
-_PLAIN = ("ReLU", "ReLU6", "Tanh", "Sigmoid", "SELU", "SiLU", "Mish", "Hardsigmoid", "Hardswish")
+_PLAIN = ("ReLU", "Tanh", "Sigmoid", "SELU", "SiLU", "Mish", "Hardsigmoid", "Hardswish")
 
 FORWARDS: dict[str, Callable[[Module, Flow], Flow]] = {
     **{kind: _direct(kind.lower()) for kind in _PLAIN},
@@ -213,6 +270,7 @@ FORWARDS: dict[str, Callable[[Module, Flow], Flow]] = {
     "CELU": _direct("celu", "alpha"),
     "GELU": _direct("gelu", "approximate"),
     "Hardtanh": _direct("hardtanh", "min_val max_val"),
+    "ReLU6": _relu6,
     "Softplus": _direct("softplus", "beta threshold"),
     "LogSigmoid": _direct("log_sigmoid"),
     "Threshold": _direct("threshold", "threshold value"),
@@ -232,8 +290,8 @@ FORWARDS: dict[str, Callable[[Module, Flow], Flow]] = {
     "ConvTranspose": lambda m, x: m(
         "conv_transpose{n}d", x, *_weights(m), *m.settings("stride padding output_padding groups dilation")
     ),
-    **dict.fromkeys(("BatchNorm", "SyncBatchNorm"), _statistics_norm("batch_norm", uses_input=False)),
-    "InstanceNorm": _statistics_norm("instance_norm", uses_input=True),
+    **dict.fromkeys(("BatchNorm", "SyncBatchNorm"), _batch_norm),
+    "InstanceNorm": _instance_norm,
     "GroupNorm": lambda m, x: m("group_norm", x, m["num_groups"], *m.tensors(), m["eps"]),
     "LayerNorm": lambda m, x: m("layer_norm", x, m["normalized_shape"], *m.tensors(), m["eps"]),
     "RMSNorm": lambda m, x: m("rms_norm", x, m["normalized_shape"], *m.tensors("weight"), m["eps"]),
