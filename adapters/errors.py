@@ -34,6 +34,12 @@ class UnsettledError(RefusedError):
         return f"{super().__str__()}\n{printable(self.command)}" if self.command else super().__str__()
 
 
+def unsettled(flags: tuple[str, ...], *lines: str) -> UnsettledError:
+    error = UnsettledError(*lines)
+    error.flags = flags
+    return error
+
+
 class UnsupportedSourceError(RefusedError, TypeError):
     """The Python object is of no accepted type."""
 

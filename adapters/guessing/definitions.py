@@ -1,45 +1,41 @@
-"""Finds the code that defines a checkpoint's model, by the names and sizes of its layers."""
+"""Finds the class that defines a checkpoint's model, by the names and sizes of its layers."""
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from msgspec import Struct
 
-from ..containers.checkpoint import natural
-from ..weights.layers import WRAPPERS, Weights, join, parent, words
-from . import nearby
-from .syntax import DENSE, Function, assigned, callee, calls, class_named, is_compact, lineage, methods, units
+from ..weights.layers import WRAPPERS, Weights, join, parent
+from ..weights.names import role
+from .nearby import Nearby, Source
+from .syntax import (
+    DENSE,
+    FORWARDS,
+    Function,
+    assigned,
+    callee,
+    calls,
+    class_named,
+    is_compact,
+    last_name,
+    lineage,
+    listed_layers,
+    methods,
+    units,
+)
 from .units import shared_prefix
 
+_MOST_PARSED_BYTES = 300_000
 _AUTOMATIC_NAME = r"([A-Z]\w*)_\d+"  # as Flax names the layers of a compact method
-_GENERIC_WORDS = {
-    "model",
-    "net",
-    "network",
-    "nn",
-    "best",
-    "final",
-    "weights",
-    "checkpoint",
-    "state",
-    "policy",
-}
 _WEIGHTED = r"Linear|Dense|Conv(Transpose)?([123][dD])?|LSTM(Cell)?|GRU(Cell)?|Embedding"
 
 
 class Definition(Struct, frozen=True, eq=False):
-    """A class, a bare torch Sequential, or the function or script that lists a Keras model's layers.
+    """A class, or a call, a function or a script that lists layers. `prefix` is their path in the weights."""
 
-    `prefix` is the path of its layers among the weights. With `is_by_name` it has the very names of those
-    layers. Otherwise the framework numbered them, and only their kinds and sizes tie it to the checkpoint.
-    """
-
-    source: nearby.Source
+    source: Source
     node: ast.ClassDef | ast.Call | Function | ast.Module
     prefix: str = ""
-    is_by_name: bool = False
 
     def __str__(self) -> str:
         match self.node:
@@ -47,99 +43,50 @@ class Definition(Struct, frozen=True, eq=False):
                 return f"the class {name} in {self.source.name}"
             case ast.FunctionDef(name):
                 return f"the function {name} in {self.source.name}"
+            case ast.Call() as call:
+                return f"the {callee(call)} in {self.source.name}"
         return f"the model in {self.source.name}"
 
 
-def find(weights: Weights, checkpoint: Path) -> list[Definition]:
-    """The definitions nearby that could have saved these weights, the nearest first."""
-    tops = _top_names(weights)
-    wanted = [_telltale_words(names, weights) for names in tops.values()]
-    found = [each for source in nearby.sources(checkpoint, wanted) for each in in_source(source, weights)]
-    if by_name := [each for each in found if each.is_by_name]:
-        return by_name
-    return [each for each in found if each.source.distance == found[0].source.distance]
-
-
-def in_source(source: nearby.Source, weights: Weights) -> list[Definition]:
-    found = []
-    classes = [node for node in ast.walk(source.tree) if isinstance(node, ast.ClassDef)]
-    for prefix, names in _top_names(weights).items():
-        if all(name.isdecimal() for name in names):
-            if not prefix:
-                found += [Definition(source, call) for call in _bare_sequentials(source.tree, weights)]
-            continue
-        for node in classes:
-            if _defines(node, source.tree, names, prefix, weights):
-                is_by_name = not any(re.fullmatch(_AUTOMATIC_NAME, name) for name in names)
-                found.append(Definition(source, node, prefix, is_by_name))
-    if weights.framework.name == "keras" and not found:
-        found += [Definition(source, scope) for scope in _keras_scopes(source.tree, weights)]
-    return found
-
-
-def likeliest(found: list[Definition], weights: Weights) -> Definition | None:
-    """The nearest, of those that the checkpoint is named after if there are any. None if those differ."""
-    whole = [each for each in found if not each.prefix] or found
-    in_names = {*words(weights.name), *words(weights.chosen)} - _GENERIC_WORDS
-    group = [each for each in whole if in_names & set(words(getattr(each.node, "name", "")))] or whole
-    nearest = [each for each in group if each.source.distance == group[0].source.distance]
-    return nearest[0] if len({_behaviour(each) for each in nearest}) == 1 else None
-
-
-def expression(definition: Definition) -> str:
-    """What --model takes after the colon. Required arguments stand by name, for the user to fill in."""
-    node, tree = definition.node, definition.source.tree
-    if isinstance(node, Function):
-        return f"{node.name}({', '.join(_required(node))})"
-    if not isinstance(node, ast.ClassDef):
-        return "EXPRESSION"
-    if constructor := methods(node, tree).get("__init__"):
-        needed = _required(constructor)[1:]
-    else:  # Flax's and Equinox's modules are dataclasses
-        fields = (x for each in lineage(node, tree)[::-1] for x in each.body if isinstance(x, ast.AnnAssign))
-        needed = [ast.unparse(field.target) for field in fields if field.value is None]
-    return f"{node.name}({', '.join(needed)})" if needed else node.name
-
-
-def _required(function: Function) -> list[str]:
-    arguments = function.args
-    positional = [each.arg for each in (*arguments.posonlyargs, *arguments.args)]
-    keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-    return [
-        *positional[: len(positional) - len(arguments.defaults)],
-        *(f"{each.arg}={each.arg}" for each, default in keywords if default is None),
+def find(weights: Weights, nearby: Nearby) -> list[Definition]:
+    """The classes that could have saved these weights, the nearest first."""
+    tops = {prefix: names for prefix, names in _top_names(weights).items() if not "".join(names).isdecimal()}
+    wanted = [["class ", *{re.sub(r"_\d+$", "", name) for name in names}] for names in tops.values()]
+    found = [
+        Definition(source, node, prefix)
+        for source in nearby.sources(wanted, _MOST_PARSED_BYTES)
+        for node in ast.walk(source.tree)
+        if isinstance(node, ast.ClassDef) and _is_a_model(node, source.tree)
+        for prefix, names in tops.items()
+        if _defines(node, source.tree, names, prefix, weights)
     ]
-
-
-def _behaviour(definition: Definition) -> str:
-    node = definition.node
-    return "".join(map(ast.dump, node.body)) if isinstance(node, ast.ClassDef) else ast.dump(node)
+    by_name = [x for x in found if not any(re.fullmatch(_AUTOMATIC_NAME, name) for name in tops[x.prefix])]
+    return by_name or [each for each in found if each.source.distance == found[0].source.distance]
 
 
 def _top_names(weights: Weights) -> dict[str, list[str]]:
-    """The first part of each layer's path, below the root and below each module that holds all layers."""
+    """The first part of each layer's path, below each module that holds all the layers, or the actor's."""
     paths = [path for path, layer in weights.layers.items() if layer.kind != "other"]
-    found, prefix = {}, shared_prefix(paths)
-    while paths:
-        found[prefix] = sorted({path.removeprefix(prefix).strip("/").partition("/")[0] for path in paths})
-        if not prefix:
-            break
-        prefix = parent(prefix)
-    return dict(reversed(found.items()))
+    prefixes = [shared_prefix(paths)]
+    while prefixes[0]:
+        prefixes.insert(0, parent(prefixes[0]))
+
+    def names_below(prefix: str) -> list[str]:
+        below = [path for path in paths if not prefix or path.startswith(f"{prefix}/")]
+        return sorted({path.removeprefix(prefix).strip("/").partition("/")[0] for path in below})
+
+    prefixes += [join(prefixes[-1], name) for name in names_below(prefixes[-1]) if role(name) == "actor"]
+    return {prefix: names for prefix in prefixes if (names := names_below(prefix))}
 
 
-def _telltale_words(names: list[str], weights: Weights) -> list[str]:
-    """Words without which a file is not worth parsing."""
-    if weights.framework.name == "keras":
-        return ["Dense"]
-    if all(name.isdecimal() for name in names):
-        return ["Sequential(", "Linear("]
-    return ["class ", *{re.sub(r"_\d+$", "", name) for name in names}]
+def _is_a_model(node: ast.ClassDef, tree: ast.Module) -> bool:
+    """An agent or a trainer holds a model, but is none."""
+    bases = [last_name(base) for each in lineage(node, tree) for base in each.bases]
+    has_forward = any(name in methods(node, tree) for name in FORWARDS)
+    return any(base.endswith(("Module", "Model")) or (has_forward and base != "object") for base in bases)
 
 
 def _defines(node: ast.ClassDef, tree: ast.Module, names: list[str], prefix: str, weights: Weights) -> bool:
-    if not node.bases:  # an agent or a trainer, which holds a model but is none
-        return False
     attributes, has_compact = assigned(node, tree), any(map(is_compact, methods(node, tree).values()))
     kinds = {callee(call) for call in calls(node)} if has_compact else set()
     stated = {_stated_name(call) for call in calls(node)}
@@ -152,7 +99,7 @@ def _defines(node: ast.ClassDef, tree: ast.Module, names: list[str], prefix: str
     if not all(map(has, names)) or (has_compact and not _may_call_as_many(node, names)):
         return False
     return all(
-        any(_fits(value, join(prefix, "" if name in WRAPPERS else name), tree, weights) for value in values)
+        any(fits(value, join(prefix, "" if name in WRAPPERS else name), tree, weights) for value in values)
         for name, values in attributes.items()
         if name in names or _is_always_assigned(name, node)
     )
@@ -180,67 +127,29 @@ def _is_always_assigned(name: str, node: ast.ClassDef) -> bool:
     )
 
 
-def _fits(value: ast.expr, path: str, tree: ast.Module, weights: Weights) -> bool:
+def fits(value: ast.expr, path: str, tree: ast.Module, weights: Weights) -> bool:
     """Whether what this expression makes may have saved the weights at this path."""
     if not isinstance(value, ast.Call):
         return True
     if callee(value) == "Sequential" and (listed := listed_layers(value)) is not None:
         stored = {x.path.removeprefix(path).strip("/").partition("/")[0] for x in weights.under(path)}
-        fitting = (_fits(item, join(path, key), tree, weights) for key, item in listed.items())
+        fitting = (fits(item, join(path, key), tree, weights) for key, item in listed.items())
         return stored <= listed.keys() and all(fitting)
     if class_named(callee(value), tree) or not re.fullmatch(_WEIGHTED, callee(value)):
         return True
     if path not in weights.layers:
         return bool(weights.under(path))
-    return callee(value) not in DENSE or _has_sizes(value, path, weights)
+    return callee(value) not in DENSE or has_sizes(value, path, weights)
 
 
-def listed_layers(sequential: ast.Call) -> Mapping[str, ast.expr] | None:
-    """The modules of a torch Sequential by their keys, or None if the call does not spell them out."""
-    match sequential.args:
-        case [ast.Call(args=[ast.List(pairs)]) as table] if callee(table) == "OrderedDict":
-            found = {}
-            for pair in pairs:
-                match pair:
-                    case ast.Tuple([ast.Constant(str(key)), module]):
-                        found[key] = module
-                    case _:
-                        return None
-            return found
-        case [] | [ast.Name() | ast.List()]:
-            return None
-    if any(isinstance(item, ast.Starred) for item in sequential.args):
-        return None
-    return {str(index): item for index, item in enumerate(sequential.args)}
+def has_sizes(dense: ast.Call, path: str, weights: Weights) -> bool:
+    stored = stored_widths(path, weights)
+    return bool(stored) and all(size in (None, n) for size, n in zip(units(dense), stored, strict=True))
 
 
-def _has_sizes(call: ast.Call, path: str, weights: Weights) -> bool:
-    weight = weights.layers[path].tensors.get("weight")
+def stored_widths(path: str, weights: Weights) -> tuple[int, ...]:
+    """What a dense layer reads and gives. It is empty for anything else."""
+    weight = weights.layers[path].tensors.get("weight") if path in weights.layers else None
     if weight is None or weight.ndim != 2:
-        return False
-    stored = weight.shape[::-1] if weights.framework.out_first else weight.shape
-    return all(size in (None, actual) for size, actual in zip(units(call), stored, strict=True))
-
-
-def _bare_sequentials(tree: ast.Module, weights: Weights) -> Iterator[ast.Call]:
-    for call in calls(tree):
-        if callee(call) == "Sequential" and listed_layers(call) and _fits(call, "", tree, weights):
-            yield call
-
-
-def _keras_scopes(tree: ast.Module, weights: Weights) -> Iterator[Function | ast.Module]:
-    stored = keras_layers(weights)
-    functions = [node for node in ast.walk(tree) if isinstance(node, Function)]
-    script = ast.Module([x for x in tree.body if not isinstance(x, Function | ast.ClassDef)], [])
-    scopes: list[Function | ast.Module] = [*functions, script]
-    for scope in scopes:
-        dense = [call for call in calls(scope) if callee(call) == "Dense"]
-        is_as_many = bool(dense) and len(dense) == len(stored)
-        if is_as_many and all(_has_sizes(*pair, weights) for pair in zip(dense, stored, strict=True)):
-            yield scope
-
-
-def keras_layers(weights: Weights) -> list[str]:
-    """The dense layers in the order in which they were made."""
-    paths = [path for path, layer in weights.layers.items() if layer.kind == "dense"]
-    return sorted(paths, key=natural) if weights.order == "none" else paths
+        return ()
+    return weight.shape[::-1] if weights.framework.out_first else weight.shape

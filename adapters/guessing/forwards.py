@@ -17,10 +17,8 @@ from msgspec import Struct
 from ..ir import ops
 from ..weights.layers import Weights, join
 from . import syntax
-from .definitions import listed_layers
-from .syntax import DENSE, callee, last_name
+from .syntax import DENSE, FORWARDS, callee, last_name, listed_layers
 
-_FORWARDS = ("forward", "__call__", "call")
 # These leave a row's numbers as they are, in evaluation.
 _PASSIVE = re.compile(
     r"(?i)(alpha)?dropout\w*|identity|flatten|view|reshape|(un)?squeeze|contiguous|clone|detach|to|cpu|cuda"
@@ -82,12 +80,16 @@ _Value: TypeAlias = Any
 _Names: TypeAlias = dict[str, _Value]
 
 
-def results(
-    node: ast.ClassDef | ast.Call, tree: ast.Module, weights: Weights, path: str, turns: int
-) -> list[Chain]:
+def results(node: ast.AST, tree: ast.Module, weights: Weights, path: str, turns: int) -> list[Chain]:
     """What the model returns. A loop over something that only a run would know takes `turns` turns."""
     reader = _Reader(tree, weights, turns)
-    model = _Object(node, path) if isinstance(node, ast.ClassDef) else reader.module(node, path, node)
+    model: _Value
+    if isinstance(node, ast.ClassDef) and "Sequential" not in map(last_name, node.bases):
+        model = _Object(node, path)
+    elif isinstance(node, ast.Call):
+        model = reader.module(node, path, node)
+    else:
+        model = reader.as_stored(path, node)
     try:
         return _chains(reader.apply(model, Chain(), "its model"))
     except (_TooLongError, RecursionError):
@@ -134,7 +136,7 @@ class _Reader:
         if call and name == "Sequential" and (listed := listed_layers(call)) is not None:
             return _Container(tuple(self.module(x, join(path, k), constructor) for k, x in listed.items()))
         if self.weights.under(path) or f"{path}_0" in self.weights.layers:
-            return self._as_stored(path, constructor)
+            return self.as_stored(path, constructor)
         if syntax.is_activation(name) and not isinstance(made_by, ast.Name):
             return _module(syntax.activation(name, call, self.dialect) or Configured(name))
         if call and _PASSIVE.fullmatch(name):
@@ -148,7 +150,7 @@ class _Reader:
             return []
         return keras_steps(dense, self.dialect)
 
-    def _as_stored(self, path: str, constructor: ast.AST) -> _Value:
+    def as_stored(self, path: str, constructor: ast.AST) -> _Value:
         """A container that is filled in a loop: the file's layers, and the code's one kind of activation."""
         if f"{path}_0" in self.weights.layers:
             numbered = (f"{path}_{index}" for index in range(len(self.weights.layers)))
@@ -198,7 +200,7 @@ class _Reader:
                 return x
             case _Object(node):
                 defined = syntax.methods(node, self.tree)
-                if forward := next((defined[each] for each in _FORWARDS if each in defined), None):
+                if forward := next((defined[each] for each in FORWARDS if each in defined), None):
                     return self._run(forward, module, [x])
                 return x.then(Other("has no forward"))
         return x.then(Other(f"calls {name}"))
@@ -328,7 +330,7 @@ class _Reader:
         modules = [self.module(made_by, path, holder.node) for made_by in assignments]
         if modules and all(module == modules[0] for module in modules[1:]):
             return modules[0]
-        return self._as_stored(path, holder.node) if self.weights.under(path) else Configured(name)
+        return self.as_stored(path, holder.node) if self.weights.under(path) else Configured(name)
 
     def _indexed(self, holder: _Value, index: ast.expr, names: _Names) -> _Value:
         if _chains(holder) and isinstance(holder, Chain):

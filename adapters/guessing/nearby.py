@@ -7,6 +7,8 @@ import re
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,8 +16,7 @@ from msgspec import Struct
 # These bounds keep the search under 0.3 s. The nearest files come first, so it is far ones that are missed.
 _MOST_ENTRIES = 20_000
 _MOST_FILES = 2_000
-_MOST_READ_BYTES = 48 << 20
-_MOST_PARSED_BYTES = 400_000
+_MOST_READ_BYTES = 32 << 20
 _INSTALLED = {"site-packages", "dist-packages", "node_modules", "__pycache__"}
 _SIGNS_OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 _IPYTHON_LINE = re.compile(r"^([ \t]*)[%!].*", re.MULTILINE)
@@ -30,27 +31,37 @@ class Source(Struct, frozen=True, eq=False):
     tree: ast.Module
 
 
-def sources(checkpoint: Path, wanted: Sequence[Sequence[str]]) -> Iterator[Source]:
-    """The files that hold all the words of one of the `wanted` lists, the nearest first."""
-    read_bytes = parsed_bytes = 0
-    folder = Path(os.path.abspath(checkpoint)).parent
-    for count, (path, distance) in enumerate(_files(folder)):
-        if count > _MOST_FILES or read_bytes > _MOST_READ_BYTES or parsed_bytes > _MOST_PARSED_BYTES:
-            return
-        try:
-            if path.stat().st_size > _MOST_READ_BYTES:
-                continue
-            content = path.read_bytes()
-            read_bytes += len(content)
+class Nearby:
+    """The files round a checkpoint. Each is read once, however many searches look at it."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        self.folder = Path(os.path.abspath(checkpoint)).parent
+        self._contents: list[tuple[Path, int, bytes]] = []
+        room = _MOST_READ_BYTES
+        for path, distance in islice(_files(self.folder), _MOST_FILES):
+            with suppress(OSError):  # what cannot be read says nothing of the model
+                if (size := path.stat().st_size) <= room:
+                    room -= size
+                    self._contents.append((path, distance, path.read_bytes()))
+
+    def sources(self, wanted: Sequence[Sequence[str]], room: int) -> Iterator[Source]:
+        """The files that hold all the words of one of the `wanted` lists, the nearest first.
+
+        `room` is the most bytes of code to parse.
+        """
+        for path, distance, content in self._contents:
             if not any(all(word.encode() in content for word in words) for words in wanted):
                 continue
-            pieces = cells(content) if path.suffix == ".ipynb" else [content.decode("utf-8-sig", "replace")]
-        except (OSError, ValueError, RecursionError):  # what cannot be read says nothing of the model
-            continue
-        if (size := sum(map(len, pieces))) <= _MOST_PARSED_BYTES:
-            parsed_bytes += size
-            tree = ast.Module([statement for piece in pieces for statement in _parsed(piece)], [])
-            yield Source(path, Path(os.path.relpath(path, folder)).as_posix(), distance, tree)
+            try:
+                pieces = (
+                    cells(content) if path.suffix == ".ipynb" else [content.decode("utf-8-sig", "replace")]
+                )
+            except (ValueError, RecursionError):
+                continue
+            if (size := sum(map(len, pieces))) <= room:
+                room -= size
+                tree = ast.Module([statement for piece in pieces for statement in _parsed(piece)], [])
+                yield Source(path, Path(os.path.relpath(path, self.folder)).as_posix(), distance, tree)
 
 
 def cells(notebook: bytes) -> list[str]:

@@ -14,8 +14,9 @@ from ..weights import names
 from ..weights.layers import Weights, parent, words
 from ..weights.models import is_optimiser_state
 from . import forwards, syntax
-from .definitions import Definition, keras_layers
+from .definitions import Definition
 from .forwards import Configured, Dense, Other, Step
+from .likenesses import keras_layers
 
 _MOST_TURNS = 64
 
@@ -93,22 +94,49 @@ def in_the_code(
     With `is_stated`, the user or a config named the activations, so the code may take them from a setting.
     """
     node = definition.node
-    if not isinstance(node, ast.ClassDef | ast.Call):
-        return _in_keras_layers(node, chains, weights, is_stated)
-    attempts = []
-    for turns in range(min(len(weights.layers), _MOST_TURNS) + 1):
-        results = forwards.results(node, definition.source.tree, weights, definition.prefix, turns)
+    if isinstance(node, ast.Call) and syntax.callee(node) != "Sequential":
+        given = activations.lookup(syntax.activation_argument(node) or "")
+        is_read = is_stated or given in [layer.activation for layer in chains[0]]
+        return "" if is_read or not given else f"is given {activations.show(given)}"
+    failures = []
+    for results in _readings(definition, chains, weights):
         found = [_nearest(results, _steps(chain), is_stated) for chain in chains]
         if not any(text for _, text in found):
             return ""
-        attempts.append(next(pair for pair in found if pair[1]))
-        if attempts[-2:-1] == attempts[-1:] and not _has_loop(node):
-            break
-    return max(attempts)[1]
+        failures.append(next(pair for pair in found if pair[1]))
+    return max(failures)[1]
 
 
-def _has_loop(node: ast.AST) -> bool:
-    return any(isinstance(each, ast.For) for each in ast.walk(node))
+def activations_in(definition: Definition, chain: Sequence[Layer], weights: Weights) -> list[ops.Activation]:
+    """The activation after each layer, if the code only chains them. Otherwise the list is empty."""
+    for results in _readings(definition, [chain], weights):
+        for steps in (result.steps for result in results):
+            after = [
+                following if isinstance(following, ops.Activation) else activations.IDENTITY
+                for step, following in zip_longest(steps, steps[1:])
+                if isinstance(step, Dense)
+            ]
+            with_those = [Layer(x.path, x.width, y) for x, y in zip(chain, after, strict=False)]
+            if len(after) == len(chain) and not _departure(steps, _steps(with_those), is_stated=False)[1]:
+                return after
+    return []
+
+
+def _readings(
+    definition: Definition, chains: Sequence[Sequence[Layer]], weights: Weights
+) -> Iterator[list[forwards.Chain]]:
+    """What the code returns, for each number of turns that its loops may take."""
+    node = definition.node
+    if weights.framework.name == "keras" and not isinstance(node, ast.ClassDef):
+        after = _after_keras_layers(node, weights)
+        yield [
+            forwards.Chain(tuple(y for x in chain for y in (Dense(x.path), *after[x.path])))
+            for chain in chains
+        ]
+        return
+    has_loop = any(isinstance(each, ast.For) for each in ast.walk(node))
+    for turns in range(min(len(weights.layers), _MOST_TURNS) + 1 if has_loop else 1):
+        yield forwards.results(node, definition.source.tree, weights, definition.prefix, turns)
 
 
 def _steps(chain: Sequence[Layer]) -> list[Step]:
@@ -141,9 +169,7 @@ def _departure(steps: Sequence[Step], wanted: Sequence[Step], is_stated: bool) -
     return len(done) + 1, ""
 
 
-def _in_keras_layers(
-    scope: ast.AST, chains: Sequence[Sequence[Layer]], weights: Weights, is_stated: bool
-) -> str:
+def _after_keras_layers(scope: ast.AST, weights: Weights) -> dict[str, list[Step]]:
     """Keras's file shows every layer, so only the activations are left to compare."""
     dialect, paths = weights.framework.dialect, iter(keras_layers(weights))
     after: dict[str, list[Step]] = {}
@@ -156,7 +182,4 @@ def _in_keras_layers(
             steps += forwards.keras_steps(call, dialect)
         elif name[:1].isupper() and syntax.is_activation(name):
             steps.append(syntax.activation(name, call, dialect) or Configured(name))
-    for layer in (layer for chain in chains for layer in chain):
-        if text := _departure(after[layer.path], _steps([layer])[1:], is_stated)[1]:
-            return text
-    return ""
+    return after

@@ -1,11 +1,13 @@
 """Small questions about the syntax tree of a model's code."""
 
 import ast
+from collections.abc import Mapping
 
 from ..ir import activations, ops
 
 Function = ast.FunctionDef
 DENSE = ("Linear", "Dense")
+FORWARDS = ("forward", "__call__", "call")
 _MOST_BASES = 16
 # Arguments that do not change what an activation computes on a row.
 _NEUTRAL = ("inplace", "dim", "axis", "name")
@@ -78,18 +80,46 @@ def _add_assignment(found: dict[str, list[ast.expr]], target: ast.expr, value: a
                 _add_assignment(found, part, ast.Subscript(value, ast.Constant(index)))
 
 
-def units(dense: ast.Call) -> tuple[int | None, int | None]:
-    """The widths that a dense layer reads and gives, where its call has them as numbers."""
-    places = ("in_features", "out_features") if callee(dense) == "Linear" else ("units",)
-    given = dict(zip(places, dense.args, strict=False)) | {str(x.arg): x.value for x in dense.keywords}
-    if callee(dense) == "Linear" and len(dense.args) == 1 and "out_features" not in given:
-        given = {"units": dense.args[0]}  # Haiku's
+def listed_layers(sequential: ast.Call) -> Mapping[str, ast.expr] | None:
+    """The modules of a torch Sequential by their keys, or None if the call does not spell them out."""
+    match sequential.args:
+        case [ast.Call(args=[ast.List(pairs)]) as table] if callee(table) == "OrderedDict":
+            found = {}
+            for pair in pairs:
+                match pair:
+                    case ast.Tuple([ast.Constant(str(key)), module]):
+                        found[key] = module
+                    case _:
+                        return None
+            return found
+        case [] | [ast.Name() | ast.List()]:
+            return None
+    if any(isinstance(item, ast.Starred) for item in sequential.args):
+        return None
+    return {str(index): item for index, item in enumerate(sequential.args)}
 
-    def number(*names: str) -> int | None:
-        values = (given.get(name) for name in names)
-        return next((x.value for x in values if isinstance(x, ast.Constant) and type(x.value) is int), None)
 
-    return number("in_features"), number("out_features", "units", "features")
+def width_arguments(dense: ast.Call) -> tuple[ast.expr | None, ast.expr | None]:
+    """What a dense layer is told to read and to give."""
+    given = {str(keyword.arg): keyword.value for keyword in dense.keywords}
+    if callee(dense) == "Linear" and (len(dense.args) > 1 or "out_features" in given):
+        given = dict(zip(("in_features", "out_features"), dense.args, strict=False)) | given
+    elif dense.args:
+        given["units"] = dense.args[0]
+    return given.get("in_features"), given.get("out_features") or given.get("units") or given.get("features")
+
+
+def units(dense: ast.Call) -> list[int | None]:
+    """Those widths, where the call has them as numbers."""
+    given = width_arguments(dense)
+    return [x.value if isinstance(x, ast.Constant) and type(x.value) is int else None for x in given]
+
+
+def activation_argument(call: ast.Call) -> str | None:
+    """The name of a module that the call is given, as in `func=nn.Tanh`."""
+    given = (x.value.func if isinstance(x.value, ast.Call) else x.value for x in call.keywords)
+    named = (x.attr for x in given if isinstance(x, ast.Attribute) and last_name(x.value) == "nn")
+    return next(filter(is_activation, named), None)
 
 
 def is_activation(name: str) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .. import limits
 from ..containers.checkpoint import Checkpoint, Data, Instance, Keys, Table, leaves
-from ..errors import RefusedError, listing, suggestion
+from ..errors import RefusedError, listing, suggestion, unsettled
 from ..ir.tensor import Tensor
 from . import flax, names, torch
 from .layers import WRAPPERS, Framework, Layer, Weights, clean_path, join
@@ -264,7 +264,8 @@ def _likely(roots: list[str], name: str) -> list[str]:
     critics = [root for root in roots if root not in policies]
     if len(policies) > 1:
         count = "two" if len(policies) == 2 else len(policies)
-        raise RefusedError(f"{name} holds {count} models, {listing(policies)}. Choose one with --weights.")
+        problem = f"{name} holds {count} models, {listing(policies)}. Choose one with --weights."
+        raise unsettled(("--weights", "KEY"), problem)
     return [*policies, *critics] if len(critics) == 1 else policies
 
 

@@ -1,1 +1,9 @@
-from adapters.guessing import definitions as definitions, draft as draft, signs as signs
+from adapters.guessing import (
+    definitions as definitions,
+    draft as draft,
+    expressions as expressions,
+    likenesses as likenesses,
+    nearby as nearby,
+    scripts as scripts,
+    signs as signs,
+)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,17 +15,14 @@ from .evidence import Verdict
 
 if TYPE_CHECKING:
     from ..adapters.guessing import definitions, signs
-
-_ANY_MODEL = ("--model", "FILE.py:EXPRESSION")
-_ANY_SAMPLES = ("--expect", "FILE.npz")
+    from .remedies import Remedy
 
 
 class Objection(Struct, frozen=True):
-    """Why a guess is not exported by default. `signs` speak against it, and `flags` would settle it."""
+    """Why a guess is not exported by default. `signs` speak against it."""
 
-    signs: Sequence[str]
-    flags: tuple[str, ...]
-    advice: str
+    remedy: Remedy
+    signs: Sequence[str] = ()
 
 
 def objection(
@@ -39,35 +35,31 @@ def objection(
     """What stops the export of a guessed reading. `whole` is the network before its ports were shaped."""
     if verdict.evidence != "guessed":
         return None
+    from ..adapters.guessing import expressions, signs
+    from . import remedies
+
     is_inferred = any(x.decision.code == decisions.FORWARD and x.is_open for x in answers)
     if not is_inferred or "action" in whole.default:
-        return Objection((), _settling_flags(verdict.doubted), "Or say what is missing:")
-    found = _definitions(read)
-    chains = _plain_chains(whole, read.weights) if all(map(_is_unstated, verdict.doubted)) else None
+        return Objection(remedies.by_flags(verdict.doubted))
+    found, weights = _definitions(read), read.weights
+    chains = _plain_chains(whole, weights) if all(map(_is_unstated, verdict.doubted)) else None
     if chains is None:
-        return _through_code((), found, read.weights)
-    from ..adapters.guessing import signs
-
+        return Objection(remedies.by_code(found, read))
     shipped = chains if "value" in exported.stages else chains[:1]
     is_stated = not any(x.decision.code == "activation" for x in verdict.doubted)
-    in_code = [
-        f"{definition} does more than chain them (it {text})"
-        for definition in found
-        if (text := signs.in_the_code(definition, shipped, read.weights, is_stated))
-    ]
-    if in_code:
-        return _through_code(in_code[:1], found, read.weights)
+    likeliest = expressions.likeliest(found, weights)
+    for definition in sorted(found, key=lambda each: each is not likeliest):
+        if text := signs.in_the_code(definition, shipped, weights, is_stated):
+            also = "" if likeliest in (None, definition) else ", which fits them too,"
+            sign = f"{definition}{also} does more than chain them (it {text})"
+            return Objection(remedies.by_code(found, read, chains[0]), [sign])
     in_file = [x.claim.why for x in verdict.doubted if x.decision.code == "final_activation"]
     if read.checkpoint and not in_file and not any(x.claim.basis == decisions.Basis.FLAG for x in answers):
-        in_file = list(signs.in_the_file(chains[0], read.weights, read.checkpoint))
+        in_file = list(signs.in_the_file(chains[0], weights, read.checkpoint))
     if not in_file:
         return None
-    if found:
-        return _through_code(in_file, found, read.weights)
-    each = ",".join(["HIDDEN"] * (len(chains[0]) - 1) + ["FINAL"])
-    return Objection(
-        in_file, ("--activation", each), "Or name each layer's activation, with `identity` for none:"
-    )
+    remedy = remedies.by_code(found, read, chains[0]) if found else remedies.by_activations(chains[0])
+    return Objection(remedy, in_file)
 
 
 def refusal(
@@ -77,72 +69,39 @@ def refusal(
     if found.signs:
         cause = f"{name} holds weights only. They may be a plain chain of layers, but {found.signs[0]}."
     else:
-        cause = f"{name} does not say all that its model computes, and a guess is often wrong."
-    lines = [
+        cause = f"the export of {name} would rest on what its files do not say."
+    return errors.unsettled(
+        found.remedy.flags,
         cause,
         *(f"Also, {sign}." for sign in found.signs[1:]),
         f"reading: {outline.outline(network)}",
         *verdict.reasons,
-    ]
-    return unsettled([*lines, f"--guess exports that reading, unproved. {found.advice}"], found.flags)
+        f"--guess accepts that reading. Or {found.remedy.advice}",
+    )
 
 
 def with_code_nearby(error: errors.UnsettledError, read: reading.Reading) -> errors.UnsettledError:
     """For weights that no guess can arrange, the way out through their class."""
-    found = _through_code((), _definitions(read), read.weights)
-    return unsettled([*error.args, found.advice.replace("Or export", "Export")], found.flags)
+    from . import remedies
 
-
-def unsettled(lines: Sequence[str], flags: tuple[str, ...]) -> errors.UnsettledError:
-    error = errors.UnsettledError(*lines)
-    error.flags = flags
-    return error
+    remedy = remedies.by_code(_definitions(read), read)
+    return errors.unsettled(remedy.flags, *error.args, f"You can {remedy.advice}")
 
 
 def _definitions(read: reading.Reading) -> list[definitions.Definition]:
     if read.checkpoint is None or read.checkpoint.path is None:
         return []
-    from ..adapters.guessing import definitions
+    from ..adapters.guessing import definitions, likenesses, nearby
 
-    return definitions.find(read.weights, read.checkpoint.path)
-
-
-def _through_code(
-    signs: Sequence[str], found: list[definitions.Definition], weights: layers.Weights
-) -> Objection:
-    from ..adapters.guessing import definitions
-
-    if not found:
-        return Objection(signs, _ANY_MODEL, "Or export it through its code:")
-    chosen = definitions.likeliest(found, weights)
-    if chosen is None:
-        others = "; ".join(dict.fromkeys(map(str, found[:6])))
-        return Objection(
-            signs, _ANY_MODEL, f"Or export it through its code, which is one of these: {others}."
-        )
-    expression = definitions.expression(chosen)
-    if chosen.source.path.suffix == ".ipynb":
-        advice = f"Or export it through {chosen}, copied to a .py file:"
-        return Objection(signs, ("--model", f"FILE.py:{expression}"), advice)
-    flags = ("--model", f"{os.path.relpath(chosen.source.path)}:{expression}")
-    return Objection(signs, flags, f"Or export it through {chosen}:")
-
-
-def _settling_flags(doubted: Sequence[Answer]) -> tuple[str, ...]:
-    """A config settles a trainer's activation too. Samples settle whatever has no flag of its own."""
-    each = dict.fromkeys(answer.decision.flags or _ANY_SAMPLES for answer in doubted)
-    if _ANY_SAMPLES in each or not each:
-        return _ANY_SAMPLES
-    has_config = any("--config" in flags for flags in each)
-    return tuple(word for flags in each if not (has_config and "--activation" in flags) for word in flags)
+    files = nearby.Nearby(read.checkpoint.path)
+    return definitions.find(read.weights, files) or likenesses.find(read.weights, files)
 
 
 def _is_unstated(answer: Answer) -> bool:
     """Whether it only takes the plain network's own activation, where nothing names one."""
     plain = {"activation": activations.RELU, "final_activation": activations.IDENTITY}
-    return answer.claim.basis == decisions.Basis.GUESS and answer.claim.value == plain.get(
-        answer.decision.code
-    )
+    claim = answer.claim
+    return claim.basis == decisions.Basis.GUESS and claim.value == plain.get(answer.decision.code)
 
 
 def _plain_chains(network: ir.Network, weights: layers.Weights) -> list[list[signs.Layer]] | None:

@@ -149,7 +149,7 @@ def test_an_activation_from_a_setting_must_be_stated(home, export, refused):
     )
     net = written(home / "model.py", HEADER + text).Net(torch.tanh, k=1)
     torch.save(net.state_dict(), home / "best.pt")
-    assert last_line(refused(home / "best.pt", "a setting chooses"))[4].endswith("model.py:Net(f, k=k)")
+    assert last_line(refused(home / "best.pt", "a setting chooses"))[4].endswith("model.py:Net(f=f, k=k)")
     assert_close(export(home / "best.pt", activation="tanh")(rows(3, 4)), net(torch.tensor(rows(3, 4))))
 
 
@@ -187,11 +187,70 @@ def test_of_several_classes_only_a_name_chooses(home, refused):
     assert last_line(refused(path.rename(home / "actor.pt")))[4].endswith("model.py:Actor")
 
 
-def test_a_sequential_in_a_script(home, export, refused):
-    text = "model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))\n"
-    torch.save(written(home / "train.py", HEADER + text).model.state_dict(), home / "m.pt")
+TANH = "nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2)"
+
+
+@pytest.mark.parametrize(
+    ("text", "prefix"),
+    [
+        (f"model = nn.Sequential({TANH})", ""),
+        (f"parts = [{TANH}]\nmodel = nn.Sequential(*parts)", ""),
+        (f"def mlp():\n    parts = [{TANH}]\n    return nn.Sequential(*parts)\nmodel = mlp()", ""),
+        (
+            f"class N(nn.Sequential):\n  def __init__(self): super().__init__({TANH})\nmodel = N()",
+            "",
+        ),
+        (
+            code(f"self.renamed = nn.Sequential({TANH})", "return self.renamed(x)") + "model = Net().renamed",
+            "net.",
+        ),
+    ],
+)
+def test_a_sequential_that_no_name_leads_to(home, export, refused, text, prefix):
+    net = written(home / "train.py", HEADER + text).model
+    torch.save(net.state_dict(prefix=prefix), home / "m.pt")
     refused(home / "m.pt", "train.py", "calls tanh")
+    assert_close(export(home / "m.pt", activation="tanh")(rows(3, 4)), net(torch.tensor(rows(3, 4))))
+
+
+def test_a_library_that_is_given_an_activation(home, export, refused):
+    (home / "train.py").write_text("from library import FeedForward\nnet = FeedForward(4, 2, func=nn.Tanh)")
+    torch.save(eval(f"nn.Sequential({TANH})").state_dict(prefix="solver.model."), home / "m.pt")
+    refused(home / "m.pt", "FeedForward in train.py", "is given tanh")
     export(home / "m.pt", activation="tanh")
+
+
+def test_an_unrelated_class_is_no_sign(home, export):
+    (home / "other.py").write_text(code(LAYERS, f"return {CHAIN}.tanh()"))
+    torch.save(eval(f"nn.Sequential({TANH})").state_dict(prefix="net."), home / "m.pt")
+    export(home / "m.pt")
+
+
+def test_the_command_has_the_widths_that_the_layers_show(home, refused):
+    layers = "self.fc1, self.fc2 = nn.Linear(n, width), nn.Linear(width, m)"
+    text = code(layers, "return self.fc2(self.fc1(x).tanh())", parameters=", n, limit, width=64, m=2")
+    path = trained(home, text, "model.py", 4, 1.0, 8)[1]
+    assert last_line(refused(path))[4].endswith("model.py:Net(n=4, limit=limit, width=8)")
+
+
+def test_for_a_training_script_the_command_has_its_activations(home, refused):
+    text = code(LAYERS, f"return {CHAIN.replace('F.relu', 'F.silu')}.sigmoid()")
+    net, path = trained(home, text)
+    (home / "model.py").write_text(f"{text}torch.save(Net().state_dict(), 'best.pt')")
+    command = last_line(refused(path))
+    assert (command[3:5], main(command[1:])) == (["--activation", "silu,silu,sigmoid"], 0)
+    assert_close(Model(command[-1])(rows(3, 4)), net(torch.tensor(rows(3, 4))))
+
+
+def test_the_json_that_keras_wrote_beside_its_weights(home, refused):
+    built = keras.Sequential(
+        [keras.Input((4,)), keras.layers.Dense(8, "relu"), keras.layers.Dense(3, "softmax")]
+    )
+    built.save_weights(home / "m.weights.h5")
+    (home / "architecture.json").write_text(built.to_json())
+    command = last_line(refused(home / "m.weights.h5", "architecture.json", "calls softmax"))
+    assert main(command[1:]) == 0
+    assert_close(Model(command[-1])(rows(3, 4)), built(rows(3, 4)))
 
 
 @pytest.mark.parametrize(("end", "passes"), [("x", True), ("nn.tanh(x)", False)])
@@ -205,7 +264,7 @@ def test_a_compact_flax_module(home, export, refused, end, passes):
     if passes:
         assert export(path).operators == ["Gemm", "Relu", "Gemm", "Relu", "Gemm"]
     else:
-        assert last_line(refused(path, "calls tanh"))[4].endswith("model.py:Net(widths)")
+        assert last_line(refused(path, "calls tanh"))[4].endswith("model.py:Net(widths=widths)")
 
 
 @pytest.mark.parametrize(("end", "passes"), [("linear", True), ("softmax", False)])

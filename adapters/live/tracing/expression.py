@@ -12,8 +12,9 @@ from types import CodeType, ModuleType
 
 from ...errors import RefusedError, suggestion
 from ...files import Files
+from ...guessing import scripts
 from ..kinds import Live, blamed_on
-from . import scripts, settings
+from . import settings
 
 _FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
 _YOUR_CODE = "That is an error in your code, not in the export."
@@ -49,7 +50,6 @@ def evaluate(text: str, files: Files, arguments: list[dict[str, Live]]) -> Live:
         ) from error
     if where.endswith(".py"):
         files.add(Path(where), "model")
-        scripts.refuse_training(Path(where).resolve(), _folders(Path(where).resolve()))
     while _neighbours:
         sys.modules.pop(_neighbours.pop(), None)
     before = set(sys.modules)
@@ -61,7 +61,7 @@ def evaluate(text: str, files: Files, arguments: list[dict[str, Live]]) -> Live:
 
 def _note_neighbours(names: Iterable[str], where: str, files: Files) -> None:
     """The user's other files that were imported are part of the model's code too."""
-    folder = _root(Path(where).resolve()) if where.endswith(".py") else Path.cwd()
+    folder = scripts.root(Path(where).resolve()) if where.endswith(".py") else Path.cwd()
     for name in sorted(names):
         source = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
         path = Path(source)
@@ -129,23 +129,16 @@ def _import(name: str) -> ModuleType:
         ) from error
 
 
-def _root(path: Path) -> Path:
-    """The folder that holds the file, or its outermost package."""
-    root = path.parent
-    while (root / "__init__.py").is_file() and root != root.parent:
-        root = root.parent
-    return root
-
-
-def _folders(path: Path) -> list[Path]:
-    """Where the file's neighbours are looked for, the likeliest last."""
-    return [Path.cwd(), path.parent, _root(path)]
-
-
 def _run_file(path: Path) -> ModuleType:
     """The file is run afresh, so that its recorded hash is that of the code which ran."""
-    root = _root(path)
-    for folder in _folders(path):
+    if harm := scripts.harm(path):
+        raise RefusedError(
+            f"{path.name} does its work as it is imported: {harm}. That could overwrite your checkpoint, so "
+            "nothing was run. Put such lines under `if __name__ == '__main__':`, or copy the model's class "
+            "to a file of its own."
+        )
+    root = scripts.root(path)
+    for folder in scripts.folders(path):
         _make_importable(folder)
     package = ".".join(path.parent.relative_to(root).parts)
     # A name of its own keeps it from replacing a module that is in use.

@@ -20,12 +20,19 @@ def at_home(home, monkeypatch):
         (
             f"{NET}for epoch in range(2):\n    {SAVING}",
             "",
-            "script.py trains or saves as it is imported: line 4",
+            "line 4 of script.py",
         ),
-        (f"{NET}def main():\n    {SAVING}main()", "", "line 5 runs torch.save()"),
+        (f"{NET}def main():\n    {SAVING}main()", "", "line 5 of script.py runs torch.save()"),
         (f"{NET}net(torch.ones(4)).sum().backward()", "", "backward()"),
         (f"{NET}open('model.pt', 'wb').close()", "", "open()"),
-        ("from other import net", NET + SAVING, "other.py trains"),
+        (
+            f"{NET}class Trainer:\n  def __init__(self): self.go()\n  def go(self): {SAVING}Trainer()",
+            "",
+            "line 6",
+        ),
+        (f"{NET}import atexit\ndef main(): {SAVING}atexit.register(main)", "", "torch.save()"),
+        (f"{NET}while True:\n    break", "", "`while` loop"),
+        ("from other import net", NET + SAVING, "of other.py"),
         (f"import other\n{NET}other.run(net)", f"import torch\ndef run(net):\n    {SAVING}", "line 4"),
     ],
 )
@@ -40,7 +47,7 @@ def test_the_checkpoint_is_not_overwritten(home, refused, script, neighbour, wor
 
 def test_what_only_main_or_an_uncalled_function_runs_does_not_count(home, export):
     (home / "script.py").write_text(
-        f'{NET}def train():\n    {SAVING}if __name__ == "__main__":\n    train()\n'
+        f'{NET}def train():\n    {SAVING}net.train()\nif __name__ == "__main__":\n    train()\n'
     )
     torch.save((module := mlp(4, 2)).state_dict(), home / "model.pt")
     assert_same(export(home / "model.pt", model="script.py:net"), module)

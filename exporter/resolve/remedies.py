@@ -1,0 +1,56 @@
+"""The flags that would settle a guess, for the command that its refusal ends with."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ..adapters import reading
+from ..adapters.guessing import definitions, expressions, scripts, signs
+from ..adapters.ir import activations
+from .choices import Answer
+
+_ANY_MODEL = ("--model", "FILE.py:EXPRESSION")
+_ANY_SAMPLES = ("--expect", "FILE.npz")
+
+
+class Remedy(Struct, frozen=True):
+    """`advice` follows "Or", and leads to the command."""
+
+    advice: str
+    flags: tuple[str, ...]
+
+
+def by_flags(doubted: Sequence[Answer]) -> Remedy:
+    """A config settles a trainer's activation too. Samples settle whatever has no flag of its own."""
+    each = dict.fromkeys(answer.decision.flags or _ANY_SAMPLES for answer in doubted)
+    if _ANY_SAMPLES in each or not each:
+        return Remedy("settle it with recorded inputs and outputs:", _ANY_SAMPLES)
+    has_config = any("--config" in flags for flags in each)
+    needed = [flags for flags in each if not (has_config and "--activation" in flags)]
+    return Remedy("say what is missing:", tuple(word for flags in needed for word in flags))
+
+
+def by_activations(chain: Sequence[signs.Layer]) -> Remedy:
+    each = ",".join(["HIDDEN"] * (len(chain) - 1) + ["FINAL"])
+    return Remedy("name each layer's activation, with `identity` for none:", ("--activation", each))
+
+
+def by_code(
+    found: list[definitions.Definition], read: reading.Reading, chain: Sequence[signs.Layer] = ()
+) -> Remedy:
+    """`chain` is the reading, if that is a plain network."""
+    weights = read.weights
+    if not found or not read.checkpoint:
+        return Remedy("export it through its code:", _ANY_MODEL)
+    if (chosen := expressions.likeliest(found, weights)) is None:
+        others = "; ".join(dict.fromkeys(map(str, found[:6])))
+        return Remedy(f"export it through its code, which is one of these: {others}.", _ANY_MODEL)
+    path, expression = chosen.source.path, expressions.expression(chosen, weights, read.checkpoint)
+    if expression and path.suffix == ".py" and not scripts.harm(path):
+        return Remedy(f"export it through {chosen}:", ("--model", f"{os.path.relpath(path)}:{expression}"))
+    if chain and len(found) == 1 and (shown := signs.activations_in(chosen, chain, weights)):
+        listed = ",".join(map(activations.show, shown))
+        return Remedy(f"give it the activations of {chosen}:", ("--activation", listed))
+    flags = ("--model", f"FILE.py:{expression or 'EXPRESSION'}")
+    return Remedy(f"export it through {chosen}, copied to a .py file of its own:", flags)
