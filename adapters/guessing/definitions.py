@@ -31,11 +31,15 @@ _WEIGHTED = r"Linear|Dense|Conv(Transpose)?([123][dD])?|LSTM(Cell)?|GRU(Cell)?|E
 
 
 class Definition(Struct, frozen=True, eq=False):
-    """A class, or a call, a function or a script that lists layers. `prefix` is their path in the weights."""
+    """A class, or a call, a function or a script that lists layers.
+
+    `prefix` is their path in the weights. With `is_renamed`, the code calls them by another name by now.
+    """
 
     source: Source
     node: ast.ClassDef | ast.Call | Function | ast.Module
     prefix: str = ""
+    is_renamed: bool = False
 
     def __str__(self) -> str:
         match self.node:

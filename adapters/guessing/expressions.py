@@ -50,7 +50,7 @@ def _behaviour(definition: Definition) -> str:
 
 def expression(definition: Definition, weights: Weights, checkpoint: Checkpoint) -> str | None:
     """What --model takes after the colon. An argument that nothing shows stands by its name."""
-    if not isinstance(node := definition.node, ast.ClassDef | Function):
+    if not isinstance(node := definition.node, ast.ClassDef | Function) or definition.is_renamed:
         return None
     required = {name for name, default in _parameters(definition).items() if default is None}
     if required and any(required <= table.keys() for table in hyperparameters.tables(checkpoint)):

@@ -4,15 +4,27 @@ Only the kinds and the sizes of layers tie such code to the checkpoint, so only 
 """
 
 import ast
+import copy
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..containers.checkpoint import Data, dig, natural
-from ..weights.layers import Weights
+from ..weights.layers import Weights, parent
+from ..weights.names import last_part
 from .definitions import Definition, fits, has_sizes
 from .nearby import Nearby, Source
-from .syntax import Function, activation_argument, callee, calls, class_named, last_name, listed_layers, units
+from .syntax import (
+    Function,
+    activation_argument,
+    assigned,
+    callee,
+    calls,
+    class_named,
+    last_name,
+    listed_layers,
+    units,
+)
 from .units import shared_prefix
 
 _MOST_PARSED_BYTES = 120_000
@@ -50,7 +62,7 @@ def _sequentials(source: Source, weights: Weights) -> Iterator[Definition]:
         if callee(call) == "Sequential" and listed_layers(call) and fits(call, prefix, source.tree, weights):
             is_sized = any(any(units(inner)) for inner in calls(call) if callee(inner) == "Linear")
             if is_sized or not prefix:
-                yield Definition(source, call, prefix)
+                yield _with_its_class(source, call, prefix)
     if prefix:
         return
     for node in source.tree.body:
@@ -60,6 +72,20 @@ def _sequentials(source: Source, weights: Weights) -> Iterator[Definition]:
         is_filled = any(callee(x) == "Sequential" and listed_layers(x) is None for x in calls(scope))
         if is_filled and getattr(scope, "name", "") != "__init__" and _is_dense(scope):
             yield Definition(source, scope)
+
+
+def _with_its_class(source: Source, sequential: ast.Call, prefix: str) -> Definition:
+    """If a class saved it under another name, that class with the stored name, since its forward counts."""
+    classes = [node for node in source.tree.body if isinstance(node, ast.ClassDef)] if prefix else []
+    for node in classes:
+        for name, values in assigned(node, source.tree).items():
+            if sequential in values:
+                renamed = copy.deepcopy(node)
+                for each in ast.walk(renamed):
+                    if isinstance(each, ast.Attribute) and each.attr == name:
+                        each.attr = last_part(prefix)
+                return Definition(source, renamed, parent(prefix), is_renamed=True)
+    return Definition(source, sequential, prefix)
 
 
 def _is_dense(scope: ast.AST) -> bool:

@@ -213,6 +213,14 @@ def test_a_sequential_that_no_name_leads_to(home, export, refused, text, prefix)
     assert_close(export(home / "m.pt", activation="tanh")(rows(3, 4)), net(torch.tensor(rows(3, 4))))
 
 
+def test_the_forward_round_a_renamed_sequential_counts(home, refused):
+    text = code(f"self.renamed = nn.Sequential({TANH})", "return x[:, :2] + self.renamed(x)")
+    torch.save(
+        written(home / "model.py", HEADER + text).Net().renamed.state_dict(prefix="net."), home / "m.pt"
+    )
+    assert "--activation" not in last_line(refused(home / "m.pt", "computes", activation="tanh"))
+
+
 def test_a_library_that_is_given_an_activation(home, export, refused):
     (home / "train.py").write_text("from library import FeedForward\nnet = FeedForward(4, 2, func=nn.Tanh)")
     torch.save(eval(f"nn.Sequential({TANH})").state_dict(prefix="solver.model."), home / "m.pt")
