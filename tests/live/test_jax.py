@@ -263,6 +263,39 @@ def test_nnx_is_left_as_it_was(home, export):
     assert saved.sha256 == live.sha256
 
 
+def test_an_array_that_was_drawn_and_not_saved_is_refused(home, export, refused):
+    class Fourier(nnx.Module):
+        def __init__(self, *, rngs):
+            self.directions, self.out = jax.random.normal(rngs(), (5, 4)), nnx.Linear(4, 2, rngs=rngs)
+
+        def __call__(self, x):
+            return self.out(jnp.sin(x @ self.directions))
+
+    trained = Fourier(rngs=nnx.Rngs(3))
+    path = flax_models.saved(nnx.state(trained, nnx.Param), home)
+    refused(path, "[5, 4] is drawn at random", model=Fourier, input="obs=5")
+    assert_close(export(path, model=Fourier(rngs=nnx.Rngs(3)), input="obs=5")(X), trained(X))
+
+
+def test_state_in_a_variable_is_refused(home, refused):
+    class Counting(Nnx):
+        def __call__(self, x):
+            return super().__call__(x) * self.calls[...]
+
+    class Drifting(Subclassed):
+        def call(self, x):
+            self.offset.assign_add(keras.ops.ones(5))
+            return super().call(x, training=False)
+
+    def stateful():
+        return keras.Sequential([keras.Input((2, 5), batch_size=1), keras.layers.GRU(3, stateful=True)])
+
+    refused(Counting(rngs=nnx.Rngs(0)), "keeps 'calls' from one call to the next", "carry")
+    (drifting := Drifting())(X)
+    refused(drifting, "from one call to the next")
+    refused(keras_models.saved(stateful(), home, "m.weights.h5"), "stateful", model=stateful, input="obs=2,5")
+
+
 class Vision(eqx.Module):
     layers: list
     temperature: float

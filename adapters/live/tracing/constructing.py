@@ -49,22 +49,22 @@ def _keywords(maker: Live) -> list[str]:
     return names
 
 
-def construct(maker: Live, checkpoint: Checkpoint) -> Live:
+def construct(maker: Live, checkpoint: Checkpoint, seed: int = 0) -> Live:
     arguments = saved_arguments(maker, checkpoint)
     call = f"{maker.__name__}({', '.join(f'{name}={value!r:.40}' for name, value in arguments.items())})"
     try:
         with as_script(maker.__name__), blamed_on(call, advice(maker)):
-            return maker(**_seeds(maker) | arguments)
+            return maker(**_seeds(maker, seed) | arguments)
     except RefusedError as error:
         raise RefusedError(*error.args, *beside_layers(maker, checkpoint)) from error
 
 
-def _seeds(maker: Live) -> dict[str, Live]:
+def _seeds(maker: Live, seed: int) -> dict[str, Live]:
     needed, seeds = required(parameters(maker)), {}
     if "rngs" in needed and (nnx := sys.modules.get("flax.nnx")):
-        seeds["rngs"] = nnx.Rngs(0)
+        seeds["rngs"] = nnx.Rngs(seed)
     if "key" in needed and (jax := sys.modules.get("jax")):
-        seeds["key"] = jax.random.key(0)
+        seeds["key"] = jax.random.key(seed)
     return seeds
 
 

@@ -49,7 +49,9 @@ def model_of(thing: Live, method: str | None, remake: Callable[[], Live] | None 
         from .jaxpr.model import JaxModel
         from .jaxpr.objects import network_of
 
-        return JaxModel(network_of(thing, method, is_live=remake is None))
+        if remake is None:
+            return JaxModel(network_of(thing, method, is_live=True))
+        return JaxModel(network_of(thing, method), lambda: network_of(remake(), method))
     raise RefusedError(
         f"--model gives an object of type {type(thing).__name__}. Make it give a torch Module, a Flax, "
         "Equinox or Keras model, or a JAX function of the parameters and the inputs."
@@ -93,14 +95,14 @@ class Maker:
         request.files.seen |= self._files.seen
         thing, is_bare = self._thing, constructing.is_maker(self._thing)
 
-        def constructed(thing: Live, arguments: list[dict[str, Live]]) -> Live:
+        def constructed(thing: Live, arguments: list[dict[str, Live]], seed: int = 0) -> Live:
             if not is_bare:
                 return thing
             with settings.watching(arguments):
-                return constructing.construct(thing, checkpoint)
+                return constructing.construct(thing, checkpoint, seed)
 
         def remake() -> Live:
-            return constructed(self._evaluated(Files(), []), [])
+            return constructed(self._evaluated(Files(), []), [], seed=1)  # the training's is not known
 
         key = repr(constructing.saved_arguments(thing, checkpoint)) if is_bare else ""
         if key not in self._made:

@@ -41,8 +41,14 @@ class Keras(Network):
                 f"{self.name} runs on Keras's {keras.backend.backend()} back end, and only the JAX one is "
                 "traced. Set KERAS_BACKEND=jax."
             )
+        if any(getattr(layer, "stateful", False) for layer in model._flatten_layers()):
+            raise TracingError(
+                f"{self.name} has a stateful layer, whose state a trace would take for a constant. Export a "
+                "whole .keras file without --model, or make the call take the state and return it."
+            )
         self.parameters = arguments.parameters(method_of(model, method, self.name, "call"))
         self._model, self._method, self._is_live = model, method, is_live
+        self._assigned: set[str] = set()
         self._last: tuple[Checkpoint, dict[str, Live]] | None = None
 
     def prepare(self, rows: Sequence[ops.Input]) -> None:
@@ -53,14 +59,21 @@ class Keras(Network):
         variables = self._variables(weights, checkpoint)
         return fitting.differences({path: tuple(x.shape) for path, x in variables.items()}, weights)
 
+    def assigned(self) -> set[str]:
+        return self._assigned
+
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         variables = self._variables(weights, checkpoint)
         function = method_of(self._model, self._method, self.name) if self._method else self._model
 
         def forward(arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live) -> Live:
             values = [(variable, arrays[path]) for path, variable in variables.items()]
-            with keras.StatelessScope(values), nullcontext() if self._is_live else _as_loaded(self._model):
-                return function(*inputs, **settings)
+            loading = nullcontext() if self._is_live else _as_loaded(self._model)
+            with keras.StatelessScope(values) as scope, loading:
+                before = {path: scope.get_current_value(x) for path, x in variables.items()}
+                result = function(*inputs, **settings)
+            self._assigned = {p for p, x in variables.items() if scope.get_current_value(x) is not before[p]}
+            return result
 
         return lambda arrays: partial(forward, arrays)
 

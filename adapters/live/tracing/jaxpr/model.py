@@ -16,7 +16,7 @@ from ....graphs.flow import ends
 from ....graphs.flow.ends import Key
 from ....graphs.flow.flow import Flow, Graph
 from ....graphs.jaxpr import reader
-from ....graphs.jaxpr.terms import Term
+from ....graphs.jaxpr.terms import Term, order
 from ....graphs.jaxpr.unroll import unroll
 from ....ir import ops, shapes
 from ....ir.tensor import Array, Tensor
@@ -49,15 +49,19 @@ class _Recording(Struct, frozen=True):
     ends: Mapping[Key, Term]
     outcomes: Mapping[Key, RefusedError | None]
     renewals: Mapping[str, Key]
+    assigned: set[str]
     compiled: Callable[..., Live]
 
 
 class JaxModel:
-    """It is traced and compiled once for each set of shapes, however many checkpoints are loaded into it."""
+    """It is traced and compiled once for each set of shapes, however many checkpoints are loaded into it.
 
-    def __init__(self, network: Network) -> None:
+    `remake` runs the code that made the network again, if that code is known.
+    """
+
+    def __init__(self, network: Network, remake: Callable[[], Network] | None = None) -> None:
         self.name = network.name
-        self._network = network
+        self._network, self._remake = network, remake
         self._recorded: dict[str, _Recording | RefusedError] = {}
 
     def mismatches(self, weights: Weights, given: Given) -> list[str]:
@@ -116,10 +120,38 @@ class JaxModel:
         key = repr((stored, weights.chosen, given.rows, samples, id(given.examples)))
         if key not in self._recorded:
             try:
-                self._recorded[key] = self._record(weights, given)
+                self._recorded[key] = recording = self._record(weights, given)
+                self._check_memory(recording, weights)
+                self._check_repeatable(recording, weights, given)
             except RefusedError as error:
                 self._recorded[key] = error
         return self._recorded[key]
+
+    def _check_memory(self, recording: _Recording, weights: Weights) -> None:
+        """A variable that a call both reads and assigns is state, which the trace holds still."""
+        read = {x.settings["path"] for x in order(recording.ends.values()) if x.primitive == "weight"}
+        if kept := sorted(path for path in recording.assigned if path in read or path not in weights.tensors):
+            raise RefusedError(
+                f"{self.name} keeps {listing(kept)} from one call to the next, which a trace does not see. "
+                "Make the call take that state as an argument named `carry`, and return the new one."
+            )
+
+    def _check_repeatable(self, recording: _Recording, weights: Weights, given: Given) -> None:
+        """An array that the constructor draws, and that is not saved, is not the one used in training."""
+        if not self._remake or not (own := _arrays_from_code(recording)):
+            return
+        twin = JaxModel(self._remake())
+        if twin.mismatches(weights, given) or isinstance(
+            other := twin._outcome(weights, given), RefusedError
+        ):
+            return  # Keras numbers the layers of each new model anew
+        for first, second in zip(own, _arrays_from_code(other), strict=False):
+            if not np.array_equal(first, second, equal_nan=True):
+                raise RefusedError(
+                    f"{self.name} answers differently each time it is made, as an array of "
+                    f"{shapes.show(first.shape)} is drawn at random and {weights.name} does not hold it. "
+                    "Save it with the weights, or seed it in the expression as the training did."
+                )
 
     def _record(self, weights: Weights, given: Given) -> _Recording:
         load = self._network.loader(weights, _checkpoint(given))
@@ -214,8 +246,14 @@ class JaxModel:
             {keys[place]: term for place, term in terms.items()},
             {keys[place]: error for place, error in places.items()},
             {slot.name: keys[renewing[slot.name]] for slot in slots if slot.name in renewing},
+            self._network.assigned(),
             jax.jit(forward),
         )
+
+
+def _arrays_from_code(recording: _Recording) -> list[Array]:
+    terms = order(recording.ends.values())
+    return [x.settings["values"] for x in terms if x.primitive == "numbers" and x.size > 1]
 
 
 def _checkpoint(given: Given) -> Checkpoint:

@@ -42,6 +42,10 @@ class Network(Protocol):
         """Plain numbers of the checkpoint that the trace may hold, as it holds those of the code."""
         return {}
 
+    def assigned(self) -> set[str]:
+        """The paths of the variables that its last call gave new values."""
+        return set()
+
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         """It is called while JAX traces, and must leave the user's object as it is."""
 

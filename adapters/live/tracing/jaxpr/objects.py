@@ -4,7 +4,7 @@ from ...kinds import Live, is_a, kind_of
 from .network import Network
 
 
-def network_of(thing: Live, method: str | None, *, is_live: bool) -> Network:
+def network_of(thing: Live, method: str | None, *, is_live: bool = False) -> Network:
     kind = kind_of(thing)
     if kind == "linen" or is_a(thing, "flax.linen", "Module"):
         from .linen import Linen
