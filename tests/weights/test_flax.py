@@ -32,11 +32,11 @@ def test_norms_have_flaxs_epsilons(norm, home, export):
     assert model.assumed == {"activation", "norm_placement", "epsilon"}
 
 
-def test_gelu_in_a_config_is_flaxs_but_in_a_flag_is_exact(home, export):
+def test_gelu_in_a_config_is_flaxs_but_in_a_flag_is_exact(home, export, refused):
     module = Mlp((8, 3), nn.gelu)
     variables = initialised(module, X)
     path = saved(variables, home)
-    assert "gelu_tanh" in " ".join(export(path, activation="gelu", guess=True).manifest["warnings"])
+    refused(path, "gelu_tanh", activation="gelu")
     (home / "config.yaml").write_text("activation: gelu")
     assert_close(export(path)(X), module.apply(variables, X))
 

@@ -127,11 +127,10 @@ def test_stateful_layers_get_state_ports(home, export):
     assert_close(exported.step(x)["logits"], np.stack([model(chunk) for chunk in x]))
 
 
-def test_a_flag_overrules_the_file_with_a_warning(home, export):
+def test_a_flag_overrules_the_file_only_as_a_guess(home, export, refused):
     path = saved(sequential((5,), layers.Dense(8, activation="tanh"), layers.Dense(3)), home)
-    model = export(path, activation="relu")
-    assert model.operators == ["Gemm", "Relu", "Gemm"]
-    assert "the checkpoint says tanh" in model.manifest["warnings"][0]
+    refused(path, "the checkpoint says tanh", activation="relu")
+    assert export(path, activation="relu", guess=True).operators == ["Gemm", "Relu", "Gemm"]
 
 
 def test_weights_only_file_follows_ids_and_not_names(home, export):
@@ -158,7 +157,9 @@ def test_weights_only_file_of_a_subclassed_model(home, export):
     model, x = Net(), rows(3, 8, 5)
     model(x)
     assert_close(
-        export(saved(lively(model), home, "m.weights.h5")).step(x.swapaxes(0, 1))["logits"].swapaxes(0, 1),
+        export(saved(lively(model), home, "m.weights.h5"), guess=True)
+        .step(x.swapaxes(0, 1))["logits"]
+        .swapaxes(0, 1),
         model(x),
     )
 
