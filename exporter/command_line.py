@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 from . import urls
 from .adapters import errors
@@ -15,6 +16,7 @@ _REPLACES = {
     "--model": ("--activation", "--spec", "--reference"),
     "--expect": ("--reference",),
     "--config": ("--no-config",),
+    "--no-config": ("--config",),
 }
 
 
@@ -62,5 +64,9 @@ def _text(value: object) -> str:
 
 
 def _as_keywords(flags: Sequence[str]) -> str:
-    pairs = zip(flags[::2], flags[1::2], strict=True)
-    return ", ".join(f"{name.removeprefix('--').replace('-', '_')}={value!r}" for name, value in pairs)
+    keywords = {
+        name.removeprefix("--").replace("-", "_"): True if after.startswith("--") else after
+        for name, after in pairwise([*flags, "--"])
+        if name.startswith("--")
+    }
+    return ", ".join(f"{name}={value!r}" for name, value in keywords.items())
