@@ -18,18 +18,11 @@ _COLLECTIONS = {"params": "", "target_params": "_target", "batch_stats": "_batch
 
 def read(archive: Archive) -> Checkpoint:
     data = json.loads(archive.member("data").read())
-
-    def decode(key: str) -> None:
-        if isinstance(data.get(key), dict) and ":serialized:" in data[key]:
-            pickled = base64.b64decode(data[key][":serialized:"])
-            data[key] = unpickle(Blob.of(f"{key} in {archive.name}", pickled))
-
-    for key in _NEEDED:
-        decode(key)
+    data |= {key: decoded(data[key], f"{key} in {archive.name}") for key in _NEEDED if key in data}
     if "policy.pth" in archive:
         weights = read_nested(archive.member("policy.pth")).tree
     elif "policy" in data:
-        decode("policy")
+        data["policy"] = decoded(data["policy"], f"policy in {archive.name}")
         weights = _flax_weights(data["policy"])
     else:
         raise RefusedError(
@@ -37,6 +30,13 @@ def read(archive: Archive) -> Checkpoint:
             "exclude `policy`."
         )
     return Checkpoint(archive.name, "stable-baselines3", weights, ordered=True, extras=data)
+
+
+def decoded(value: Data, name: str) -> Data:
+    """An entry of the zip's JSON, unpickled if it was pickled."""
+    if isinstance(value, dict) and ":serialized:" in value:
+        return unpickle(Blob.of(name, base64.b64decode(value[":serialized:"])))
+    return value
 
 
 def _flax_weights(policy: Data) -> dict[str, Data]:
