@@ -9,7 +9,7 @@ from typing import TypeAlias
 from msgspec import Struct, field
 
 from .configs.config import Config
-from .configs.search import find_config, read_config
+from .configs.search import find_config, find_trainers_config, read_config
 from .containers.checkpoint import Checkpoint, Data
 from .decisions import Choose
 from .errors import RefusedError
@@ -43,7 +43,6 @@ class Request(Struct, frozen=True):
     normalizer: Path | None = None
     no_normalizer: bool = False
     examples: Mapping[str, Input] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # gathered by the search for a config
     examples_are_stated: bool = False
     outputs: tuple[str, ...] = ()  # those asked for by name
     actions: str | None = None  # as --actions states them
@@ -56,9 +55,15 @@ class Request(Struct, frozen=True):
             return read_config(self.config, self.files)
         if self.no_config or checkpoint.path is None:
             return None
-        search = find_config(checkpoint, checkpoint.path, self.files, is_wanted)
-        self.warnings.extend(text for text in search.warnings if text not in self.warnings)
-        return search.config
+        return find_config(checkpoint, checkpoint.path, self.files, is_wanted)
+
+    def trainers_config(self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool]) -> Config | None:
+        """The config that was given, or else the one where a trainer writes it."""
+        if self.config:
+            return read_config(self.config, self.files)
+        if self.no_config or checkpoint.path is None:
+            return None
+        return find_trainers_config(checkpoint.path, self.files, is_wanted)
 
     def model_config(self, checkpoint: Checkpoint) -> Mapping[str, Data]:
         """The config.json in the checkpoint's own folder, where save_pretrained puts a model's settings."""
@@ -71,13 +76,18 @@ class Request(Struct, frozen=True):
 class Reading(Struct, frozen=True):
     """A model's weights, and how to build its network once each decision has an answer.
 
-    `checkpoint` is the one that was recognised. A traced model has none.
+    `checkpoint` is the one that was recognised. A traced model has none. `preprocess` does to a batch of
+    inputs what a trainer's normaliser does in front of such a model.
     """
 
     weights: Weights
     build: Callable[[Choose], Assembly]
     library: str | None = None
     checkpoint: Checkpoint | None = None
+    preprocess: Callable[[dict[str, Array]], dict[str, Array]] = dict
+
+    def with_preprocessing(self, model: Reference) -> Reference:
+        return lambda network, feeds: model(network, self.preprocess(feeds))
 
 
 def stated_sizes(stated: str, width: int) -> tuple[int, ...]:

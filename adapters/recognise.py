@@ -5,7 +5,7 @@ from types import ModuleType
 
 from msgspec.structs import replace
 
-from . import ir, plain
+from . import plain
 from .containers import unread
 from .containers.checkpoint import Checkpoint, Format, leaves
 from .decisions import Choose
@@ -17,7 +17,8 @@ from .wiring.assemble import Assembly
 
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
 # `policies` if its checkpoints can hold several. --weights passes a library over, unless it sets
-# `HONOURS_WEIGHTS`. One that reads --normalizer sets `TAKES_NORMALIZER`.
+# `HONOURS_WEIGHTS`. One that reads --normalizer sets `TAKES_NORMALIZER`. One that does anything round its
+# network has `surround`, for a reading that passed it over.
 _LIBRARIES: dict[str, tuple[Format, ...]] = {
     "sbx": ("stable-baselines3",),
     "sb3.model": ("stable-baselines3",),
@@ -87,24 +88,37 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             raise RefusedError(f"{checkpoint.name} {asked}. Give --policy one of {listing(ids, 30)}.")
         request = replace(request, policy=ids[0])
     with interpreting(checkpoint.name):
-        # A traced model's spec is the whole of its forward, whichever trainer saved the weights.
-        library = None if request.spec and request.spec.tensors else _library(checkpoint)
+        library = _library(checkpoint)
         _check_options(checkpoint, request, library)
         _check_readable(checkpoint, request)
         if library is None:
             reading = plain.read(checkpoint, request)
+        elif request.spec and request.spec.tensors:  # a traced model's, which is the whole of its forward
+            reading = surround(checkpoint, request, plain.read(checkpoint, request))
         elif request.weights and not getattr(library, "HONOURS_WEIGHTS", False):
-            reading = plain.read(checkpoint, request, library.__name__.rpartition(".")[2])
+            bare = plain.read(checkpoint, request, library.__name__.rpartition(".")[2])
+            reading = surround(checkpoint, request, bare)
         else:
             reading = library.read(checkpoint, request)
 
     def build(choose: Choose) -> Assembly:
         with interpreting(checkpoint.name):
-            assembly = reading.build(choose)
-        notes = (*assembly.network.notes, *(ir.Note("warning", "network", text) for text in request.warnings))
-        return replace(assembly, network=replace(assembly.network, notes=notes))
+            return reading.build(choose)
 
     return replace(reading, build=build, checkpoint=checkpoint)
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    """A reading of a trainer's network alone, with what the trainer does round it applied or in doubt."""
+    with interpreting(checkpoint.name):
+        library = _library(checkpoint)
+        _check_normalizer(checkpoint, request, library)
+        if library is None or not hasattr(library, "surround"):
+            return bare
+        if request.policy is None and len(ids := policies(checkpoint)) == 1:
+            request = replace(request, policy=ids[0])
+        surrounded: Reading = library.surround(checkpoint, request, bare)
+    return surrounded
 
 
 def _check_readable(checkpoint: Checkpoint, request: Request) -> None:
@@ -119,12 +133,17 @@ def _check_readable(checkpoint: Checkpoint, request: Request) -> None:
 
 def _check_options(checkpoint: Checkpoint, request: Request, library: ModuleType | None) -> None:
     """An option that would have no effect is refused, since its user expects one."""
+    _check_normalizer(checkpoint, request, library)
+    is_traced_part = library is not None and request.spec is not None and request.spec.tensors
+    if request.weights and checkpoint.describes_itself and not is_traced_part:
+        raise RefusedError(
+            f"--weights does not apply to {checkpoint.format} checkpoints. Use --outputs, --policy or --spec."
+        )
+
+
+def _check_normalizer(checkpoint: Checkpoint, request: Request, library: ModuleType | None) -> None:
     if request.normalizer and not hasattr(library, "TAKES_NORMALIZER"):
         raise RefusedError(
             f"--normalizer takes a Stable-Baselines3 VecNormalize file, and {checkpoint.name} is not from "
             "that library. Leave it out, or put the statistics in a spec as a `scale` layer."
-        )
-    if request.weights and checkpoint.describes_itself:
-        raise RefusedError(
-            f"--weights does not apply to {checkpoint.format} checkpoints. Use --outputs, --policy or --spec."
         )

@@ -16,10 +16,19 @@ def run(name, *arguments):
         return main(list(map(str, arguments)))
 
 
+def accepting(described):
+    """The flag for a case whose reading rests on an assumption that happens to be right."""
+    return ["--guess"] if described.get("assumes") else []
+
+
 @pytest.mark.parametrize("name", EXPORTED)
-def test_export_gives_the_librarys_answers(name, tmp_path):
+def test_export_gives_the_librarys_answers(name, tmp_path, capsys):
     checkpoint, described, answers = case(name)
-    assert run(name, "--checkpoint", checkpoint, "--output", tmp_path / "m.onnx", *described["args"]) == 0
+    export = ["--checkpoint", checkpoint, "--output", tmp_path / "m.onnx", *described["args"]]
+    if described.get("assumes"):
+        assert run(name, *export) == 2
+        assert "--guess" in capsys.readouterr().err
+    assert run(name, *export, *accepting(described)) == 0
     model = Model(tmp_path / "m.onnx")
     is_recurrent = described["recurrent"]
     results = model.step(
@@ -41,7 +50,7 @@ def test_written_spec_gives_the_same_bytes(name, tmp_path):
         for part in (flag, flags[flag])
     ]
     assert run(name, "inspect", checkpoint, "--write-spec", tmp_path / "spec.yaml", *reading) == 0
-    export = ["--checkpoint", checkpoint, *described["args"], "--output"]
+    export = ["--checkpoint", checkpoint, *described["args"], *accepting(described), "--output"]
     assert run(name, *export, tmp_path / "a.onnx") == 0
     assert run(name, *export, tmp_path / "b.onnx", "--spec", tmp_path / "spec.yaml") == 0
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()

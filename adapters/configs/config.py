@@ -35,6 +35,7 @@ _ELSEWHERE = {
 }
 _SEARCH_SPACE = r"(search|param(eter)?|hyperparam(eter)?)(space|grid)|grid(search)?"
 _UNWRAPPED = ("value", "_target_", "name", "type", "class_name")
+_UNTIED = "says so, but may be another run's: give it with --config, or say --no-config"
 _ABSENT = object()
 _NOT_PLAIN = object()
 
@@ -42,7 +43,8 @@ _NOT_PLAIN = object()
 class Config(Struct, frozen=True, dict=True):
     """A parsed config, or the plain data inside a checkpoint.
 
-    A stray is one that was found under a name which does not tie it to the run.
+    A stray is one that was found under a name which does not tie it to the run. With the basis
+    DEFAULT, nothing else does either.
     """
 
     name: str
@@ -188,7 +190,8 @@ class Config(Struct, frozen=True, dict=True):
         if not isinstance(value, str):
             return []
         if activation := activations.lookup(value, dialect):
-            return [Claim(activation, self.basis, f"{key} in {self.name}")]
+            why = f"{self.name} {_UNTIED}" if self.basis == Basis.DEFAULT else f"{key} in {self.name}"
+            return [Claim(activation, self.basis, why)]
         advice = suggestion(value, activations.PARAMETERS)
         problem = f"{key} in {self.name} is the unknown activation '{value}'. {advice} Or set --activation."
         return [Claim(activations.RELU, self.basis, problem=problem)]

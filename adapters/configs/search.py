@@ -2,10 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ..containers import text
@@ -14,29 +13,26 @@ from ..containers.steps import step_of
 from ..decisions import Basis
 from ..errors import RefusedError, listing, parsing
 from ..files import Files
+from ..ir import activations
 from ..ir.tensor import Tensor
 from . import ties
 from .config import Config
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+_ISAAC_LAB = "params/agent.yaml"
 LAYOUTS = (
-    "params/agent.yaml",
+    _ISAAC_LAB,
     ".hydra/config.yaml",
     "files/config.yaml",
     "wandb/latest-run/files/config.yaml",
 )
+# The folders in which rl_games, skrl, Brax and Sample Factory keep a run's checkpoints.
+_INSIDE_A_RUN = r"nn|checkpoints?|checkpoint_p\d+|milestones"
 _LARGEST_STRAY = 1 << 20  # anything larger is a log or a data set
 # Parts of the keys that describe a network. A log has none of them, or has them on every line.
 _TELLING = re.compile(r"act(?![io])|activation|hidden|layer|nonlin", re.IGNORECASE)
 _MOST_TELLING = 500
 _SETTINGS = ("activation", "final_activation", "depth", "width")
-
-
-class Search(Struct, frozen=True):
-    """The config that was found, if any, and what the user should know of the search."""
-
-    config: Config | None
-    warnings: list[str]
 
 
 def read_config(path: Path, files: Files) -> Config:
@@ -50,31 +46,73 @@ def read_config(path: Path, files: Files) -> Config:
 
 def find_config(
     checkpoint: Checkpoint, path: Path, files: Files, is_wanted: Callable[[Config], bool]
-) -> Search:
-    """The nearest config that is wanted. If one of the run's own cannot be used, the search ends there."""
+) -> Config | None:
+    """The nearest config that is wanted, and that its name or its widths tie to the checkpoint.
+
+    Failing that, one that only its place ties to it casts doubt on the usual activation.
+    """
+    own, untied = run_folders(path), dict[Path, Config]()
     for folder in folders(path):
-        configs, warnings = _read_folder(folder, path)
+        # A trainer's config one folder up is another run's, unless the trainer made the folder below it.
+        places = [x for x in candidates(folder, path) if folder in own or x[0] != folder / _ISAAC_LAB]
         wanted = {
             place: config
-            for place, config in configs.items()
+            for place, config in _read_all(places, path, is_wanted).items()
             if not (config.is_stray and _has_other_widths(config, checkpoint)) and is_wanted(config)
         }
-        named = [place for place in wanted if ties.is_named_after(place, path)]
-        best = named or [place for place, config in wanted.items() if not config.is_stray]
-        if not best and not warnings:
-            best = [place for place, config in wanted.items() if config.widths()]
-        if not best and not warnings and wanted:
-            best = list(wanted)
-            warnings.append(
-                f"read the settings in {best[0].name}, though nothing but its place ties it to {path.name}. "
-                "Confirm it with --config, or leave it out with --no-config."
-            )
-        if best:
-            _check_agreement({place: wanted[place] for place in best}, path)
-            return Search(replace(wanted[best[0]], tree=read_config(best[0], files).tree), warnings)
-        if warnings:
-            return Search(None, warnings)
-    return Search(None, [])
+        if tied := _most_tied(wanted, path):
+            return _chosen(tied, path, files)
+        untied = untied or wanted
+    for place, config in untied.items():
+        if doubt := _as_doubt(config):
+            files.add(place, "config")
+            return doubt
+    return None
+
+
+def _as_doubt(config: Config) -> Config | None:
+    """Its activations as assumptions, unless they are those of the plain network. It decides nothing else."""
+    hidden, final = _value(config, "activation"), _value(config, "final_activation")
+    named = hidden if isinstance(hidden, list) else [hidden]
+    is_relu = all(activations.lookup(str(name)) == activations.RELU for name in named)
+    if hidden is None or (is_relu and final is None):
+        return None
+    return Config(config.name, Basis.DEFAULT, {"activation": hidden, "final_activation": final})
+
+
+def find_trainers_config(path: Path, files: Files, is_wanted: Callable[[Config], bool]) -> Config | None:
+    """The config in the run's own folder. Runs share their widths, so those tie nothing to one of them."""
+    for folder in run_folders(path):
+        places = [(place, False) for place, is_stray in candidates(folder, path) if not is_stray]
+        wanted = {place: x for place, x in _read_all(places, path, is_wanted).items() if is_wanted(x)}
+        if wanted:
+            return _chosen(_most_tied(wanted, path), path, files)
+    return None
+
+
+def _most_tied(configs: dict[Path, Config], checkpoint: Path) -> dict[Path, Config]:
+    named = [place for place in configs if ties.is_named_after(place, checkpoint)]
+    own = [place for place, config in configs.items() if not config.is_stray]
+    fitting = [place for place, config in configs.items() if config.is_stray and config.widths()]
+    return {place: configs[place] for place in named or own or fitting}
+
+
+def _chosen(equals: dict[Path, Config], checkpoint: Path, files: Files) -> Config:
+    _check_agreement(equals, checkpoint)
+    place, config = next(iter(equals.items()))
+    return replace(config, tree=read_config(place, files).tree)
+
+
+def run_folders(checkpoint: Path) -> list[Path]:
+    """The checkpoint's folder, and those above it for as long as they are the same run's."""
+    first, *above = folders(checkpoint)
+    found = [first]
+    for folder in above:
+        below = found[-1]
+        if below != checkpoint and not re.fullmatch(_INSIDE_A_RUN, below.name):
+            break
+        found.append(folder)
+    return found
 
 
 def folders(checkpoint: Path) -> list[Path]:
@@ -101,18 +139,27 @@ def candidates(folder: Path, checkpoint: Path) -> Iterator[tuple[Path, bool]]:
     yield from ((folder / name, False) for name in LAYOUTS if os.path.isfile(folder / name))  # noqa: PTH113
 
 
-def _read_folder(folder: Path, checkpoint: Path) -> tuple[dict[Path, Config], list[str]]:
-    """A folder's configs, and a warning for each of the run's own that cannot be used."""
-    configs, warnings = {}, []
-    for path, is_stray in candidates(folder, checkpoint):
+def _read_all(
+    places: Iterable[tuple[Path, bool]], checkpoint: Path, is_wanted: Callable[[Config], bool]
+) -> dict[Path, Config]:
+    """One of the run's own that cannot be read is refused, unless it would lose to the checkpoint's own."""
+    configs, broken = {}, {}
+    for path, is_stray in places:
         try:
             with parsing(path.name, "Correct it."):
                 if config := _read_found(path, is_stray):
                     configs[path] = config
         except RefusedError as error:
             if not is_stray:
-                warnings.append(f"the run's config {path.name} was not used, because {error}")
-    return configs, warnings
+                broken[path] = error
+    has_named = any(ties.is_named_after(path, checkpoint) and is_wanted(x) for path, x in configs.items())
+    for path, cause in broken.items():
+        if not has_named or ties.is_named_after(path, checkpoint):
+            raise RefusedError(
+                f"the config of {checkpoint.name} cannot be used, because {cause} Or give another with "
+                "--config, or say --no-config."
+            ) from cause
+    return configs
 
 
 def _read_found(path: Path, is_stray: bool) -> Config | None:
@@ -123,7 +170,7 @@ def _read_found(path: Path, is_stray: bool) -> Config | None:
         return None
     tree = text.read(path)
     if tree is None:
-        raise RefusedError(f"{path.name} is empty. Restore it, or give the right file with --config.")
+        raise RefusedError(f"{path.name} is empty. Restore it.")
     if not isinstance(tree, dict) or ties.is_sweep_or_spec(tree):
         return None
     config = Config(path.name, Basis.FOUND_CONFIG, tree, is_stray)

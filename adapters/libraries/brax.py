@@ -4,7 +4,7 @@ from functools import partial
 
 from .. import ir
 from ..configs.config import Config
-from ..containers.checkpoint import Checkpoint, Data, children, dig
+from ..containers.checkpoint import Checkpoint, Data, children, dig, leaves
 from ..decisions import Basis, Claim, Decision, assume
 from ..errors import RefusedError, ShapeError, listing
 from ..ir import activations, ops
@@ -14,7 +14,7 @@ from ..reading import Reading, Request
 from ..wiring import spec
 from ..wiring.assemble import Assembly
 from . import parts
-from .parts import Claims, PolicyBuilder, Steps
+from .parts import Claims, PolicyBuilder, Steps, outside
 
 _REMEDY = "Give the run's network config with --config, or confirm with --expect."
 
@@ -23,10 +23,14 @@ def matches(checkpoint: Checkpoint) -> bool:
     return dig(checkpoint.tree, "0", "summed_variance") is not None and dig(checkpoint.tree, "1") is not None
 
 
+def _config(checkpoint: Checkpoint, request: Request) -> Config | None:
+    if saved := next(iter(checkpoint.extras.items()), None):
+        return Config(saved[0], Basis.CHECKPOINT, saved[1])
+    return request.trainers_config(checkpoint, lambda found: "network_factory_kwargs" in found.tree)
+
+
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
-    saved = next(iter(checkpoint.extras.items()), None)
-    config = Config(saved[0], Basis.CHECKPOINT, saved[1]) if saved else None
-    config = config or request.run_config(checkpoint, lambda found: "network_factory_kwargs" in found.tree)
+    config = _config(checkpoint, request)
     networks = dig(checkpoint.tree, "1")  # some releases save the policy and the critic as one item
     tree = {
         "statistics": {part: dig(checkpoint.tree, "0", part) for part in ("mean", "std", "count")},
@@ -37,6 +41,16 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         tree["policy"] = {"kernel": networks}
     keys = list(children(tree["statistics"]["mean"]) or ())
     return parts.reading("brax", checkpoint, tree, request, partial(_build, config, keys))
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    config = _config(checkpoint, request)
+    said = config.get("normalize_observations") if config else None
+    means = (leaf for _, leaf in leaves(dig(checkpoint.tree, "0", "mean"), checkpoint.name))
+    is_filled = any(isinstance(mean, Tensor) and mean.read().any() for mean in means)
+    if not (is_filled if said is None else said):
+        return bare
+    return outside.doubted(bare, request, outside.saved_statistics(checkpoint, "^0/mean(/|$)"))
 
 
 def _option(config: Config | None, key: str, default: Data = None) -> Data:
@@ -112,7 +126,8 @@ def _act(net: PolicyBuilder, config: Config | None, kind: str, logits: ir.Value)
     if kind == "tanh_normal" and _is_squashed(net, config):
         steps.tanh()
     if kind == "normal" and config is None:
-        net.note("unknown", "action", "whether mean_clip_scale was set; if so, give --config")
+        what, why = "no mean_clip_scale", "that is Brax's default and no config was saved"
+        assume(net.choose, "action_settings", what, why, _REMEDY, "action", parts.CONFIG)
     if kind == "normal" and (scale := _option(config, "mean_clip_scale")) is not None:
         steps.then("soft clipping of the mean", activations.make("softsign"))
         steps.then(f"scaling by {scale:g}", ops.Affine(scale=Tensor.of(float(scale))))
@@ -128,9 +143,8 @@ def _is_squashed(net: PolicyBuilder, config: Config | None) -> bool:
     why = "Brax's BC trains with tanh_squash by default and does not record it; its load_policy has no tanh"
     remedy = "Confirm with --expect, or take the means from --outputs logits."
     claims = (Claim(options[0], Basis.DEFAULT, why),)
-    return (
-        net.choose(Decision("action_settings", "", claims, remedy, lambda: options, "action")) == options[0]
-    )
+    decision = Decision("action_settings", "", claims, remedy, lambda: options, "action", flags=parts.EXPECT)
+    return net.choose(decision) == options[0]
 
 
 def _observe(net: PolicyBuilder, config: Config | None, keys: list[str], role: str) -> ir.Value:
@@ -140,9 +154,8 @@ def _observe(net: PolicyBuilder, config: Config | None, keys: list[str], role: s
             f"{net.weights.name} has statistics for {listing(keys)}, but not for '{key}'. {_REMEDY}"
         )
     if len(keys) > 1 and config is None:
-        assume(
-            net.choose, "observation_key", "that the policy reads 'state'", "that is Brax's default", _REMEDY
-        )
+        what, why = "that the policy reads 'state'", "that is Brax's default"
+        assume(net.choose, "observation_key", what, why, _REMEDY, flags=parts.CONFIG)
     mean, std = (net.weights.tensor(f"statistics/{part}/{key if keys else ''}") for part in ("mean", "std"))
     known = {port.name: port.value for port in net.observations}
     x = known.get(key) or net.observe(key, Box.unbounded(_width(net, role, mean)))
@@ -166,7 +179,8 @@ def _is_normalised(net: PolicyBuilder, config: Config | None, mean: Tensor, std:
         claim = Claim(options[0], Basis.GUESS, "statistics were saved and no config was")
     else:
         return False
-    return net.choose(Decision("normalizer", "", (claim,), _REMEDY, lambda: options)) == options[0]
+    decision = Decision("normalizer", "", (claim,), _REMEDY, lambda: options, flags=parts.CONFIG)
+    return net.choose(decision) == options[0]
 
 
 def _mlp(net: PolicyBuilder, x: ir.Value, module: str, claims: Claims, activate_last: bool) -> ir.Value:

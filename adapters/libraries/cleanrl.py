@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .. import ir, plain
 from ..containers.checkpoint import Checkpoint
-from ..decisions import Choose
+from ..decisions import Choose, assume
 from ..errors import listing
 from ..ir import activations, ops
 from ..ir.spaces import Box
@@ -22,10 +22,6 @@ from .parts.optional_action import with_action
 
 HONOURS_WEIGHTS = True
 _SCALING = ("action_scale", "action_bias")
-_UNSAVED_WRAPPERS = (
-    "this looks like CleanRL's continuous PPO, whose wrappers normalise and clip observations and "
-    "clip actions; their statistics are not saved, so the graph has none of that"
-)
 
 
 def matches(checkpoint: Checkpoint) -> bool:
@@ -44,12 +40,23 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         assembly = guess.build(choose)
         network = assembly.network
         if any(path.endswith("actor_logstd") for path in weights.tensors):
-            network = _noted(network, ir.Note("warning", "network", _UNSAVED_WRAPPERS))
+            network = _without_wrappers(network, request, choose)
         if unapplied := [path for path in scaling if path in assembly.left_out]:
-            network = _with_scaled_action(network, weights, unapplied)
+            network = _with_scaled_action(network, weights, unapplied, choose, request.spec is not None)
         return replace(assembly, network=network)
 
     return Reading(weights, build, "cleanrl")
+
+
+def _without_wrappers(network: ir.Network, request: Request, choose: Choose) -> ir.Network:
+    """Continuous PPO normalises observations in the environment, and saves none of the statistics."""
+    if not (request.no_normalizer or request.spec):
+        why = "this looks like CleanRL's continuous PPO, whose NormalizeObservation wrapper is not saved"
+        remedy = "Say --normalizer none if the run had no such wrapper, or if you will apply its statistics."
+        what = "that observations were not normalised"
+        assume(choose, "normalizer", what, why, remedy, flags=("--normalizer", "none"))
+    duty = ir.Note("caller", "network", "apply the run's wrappers to observations, and clip the action")
+    return replace(network, notes=(*network.notes, duty))
 
 
 def _holds_scaling(paths: list[str]) -> bool:
@@ -57,14 +64,27 @@ def _holds_scaling(paths: list[str]) -> bool:
     return any(path.endswith(_SCALING) for path in paths)
 
 
-def _with_scaled_action(network: ir.Network, weights: Weights, paths: list[str]) -> ir.Network:
+def _with_scaled_action(
+    network: ir.Network, weights: Weights, paths: list[str], choose: Choose, is_stated: bool
+) -> ir.Network:
+    """With `is_stated`, a spec has said what the network is."""
     logits = network.output("logits")
     found = {last_part(path): weights.tensors[path] for path in paths}
     is_pair = sorted(found) == sorted(_SCALING) and len({parent(path) for path in paths}) == 1
     width = logits.value.shape[0] if logits and len(logits.value.shape) == 1 else None
     if not (logits and width and is_pair and all(x.size in (1, width) for x in found.values())):
-        warning = f"the output is the raw head: {listing(paths)} are not applied"
-        return _noted(network, ir.Note("warning", "network", warning))
+        why = f"{listing(paths)} are saved with it, but not as a scale and a bias of its width"
+        remedy = "Give the model's code with --model, or describe it with --spec."
+        if not is_stated:
+            assume(
+                choose,
+                "action_settings",
+                "that the head is not scaled",
+                why,
+                remedy,
+                flags=("--spec", "FILE"),
+            )
+        return network
     scale, bias = (found[name].reshape(found[name].size) for name in _SCALING)
     steps = ["rescaling by action_scale and action_bias"]
     squashed = logits.value
@@ -78,7 +98,3 @@ def _with_scaled_action(network: ir.Network, weights: Weights, paths: list[str])
 def _space(scale: Tensor, bias: Tensor, width: int) -> Box:
     middle, half = (np.broadcast_to(x.exact(), (width,)) for x in (bias, scale))
     return Box(middle - np.abs(half), middle + np.abs(half))
-
-
-def _noted(network: ir.Network, note: ir.Note) -> ir.Network:
-    return replace(network, notes=(*network.notes, note))

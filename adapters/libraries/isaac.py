@@ -31,9 +31,9 @@ def assume_without_config(
     if settings.config:
         why = f"{settings.config.name} has no `{settings.path}` section"
     else:
-        why = "no params/agent.yaml was found"
+        why = f"the run's config was not found with {net.weights.name}"
     remedy = "Give the trainer's config with --config, or confirm with --expect."
-    assume(net.choose, "missing_config", what, why, remedy, stage)
+    assume(net.choose, "missing_config", what, why, remedy, stage, parts.CONFIG)
 
 
 def require_statistics(net: PolicyBuilder, setting: str) -> None:
@@ -54,7 +54,7 @@ def lacks_value(net: PolicyBuilder, why: str, *paths: str) -> None:
 def assume_critic_input(net: PolicyBuilder) -> None:
     what = "that the critic reads the policy's observation"
     why = "a critic may be given privileged observations of the same width"
-    assume(net.choose, "critic_input", what, why, "Confirm with --expect.", "value")
+    assume(net.choose, "critic_input", what, why, "Confirm with --expect.", "value", parts.EXPECT)
 
 
 def optional_value(net: PolicyBuilder, critic: Callable[[], ir.Value], *paths: str) -> None:

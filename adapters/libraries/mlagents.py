@@ -22,7 +22,7 @@ from ..wiring import spec
 from ..wiring.assemble import Assembly
 from . import mlagents_body, mlagents_sensors, parts
 from .mlagents_sensors import BODY, ENCODER, Sensor, Sizes
-from .parts import PolicyBuilder, Steps
+from .parts import PolicyBuilder, Steps, outside
 
 _MEAN = "action_model/_continuous_distribution/mu"
 _NOISE = "action_model/_continuous_distribution/log_sigma"
@@ -58,6 +58,11 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         if isinstance(tensor, Tensor)
     ]
     return replace(reading, weights=replace(reading.weights, outside=tuple(training_only)))
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    steps = outside.saved_statistics(checkpoint, rf"Policy/{ENCODER}/.*/normalizer/running_mean$")
+    return outside.doubted(bare, request, steps)
 
 
 def _behaviors(checkpoint: Checkpoint) -> Mapping[str, Data]:
@@ -113,9 +118,8 @@ def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:
     recorded = mlagents_sensors.with_weights(net.weights)
     if count is None and not sizes and recorded and len(recorded) <= recorded[-1]:
         why = "the file no longer lists its modules"
-        assume(
-            net.choose, "sensors", f"that sensor {recorded[-1]} is the last", why, "Give --input for each."
-        )
+        what, flags = f"that sensor {recorded[-1]} is the last", ("--input", "NAME=SHAPE")
+        assume(net.choose, "sensors", what, why, "Give --input for each.", flags=flags)
     names = {sensor: f"obs_{sensor.index}" if len(sensors) > 1 else "obs" for sensor in sensors}
     inputs = {sensor: _observe(net, name, sensor) for sensor, name in names.items()}
 

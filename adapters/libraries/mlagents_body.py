@@ -48,7 +48,8 @@ def goals(net: PolicyBuilder, sensors: Sequence[Sensor]) -> list[Sensor]:
         )
     claims = (Claim(next(iter(fitting)), Basis.CHECKPOINT),) if len(fitting) == 1 else ()
     remedy = "Settle which feeds the hypernetwork with --expect, or write the wiring out with --spec."
-    return list(fitting[net.choose(Decision("goal_sensor", "", claims, remedy, fitting.keys))])
+    decision = Decision("goal_sensor", "", claims, remedy, fitting.keys, flags=parts.EXPECT)
+    return list(fitting[net.choose(decision)])
 
 
 def body(

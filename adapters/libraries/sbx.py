@@ -11,10 +11,11 @@ from ..wiring import spec
 from ..wiring.assemble import Assembly
 from . import gym_spaces, parts, pickled_activations
 from .parts import Claims, PolicyBuilder, Steps
-from .sb3 import policy as sb3_policy
-from .sb3.normalizer import Normalizer, find_normalizer
+from .sb3 import model as sb3_model, policy as sb3_policy
+from .sb3.normalizer import Normalizer
 
 TAKES_NORMALIZER = True
+surround = sb3_model.surround
 
 _RENORM_EPSILON = 1e-3
 
@@ -24,7 +25,7 @@ def matches(checkpoint: Checkpoint) -> bool:
 
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
-    normalizer = find_normalizer(checkpoint, request, is_on_policy="vf" in checkpoint.tree)
+    normalizer = sb3_model.normalizer_of(checkpoint, request).settled()
     build = partial(_build, checkpoint.extras["policy"], normalizer)
     return parts.reading("sbx", checkpoint, checkpoint.tree, request, build)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .. import ir, plain
 from ..containers.checkpoint import Checkpoint
-from ..decisions import Choose
+from ..decisions import Choose, assume
 from ..errors import RefusedError
 from ..ir import activations, ops
 from ..ir.spaces import Discrete
@@ -19,14 +19,17 @@ from ..weights.layers import Weights
 from ..weights.names import last_part
 from ..wiring import spec
 from ..wiring.assemble import Assembly, Wiring
+from . import parts
 from .parts.optional_action import with_action
 
 HONOURS_WEIGHTS = True
 
 # An algorithm of Tianshou 2 keeps its networks under `policy`. Before that, a policy was the algorithm.
 _TARGET = re.compile(r"(?P<holder>(.*/)?)model_old/")
-# Without a target, only the nesting of a policy's `Net` and that one's `MLP` shows the library.
+# Without a target, only the nesting of a policy's `Net` and that one's `MLP` shows the library, or else the
+# three layers of its `Recurrent`.
 _LONE_NET = re.compile(r"(?P<root>(policy/)?model)/(model|Q|V)/model/\d+/")
+_LONE_RECURRENT = re.compile(r"(?P<root>(policy/)?model)/(fc1|nn|fc2)/\w+$")
 _ACTOR = re.compile(r"(?P<root>(?P<holder>(.*?/)??)(policy/)?actor)/(last|mu)/model/\d+/")
 # Tensors of algorithms whose action is not the best of one Q value each.
 _OTHER_ALGORITHMS = {
@@ -60,6 +63,11 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
 
     def build(choose: Choose) -> Assembly:
         assembly = layers.build(choose)
+        if is_q_network and not (request.actions or request.spec or _shows_algorithm(checkpoint, roots[0])):
+            why = "a policy saved alone does not show whether they are QR-DQN's quantiles"
+            remedy = "If it is a DQN's, say --actions discrete. For QR-DQN, give its code with --model."
+            what = "that each of the logits is one action's Q value"
+            assume(choose, "action_space", what, why, remedy, "action", parts.ACTIONS)
         network = _greedy(assembly.network) if is_q_network else _with_caveat(assembly.network)
         return replace(assembly, network=network)
 
@@ -76,7 +84,9 @@ def _online(checkpoint: Checkpoint) -> list[str]:
     if len(holders := {match["holder"] for path in paths if (match := _TARGET.match(path))}) == 1:
         holder = holders.pop()
         return [root for root in (f"{holder}policy/model", f"{holder}model") if exists(root)][:1]
-    nets = [_LONE_NET.match(path) for path in paths if last_part(path) not in _OTHER_ALGORITHMS]
+    own = [path for path in paths if last_part(path) not in _OTHER_ALGORITHMS]
+    has_lstm = any(path.endswith("model/nn/weight_hh_l0") for path in own)
+    nets = [(_LONE_RECURRENT if has_lstm else _LONE_NET).match(path) for path in own]
     if all(nets) and len(roots := {match["root"] for match in nets if match}) == 1:
         return list(roots)
     # Before Tianshou 2, `_actor_critic` held a second name for each tensor.
@@ -88,10 +98,17 @@ def _online(checkpoint: Checkpoint) -> list[str]:
     return [root, f"{holder}critic"] if has_state_value else [root]
 
 
+def _shows_algorithm(checkpoint: Checkpoint, root: str) -> bool:
+    """Whether the whole algorithm was saved, so that the tensors of any but DQN would be there."""
+    owners = models.contents(checkpoint.tree, checkpoint.name).owners
+    has_target = any(map(_TARGET.match, owners))
+    return has_target or (root == "policy/model" and "policy" not in owners.values())
+
+
 def _refuse_other_algorithms(weights: Weights) -> None:
-    parts = {part for path in (*weights.tensors, *weights.outside) for part in path.split("/")}
+    names = {part for path in (*weights.tensors, *weights.outside) for part in path.split("/")}
     for name, algorithm in _OTHER_ALGORITHMS.items():
-        if name in parts:
+        if name in names:
             raise RefusedError(
                 f"{weights.name} holds '{name}', so it is from Tianshou's "
                 f"{algorithm}, whose Q values are not "

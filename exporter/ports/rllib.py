@@ -47,11 +47,11 @@ def _without_preprocessing(network: ir.Network, bare: ir.Value) -> ir.Network:
     obs = ir.Port("obs", ir.apply(ops.Input(bare.shape)), meaning)
     inside = [note for note in network.notes if (note.kind, note.stage) == ("inside", "observation")]
     steps = ", then ".join(note.text for note in inside) or "flattening"
+    order = ", ".join(port.name for port in network.inputs)
+    joined = f", with its keys joined as {order}" if len(network.inputs) > 1 else ""
     notes = (
         *(note for note in network.notes if note not in inside),
-        ir.Note(
-            "caller", "observation", f"apply {steps} to the observation, with its keys joined in sorted order"
-        ),
+        ir.Note("caller", "observation", f"apply {steps} to the observation{joined}"),
         ir.Note("warning", "observation", f"like RLlib's own export, this graph leaves out {steps}"),
     )
     return replace(ir.rewrite(network, {bare: obs.value}), inputs=(obs,), notes=notes)

@@ -45,12 +45,14 @@ def test_every_form_gives_the_clean_files_result(form, checkpoint, export):
     assert model.manifest["source_config"] == name
 
 
-@pytest.mark.parametrize("place", ["files/config.yaml", "run.yml", ".hydra/config.yaml", "params/agent.yaml"])
+@pytest.mark.parametrize(
+    "place", ["files/config.yaml", "run.yml", ".hydra/config.yaml", "files/params/agent.yaml"]
+)
 def test_a_config_is_found_with_the_run(place, checkpoint, export):
     path = checkpoint.parent.parent / place
     path.parent.mkdir(exist_ok=True)
     path.write_text(CLEAN)
-    assert export(checkpoint, strict=True).manifest["source_config"] == path.name
+    assert export(checkpoint).manifest["source_config"] == path.name
     assert export(checkpoint, no_config=True).operators[1] == "Relu"
 
 
@@ -83,8 +85,8 @@ def test_bad_configs_are_refused(text, words, checkpoint, refused):
 
 
 def test_two_found_configs_must_agree(checkpoint, export, refused):
-    (checkpoint.parent / "a.yaml").write_text("activation: tanh")
-    (checkpoint.parent / "b.yaml").write_text("activation: elu")
+    (checkpoint.parent / "a.yaml").write_text("activation: tanh\nhidden_size: 8")
+    (checkpoint.parent / "b.yaml").write_text("activation: elu\nhidden_size: 8")
     refused(checkpoint, "'a.yaml' and 'b.yaml'", "--config")
     (checkpoint.parent / "model.yaml").write_text("activation: tanh")
     assert export(checkpoint).manifest["source_config"] == "model.yaml"
@@ -96,20 +98,20 @@ def test_sources_rank_flag_then_checkpoint_then_config(home, export):
         {"model": module.state_dict(), "args": argparse.Namespace(activation="elu", num_layers=2)}, home
     )
     (home / "c.yaml").write_text("activation: tanh")
-    model = export(path, config=home / "c.yaml", strict=True)
+    model = export(path, config=home / "c.yaml")
     assert_same(model, module)
     assert "the config says tanh" in model.manifest["warnings"][0]
-    assert export(path, activation="selu").operators[1] == "Selu"
+    assert export(path, activation="selu", guess=True).operators[1] == "Selu"
 
 
 def test_num_layers_decides_where_the_trunk_ends(home, export):
     module = flax_models.ActorCritic(actions=8)
     variables = flax_models.initialised(module, X)
     path = flax_models.saved(variables, home)
-    chained = export(path, activation="relu")
+    chained = export(path, activation="relu", guess=True)
     assert (chained.manifest["action_size"], chained.assumed) == (1, {"wiring"})
     (home / "config.json").write_text('{"network": {"num_layers": 3, "hidden_size": 8}}')
-    model = export(path, activation="relu", outputs=["logits", "value"], strict=True)
+    model = export(path, activation="relu", outputs=["logits", "value"])
     for got, wanted in zip(model.run(X).values(), module.apply(variables, X), strict=True):
         assert_close(got, wanted)
     assert [

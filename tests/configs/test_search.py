@@ -6,7 +6,7 @@ import pytest
 import yaml
 from torch import nn
 
-from tests.support import case
+from tests.support import CASES, assert_close, case
 from tests.torch_models import mlp, saved
 
 TANH = "activation: tanh\n"
@@ -37,17 +37,29 @@ def warnings_naming(model, name):
 def test_a_config_with_a_tie_is_used_without_a_word(name, text, checkpoint, export):
     path = checkpoint.parent / name
     path.write_text(text)
-    model = export(checkpoint, strict=True)
+    model = export(checkpoint)
     assert (model.manifest["source_config"], model.operators[1]) == (path.name, "Tanh")
     assert not warnings_naming(model, path.name)
 
 
-def test_a_config_without_a_tie_is_named_in_a_warning(checkpoint, export):
-    (checkpoint.parent / "exp7.yaml").write_text(TANH)
-    model = export(checkpoint, strict=True)
-    assert model.operators[1] == "Tanh"
-    assert "nothing but its place" in warnings_naming(model, "exp7.yaml")[0]
-    assert not warnings_naming(export(checkpoint, config=checkpoint.parent / "exp7.yaml"), "exp7.yaml")
+def test_a_config_without_a_tie_is_neither_believed_nor_ignored(checkpoint, export, refused):
+    stray = checkpoint.parent / "exp7.yaml"
+    stray.write_text(TANH)
+    refused(checkpoint, "exp7.yaml", "may be another run's", "--config", "--no-config")
+    assert export(checkpoint, config=stray).operators[1] == "Tanh"
+    assert export(checkpoint, no_config=True).operators[1] == "Relu"
+    assert export(checkpoint, activation="elu").operators[1] == "Elu"
+    (checkpoint.parent.parent / "config.yaml").write_text("activation: selu")
+    assert export(checkpoint).operators[1] == "Selu"
+
+
+@pytest.mark.parametrize(
+    "text", ["activation: ReLU", "num_layers: 2", "decoder: {output_activation: sigmoid}"]
+)
+def test_a_config_without_a_tie_does_not_stop_the_plain_network_that_it_allows(text, checkpoint, export):
+    alone = export(checkpoint).manifest
+    (checkpoint.parent / "exp7.yaml").write_text(text)
+    assert export(checkpoint).manifest == alone
 
 
 @pytest.mark.parametrize(
@@ -72,7 +84,7 @@ def test_anothers_config_is_passed_over(name, text, checkpoint, export):
     (checkpoint.parent / "sac.pt").touch()
     assert export(checkpoint).manifest["source_config"] is None
     (checkpoint.parent.parent / "config.yaml").write_text(TANH)
-    assert export(checkpoint, strict=True).operators[1] == "Tanh"
+    assert export(checkpoint).operators[1] == "Tanh"
 
 
 def test_sample_factorys_milestones_reach_the_runs_config(home, export):
@@ -100,10 +112,27 @@ def test_the_runs_own_config_beats_a_stray(checkpoint, export):
 @pytest.mark.parametrize(
     ("text", "cause"), [(TANH + "lr: 1\nlr: 2", "'lr' twice"), (TANH + "x: [", "not valid"), ("", "is empty")]
 )
-def test_the_search_ends_at_an_own_config_that_cannot_be_used(text, cause, checkpoint, export):
+def test_an_own_config_that_cannot_be_used_is_refused(text, cause, checkpoint, export, refused):
     (checkpoint.parent / "config.yaml").write_text(text)
-    (checkpoint.parent / "other.yaml").write_text("activation: elu")
     (checkpoint.parent.parent / "config.yml").write_text("activation: elu")
-    model = export(checkpoint)
-    assert (model.manifest["source_config"], model.assumed) == (None, {"activation"})
-    assert cause in warnings_naming(model, "config.yaml")[0]
+    refused(checkpoint, "config.yaml", cause, "--no-config")
+    assert export(checkpoint, no_config=True).manifest["source_config"] is None
+    (checkpoint.parent / "model.yaml").write_text(TANH)
+    assert export(checkpoint).manifest["source_config"] == "model.yaml"
+
+
+@pytest.mark.parametrize("name", ["rslrl-v2-normalized", "rlgames-continuous", "skrl-v2-separate"])
+@pytest.mark.parametrize("place", ["../params/agent.yaml", "../config.yaml", "other_run.yaml"])
+def test_a_trainers_config_counts_only_where_the_trainer_writes_it(name, place, home, export, refused):
+    path, _, answers = case(name)
+    checkpoint = shutil.copy(path, home)
+    (home / place).parent.mkdir(exist_ok=True)
+    config = shutil.copy(CASES / name / "params/agent.yaml", home / place)
+    assert refused(checkpoint, "config was not found").flags == ("--config", "FILE")
+    assert_close(export(checkpoint, config=config)(answers["obs"]), answers["action"])
+
+
+def test_a_trainers_malformed_config_is_refused_with_its_cause(home, refused):
+    shutil.copytree(CASES / "rslrl-v2-normalized", home, dirs_exist_ok=True)
+    (home / "params/agent.yaml").write_text("policy: {activation: [")
+    refused(home / "model_2.pt", "agent.yaml", "not valid", guess=True)

@@ -34,7 +34,7 @@ class Actor(nn.Module):
 @pytest.mark.parametrize("is_stochastic", [False, True])
 def test_action_applies_the_saved_scale_and_bias(is_stochastic, shape, home, export):
     actor = Actor(is_stochastic, shape)
-    model = export(saved(actor, home), outputs="action")
+    model = export(saved(actor, home), outputs="action", activation="relu")
     assert_close(model(X), answer(actor, X))
     assert "action_scale" not in model.left_out
     assert not any("raw head" in text for text in model.manifest["warnings"])
@@ -42,7 +42,7 @@ def test_action_applies_the_saved_scale_and_bias(is_stochastic, shape, home, exp
 
 def test_logits_stay_the_default_with_a_warning(home, export):
     actor = Actor()
-    model = export(saved(actor, home))
+    model = export(saved(actor, home), activation="relu")
     assert_close(model.run(X)["logits"], answer(actor.mean, X))
     assert "--outputs action" in model.manifest["warnings"][0]
 
@@ -51,7 +51,7 @@ def test_logits_stay_the_default_with_a_warning(home, export):
 def test_the_actor_of_a_tuple_is_the_one_with_the_scale(weights, home, export):
     actor = Actor(is_stochastic=False)
     path = saved((mlp(8, 8, 1).state_dict(), actor.state_dict(), mlp(8, 8, 1, seed=1).state_dict()), home)
-    assert_close(export(path, outputs="action", weights=weights)(X), answer(actor, X))
+    assert_close(export(path, outputs="action", weights=weights, activation="relu")(X), answer(actor, X))
 
 
 def test_a_stated_tanh_is_not_applied_twice(home, export):
@@ -66,3 +66,12 @@ def test_recorded_actions_prove_it(home, export):
     np.savez(home / "s.npz", obs=X, action=answer(actor, X))
     model = export(saved(actor, home), outputs="action", expect=home / "s.npz", require="samples")
     assert_close(model(-X), answer(actor, -X))
+
+
+def test_continuous_ppo_is_refused_until_its_unsaved_normaliser_is_accounted_for(home, export, refused):
+    agent = nn.Module()
+    agent.actor_mean = mlp(5, 8, 8, 3, activation=nn.Tanh)
+    agent.actor_logstd = nn.Parameter(torch.zeros(1, 3))
+    path = saved(agent, home)
+    refused(path, "NormalizeObservation", "--normalizer none", activation="tanh")
+    assert_close(export(path, activation="tanh", normalizer="none")(X), answer(agent.actor_mean, X))

@@ -1,6 +1,7 @@
 """Both RLlib stacks with their settings off the defaults. No test here starts Ray."""
 
 import copy
+from collections import OrderedDict
 from functools import partial
 
 import numpy as np
@@ -271,6 +272,43 @@ def test_old_settings_that_are_refused_by_name(settings, named, home, refused):
     refused(home / "policy", named)
 
 
+class Tanh(nn.Module):
+    def forward(self, x):
+        return 2 * x.tanh()
+
+
+def test_a_custom_activation_is_not_taken_by_its_name(home, refused):
+    old_policy(box(4), box(2), fcnet_activation=Tanh).export_checkpoint(str(home / "policy"))
+    refused(home / "policy", "custom function or class Tanh", "--activation")
+
+
+def logits_of(policy, observations):
+    seen = np.stack([through_connectors(policy, x) for x in observations])
+    return policy.compute_actions_from_input_dict({"obs": seen}, explore=False)[2]["action_dist_inputs"]
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+def test_unsorted_keys_that_fit_either_order_need_samples(kind, home, export, refused):
+    space = spaces.Dict(OrderedDict(z=box(2), a=box(2)))
+    policy, x = old_policy(space, box(2)), {"z": rows(16, 2), "a": rows(16, 2, seed=1)}
+    policy.export_checkpoint(str(home / "policy"))
+    wanted = logits_of(policy, [kind(z=z, a=a) for z, a in zip(*x.values(), strict=True)])
+    refused(home / "policy", "unsorted", "--expect")
+    refused(policy, "unsorted", "--expect")
+    np.savez(home / "s.npz", logits=wanted, **x)
+    assert_close(export(home / "policy", outputs="logits", expect=home / "s.npz")(x), wanted)
+
+
+def test_unsorted_keys_that_fit_only_their_declared_order_are_joined_in_it(home, export):
+    space = spaces.Dict(OrderedDict(z=box(3), a=box(2)))
+    policy, x = old_policy(space, box(2)), {"z": rows(16, 3), "a": rows(16, 2, seed=1)}
+    policy.export_checkpoint(str(home / "policy"))
+    with pytest.raises(ValueError, match="broadcast"):
+        logits_of(policy, [{key: value[0] for key, value in x.items()}])
+    wanted = logits_of(policy, [OrderedDict(z=z, a=a) for z, a in zip(*x.values(), strict=True)])
+    assert_close(export(home / "policy", outputs="logits", strict=True)(x), wanted)
+
+
 @pytest.mark.parametrize("observations", [IMAGE, box(3, 2)])
 def test_a_live_policy_of_images_or_matrices_is_checked_against_itself(observations, export):
     policy = old_policy(observations, box(2), conv_filters=FILTERS[0])
@@ -423,6 +461,13 @@ def test_new_connectors(observations, connectors, home, export):
     check_new(NewStack(PPOConfig, observations, box(2), connectors), home, export)
 
 
+def test_sacs_log_deviations_are_not_clipped(home, export):
+    stack, far = NewStack(SACConfig, box(4), box(2), fcnet_activation="relu"), rows(8, 4, scale=1e3)
+    wanted = stack.module.forward_inference({"obs": torch.tensor(far)})["action_dist_inputs"]
+    assert wanted[:, 2:].abs().max() > 20
+    assert_close(export(stack.save(home / "checkpoint"), outputs="logits")(far), wanted, atol=1e-3)
+
+
 def test_new_actions_follow_the_saved_pipeline_and_not_the_config(home, export):
     stack = NewStack(PPOConfig, box(4), ACTIONS[0], top={"normalize_actions": True})
     stack.after.remove("NormalizeAndClipActions")
@@ -436,7 +481,9 @@ def test_another_connector_is_refused_and_its_module_exports(home, export, refus
     module = "learner_group/learner/rl_module/default_policy"
     refused(stack.save(home / "checkpoint"), "FrameStacking", module)
     wanted = stack.module.forward_inference({"obs": torch.tensor(rows(3, 8))})["action_dist_inputs"]
-    assert_close(export(home / "checkpoint" / module, outputs="logits")(rows(3, 8)), wanted)
+    assert_close(
+        export(home / "checkpoint" / module, outputs="logits", normalizer="none")(rows(3, 8)), wanted
+    )
 
 
 def test_new_flattening_that_removes_keys(home, export):

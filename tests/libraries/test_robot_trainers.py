@@ -34,7 +34,7 @@ def edit_config(run, change):
 
 @pytest.mark.parametrize("name", NORMALISED)
 def test_the_normaliser_can_be_left_out(name, export):
-    model = export(case(name)[0], normalizer="none")
+    model = export(case(name)[0], normalizer="none", actions="continuous")
     assert any("mean" in path for path in model.left_out)
     assert "normalisation" not in str(model.manifest["processing"]["inside"])
 
@@ -74,16 +74,6 @@ def test_an_expression_is_never_run(home, refused):
     assert not (home / "ran").exists()
 
 
-def test_weights_of_a_skrl_policy_does_not_drop_the_scaler_silently(refused):
-    refused(
-        case("skrl-v2-separate")[0],
-        "observation_preprocessor",
-        weights="policy",
-        activation="tanh",
-        strict=True,
-    )
-
-
 class Touch:
     def __init__(self, path):
         self.path = path
@@ -103,7 +93,7 @@ def test_genesis_settings_are_read_as_data(home, export, refused):
     assert not (home / "ran").exists()
     pickled.write_bytes(pickled.read_bytes()[:40])
     refused(checkpoint, "cfgs.pkl", "--no-config")
-    assert "activation" in export(checkpoint, no_config=True).assumed
+    assert "activation" in export(checkpoint, no_config=True, guess=True).assumed
 
 
 def test_crelu_is_relu_in_release_1_of_rsl_rl(home, export):
@@ -115,10 +105,35 @@ def test_crelu_is_relu_in_release_1_of_rsl_rl(home, export):
     assert "Relu" in export(checkpoint).operators
 
 
-def test_a_forks_class_in_release_1_draws_a_warning(home, export):
-    checkpoint, _ = copied("rslrl-v2-normalized", home)
-    edit_config(checkpoint.parent, lambda c: c.update(runner={"policy_class_name": "ActorCriticMine"}))
-    assert "ActorCriticMine" in export(checkpoint).manifest["warnings"][0]
+@pytest.mark.parametrize(
+    ("name", "section", "key", "named"),
+    [
+        ("rslrl-v2-normalized", ["runner"], "policy_class_name", "SquashedActorCritic"),
+        ("rslrl-v2-normalized", [], "policy_class_name", "SquashedActorCritic"),
+        ("rslrl-v3-normalized", ["policy"], "class_name", "mine.modules.ActorCritic"),
+        ("rslrl-v6-normalized", ["actor"], "class_name", "mine.models:MLPModel"),
+        ("rslrl-v6-beta", ["actor", "distribution_cfg"], "class_name", "mine:BetaDistribution"),
+        ("rlgames-sac", ["params", "model"], "name", "my_sac"),
+        ("skrl-v2-separate", ["models", "policy"], "class", "MyMixin"),
+        ("skrl-v2-value-output", ["models", "value"], "class", "MyMixin"),
+        ("skrl-v2-value-output", ["agent"], "value_preprocessor", "MyScaler"),
+    ],
+)
+def test_a_class_of_the_runs_own_is_refused(name, section, key, named, home, refused):
+    def change(config):
+        for part in section:
+            config = config.setdefault(part, {})
+        config[key] = named
+
+    checkpoint, _ = copied(name, home)
+    edit_config(home / name, change)
+    refused(checkpoint, named, outputs="value" if "value" in name else "action", guess=True)
+
+
+def test_a_class_may_be_named_by_its_place_in_rsl_rl(home, export):
+    checkpoint, answers = copied("rslrl-v6-normalized", home)
+    edit_config(checkpoint.parent, lambda c: c["actor"].update(class_name="rsl_rl.models:MLPModel"))
+    assert_close(export(checkpoint)(answers["obs"]), answers["action"])
 
 
 def test_a_forks_estimator_is_refused_until_a_spec_places_it(home, export, refused):

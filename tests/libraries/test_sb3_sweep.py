@@ -189,7 +189,7 @@ def test_recurrent(settings, home, export):
 
 
 @pytest.mark.parametrize("observations", [box(3), box(2, 2), spaces.Dict(a=box(2), b=box(3))])
-def test_frames_stacked_round_vecnormalize(observations, home, export):
+def test_frames_stacked_round_vecnormalize(observations, home, export, refused):
     model = agent(PPO, observations, box(2), {"clip_obs": 1.5}, frames=3, net_arch=[6])
     normaliser, (raw, ours) = model.get_vec_normalize_env(), draw(model.observation_space)
     if isinstance(raw, dict):
@@ -197,12 +197,15 @@ def test_frames_stacked_round_vecnormalize(observations, home, export):
         theirs = raw | {"b": np.concatenate(frames, -1)}
     else:
         theirs = np.concatenate([normaliser.normalize_obs(frame) for frame in np.split(raw, 3, -1)], -1)
-    exported = export(saved(model, home))
+    assert refused(saved(model, home), "frames are stacked").flags == ("--config", "FILE")
+    exported = export(home / "model.zip", guess=True)
     assert_close(exported(ours), model.predict(theirs, deterministic=True)[0])
     assert exported.assumed == {"frame_stack"}
     assert export(model, strict=True).sha256 == exported.sha256
     (home / "run.yaml").write_text("frame_stack: 3")
     assert export(home / "model.zip", config=home / "run.yaml", strict=True).sha256 == exported.sha256
+    model._setup_learn(0)  # its last observation now shows the stack
+    assert export(saved(model, home), strict=True).sha256 == export(model).sha256
 
 
 def test_statistics_that_only_divide_the_width_are_no_frame_stack(home, refused):
@@ -233,11 +236,11 @@ def test_isaac_labs_layout(home, export, refused):
     (home / "params/agent.yaml").write_text("policy: MlpPolicy\nnormalize_input: true\n")
     model.save(home / "model_1000_steps.zip")
     refused(home / "model_1000_steps.zip", "VecNormalize", "--normalizer")
-    final, earlier = export(saved(model, home)), export(home / "model_1000_steps.zip")
+    final = export(saved(model, home))
     theirs, ours = seen(model)
     assert_close(final(ours), model.predict(theirs, deterministic=True)[0])
-    assert (earlier.sha256, final.manifest["warnings"]) == (final.sha256, [])
-    assert "another step" in earlier.manifest["warnings"][0]
+    assert not final.manifest["warnings"]
+    refused(home / "model_1000_steps.zip", "model_vecnormalize.pkl", "another step")
 
 
 @pytest.mark.parametrize(
@@ -259,9 +262,9 @@ def test_a_policy_saved_alone(kind, observations, actions, part, options, home, 
     model = agent(kind, observations, actions, net_arch=[6, 5], **options)
     getattr(model.policy, part or "policy", model.policy).save(home / "policy.pth")
     if normaliser := model.get_vec_normalize_env():
-        normaliser.save(home / "vecnormalize.pkl")
+        normaliser.save(home / "policy_vecnormalize.pkl")
     theirs, ours = seen(model)
-    exported = export(home / "policy.pth", outputs="action")
+    exported = export(home / "policy.pth", outputs="action", guess=kind is ARS)
     assert_close(exported(ours), model.predict(theirs, deterministic=True)[0])
     assert exported.assumed == ({"action_settings"} if kind is ARS else set())
 
@@ -274,11 +277,11 @@ def test_a_maskable_policy_saved_alone_keeps_its_mask(home, export):
     assert (action == model.predict(x, deterministic=True, action_masks=mask)[0]).all()
 
 
-@pytest.mark.parametrize(("observations", "width"), [(box(5), 5), (spaces.Discrete(4), 4)])
+@pytest.mark.parametrize(("observations", "width"), [(box(5), 5), (spaces.Discrete(4), 4), (VECTORS, 8)])
 def test_a_policy_saved_alone_gives_its_bare_network_by_default(observations, width, home, export):
     policy = agent(PPO, observations, box(2), net_arch=[6]).policy
     policy.save(home / "policy.pth")
-    exported, x = export(home / "policy.pth"), rows(4, width)
+    exported, x = export(home / "policy.pth", strict=True), rows(4, width)
     assert list(exported.outputs) == ["logits"]
     assert_close(exported(x), policy.action_net(policy.mlp_extractor.forward_actor(torch.tensor(x))))
 

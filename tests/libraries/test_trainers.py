@@ -60,12 +60,15 @@ def test_unknown_connectors_are_refused_by_name(home, refused):
     refused(checkpoint, "connector MyOwnStrangeConnecto")
 
 
-def test_a_bare_module_says_what_it_does_not_record(export):
-    assert export(case("rllib-new-ppo-module")[0]).assumed == {"normalizer"}
-    assert export(case("rllib-new-ppo-box")[0] / "learner_group/learner/rl_module").assumed == {
-        "normalizer",
-        "action_settings",
-    }
+def test_a_bare_module_needs_what_it_does_not_record(export, refused):
+    checkpoint, _, answers = case("rllib-new-ppo-module")
+    assert refused(checkpoint, "connectors").flags == ("--normalizer", "none")
+    assert (export(checkpoint, normalizer="none")(answers["obs"]) == answers["action"]).all()
+    checkpoint, _, answers = case("rllib-new-ppo-box")
+    module = checkpoint / "learner_group/learner/rl_module"
+    assert export(module, guess=True).assumed == {"normalizer", "action_settings"}
+    assert refused(module, "normalize_actions").flags == ("--expect", "FILE.npz")
+    assert_close(export(module, expect=checkpoint.parent / "io.npz")(answers["obs"]), answers["action"])
 
 
 def test_a_recorded_clip_is_part_of_the_action_but_not_of_isaacs(home, export):
@@ -93,8 +96,9 @@ def test_state_dependent_std_keeps_the_first_half(home, export):
 
 @pytest.mark.parametrize("name", ["rslrl-v2-normalized", "skrl-v2-separate", "rlgames-continuous"])
 def test_a_missing_config_is_a_named_assumption(name, export, refused):
-    assert export(case(name)[0], no_config=True).assumed == {"activation", "missing_config"}
-    refused(case(name)[0], "--strict", no_config=True, strict=True)
+    assert export(case(name)[0], no_config=True, guess=True).assumed == {"activation", "missing_config"}
+    assert refused(case(name)[0], "--guess", no_config=True).flags == ("--config", "FILE")
+    refused(case(name)[0], "config was not found", no_config=True, activation="tanh")
 
 
 def test_samples_stand_in_for_a_missing_config(export):
@@ -144,7 +148,7 @@ def test_skrl_output_expression(home, export):
 @pytest.mark.parametrize(
     "name",
     [
-        "rslrl-v2-normalized",
+        "rslrl-v2-value-normalized",
         "skrl-v1-shared",
         "skrl-v2-separate",
         "rlgames-discrete",
@@ -160,8 +164,36 @@ def test_a_critic_of_other_observation_groups_is_refused(name, refused):
     refused(case(name)[0], "privileged", "obs_groups", outputs="action,value")
 
 
-def test_a_brax_pickle_names_its_assumptions(export):
-    assert export(case("brax-ppo-pickle")[0]).assumed == {"activation", "normalizer"}
+def test_a_critic_that_may_read_other_observations_needs_samples(refused):
+    error = refused(case("rslrl-v2-normalized")[0], "privileged", outputs="action,value")
+    assert error.flags == ("--expect", "FILE.npz")
+
+
+def test_a_brax_pickle_is_settled_by_its_config(home, export, refused):
+    checkpoint, _, answers = case("brax-ppo-pickle")
+    assert export(checkpoint, guess=True).assumed == {"activation", "normalizer"}
+    assert refused(checkpoint).flags == ("--config", "FILE")
+    (home / "run.yaml").write_text(
+        "normalize_observations: true\nnetwork_factory_kwargs: {activation: swish}"
+    )
+    assert_close(export(checkpoint, config=home / "run.yaml", strict=True)(answers["obs"]), answers["action"])
+
+
+def test_sample_factorys_action_space_must_be_stated(export, refused):
+    checkpoint = case("samplefactory-gru")[0]
+    assert refused(checkpoint, "does not save the action space").flags == ("--actions", "SPACE")
+    assert export(checkpoint, actions="continuous", strict=True).outputs["action"] == ["batch", 2]
+    assert export(checkpoint, actions="discrete", strict=True).outputs["action"] == ["batch"]
+
+
+def test_a_stated_space_settles_a_skrl_policy_without_a_deviation(home, export, refused):
+    checkpoint, answers = configured("skrl-v2-separate", home, lambda c: c["models"]["policy"].pop("class"))
+    stored = torch.load(checkpoint)
+    del stored["policy"]["log_std_parameter"]
+    torch.save(stored, checkpoint)
+    refused(checkpoint, "--actions")
+    assert_close(export(checkpoint, actions="continuous", strict=True)(answers["obs"]), answers["action"])
+    assert (export(checkpoint, actions="discrete")(answers["obs"]) == answers["action"].argmax(1)).all()
 
 
 def test_the_manifest_says_what_is_inside_and_what_is_not(export):

@@ -66,10 +66,10 @@ def test_policy(model, export):
     ],
 )
 def test_module(config, actions, model, export):
-    assert (
-        export(lively(module_spec(config(), actions, **model).build())).manifest["verified_against"]
-        == "model"
-    )
+    module = lively(module_spec(config(), actions, **model).build())
+    assert export(module, outputs="logits").manifest["evidence"] == "model"
+    is_box = isinstance(actions, spaces.Box)  # only the algorithm knows whether that is rescaled
+    assert export(module, guess=is_box).assumed == ({"action_settings"} if is_box else set())
 
 
 def test_inference_only_module_has_no_value(export, refused):

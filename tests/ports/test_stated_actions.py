@@ -46,10 +46,12 @@ def test_a_space_that_does_not_fit_is_refused(home, refused):
 def test_isaac_gets_the_raw_head_unless_the_action_is_asked_for(home, export):
     actor = Actor()
     path = saved(actor, home)
-    raw = export(path, target="isaac")
+    raw = export(path, target="isaac", activation="relu")
     assert_close(raw(X[:1]), answer(actor.mean, X[:1]))
     assert any("--actions continuous" in text for text in raw.manifest["warnings"])
-    assert_close(export(path, target="isaac", actions="continuous")(X[:1]), answer(actor, X[:1]))
+    assert_close(
+        export(path, target="isaac", actions="continuous", activation="relu")(X[:1]), answer(actor, X[:1])
+    )
 
 
 @pytest.mark.parametrize("kind", [PPO, SAC])

@@ -4,10 +4,21 @@ from .actions import Steps, columns
 from .convolutions import Slide, conv, conv_stack, norm
 from .observations import as_spread, clipped, deviation
 from .policy import PolicyBuilder, reading
-from .settings import Claims, check_sizes, configured, custom, reads, recorded, unknown
+from .settings import (
+    ACTIONS,
+    CONFIG,
+    EXPECT,
+    Claims,
+    check_sizes,
+    configured,
+    custom,
+    reads,
+    recorded,
+    unknown,
+)
 
 __all__ = [
-    "Claims", "PolicyBuilder", "Slide", "Steps", "as_spread", "check_sizes", "clipped", "columns",
-    "configured", "conv", "conv_stack", "custom", "deviation", "norm", "reading", "reads", "recorded",
-    "unknown",
+    "ACTIONS", "CONFIG", "EXPECT", "Claims", "PolicyBuilder", "Slide", "Steps", "as_spread", "check_sizes",
+    "clipped", "columns", "configured", "conv", "conv_stack", "custom", "deviation", "norm", "reading",
+    "reads", "recorded", "unknown",
 ]  # fmt: skip

@@ -13,6 +13,11 @@ from ...weights.layers import Layer, Weights
 
 Claims = Sequence[Claim[ops.Activation]]
 
+# The flags that settle most of a trainer's doubts.
+ACTIONS = ("--actions", "SPACE")
+CONFIG = ("--config", "FILE")
+EXPECT = ("--expect", "FILE.npz")
+
 
 def reads(layer: Layer, weights: Weights) -> int:
     """The width that a dense or recurrent layer takes."""

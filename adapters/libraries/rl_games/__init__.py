@@ -7,6 +7,7 @@ import numpy as np
 from ... import ir
 from ...configs.config import Config
 from ...containers.checkpoint import Checkpoint, Data, dig
+from ...decisions import Basis, Claim, Decision
 from ...ir import activations, ops
 from ...ir.spaces import Box, Discrete
 from ...ir.tensor import Tensor
@@ -14,9 +15,9 @@ from ...reading import Reading, Request
 from ...weights.models import path_of
 from ...wiring.assemble import Assembly
 from .. import isaac, parts
-from ..parts import PolicyBuilder, Steps, running, sizes
+from ..parts import PolicyBuilder, Steps, outside, running, sizes
 from ..parts.section import Section
-from .network import NET, ActorCritic
+from .network import NET, ActorCritic, mlp
 
 # The player reads `mus` from each continuous model, so the tanh model's action has no tanh either.
 _MODELS = (
@@ -46,17 +47,33 @@ def _params(config: Config | None) -> Section:
     return nested if nested.exists else Section(config, "params")
 
 
+def _config(checkpoint: Checkpoint, request: Request) -> Config | None:
+    return request.trainers_config(checkpoint, lambda found: _params(found).at("network").exists)
+
+
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
-    config = request.run_config(checkpoint, lambda found: _params(found).at("network").exists)
+    config = _config(checkpoint, request)
     if _is_sac(checkpoint.tree):
         tree = {key: checkpoint.tree[key] for key in ("actor", _INPUT_NORMALISER) if key in checkpoint.tree}
-        return parts.reading("rl_games", checkpoint, tree, request, partial(_sac, _params(config)))
+        # Release 1.6.1 saved neither of these.
+        is_recent = any(key in checkpoint.tree for key in (_INPUT_NORMALISER, "log_alpha"))
+        return parts.reading("rl_games", checkpoint, tree, request, partial(_sac, _params(config), is_recent))
     tree = {path_of((name,)): tensor for name, tensor in checkpoint.tree["model"].items()}
     # Normalisers that are stored beside the model, as older releases do, replace those inside it.
     for key, path in ((_INPUT_NORMALISER, _INPUT_NORMALISER), ("reward_mean_std", _VALUE_NORMALISER)):
         for name, tensor in dig(checkpoint.tree, key, default={}).items():
             tree[path_of((path, name))] = tensor
     return parts.reading("rl_games", checkpoint, tree, request, partial(_actor_critic, _params(config)))
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    params = _params(_config(checkpoint, request))
+    steps = outside.saved_statistics(checkpoint, rf"^(model/)?{_INPUT_NORMALISER}/(.*/)?running_mean$")
+    if np.isfinite(limit := _observation_limit(params)):
+        steps.append(outside.Step(f"the run's config clips it to +-{limit:g}"))
+    if np.isfinite(limit := _action_limit(params)) and not params.at("network.space.discrete").exists:
+        steps.append(outside.Step(f"the run's config maps it to +-{limit:g}", "action"))
+    return outside.doubted(bare, request, steps)
 
 
 def _actor_critic(params: Section, net: PolicyBuilder) -> Assembly:
@@ -80,7 +97,9 @@ def _actor_critic(params: Section, net: PolicyBuilder) -> Assembly:
     return net.whole(lambda: _clamp(net, params, logits))
 
 
-def _sac(params: Section, net: PolicyBuilder) -> Assembly:
+def _sac(params: Section, is_recent: bool, net: PolicyBuilder) -> Assembly:
+    if (model := params.get("model.name", "soft_actor_critic")) != "soft_actor_critic":
+        raise parts.unknown("model", model, net.weights.name)
     isaac.assume_without_config(net, params.at("network"), "rl_games' default settings")
     isaac.note_environment(net)
     layers = net.weights.under("actor/trunk")
@@ -93,18 +112,29 @@ def _sac(params: Section, net: PolicyBuilder) -> Assembly:
             raise parts.custom("network", name, net.weights.name)
         params.check_sizes("network.mlp.units", layers[:-1], net.weights.name)
         claims = params.activation("network.mlp.activation", "relu", "rl_games")
-        net.outputs["logits"] = net.mlp(x, layers, claims, activate_last=False)
+        net.outputs["logits"] = net.dense(mlp(net, x, layers[:-1], claims), layers[-1].path)
 
     def act() -> None:
-        # The player clamps to the bounds and does not rescale, so only bounds inside +-1 have an effect.
-        steps = Steps().tanh()
-        if (bound := _action_limit(params)) < 1:
-            steps.clip(-bound, bound)
+        steps, limit = Steps().tanh(), _action_limit(params)
+        if is_recent or _bound(params) in (1, np.inf) or _sac_rescales(net):
+            _onto_bounds(net, params, steps)
+        elif limit < 1:
+            steps.clip(-limit, limit)
         width = layers[-1].tensor("weight").shape[0] // 2
         net.continuous("action", Box.unbounded(width), parts.columns(logits, 0, width), steps)
 
     logits = net.network({"obs": x}, stored)
     return net.whole(act)
+
+
+def _sac_rescales(net: PolicyBuilder) -> bool:
+    """Since 1.6.5, training rescales the tanh to the bounds. Before, it only clamped it to them."""
+    options = ("that the action is rescaled to its bounds", "that the action is only clamped to its bounds")
+    why = "rl_games does so since 1.6.5, though a checkpoint without a normaliser may be from 1.6.1"
+    claims = (Claim(options[0], Basis.DEFAULT, why),)
+    remedy = "Confirm with --expect."
+    decision = Decision("action_settings", "", claims, remedy, lambda: options, "action", flags=parts.EXPECT)
+    return net.choose(decision) == options[0]
 
 
 def _normalisers(net: PolicyBuilder) -> dict[str, str]:
@@ -137,15 +167,23 @@ def _observe(net: PolicyBuilder, name: str, normaliser: str, network: ActorCriti
 
 def _preprocess(net: PolicyBuilder, params: Section, x: ir.Value, normaliser: str) -> ir.Value:
     """The clip of Isaac Lab's wrapper or of an IsaacGymEnvs task, then the normaliser."""
-    task = Section(params.config, "task.env")
-    limit = params.number("env.clip_observations", task.number("clipObservations", np.inf))
-    if np.isfinite(limit):
+    if np.isfinite(limit := _observation_limit(params)):
         x = parts.clipped(x, -limit, limit)
         text = f"clipping of the raw observation to +-{limit:g} (clip_observations)"
         net.note("inside", "observation", text)
     if params.get("config.normalize_input") is True and not net.weights.under(_INPUT_NORMALISER):
         isaac.require_statistics(net, params.where("config.normalize_input"))
     return running.normalise_running(net, x, normaliser)
+
+
+def _observation_limit(params: Section) -> float:
+    task = Section(params.config, "task.env")
+    return params.number("env.clip_observations", task.number("clipObservations", np.inf))
+
+
+def _bound(params: Section) -> float:
+    """The action space's bound, or infinity if no file has it. An IsaacGymEnvs task's is 1."""
+    return 1.0 if Section(params.config, "task.env").exists else _action_limit(params)
 
 
 def _action_limit(params: Section) -> float:
@@ -172,19 +210,24 @@ def _clamp(net: PolicyBuilder, params: Section, mean: ir.Value) -> None:
     squash = activations.parse(params.get(key, "None"), params.where(key))
     if squash != activations.IDENTITY:
         steps.then(f"{squash.kind} of the mean", squash)
-    limit = _action_limit(params)
-    clipping = f"clipping of the action to +-{limit:g} (clip_actions)"
-    if not params.flag("config.clip_actions", default=True):
-        steps.clip(-limit, limit, clipping)
-    elif Section(params.config, "task.env").exists:
-        # An IsaacGymEnvs task has the bounds +-1, whatever it clips to.
-        steps.clip(-1.0, 1.0, "clipping of the mean to +-1")
-        if limit < 1:
-            steps.clip(-limit, limit, clipping)
-    elif np.isfinite(limit):
-        steps.clip(-1.0, 1.0, "clipping of the mean to +-1").rescale(-limit, limit)
+    if params.flag("config.clip_actions", default=True):
+        _onto_bounds(net, params, steps.clip(-1.0, 1.0, "clipping of the mean to +-1"))
     else:
-        steps.clip(-1.0, 1.0, "clipping of the mean to +-1")
+        _environments_clip(params, steps)
+    net.continuous("action", Box.unbounded(mean.width), mean, steps)
+
+
+def _onto_bounds(net: PolicyBuilder, params: Section, steps: Steps) -> None:
+    """From [-1, 1] to the action that the environment takes."""
+    if np.isinf(bound := _bound(params)):
         text = "rescale the action from [-1, 1] to the environment's bounds, which are not saved"
         net.note("caller", "action", text)
-    net.continuous("action", Box.unbounded(mean.width), mean, steps)
+    elif bound != 1:
+        steps.rescale(-bound, bound)
+    elif _action_limit(params) < 1:
+        _environments_clip(params, steps)
+
+
+def _environments_clip(params: Section, steps: Steps) -> None:
+    limit = _action_limit(params)
+    steps.clip(-limit, limit, f"clipping of the action to +-{limit:g} (clip_actions)")

@@ -40,6 +40,17 @@ class _Placement(Struct, frozen=True):
         return f"{place}, with {' and '.join(joined)}" if joined else place
 
 
+def mlp(net: PolicyBuilder, x: ir.Value, layers: list[Layer], claims: parts.Claims) -> ir.Value:
+    """Hidden layers. A norm stands after the activation."""
+    for layer in layers:
+        x = (
+            net.activate(net.dense(x, layer.path), claims)
+            if layer.kind == "dense"
+            else parts.norm(net, x, layer)
+        )
+    return x
+
+
 class ActorCritic:
     """The stored network, and the `network` section of its config."""
 
@@ -150,12 +161,7 @@ class ActorCritic:
         linears = self._linears(tower)
         if linears and "/linears/" in linears[0].path:
             return self._d2rl(x, linears, claims)
-        for layer in tower.mlp:
-            if layer.kind == "dense":
-                x = net.activate(net.dense(x, layer.path), claims)
-            else:
-                x = parts.norm(net, x, layer)
-        return x
+        return mlp(net, x, tower.mlp, claims)
 
     def _d2rl(self, features: ir.Value, linears: list[Layer], claims: parts.Claims) -> ir.Value:
         """Each later layer also reads the features. Only the first has its norm after the activation."""
@@ -192,7 +198,7 @@ class ActorCritic:
             )
         claims = (Claim(fitting[0], Basis.CHECKPOINT),) if len(fitting) == 1 else ()
         remedy = "Give the run's config with --config, or settle it with --expect."
-        return net.choose(Decision("rnn_placement", "", claims, remedy, lambda: fitting))
+        return net.choose(Decision("rnn_placement", "", claims, remedy, lambda: fitting, flags=parts.CONFIG))
 
     def _features(self, placement: _Placement) -> int:
         """The width of the features, were this the placement."""

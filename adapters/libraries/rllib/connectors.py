@@ -9,7 +9,7 @@ from ...errors import RefusedError, listing
 from ...ir import ops
 from ...ir.spaces import Box, Discrete, Space, Spaces
 from .. import gym_spaces, parts
-from ..parts import PolicyBuilder
+from ..parts import PolicyBuilder, outside
 from . import actions, observations
 
 # Connectors that only move data about.
@@ -32,7 +32,7 @@ def observe(net: PolicyBuilder, module_space: Data, around: Data) -> ir.Value:
     if "config" not in around and not net.request.no_normalizer:
         why = "a module's folder does not record its connectors"
         remedy = "Export the algorithm's checkpoint, or say --normalizer none."
-        assume(net.choose, "normalizer", "no observation filter", why, remedy)
+        assume(net.choose, "normalizer", "no observation filter", why, remedy, flags=("--normalizer", "none"))
     if sum(connector.name == "MeanStdFilter" for connector in connectors) > 1:
         raise _unsupported(net, "MeanStdFilter twice over")
     spaces = gym_spaces.leaves(module_space, "obs", is_sorted=True)
@@ -69,8 +69,9 @@ def action_mapping(net: PolicyBuilder, spaces: Spaces, around: Data) -> actions.
         settings = [{"normalize_actions": True}]
         if any(isinstance(space, Box) for space in spaces.values()):
             what = "normalize_actions, RLlib's default"
-            why = "a module's folder does not record the algorithm's settings"
-            assume(net.choose, "action_settings", what, why, "Export the algorithm's checkpoint.", "action")
+            why = "a module by itself does not record the algorithm's settings"
+            remedy = "Export the algorithm's checkpoint, or confirm with --expect."
+            assume(net.choose, "action_settings", what, why, remedy, "action", parts.EXPECT)
     # Each of these connectors starts again from the module's action, so the last that does anything counts.
     for each in reversed(settings):
         if dig(each, "normalize_actions"):
@@ -89,9 +90,7 @@ def _pipeline(net: PolicyBuilder, around: Data, side: str, known: tuple[str, ...
             "so lacks their state. Save it with one, or say --normalizer none and apply them yourself."
         )
     found = []
-    for entry in dig(around, f"{side}_connector", "1", "connectors", default=[]):
-        # Older releases pickled the connector itself, and newer ones its class, arguments and keywords.
-        kind, settings = (entry.kind, entry.attributes) if isinstance(entry, Instance) else entry[::2]
+    for kind, settings in _saved(around, side):
         if not str(kind).startswith("ray.") or class_name(kind) not in (*_PLUMBING, *known):
             raise _unsupported(net, class_name(kind))
         if class_name(kind) in known:
@@ -99,10 +98,26 @@ def _pipeline(net: PolicyBuilder, around: Data, side: str, known: tuple[str, ...
     return found
 
 
+def _saved(around: Data, side: str) -> list[tuple[Data, Data]]:
+    """Older releases pickled each connector itself, and newer ones its class, arguments and keywords."""
+    entries = dig(around, f"{side}_connector", "1", "connectors", default=[])
+    return [(x.kind, x.attributes) if isinstance(x, Instance) else (x[0], x[2]) for x in entries]
+
+
+def steps_before_module(around: Data) -> list[outside.Step]:
+    """The connectors that change an observation's numbers, and not only its layout."""
+    if "env_to_module_connector" not in around and dig(around, "config", "_env_to_module_connector"):
+        return [outside.Step("the run had connectors of its own")]
+    names = [class_name(kind) for kind, _ in _saved(around, "env_to_module")]
+    changing = [name for name in names if name not in (*_PLUMBING, "FlattenObservations")]
+    return [outside.Step(f"the run passed it through {listing(changing)}")] if changing else []
+
+
 def _unsupported(net: PolicyBuilder, connector: str) -> RefusedError:
     return RefusedError(
         f"{net.weights.name} uses the connector {connector}, which is not supported. Export the module's own "
-        f"folder, learner_group/learner/rl_module/{net.request.policy}, and apply the connectors yourself."
+        f"folder, learner_group/learner/rl_module/{net.request.policy}, with --normalizer none, and apply "
+        "the connectors yourself."
     )
 
 
@@ -144,9 +159,9 @@ def _agents_own(net: PolicyBuilder, by_agent: Data, what: str) -> Data:
         raise RefusedError(
             f"{net.weights.name} keeps a {what} for each of the agents {listing(by_agent)}, and does not "
             f"record which of them uses '{policy}'. "
-            "Export the module's own folder, and apply the connectors yourself."
+            "Export the module's own folder with --normalizer none, and apply the connectors yourself."
         )
     assumed = f"that agent '{policy}' uses the module of its name"
     why = "the mapping from agents to modules is code"
-    assume(net.choose, "agent_mapping", assumed, why, "Confirm with --expect.")
+    assume(net.choose, "agent_mapping", assumed, why, "Confirm with --expect.", flags=parts.EXPECT)
     return by_agent[policy]

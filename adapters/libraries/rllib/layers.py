@@ -39,10 +39,6 @@ def activation(net: PolicyBuilder, model: Data, key: str) -> Nonlinearity:
     stored = stated(model, key, default=_DEFAULT_ACTIVATIONS[key])
     if stored == "PReLU":
         stored = Global("torch.nn", stored)
-    if isinstance(stored, Global) and not stored.module.startswith(("torch.", "tensorflow.")):
-        warning = f"{key} is the custom class {stored}, which is read by its name alone"
-        net.note("warning", "network", warning)
-        stored = stored.name
     if stored is None or isinstance(stored, str):
         return Nonlinearity(parts.recorded(stored, key, "keras2" if is_tensorflow(net) else "torch"))
     return pickled_activations.read(stored, key)

@@ -11,7 +11,7 @@ from ...reading import Reading, Request
 from ...wiring import spec
 from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts
-from ..parts import PolicyBuilder
+from ..parts import PolicyBuilder, outside
 from . import actions, connectors, layers
 
 _MODULES = re.compile(r"(?:Default)?(PPO|APPO|IMPALA|BC|DQN|DQNRainbow|SAC|CQL|IQL|TQC)TorchRLModule")
@@ -34,6 +34,10 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     return parts.reading(
         "rllib", checkpoint, module["weights"], request, partial(_build, module["made"], checkpoint.extras)
     )
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    return outside.doubted(bare, request, connectors.steps_before_module(checkpoint.extras))
 
 
 def _build(made: Data, around: Data, net: PolicyBuilder) -> Assembly:
@@ -99,12 +103,8 @@ def _policy(net: PolicyBuilder, model: Data, spaces: Spaces, is_sac: bool) -> No
     if f"{head}/log_std" in net.weights.tensors:
         logits = net.add(spec.Concat(), logits, net.add(spec.Constant(weights=f"{head}/log_std"), logits))
     bound = net.weights.tensors.get(f"{head}/log_std_clip_param_const")
-    if bound and isinstance(spaces.get("action"), Box):
-        limit = float(bound.read().item())
-        # SAC's head never applies its bound. The default one changes nothing, as SAC's distribution clips
-        # within it, and it stays so that these models keep their bytes from one release to the next.
-        if not is_sac or limit == 20:
-            logits = _clip_log_std(net, logits, limit)
+    if bound and not is_sac and isinstance(spaces.get("action"), Box):  # SAC's head never applies its bound
+        logits = _clip_log_std(net, logits, float(bound.read().item()))
     net.outputs["logits"] = logits
     if under("vf/net"):
         if critic := next(filter(under, _CRITIC_ENCODERS), None):

@@ -4,7 +4,8 @@ import re
 from functools import partial
 
 from ... import ir
-from ...containers.checkpoint import Checkpoint, Data, class_name, dig
+from ...containers.checkpoint import Checkpoint, Data, Global, class_name, dig
+from ...decisions import Basis, Claim, Decision
 from ...errors import RefusedError
 from ...ir import ops
 from ...ir.spaces import Box, Discrete, Space, Spaces
@@ -12,7 +13,7 @@ from ...ir.tensor import Tensor
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts
-from ..parts import PolicyBuilder
+from ..parts import PolicyBuilder, outside
 from . import actions, observations, old_algorithms, old_models
 
 _POLICIES = re.compile(
@@ -53,16 +54,28 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if len(scopes := {name.partition("/")[0] for name in weights}) == 1 and scopes != set(weights):
         # TensorFlow puts the policy's id before each name.
         weights = {name.partition("/")[2]: tensor for name, tensor in weights.items()}
-    return parts.reading("rllib", checkpoint, weights, request, partial(_build, state))
+    is_live = checkpoint.path is None
+    return parts.reading("rllib", checkpoint, weights, request, partial(_build, state, is_live))
 
 
-def _build(state: Data, net: PolicyBuilder) -> Assembly:
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    states = (
+        [checkpoint.tree[request.policy]] if request.policy in checkpoint.tree else checkpoint.tree.values()
+    )
+    kinds = {
+        class_name(dig(x, "policy_spec", "config", "observation_filter", default="NoFilter")) for x in states
+    }
+    steps = [outside.Step(f"the run passed it through a {kind}") for kind in sorted(kinds - {"NoFilter"})]
+    return outside.doubted(bare, request, steps)
+
+
+def _build(state: Data, is_live: bool, net: PolicyBuilder) -> Assembly:
     described, name = state["policy_spec"], net.weights.name
     config, kind = described["config"], class_name(described["policy_class"]).rpartition(".")[2]
     is_custom = bool(dig(config, "model", "custom_model"))
     is_sac = "SAC" in kind or kind.startswith("CQL")
-    if not (net.request.spec or is_custom or _POLICIES.fullmatch(kind)):
-        raise parts.unknown("policy class", kind, name)
+    if not (net.request.spec or is_custom or _is_rllibs(described["policy_class"])):
+        raise parts.unknown("policy class", class_name(described["policy_class"]), name)
     if distribution := dig(config, "model", "custom_action_dist"):
         raise parts.unknown("action distribution", class_name(distribution), name)
     if preprocessor := dig(config, "model", "custom_preprocessor"):
@@ -71,8 +84,9 @@ def _build(state: Data, net: PolicyBuilder) -> Assembly:
     original = dig(described, "observation_space", "original_space", "space")
     space = original or described["observation_space"]["space"]
     spaces = gym_spaces.leaves(space, "obs", is_sorted=True)
-    if list(spaces) != list(gym_spaces.leaves(space, "obs")):
-        _doubt_key_order(net, spaces, is_preprocessed=original is not None)
+    # Without the preprocessor, the model takes the parts by sorted key however they were declared.
+    if original is not None and list(spaces) != list(declared := gym_spaces.leaves(space, "obs")):
+        spaces = _in_joined_order(net, spaces, declared, is_live)
     net.bare_input = _observe(net, spaces, config, connectors, is_preprocessed=original is not None)
     if is_sac:
         stored = partial(old_algorithms.sac, net, config, spaces)
@@ -86,6 +100,13 @@ def _build(state: Data, net: PolicyBuilder) -> Assembly:
     action_spaces = gym_spaces.leaves(described["action_space"]["space"], "action", is_sorted=True)
     mapping = _action_mapping(net, config, connectors, is_sac)
     return net.whole(lambda: actions.act(net, action_spaces, logits, mapping))
+
+
+def _is_rllibs(policy_class: Data) -> bool:
+    """A class is saved as itself, by its path, or by the name under which RLlib registers it."""
+    path = str(policy_class) if isinstance(policy_class, Global) else class_name(policy_class)
+    module, _, name = path.rpartition(".")
+    return module.partition(".")[0] in ("", "ray") and _POLICIES.fullmatch(name) is not None
 
 
 def _connectors(net: PolicyBuilder, state: Data) -> dict[str, Data]:
@@ -109,18 +130,32 @@ def _action_mapping(net: PolicyBuilder, config: Data, connectors: Data, is_sac: 
     return actions.Mapping(is_normalised, dig(config, "clip_actions", default=False), is_squashed)
 
 
-def _doubt_key_order(net: PolicyBuilder, spaces: Spaces, is_preprocessed: bool) -> None:
-    if is_preprocessed and old_models.has_towers(net) and not net.request.spec:
+def _in_joined_order(net: PolicyBuilder, spaces: Spaces, declared: Spaces, is_live: bool) -> Spaces:
+    """The preprocessor sorts a plain dict's keys and keeps an OrderedDict's. No file says which it got."""
+    if old_models.has_towers(net) and not net.request.spec:
         raise RefusedError(
             f"{net.weights.name} declares the observation's keys unsorted. RLlib then joins its parts in one "
             f"order and cuts them apart in another, so what each of {len(spaces)} sub-networks saw is not "
             "known. Use RLlib's own export."
         )
-    warning = (
-        "the observation's keys were declared unsorted; they are joined sorted, "
-        "unless the env gave an OrderedDict"
+    options = {f"the keys joined as {', '.join(order)}": order for order in (spaces, declared)}
+    by_sorting, as_declared = options
+    # Each part goes through the preprocessor of the part declared in its place, which needs the same layout.
+    may_sort = all(
+        (type(a), a.width) == (type(b), b.width)
+        for a, b in zip(spaces.values(), declared.values(), strict=True)
     )
-    net.note("warning", "observation", warning)
+    if not may_sort and not any("." in name for name in spaces):
+        return declared
+    why = "they were declared unsorted, and RLlib sorts them unless the environment gives an OrderedDict"
+    if is_live:  # it is run on what we have joined, so it would confirm either order
+        raise RefusedError(
+            f"the order of the observation's keys in {net.weights.name} is not known, as {why}. Save its "
+            "checkpoint, and export that with --expect."
+        )
+    claims = (Claim(by_sorting if may_sort else as_declared, Basis.GUESS, why),)
+    remedy = "Settle it with --expect."
+    return options[net.choose(Decision("key_order", "", claims, remedy, options.keys, flags=parts.EXPECT))]
 
 
 def _observe(

@@ -14,7 +14,7 @@ from ...reading import Reading, Request
 from ...weights.names import role
 from ...wiring.assemble import Assembly
 from .. import isaac, parts
-from ..parts import PolicyBuilder, sizes
+from ..parts import PolicyBuilder, outside, sizes
 from ..parts.section import Section
 from . import cnn, distributions, genesis, mlp
 from .towers import MODEL, Tower, find_tower
@@ -24,6 +24,7 @@ _CLASSES = (
     "MLPModel", "RNNModel", "CNNModel",
 )  # fmt: skip
 _TEACHER = tuple(f"{MODEL}/{part}" for part in ("teacher", "memory_t", "teacher_obs_normalizer"))
+_POLICYS_MEAN = r"^(obs_norm_state_dict|(\w+/)?(actor|student)_(state_dict/)?obs_normalizer)/_mean$"
 _PRIVILEGED = "its critic reads other, privileged observations"
 
 
@@ -52,16 +53,26 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     return parts.reading("rsl_rl", checkpoint, tree, request, partial(_build, settings))
 
 
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    steps = outside.saved_statistics(checkpoint, _POLICYS_MEAN)
+    if "action" in request.outputs:
+        settings = Section(genesis.run_config(checkpoint, request, _is_config))
+        if np.isfinite(distributions.action_limit(settings)):
+            steps.append(
+                outside.Step(f"the trainer clipped it by {settings.where('clip_actions')}", "action")
+            )
+    return outside.doubted(bare, request, steps)
+
+
 def _build(settings: Section, net: PolicyBuilder) -> Assembly:
     is_student = bool(net.weights.under("student_state_dict") or net.weights.under(f"{MODEL}/student"))
     actor = find_tower(net, settings, "student" if is_student else "actor")
     critic = find_tower(net, settings, "critic")
     if not net.request.spec:
-        _check_class(net, actor)
+        for key in ("runner.policy_class_name", "policy_class_name"):  # release 1 names it for the runner
+            _check_class(net, settings, key)
+        _check_class(net, actor.settings)
         _check_layers(net, actor, critic)
-        if (named := settings.get("runner.policy_class_name", _CLASSES[0])) not in _CLASSES:
-            text = f"the run's policy class {named} is not rsl_rl's own, and was read as if it were"
-            net.note("warning", "network", text)
     if not settings.has("clip_actions") and not (settings.config and _is_config(settings.config)):
         isaac.assume_without_config(net, actor.settings, "unclipped actions", "action")
     isaac.note_environment(net)
@@ -84,7 +95,7 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
         inputs["critic_obs"] = inputs["obs"] if is_shared else _normalise(net, raw, critic, Section(None))
 
     def value() -> ir.Value:
-        _check_class(net, critic)
+        _check_class(net, critic.settings)
         return mlp.run(net, cnn.join(net, critic, inputs.get("critic_obs"), images), critic)
 
     def stored() -> None:
@@ -98,9 +109,8 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
     return net.whole(lambda: distributions.act(net, logits, actor, settings))
 
 
-def _check_class(net: PolicyBuilder, tower: Tower) -> None:
-    named = tower.settings.get("class_name")
-    if named and mlp.class_of(named) not in _CLASSES:
+def _check_class(net: PolicyBuilder, settings: Section, key: str = "class_name") -> None:
+    if (named := mlp.class_at(settings, key)) and named not in _CLASSES:
         raise parts.custom("policy class", named, net.weights.name)
 
 

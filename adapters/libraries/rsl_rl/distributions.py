@@ -10,7 +10,7 @@ from ...ir.tensor import Tensor
 from .. import parts
 from ..parts import PolicyBuilder, Steps
 from ..parts.section import Section
-from .mlp import class_of
+from .mlp import class_at
 from .towers import Tower
 
 _KINDS = ("Gaussian", "HeteroscedasticGaussian", "SquashedGaussian", "Beta")
@@ -32,17 +32,22 @@ def act(net: PolicyBuilder, logits: ir.Value, tower: Tower, settings: Section) -
         low, high = np.asarray(tower.settings.get("distribution_cfg.action_range", [-1, 1]), float)
         onto_range = ops.Affine(None, Tensor.of(high - low), Tensor.of(low))
         steps.then("the Beta mean, mapped onto the action range", onto_range)
-    if not isinstance(settings.get("clip_actions"), bool):
-        limit = settings.number("clip_actions", np.inf)
-        steps.clip(-limit, limit, f"clipping of the action to +-{limit:g} (clip_actions)")
+    limit = action_limit(settings)
+    steps.clip(-limit, limit, f"clipping of the action to +-{limit:g} (clip_actions)")
     net.continuous("action", Box.unbounded(width), mean, steps)
+
+
+def action_limit(settings: Section) -> float:
+    return (
+        np.inf if isinstance(settings.get("clip_actions"), bool) else settings.number("clip_actions", np.inf)
+    )
 
 
 def _kind(net: PolicyBuilder, tower: Tower, width: int) -> str:
     settings = tower.settings
     leaves = {name.rpartition("/")[2] for name in net.weights.tensors}
-    named = settings.get("distribution_cfg.class_name")
-    kind = class_of(named).removesuffix("Distribution") if named else "Gaussian"
+    named = class_at(settings, "distribution_cfg.class_name")
+    kind = named.removesuffix("Distribution") if named else "Gaussian"
     if kind not in _KINDS:
         raise parts.unknown("distribution", named, net.weights.name)
     if "range_scale" in leaves:
@@ -57,4 +62,6 @@ def _kind(net: PolicyBuilder, tower: Tower, width: int) -> str:
     claims = (Claim(kind, settings.basis),) if settings.exists else ()
     remedy = "Give the run's params/agent.yaml with --config, or settle it with --expect."
     options = ("HeteroscedasticGaussian", "Beta", "Gaussian")
-    return net.choose(Decision("distribution", "", claims, remedy, lambda: options, "action"))
+    return net.choose(
+        Decision("distribution", "", claims, remedy, lambda: options, "action", flags=parts.CONFIG)
+    )

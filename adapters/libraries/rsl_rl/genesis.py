@@ -27,7 +27,7 @@ def run_config(
         if config := _read(request.config, Basis.CONFIG, request.files, is_wanted):
             return config
         raise RefusedError(f"{request.config.name} holds none of rsl_rl's settings. {_REMEDY}")
-    config = request.run_config(checkpoint, is_wanted)
+    config = request.trainers_config(checkpoint, is_wanted)
     if config or request.no_config or checkpoint.path is None:
         return config
     beside = checkpoint.path.with_name(_NAME)

@@ -1,7 +1,9 @@
 """rsl_rl's recurrent memory and the network after it: an MLP, or a ResidualMLP."""
 
+import re
+
 from ... import ir
-from ...containers.checkpoint import Data
+from ...containers.checkpoint import Global
 from ...decisions import Claim
 from ...errors import RefusedError
 from ...ir import activations
@@ -12,9 +14,14 @@ from ..parts.section import Section
 from .towers import Tower
 
 
-def class_of(named: Data) -> str:
-    """A class's own name, from `Name`, `package.Name` or `package:Name`."""
-    return str(named).replace(":", ".").rpartition(".")[2]
+def class_at(settings: Section, key: str) -> str | None:
+    """The class that a setting names. Only rsl_rl's own, such as `rsl_rl.models:Name`, lose their package."""
+    if (named := settings.get(key)) is None:
+        return None
+    if isinstance(pickled := settings.at(key).tree, Global):
+        named = pickled
+    *package, name = re.split("[.:]", str(named))
+    return name if package[:1] in ([], ["rsl_rl"]) else str(named)
 
 
 def input_width(net: PolicyBuilder, tower: Tower) -> int:
@@ -33,8 +40,7 @@ def critic_width(net: PolicyBuilder, tower: Tower) -> int | None:
 
 def run(net: PolicyBuilder, x: ir.Value, tower: Tower) -> ir.Value:
     custom = tower.settings.at("network_cfg")
-    named = custom.get("class_name", "MLP")
-    if class_of(named) not in ("MLP", "ResidualMLP"):
+    if (named := class_at(custom, "class_name")) not in (None, "MLP", "ResidualMLP"):
         raise parts.custom("network_cfg class", named, net.weights.name)
     x = net.recur(x, tower.memory)
     if net.weights.under(f"{tower.mlp}/input_layer") and net.weights.under(f"{tower.mlp}/output_norm"):

@@ -14,7 +14,7 @@ from ...weights.models import path_of
 from ...wiring import spec
 from ...wiring.assemble import Assembly
 from .. import parts
-from ..parts import PolicyBuilder, Steps, running
+from ..parts import PolicyBuilder, Steps, outside, running
 from ..parts.section import Section
 from . import encoders
 
@@ -39,9 +39,17 @@ def _is_config(config: Config) -> bool:
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if request.spec and _replaces_normaliser(request.spec):
         return plain.read(checkpoint, request)
-    settings = Section(request.run_config(checkpoint, _is_config))
+    settings = Section(request.trainers_config(checkpoint, _is_config))
     build = partial(_build, settings)
     return parts.reading("sample_factory", checkpoint, checkpoint.tree["model"], request, build)
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    settings = Section(request.trainers_config(checkpoint, _is_config))
+    steps = outside.saved_statistics(checkpoint, "obs_normalizer/.*/running_mean$")
+    if encoders.fixed_scaling(settings) != (0, 1):
+        steps.append(outside.Step("the run's config has obs_subtract_mean or obs_scale"))
+    return outside.doubted(bare, request, steps)
 
 
 def _replaces_normaliser(written: spec.Spec) -> bool:
@@ -54,7 +62,8 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
     if settings.config is None or not _is_config(settings.config):
         why = "no config.json of Sample Factory's was found"
         remedy = "Give it with --config, or confirm with --expect."
-        assume(net.choose, "missing_config", "that observations and means are not scaled", why, remedy)
+        what = "that observations and means are not scaled"
+        assume(net.choose, "missing_config", what, why, remedy, flags=parts.CONFIG)
     is_shared = not any(path.startswith("actor_") for path in net.weights.layers)
     actor, critic = ("", "") if is_shared else ("actor_", "critic_")
     observations = encoders.observations(net, settings, actor)
@@ -121,5 +130,7 @@ def _choices(net: PolicyBuilder, settings: Section, width: int, sees_images: boo
     fitting = ", ".join(options)
     why = f"Sample Factory does not save the action space, and {width} outputs fit {fitting} or a Tuple"
     claims = (Claim(likely, Basis.GUESS, why),)
-    chosen = net.choose(Decision("action_space", "", claims, _SPACE_REMEDY, lambda: options, "action"))
-    return () if chosen == _BOX else (width,)
+    decision = Decision(
+        "action_space", "", claims, _SPACE_REMEDY, lambda: options, "action", flags=parts.ACTIONS
+    )
+    return () if net.choose(decision) == _BOX else (width,)

@@ -73,10 +73,15 @@ def _shape(net: PolicyBuilder, key: str, port: str, encoder: str, prefix: str) -
     return sizes.flat_shape(net, port, None, lambda: isaac.first_width(net, layers))
 
 
+def fixed_scaling(settings: Section) -> tuple[float, float]:
+    """What is subtracted from the key `obs`, and what it is then divided by."""
+    return settings.number("obs_subtract_mean", 0), settings.number("obs_scale", 1)
+
+
 def preprocess(net: PolicyBuilder, settings: Section, part: Observation) -> ir.Value:
     """The input for a key, through the fixed scale, which only the key `obs` has, and its normaliser."""
     x = sizes.observe_shape(net, part.port, part.shape)
-    mean, scale = settings.number("obs_subtract_mean", 0), settings.number("obs_scale", 1)
+    mean, scale = fixed_scaling(settings)
     if part.key == "obs" and (mean, scale) != (0, 1):
         x = ir.apply(ops.Affine(Tensor.of(mean), Tensor.of(1 / scale)), x)
         net.note("inside", "observation", f"(obs - {mean:g}) / {scale:g} (obs_subtract_mean, obs_scale)")

@@ -5,10 +5,11 @@ from functools import partial
 from ...containers.checkpoint import Checkpoint, Data, class_name, dig
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
-from .. import parts
+from .. import gym_spaces, parts
 from ..parts import PolicyBuilder
-from . import policy
-from .normalizer import Normalizer, find_normalizer
+from . import policy, traced
+from .finding import find_normalizer
+from .normalizer import Normalizer
 
 TAKES_NORMALIZER = True
 
@@ -18,20 +19,30 @@ def matches(checkpoint: Checkpoint) -> bool:
 
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
-    is_on_policy = any(str(key).startswith("action_net") for key in checkpoint.tree)
-    build = partial(_build, checkpoint.extras, find_normalizer(checkpoint, request, is_on_policy))
+    build = partial(_build, checkpoint.extras, normalizer_of(checkpoint, request).settled())
     return parts.reading("stable-baselines3", checkpoint, checkpoint.tree, request, build)
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    spaces = gym_spaces.leaves(checkpoint.extras["observation_space"], "obs")
+    return traced.surround(normalizer_of(checkpoint, request), spaces, request, bare)
+
+
+def normalizer_of(checkpoint: Checkpoint, request: Request) -> Normalizer:
+    """For a zip of Stable-Baselines3 or of SBX, whose PPO calls its critic `vf`."""
+    is_on_policy = any(str(key).partition(".")[0] in ("action_net", "vf") for key in checkpoint.tree)
+    return find_normalizer(checkpoint, request, checkpoint.extras["observation_space"], is_on_policy)
 
 
 def _build(data: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
     kind = data["policy_class"]
     if not (net.request.spec or policy.is_theirs(kind)):
         raise parts.unknown("policy class", class_name(kind), net.weights.name)
-    settings = {key: data[key] for key in ("observation_space", "action_space")}
+    settings = {"action_space": data["action_space"]}
     if class_name(kind) == "ARSLinearPolicy":
         settings["squash_output"] = False
     if not net.weights.under("actor"):  # only the off-policy algorithms copy this into policy_kwargs
         settings["use_sde"] = data.get("use_sde", False)
     settings |= dig(data, "policy_kwargs", default={})
     net.needs_mask = "Maskable" in class_name(kind)
-    return policy.build(net, settings, normalizer)
+    return policy.build(net, settings, gym_spaces.leaves(data["observation_space"], "obs"), normalizer)

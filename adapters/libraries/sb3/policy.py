@@ -6,7 +6,7 @@ from ... import ir
 from ...containers.checkpoint import Data, Global, class_name, dig
 from ...errors import ShapeError
 from ...ir import activations, ops
-from ...ir.spaces import Box, Discrete, MultiBinary, Space
+from ...ir.spaces import Box, Discrete, MultiBinary, Space, Spaces
 from ...ir.tensor import Tensor
 from ...weights.layers import Layer, clean_path
 from ...wiring import spec
@@ -27,7 +27,7 @@ def is_theirs(kind: Data) -> bool:
     return isinstance(kind, Global) and kind.module.partition(".")[0] in _PACKAGES
 
 
-def is_known_extractor(kind: Data) -> bool:
+def _is_known_extractor(kind: Data) -> bool:
     return kind is None or (is_theirs(kind) and kind.name in _EXTRACTORS)
 
 
@@ -54,13 +54,12 @@ def raw_observation(net: PolicyBuilder, name: str, space: Space, normalizer: Nor
     return normalizer.apply(net, name, space, x)
 
 
-def build(net: PolicyBuilder, settings: Data, normalizer: Normalizer) -> Assembly:
+def build(net: PolicyBuilder, settings: Data, spaces: Spaces, normalizer: Normalizer) -> Assembly:
     is_off_policy = bool(net.weights.under("actor"))
     net.leave_out("a target network", "q_net_target", "quantile_net_target", "actor_target", "critic_target")
     net.leave_out("exploration noise", "sde_features_extractor", "actor/sde_features_extractor")
     if is_off_policy:
         net.leave_out("a critic that needs an action", "critic")
-    spaces = gym_spaces.leaves(settings["observation_space"], "obs")
     normalizer.check_keys(spaces)
     inputs = {name: _observe(net, name, space, settings, normalizer) for name, space in spaces.items()}
     logits = net.network(inputs, lambda: _stored_network(net, settings))
@@ -78,7 +77,7 @@ def _observe(net: PolicyBuilder, name: str, space: Space, settings: Data, normal
 
 def _stored_network(net: PolicyBuilder, settings: Data) -> None:
     under = net.weights.under
-    if not is_known_extractor(extractor := settings.get("features_extractor_class")):
+    if not _is_known_extractor(extractor := settings.get("features_extractor_class")):
         raise parts.unknown("feature extractor", class_name(extractor), net.weights.name)
     usual = Global("torch.nn", "Tanh" if under("value_net") else "ReLU")
     activation = pickled_activations.read(settings.get("activation_fn", usual), "activation_fn")

@@ -1,6 +1,8 @@
 """Where rl-zoo, Isaac Lab and CheckpointCallback put a run's statistics and settings."""
 
+import os
 import re
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,27 +13,56 @@ from ...containers.checkpoint import dig
 from ...reading import Request
 
 _NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
+_STATISTICS_WORD = r"[_.-]?(vec_?norm(ali[sz]e[rd]?)?|normali[sz]er|stats|statistics)"
+_MOST_SUBFOLDERS = 32
+_MOST_FILES = 4096
 
 
-class Statistics(NamedTuple):
+class Named(NamedTuple):
     """A VecNormalize file. One that `is_shared` by a run's checkpoints is overwritten at each save."""
 
     path: Path
     is_shared: bool
 
 
-def statistics(model: Path) -> Statistics | None:
-    """The file that belongs to this model, or else to its run."""
+def named_statistics(model: Path) -> Named | None:
+    """The file that is named after this model, or that RL Zoo would load for it."""
     own = [model.with_name(f"{model.stem}_{name}") for name in _NAMES]
-    shared = []
     if step := re.fullmatch(r"(.+)_(\d+_steps)", model.stem):
         own.insert(0, model.with_name(f"{step[1]}_vecnormalize_{step[2]}.pkl"))
-        shared.append(model.with_name(f"{step[1]}_vecnormalize.pkl"))
-    for folder in filter(None, (_zoo_folder(model), model.parent)):
-        is_models_own = folder.name == model.stem
-        (own if is_models_own else shared).extend(folder / name for name in _NAMES)
-    path = next((path for path in (*own, *shared) if path.is_file()), None)
-    return Statistics(path, is_shared=path not in own) if path else None
+    found = [Named(path, is_shared=False) for path in own]
+    if folder := _zoo_folder(model):
+        found += [Named(folder / name, is_shared=folder.name != model.stem) for name in _NAMES]
+    return next((each for each in found if each.path.is_file()), None)
+
+
+def files_near(model: Path) -> list[Path]:
+    """Where a script may have saved statistics: in the model's folder, one below it, or the one above."""
+    folder = Path(os.path.abspath(model.parent))
+    own = _entries(folder)
+    below = [_entries(Path(entry.path)) for entry in [x for x in own if x.is_dir()][:_MOST_SUBFOLDERS]]
+    above = _entries(folder.parent) if folder.parent != folder else []
+    entries = [*own, *(entry for inner in below for entry in inner), *above]
+    paths = [Path(x.path) for x in entries if not x.name.endswith(".zip") and x.is_file()]
+    return paths[:_MOST_FILES]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def has_another_model(statistics: Path, model: Path) -> bool:
+    """Whether statistics go with another zip: one of their name, or any in another folder."""
+    if not statistics.parent.samefile(model.parent):
+        zoo_model = statistics.parent.with_name(f"{statistics.parent.name}.zip")
+        owners = [zoo_model, *islice(statistics.parent.glob("*.zip"), 1)]
+    else:
+        stem = re.sub(_STATISTICS_WORD, "", statistics.stem, flags=re.IGNORECASE).strip("_.-")
+        owners = [statistics.with_name(f"{stem}.zip")]
+    return any(owner.is_file() and not owner.samefile(model) for owner in owners)
 
 
 def config(model: Path | None, request: Request) -> Config | None:

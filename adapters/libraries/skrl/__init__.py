@@ -11,7 +11,7 @@ from ...ir.spaces import Box, Discrete
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
 from .. import isaac, parts
-from ..parts import PolicyBuilder, Steps, sizes
+from ..parts import PolicyBuilder, Steps, outside, sizes
 from ..parts.section import Section
 from . import expressions
 from .models import Model
@@ -26,6 +26,7 @@ _SPACES = {
     "categoricalmixin": "Discrete",
     "multicategoricalmixin": "MultiDiscrete",
 }
+_STATED_SPACES = {"continuous": "Box", "discrete": "Discrete"}
 
 
 def _is_agent(tree: Data) -> bool:
@@ -48,7 +49,7 @@ def policies(checkpoint: Checkpoint) -> list[str]:
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     is_one_of_many = bool(policies(checkpoint))
     agent = checkpoint.tree[request.policy] if is_one_of_many else checkpoint.tree
-    config = request.run_config(
+    config = request.trainers_config(
         checkpoint, lambda found: any(dig(found.tree, "models", key) for key in _ACTORS)
     )
     tree = {
@@ -57,6 +58,15 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         if key in (*_ACTORS, "value") or key.endswith("_preprocessor")
     }
     return parts.reading("skrl", checkpoint, tree, request, partial(_build, Section(config), is_one_of_many))
+
+
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+    agents = policies(checkpoint)
+    agent = next((name for name in agents if f"{bare.weights.chosen}/".startswith(f"{name}/")), None)
+    root = f"{re.escape(agent)}/" if agent else "(.*/)?"
+    steps = outside.saved_statistics(checkpoint, f"^{root}observation_preprocessor/running_mean$")
+    steps = steps or outside.saved_statistics(checkpoint, f"^{root}state_preprocessor/running_mean$")
+    return outside.doubted(bare, request, steps)
 
 
 def _build(settings: Section, is_one_of_many: bool, net: PolicyBuilder) -> Assembly:
@@ -72,10 +82,15 @@ def _build(settings: Section, is_one_of_many: bool, net: PolicyBuilder) -> Assem
     shape = actor.input_shape(scalers.mean(scaler))
     x = scalers.scale(sizes.observe_shape(net, "obs", shape), scaler)
 
+    def value() -> ir.Value:
+        _class_of(net, critic)
+        scalers.check_class("value")
+        return critic.run(x)
+
     def stored() -> None:
         net.outputs["logits"] = actor.run(x)
         if critic.layers and _reads_policy_input(net, settings, actor, critic, scalers):
-            isaac.optional_value(net, lambda: critic.run(x), "value")
+            isaac.optional_value(net, value, "value")
 
     logits = net.network({"obs": x}, stored)
     _finish_value(net, critic, scalers)
@@ -139,16 +154,25 @@ def _act(net: PolicyBuilder, logits: ir.Value, actor: Model) -> None:
         net.continuous("action", Box.unbounded(logits.width), logits, Steps(output))
 
 
-def _space(net: PolicyBuilder, actor: Model) -> str:
-    named = actor.settings.get("class")
+def _class_of(net: PolicyBuilder, model: Model) -> str:
+    """The class that the config names, if any, in lower case. It must be one of skrl's own."""
+    named = model.settings.get("class", "")
     if named and str(named).lower() not in _SPACES:
         raise parts.custom("model class", named, net.weights.name)
-    claims = [Claim(_SPACES[named.lower()], actor.settings.basis)] if named else []
+    return str(named).lower()
+
+
+def _space(net: PolicyBuilder, actor: Model) -> str:
+    named = _class_of(net, actor)
+    claims = [Claim(_SPACES[named], actor.settings.basis)] if named else []
     if actor.role == "q_network":
         claims = [Claim("Discrete", Basis.CHECKPOINT)]
     elif f"{actor.role}/log_std_parameter" in net.weights.tensors:
         claims = [Claim("Box", Basis.CHECKPOINT)]
-    remedy = "Give the run's params/agent.yaml with --config, or settle it with --expect."
+    elif not claims and (stated := net.request.actions):
+        claims = [Claim(_STATED_SPACES.get(stated, "MultiDiscrete"), Basis.CONFIG)]
+    remedy = "Give the run's params/agent.yaml with --config, or settle it with --actions or --expect."
+    options = ("Box", "Discrete")
     return net.choose(
-        Decision("action_space", "", tuple(claims), remedy, lambda: ("Box", "Discrete"), "action")
+        Decision("action_space", "", tuple(claims), remedy, lambda: options, "action", flags=parts.ACTIONS)
     )

@@ -38,7 +38,8 @@ class Model:
         self.head = net.weights.under(f"{role}/{role}_layer")
         self.blocks = [self._block(index) for index in range(len(self.trunk.at("network").tree or ()))]
         # Whether the config's `network` is what built the stored layers.
-        self.is_described = any(block.layers for block in self.blocks)
+        is_only_a_head = bool(self.blocks and self.head) and self.layers == self.head
+        self.is_described = is_only_a_head or any(block.layers for block in self.blocks)
         if self.is_described and not self.head and re.search("ACTIONS|ONE", self._output()):
             self.head = [self.blocks[-1].layers.pop()]
 
@@ -81,9 +82,8 @@ class Model:
         layers = self._chain()
         if self.role != "value" and not self._is_instantiated:
             why = "the forward of a hand-written skrl model is not saved"
-            net.choose(
-                Decision(FORWARD, "", (Claim("a plain chain", Basis.CONVENTION, why),), CONFIRM_OR_SPEC)
-            )
+            chain = Claim("a plain chain", Basis.CONVENTION, why)
+            net.choose(Decision(FORWARD, "", (chain,), CONFIRM_OR_SPEC, flags=parts.EXPECT))
         inner = [layer for layer in layers[:-1] if layer.kind == "dense"]
         claims = dict(zip(inner, self._claims(inner), strict=True))
         for layer in layers:

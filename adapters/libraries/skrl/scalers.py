@@ -58,7 +58,7 @@ class Scalers:
         if net.request.no_normalizer:
             net.leave_out("left out by --normalizer none", path)
             return x
-        self._check_class(name)
+        self.check_class(name)
         if not self.has(name):
             self._check_not_asked(name)
             return x
@@ -91,7 +91,7 @@ class Scalers:
             return Section(None)  # the runner replaces each agent's arguments with a size and a device
         return self.agent.at(f"{self._key(name)}_kwargs")
 
-    def _check_class(self, name: str) -> None:
+    def check_class(self, name: str) -> None:
         named = self.agent.get(self._key(name))
         if named and "RunningStandardScaler" not in str(named):
             raise parts.unknown("preprocessor", named, self.net.weights.name)

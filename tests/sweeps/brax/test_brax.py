@@ -107,7 +107,7 @@ def test_behaviour_cloning_does_not_record_its_tanh(tanh_squash, home, export):
     factory = partial(bc.make_bc_networks, policy_hidden_layer_sizes=(6, 6))
     step, networks, params = saved(bc_checkpoint, factory, X, home)
     wanted = np.asarray(bc.make_inference_fn(networks)(params, tanh_squash=tanh_squash)(X, KEY)[0])
-    assert export(step).assumed == {"action_settings"}
+    assert export(step, guess=True).assumed == {"action_settings"}
     np.savez(home / "io.npz", obs=X, action=wanted)
     assert_close(export(step, expect=home / "io.npz", strict=True)(X), wanted)
 
@@ -124,9 +124,9 @@ def test_a_pickle_does_not_say_which_agent_saved_it(agent, factory, activation, 
     networks = factory(5, 3, NORMALISE, hidden_layer_sizes=(6, 6))
     params = (statistics(), lively(networks.policy_network.init(KEY)))
     model.save_params(home / "policy", params)
-    assert "does not say which agent" in str(export(home / "policy").manifest["assumptions"])
+    assert "does not say which agent" in str(export(home / "policy", guess=True).manifest["assumptions"])
     wanted = agent.make_inference_fn(networks)(params, True)(X, KEY)[0]
-    assert_close(export(home / "policy", activation=activation)(X), wanted)
+    assert_close(export(home / "policy", activation=activation, guess=True)(X), wanted)
 
 
 def test_a_config_settles_a_pickle(home, export):
@@ -141,7 +141,7 @@ def test_ars(home, export):
     params = (statistics(), rows(5, 3))
     model.save_params(home / "policy", params)
     wanted = ars.make_inference_fn(ars.make_policy_network(5, 3, NORMALISE))(params)(X, KEY)[0]
-    assert_close(export(home / "policy")(X), wanted)
+    assert_close(export(home / "policy", guess=True)(X), wanted)
 
 
 class Residual(nn.Module):
@@ -161,4 +161,4 @@ def test_custom_layers_from_a_spec_keep_the_normaliser_and_the_tanh(home, export
         "  - {op: dense, weights: head}"
     )
     logits = Residual().apply(params[1], NORMALISE(X, params[0]))
-    assert_close(export(home / "policy", spec=home / "spec.yaml")(X), np.tanh(logits[:, :3]))
+    assert_close(export(home / "policy", spec=home / "spec.yaml", guess=True)(X), np.tanh(logits[:, :3]))

@@ -141,6 +141,8 @@ def test_what_the_file_cannot_tell_is_refused_by_name(tmp_path, refused):
 
 def test_samples_settle_which_of_two_equal_sensors_is_the_goal(run, tmp_path, export, refused):
     agent = Agent(run, [(3,), (3,)], goals=[1], normalize=True)
+    for weight in agent.actor.action_model.parameters():
+        weight.data /= 100  # clipped actions would prove nothing
     refused(agent.save(), "goal sensor", "obs_0; or obs_1", "--expect")
     first, second = observations = agent.observations(1, 32)
     action = agent.play(observations)["continuous"]
@@ -172,6 +174,8 @@ def test_the_written_spec_gives_the_same_bytes(name, run, tmp_path, export):
 def test_a_copy_without_its_list_of_modules_says_what_it_assumes(run, export):
     agent = Agent(run, **SETTINGS["vector, then camera"])
     torch.save({"Policy": dict(agent.actor.state_dict())}, run / "copy.pt")
-    model = export(run / "copy.pt")
+    model = export(run / "copy.pt", guess=True)
     assert model.assumed == {"sensors"}
     check(model, agent)
+    stated = [f"obs_{index}={','.join(map(str, shape))}" for index, shape in enumerate(agent.sensors)]
+    check(export(run / "copy.pt", input=stated, strict=True), agent)

@@ -84,7 +84,8 @@ def run(home, params, shape=(6,), change=lambda model: None, obs=None):
     def step(feeds):
         # Isaac Lab's wrapper clips what goes to the player and what comes from it.
         x, limit = feeds["obs"], params["env"]["clip_observations"]
-        action = player.get_action(x.clamp(-limit, limit) if x.is_floating_point() else x, True)
+        switch = IS_NEW or kind != "soft_actor_critic"  # 1.6.1's SAC player samples if told not to
+        action = player.get_action(x.clamp(-limit, limit) if x.is_floating_point() else x, switch)
         return {"action": action.clamp(-bound, bound) if action.is_floating_point() else action, **seen}
 
     state = {"model": player.model.state_dict(), "epoch": 1, "frame": 8}
@@ -135,7 +136,9 @@ def test_recurrent(settings, home, export):
 @pytest.mark.parametrize("normalize_input", [False, True])
 def test_the_widths_place_an_rnn_without_a_config(before_mlp, normalize_input, home, export):
     rnn = {"name": "gru", "units": 8, "layers": 1, "before_mlp": before_mlp, "concat_input": True}
-    model = check(export, *run(home, params(rnn=rnn, normalize_input=normalize_input)), no_config=True)
+    model = check(
+        export, *run(home, params(rnn=rnn, normalize_input=normalize_input)), no_config=True, guess=True
+    )
     assert model.assumed == {"activation", "missing_config"}
 
 
@@ -195,10 +198,44 @@ def test_refused_by_name(settings, options, word, home, refused):
     refused(run(home, params(**settings), (9, 9, 2))[0], word, **options)
 
 
-@pytest.mark.skipif(not IS_NEW, reason="the SAC player of 1.6.1 does not normalise")
-@sweep({"activation": ["relu", "elu"], "normalize_input": [True, False], "bound": [1.0, 0.3, 2.0]}, mixes=2)
+def run_sac(home, bound=1.0, **settings):
+    """Training in 1.6.5 rescales the player's tanh to the bounds, and in 1.6.1 it clamps it to them.
+
+    The stored cases have the answers of a later player, which rescales by itself.
+    """
+    settings = params(model="soft_actor_critic", separate=True, **settings)
+    checkpoint, feeds, answers = run(home, settings)
+    settings["env"]["clip_actions"] = bound
+    write_yaml(home / "params/agent.yaml", {"params": settings})
+    action = np.float32(bound) * answers["action"] if IS_NEW else answers["action"].clip(-bound, bound)
+    return checkpoint, feeds, {"action": action}
+
+
+@pytest.mark.skipif(not IS_NEW, reason="1.6.1 does not save SAC's normaliser")
+@sweep({"activation": ["relu", "elu"], "bound": [1.0, 0.3, 2.0]}, mixes=2)
 def test_sac(settings, home, export):
-    check(export, *run(home, params(model="soft_actor_critic", separate=True, **settings)), strict=True)
+    check(export, *run_sac(home, **settings), strict=True)
+
+
+def test_sac_without_a_normaliser(home, export):
+    check(export, *run_sac(home, normalize_input=False), strict=True)
+
+
+@pytest.mark.parametrize("bound", [0.3, 2.0])
+def test_samples_show_whether_the_release_of_a_sac_rescaled(bound, home, export, refused):
+    checkpoint, feeds, answers = run_sac(home, normalize_input=False, bound=bound)
+    refused(checkpoint, "1.6.1", "--expect")
+    np.savez(home / "s.npz", obs=np.concatenate(feeds["obs"]), action=np.concatenate(answers["action"]))
+    assert_close(export(checkpoint, expect=home / "s.npz").step(feeds)["action"], answers["action"])
+
+
+@pytest.mark.skipif(not IS_NEW, reason="1.6.1 does not save SAC's normaliser")
+def test_sac_leaves_unknown_bounds_to_the_caller(home, export):
+    checkpoint, feeds, answers = run_sac(home)
+    settings = params(model="soft_actor_critic")
+    del settings["env"]
+    write_yaml(home / "params/agent.yaml", {"params": settings})
+    assert "rescale" in check(export, checkpoint, feeds, answers).manifest["processing"]["caller"][0]
 
 
 def test_an_infinite_variance_silences_its_input(home, export):

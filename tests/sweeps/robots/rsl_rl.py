@@ -144,9 +144,10 @@ def run(home, settings, change=lambda runner: None):
     mixes=8,
 )
 def test_ppo(settings, home, export):
-    model = check(export, *run(home, config(**settings)))
     # Release 2 shows what its critic read only in the state of its normalisers.
-    assert model.assumed == ({"critic_input"} if RELEASE == 2 and not settings["normalise"] else set())
+    is_unknown = RELEASE == 2 and not settings["normalise"]
+    model = check(export, *run(home, config(**settings)), guess=is_unknown)
+    assert model.assumed == ({"critic_input"} if is_unknown else set())
 
 
 @sweep({"activation": [None, "tanh"], "normalise": [True, False], "rnn": [None, "lstm"]}, mixes=1)

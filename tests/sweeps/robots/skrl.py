@@ -163,7 +163,7 @@ def test_ppo(settings, home, export):
 def test_a_skipped_activation_draws_a_warning(home, export):
     checkpoint, feeds, answers = action_only(*run(home, config(activations="gelu")))
     assert "'gelu', but skrl built none" in export(checkpoint).manifest["warnings"][0]
-    check(export, checkpoint, feeds, answers, no_config=True)
+    check(export, checkpoint, feeds, answers, no_config=True, guess=True)
 
 
 BRANCHES = [block("a", layers=[4]), block("b", "OBSERVATIONS[:, 1:4]", [4], "tanh")]
@@ -309,7 +309,7 @@ def test_an_infinite_variance_silences_its_input(home, export):
     assert "infinite variance" in warning
 
 
-def test_the_environments_config_is_not_the_agents(home, export):
+def test_the_environments_config_is_not_the_agents(home, refused):
     checkpoint, _, _ = run(home, config())
     write_yaml(home / "env.yaml", {"decimation": 2})
-    assert "missing_config" in export(checkpoint, config=home / "env.yaml", activation="elu").assumed
+    refused(checkpoint, "env.yaml has no `models.policy`", config=home / "env.yaml", activation="elu")

@@ -76,6 +76,7 @@ def check(export, checkpoint, feeds, answers, **options):
         assert_close(results[name], wanted, atol=1e-4)
     if "spec" not in options:
         written = model.path.with_name("spec.yaml")
-        exporter.inspect(checkpoint, write_spec=written, **options)
+        reading = {name: value for name, value in options.items() if name not in ("guess", "actions")}
+        exporter.inspect(checkpoint, write_spec=written, **reading)
         assert export(checkpoint, outputs=outputs, spec=written, **options).sha256 == model.sha256
     return model

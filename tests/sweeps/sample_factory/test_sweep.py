@@ -75,21 +75,25 @@ def run(home, shapes, actions=BOX, encoder=default_make_encoder_func, change=lam
 def test_vectors(settings, home, export):
     if "obs" not in settings["shapes"]:
         settings = settings | {"obs_subtract_mean": 0.0, "obs_scale": 1.0}  # they need that key
-    model = check(export, *run(home, **settings))
     is_recorded = settings["actions"] is BOX and not settings["adaptive_stddev"]
+    model = check(export, *run(home, **settings), guess=not is_recorded)
     assert model.assumed == (set() if is_recorded else {"action_space"})
 
 
 @pytest.mark.parametrize("normalize_input", [True, False])
 def test_no_encoder_layers(normalize_input, home, export):
-    check(export, *run(home, {"obs": (6,)}, encoder_mlp_layers=[], normalize_input=normalize_input))
+    check(
+        export,
+        *run(home, {"obs": (6,)}, encoder_mlp_layers=[], normalize_input=normalize_input),
+        actions="continuous",
+    )
 
 
 @pytest.mark.parametrize("name", ["convnet_simple", "convnet_impala", "convnet_atari", "resnet_impala"])
 def test_images(name, home, export):
     shapes = {"obs": (2, 9, 11) if "resnet" in name else (2, 36, 44), "speed": (2,)}
     settings = {"encoder_conv_architecture": name, "obs_scale": 4.0, "normalize_input_keys": ["obs"]}
-    check(export, *run(home, shapes, spaces.Discrete(4), **settings))
+    check(export, *run(home, shapes, spaces.Discrete(4), **settings), actions="discrete")
 
 
 def test_an_image_without_statistics_needs_its_size(home, export, refused):
@@ -97,18 +101,19 @@ def test_an_image_without_statistics_needs_its_size(home, export, refused):
         home, {"obs": (1, 20, 20)}, ODD, encoder_conv_architecture="convnet_impala", normalize_input=False
     )
     refused(saved[0], "--input obs=CHANNELS,HEIGHT,WIDTH")
-    check(export, *saved, input="obs=1,20,20")
+    check(export, *saved, input="obs=1,20,20", actions="discrete")
 
 
 @pytest.mark.parametrize("more", [{}, {"measurements": (3,)}])
 def test_the_doom_encoder(more, home, export):
     shapes = {"obs": (3, 20, 24), **more}
-    check(export, *run(home, shapes, ODD, make_vizdoom_encoder, encoder_conv_architecture="convnet_impala"))
+    saved = run(home, shapes, ODD, make_vizdoom_encoder, encoder_conv_architecture="convnet_impala")
+    check(export, *saved, actions="discrete")
 
 
-def test_samples_tell_choices_from_means(home, export):
+def test_samples_tell_choices_from_means(home, export, refused):
     checkpoint, feeds, answers = run(home, {"obs": (6,)}, spaces.Discrete(4), use_rnn=False)
-    assert "Box" in export(checkpoint).manifest["assumptions"][0]["message"]
+    refused(checkpoint, "assumed Box", "--actions")
     samples = {name: np.concatenate(x) for name, x in (feeds | answers).items()}
     np.savez(home / "samples.npz", **samples)
     model = export(checkpoint, expect=home / "samples.npz", strict=True)

@@ -55,7 +55,7 @@ def run(home, front):
 @pytest.mark.parametrize("cell", [nn.LSTM, nn.GRU])
 @pytest.mark.parametrize("layers", [1, 2])
 def test_a_recurrent_chain_is_a_named_guess(cell, layers, home, export):
-    model = check(export, *run(home, cell(6, 7, layers)), activation="relu")
+    model = check(export, *run(home, cell(6, 7, layers)), activation="relu", guess=True)
     assert "plain chain" in str(model.manifest["warnings"])
     assert model.manifest["evidence"] == "guessed"
 
@@ -72,4 +72,6 @@ def test_the_advised_spec_works_and_keeps_the_scaler(home, export, refused):
         {"op": "dense", "weights": "policy/mean_layer", "name": "logits", "from": "hidden"},
     ]
     write_yaml(home / "spec.yaml", {"layers": layers})
-    check(export, checkpoint, feeds, answers, spec=home / "spec.yaml")
+    (home / "run.yaml").write_text("models: {policy: {class: GaussianMixin}}")
+    options = {"spec": home / "spec.yaml", "config": home / "run.yaml"}
+    check(export, checkpoint, feeds, answers, strict=True, **options)

@@ -65,7 +65,8 @@ def test_dqn(hidden, norm, dueling, linear, home, export):
     heads = dueling and tuple(head | {"linear_layer": linear} for head in dueling)
     settings = {"norm_layer": norm, "dueling_param": heads, "linear_layer": linear, "activation": nn.Tanh}
     algorithm = dqn(Net(state_shape=5, action_shape=3, hidden_sizes=hidden, **settings))
-    results = export(saved(algorithm, home), activation="tanh", outputs="logits,action").run(X)
+    options = {"activation": "tanh", "outputs": "logits,action", "guess": bool(norm or dueling)}
+    results = export(saved(algorithm, home), **options).run(X)
     assert_close(results["logits"], acted(algorithm).logits)
     assert results["action"].tolist() == acted(algorithm).act.tolist()
 
@@ -93,14 +94,27 @@ def test_samples_find_a_softmax_and_mixed_activations(home, export):
 
 
 @pytest.mark.parametrize("layers", [1, 2])
-def test_recurrent(layers, home, export):
-    algorithm = dqn(Recurrent(layer_num=layers, state_shape=5, action_shape=3, hidden_layer_size=6))
+@pytest.mark.parametrize("target_update_freq", [0, 10])
+def test_recurrent(layers, target_update_freq, home, export):
+    net = Recurrent(layer_num=layers, state_shape=5, action_shape=3, hidden_layer_size=6)
+    algorithm = dqn(net, target_update_freq)
     x, state, wanted = rows(4, 2, 5), None, []
     for step in x:
         result = acted(algorithm, step, state)
         state = result.state
         wanted.append(result.logits)
-    assert_close(export(saved(algorithm, home), strict=True).step(x)["logits"], torch.stack(wanted))
+    for part in (algorithm, algorithm.policy):
+        assert_close(export(saved(part, home), strict=True).step(x)["logits"], torch.stack(wanted))
+
+
+@pytest.mark.parametrize("wrap", [lambda state: state, lambda state: {"policy": state}])
+def test_the_action_of_a_policy_saved_alone_must_be_stated(wrap, home, export, refused):
+    quantiles = QRDQNPolicy(model=trunk(action_shape=3, num_atoms=4), action_space=CHOICES)
+    refused(saved(wrap(quantiles.state_dict()), home), "QR-DQN", "--actions discrete", outputs="action")
+    algorithm = dqn(trunk(action_shape=3), target_update_freq=0)
+    model = export(saved(wrap(algorithm.policy.state_dict()), home), actions="discrete")
+    assert model(X).tolist() == acted(algorithm).act.tolist()
+    assert export(saved(algorithm, home), outputs="action")(X).tolist() == model(X).tolist()
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -120,7 +134,7 @@ def test_ppo(is_shared, hidden, is_discrete, home, export):
     critic = discrete.DiscreteCritic(preprocess_net=net if is_shared else trunk(), hidden_sizes=hidden)
     policy = ProbabilisticActorPolicy(actor=actor, action_scaling=False, **acting)
     algorithm = trained(PPO(policy=policy, critic=critic, optim=ADAM))
-    results = export(saved(algorithm, home), outputs="logits,value").run(X)
+    results = export(saved(algorithm, home), outputs="logits,value", guess=True).run(X)
     assert_close(results["logits"], actor(X)[0] if is_discrete else actor(X)[0][0])
     assert_close(results["value"], critic(X))
 
@@ -139,7 +153,7 @@ def test_ddpg_says_that_its_tanh_is_missing(home, export):
     assert_close(export(path, activation="relu,relu,tanh")(X), actor(X)[0])
 
 
-def test_sac_with_saved_statistics(home, export):
+def test_sac_with_saved_statistics(home, export, refused):
     actor = continuous.ContinuousActorProbabilistic(
         preprocess_net=trunk(), action_shape=3, unbounded=True, conditioned_sigma=True
     )
@@ -147,9 +161,9 @@ def test_sac_with_saved_statistics(home, export):
     algorithm = trained(SAC(policy=policy, policy_optim=ADAM, critic=q_critic(), critic_optim=ADAM))
     statistics = RunningMeanStd()
     statistics.update(X)
-    model = export(saved({"model": algorithm.state_dict(), "obs_rms": statistics}, home))
-    assert_close(np.tanh(model(X)), acted(algorithm).act)
-    assert "normalizer" in model.assumed
+    path = saved({"model": algorithm.state_dict(), "obs_rms": statistics}, home)
+    refused(path, "obs_rms", "--normalizer none", activation="relu")
+    assert_close(np.tanh(export(path, activation="relu", normalizer="none")(X)), acted(algorithm).act)
 
 
 def test_distributional_algorithms_are_refused_by_name(home, refused):
