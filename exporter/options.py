@@ -343,7 +343,6 @@ def _check_together(options: Options) -> None:
         ("--model", "--spec", options.model is not None and options.spec),
         ("--model", "--reference", options.model is not None and options.reference is not None),
         ("--model", "--activation", options.model is not None and options.activation),
-        ("--model", "--normalizer", options.model is not None and isinstance(options.normalizer, Path)),
         ("--input", "example_inputs=", options.input and options.example_inputs is not None),
         ("--outputs", "--target", options.outputs and options.target),
     ):

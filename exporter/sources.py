@@ -135,6 +135,8 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         else:
             maker = live.Maker(options.model, options.method)
         traced = maker.read(source.checkpoint, request, _given(options, samples))
+        whole = recognise.surround(source.checkpoint, request, traced.reading)
+        traced = replace(traced, reading=whole, reference=whole.with_preprocessing(traced.reference))
         return Recognised(source, options, traced.reading, read, samples, traced)
     # Each of these options says what the network is, in place of the object's own forward.
     if source.traceable and not (options.spec or options.reference is not None):
