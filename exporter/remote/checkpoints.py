@@ -160,7 +160,7 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
             mirror.outline(folder)
             mirror.fetch([folder / "config.yml", folder / "args.yml"])
             near.append(folder)
-    mirror.fetch(path for folder in near for path in _pickled_settings(folder, checkpoint))
+    mirror.fetch(path for folder in near for path in _pickled_settings(mirror, folder, checkpoint))
 
 
 def _usual_names(checkpoint: Path) -> list[str]:
@@ -203,9 +203,15 @@ def _zoo_folders(model: Path) -> list[Path]:
     return [folder for folder in folders if folder.name == model.stem]
 
 
-def _pickled_settings(folder: Path, checkpoint: Path) -> Iterable[Path]:
-    """Those that are named for another step are left."""
+def _pickled_settings(mirror: Mirror, folder: Path, checkpoint: Path) -> list[Path]:
+    """A zip's statistics may have any name. Of those for other steps, one shows that the run had some."""
     numbers = set(re.findall(r"\d+", checkpoint.name))
-    for path in folder.glob("*.pkl"):
-        if _PICKLED_SETTINGS.fullmatch(path.name) and numbers.issuperset(re.findall(r"\d+", path.name)):
-            yield path
+    found = [
+        path
+        for path in sorted(folder.glob("*.pkl"))
+        if _PICKLED_SETTINGS.fullmatch(path.name)
+        or (checkpoint.suffix == ".zip" and path.is_file() and mirror.stored[path].size <= _LARGEST_STRAY)
+    ]
+    others = {path for path in found if not numbers.issuperset(re.findall(r"(\d+)_steps", path.name))}
+    own = [path for path in found if path not in others]
+    return own or found[-1:]

@@ -109,6 +109,22 @@ def test_a_zoo_run_finds_its_statistics(s3, home, export):
     assert export(s3.url("zoo/CartPole-v1.zip")).manifest == remote.manifest
 
 
+def test_statistics_under_any_name_come_with_a_zip(s3, home, export, refused):
+    from stable_baselines3 import SAC
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    env = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
+    SAC("MlpPolicy", env, buffer_size=50, policy_kwargs={"net_arch": [4]}).learn(20).save(home / "agent.zip")
+    env.save(home / "stats_v2.pkl")
+    remote = export(s3.put("run", home) + "/agent.zip")
+    assert remote.sha256 == export(home / "agent.zip", normalizer=home / "stats_v2.pkl").sha256
+    env.reset()
+    env.obs_rms.mean += 0.1
+    env.save(home / "stats_v2.pkl")
+    refused(s3.put("later", home) + "/agent.zip", "stats_v2.pkl", "--normalizer")
+
+
 def test_shards_are_fetched_with_their_index(s3, home, model, export):
     weights = torch.load(model)
     shard_of = {name: f"model-0000{1 + name.startswith('2')}-of-00002.safetensors" for name in weights}
