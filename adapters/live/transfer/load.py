@@ -17,7 +17,11 @@ from ..kinds import Live, kind_of
 from ..trees import to_numpy, to_tree
 from . import pairing
 
-_LAYERS = {"torch": torch.layers, "flax": flax.layers, "keras": keras.layers}
+_LAYERS: dict[str, Callable[[Mapping[str, Tensor]], dict[str, Layer]]] = {
+    "torch": lambda tensors: torch.layers(tensors, {}),
+    "flax": flax.layers,
+    "keras": keras.layers,
+}
 
 
 class _Target(Struct, frozen=True):
