@@ -12,11 +12,12 @@ from msgspec import Struct
 from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper
 
-from ..adapters import errors
+from ..adapters import errors, printing
 from ..adapters.ir import tensor
 from . import precision
 
 LOWEST = float(np.finfo(np.float32).min)
+_LONGEST_NAME = 256
 
 
 class Initializer(Struct, frozen=True):
@@ -57,6 +58,8 @@ class Graph:
         return self._unique(self.scope if self.scope.endswith(f"/{stem}") else f"{self.scope}/{stem}")
 
     def _unique(self, path: str) -> str:
+        # Layers' names come from the file, and ONNX's are UTF-8 that engines hold as C strings.
+        path = printing.printable(path[-_LONGEST_NAME:])
         name = self._numbered(path) if path in self._reserved else path
         self._reserved.add(name)
         return name

@@ -91,26 +91,20 @@ def run(
     sources = listed(sources)
 
     def execute(planned: list[Job], folder: Path, start: _Start, end: _End, shown: _Shown) -> Finished:
-        is_local = shown(folder) == folder
-        earlier = batch_index.set_aside(folder, options.force)
-        places = {
-            job.name: batch_index.source_id(shown(job.source), shown(folder.absolute())) for job in planned
-        }
-        # The row of one of several policies is named `job/policy`.
-        owners = {
-            (name, row.source_id) for row in earlier for name in (row.name, row.name.rpartition("/")[0])
-        }
-        planned = [replace(job, owns_folder=(job.name, places[job.name]) in owners) for job in planned]
+        inputs = [*options.paths().values(), *(job.source for job in planned)]
+        owners = batch_index.owners(batch_index.set_aside(folder, inputs, options.force))
+        place = shown(folder.absolute())
+        ids = {job.name: batch_index.source_id(shown(job.source), place) for job in planned}
+        planned = [replace(job, owns_folder=(job.name, ids[job.name]) in owners) for job in planned]
         rows: list[batch_index.Row] = []
 
         def note(job: Job, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
-            rows.extend(_row(outcome, job, folder.absolute(), places[job.name]) for outcome in outcomes)
+            rows.extend(_row(outcome, job, folder.absolute(), ids[job.name]) for outcome in outcomes)
             return end(job, outcomes)
 
         outcomes = _execute(planned, start, note, jobs, executor, tell, progress)
-        return Finished(
-            outcomes, folder / batch_index.NAME, batch_index.write(folder, rows, is_local=is_local)
-        )
+        index = batch_index.write(folder, rows, is_local=isinstance(place, Path))
+        return Finished(outcomes, folder / batch_index.NAME, index)
 
     with os_errors.refused():
         _check_key(options)

@@ -42,12 +42,18 @@ def source_id(source: Path | str, folder: Path | str) -> str:
     return hashlib.sha256(os.fsencode(source)).hexdigest()[:16]
 
 
-def set_aside(folder: Path, force: bool) -> list[Row]:
+def owners(rows: Sequence[Row]) -> set[tuple[str, str | None]]:
+    """Each job's name with the id of its source. The row of one of several policies is `job/policy`."""
+    return {(name, row.source_id) for row in rows for name in (row.name, row.name.rpartition("/")[0])}
+
+
+def set_aside(folder: Path, inputs: Sequence[Path], force: bool) -> list[Row]:
     """Called before any export changes. Gives the rows of earlier batches."""
     with publish.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder):
             for path in (folder / NAME, folder / EARLIER):
+                publish.check_replaceable(path, files.Files(), inputs)
                 ownership.refuse_unless_ours(
                     path, manifest.is_sealed(path, _FORMAT, ("format", "exports")), force
                 )

@@ -99,7 +99,11 @@ def check_replaceable(target: Path, read: files.Files, also_read: Iterable[Path]
 
 
 def _is_among(path: Path, others: Iterable[Path]) -> bool:
-    return path.exists() and any(other.exists() and path.samefile(other) for other in others)
+    for other in others:
+        with suppress(OSError):  # one of them is missing, or lies in a closed folder
+            if path.samefile(other):
+                return True
+    return False
 
 
 @contextmanager

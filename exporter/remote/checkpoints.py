@@ -155,6 +155,9 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
         ]
         mirror.fetch(strays, is_needed=False)
         mirror.fetch(folder.glob("params/*.yaml"))
+        # A class that lies near may contradict a guess. It is read, and never run.
+        code = [path for path in (*folder.glob("*.py"), *folder.glob("*.ipynb")) if path in mirror.stored]
+        mirror.fetch([path for path in code if mirror.stored[path].size <= _LARGEST_STRAY], is_needed=False)
     if checkpoint.suffix == ".zip":  # rl-zoo keeps a run's settings in a folder beside the model
         for folder in _zoo_folders(checkpoint):
             mirror.outline(folder)

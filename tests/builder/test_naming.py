@@ -1,8 +1,10 @@
+import pickle
+
 import onnx
 import pytest
 
 from tests.builder.networks import NETWORKS, written
-from tests.support import case, rows
+from tests.support import assert_close, case, rows
 
 
 def graph(model):
@@ -41,3 +43,13 @@ def test_a_port_keeps_a_name_that_a_layer_also_wants(home, export):
     path, options = written("gelu", home)
     model = export(path, rename={"obs": "fc/weight", "logits": "fc/gemm"}, **options)
     assert (list(model.inputs), list(model.outputs)) == (["fc/weight"], ["fc/gemm"])
+
+
+@pytest.mark.parametrize("layer", ["a\0b", "a\ud800", "x" * 9999, "constant_0"], ids=range(4))
+def test_any_layers_name_becomes_short_printable_text(layer, home, export):
+    weight, x = rows(3, 4), rows(2, 4)
+    (home / "m.pkl").write_bytes(pickle.dumps({f"{layer}.weight": weight}))
+    model = export(home / "m.pkl", guess=True)
+    assert_close(model(x), x @ weight.T)
+    (stored,) = graph(model).initializer
+    assert stored.name.isprintable() and stored.name.endswith("/weight") and len(stored.name) < 300

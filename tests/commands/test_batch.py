@@ -110,6 +110,8 @@ def test_somebody_elses_index_is_kept(sources, home):
     (home / "index.json").write_text("{}")
     with pytest.raises(exporter.RefusedError, match="--force"):
         exporter.export_many(sources, home)
+    with pytest.raises(exporter.RefusedError, match="overwrite an input"):
+        exporter.export_many(sources, home, config=home / "index.json", force=True)
 
 
 def test_the_index_of_every_release_still_opens(home):

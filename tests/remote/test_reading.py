@@ -292,3 +292,14 @@ def test_a_local_export_imports_nothing_for_storage(tmp_path):
     modules = command(CARTPOLE, tmp_path / "m.onnx", python=[sys.executable, "-c", code]).stdout.split()
     assert "exporter.api" in modules
     assert not {"obstore", "exporter.remote"} & set(modules)
+
+
+def test_a_class_beside_the_checkpoint_stops_a_guess(s3, home, refused):
+    layers = torch.nn.ModuleDict({name: torch.nn.Linear(4, 4) for name in ("hidden", "out")})
+    s3.put(
+        "run/net.py",
+        b"from torch import nn\nclass Net(nn.Module):\n  def __init__(self):\n"
+        b"    self.hidden = nn.Linear(4, 4)\n    self.out = nn.Linear(4, 4)\n"
+        b"  def forward(self, x):\n    return self.out(self.hidden(x).relu()).tanh()\n",
+    )
+    refused(s3.put("run/weights/m.pt", saved(layers, home)), "net.py", "--guess")
