@@ -31,7 +31,7 @@ _NOISE = re.compile(
 )
 
 
-def layers(tensors: Mapping[str, Tensor], objects: Mapping[str, Data]) -> dict[str, Layer]:
+def layers(tensors: Mapping[str, Tensor], objects: Mapping[str, Data] = {}) -> dict[str, Layer]:
     """`objects` are the pickled modules by path, if the file has them."""
     groups = group({_unparametrized(name): tensor for name, tensor in tensors.items()})
     return {
