@@ -195,7 +195,7 @@ def test_methods_and_submodules(actor, home, export, refused):
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        ("model.py", ["FILE.py:EXPRESSION"]),
+        ("model.py", ["a colon and an expression"]),
         ("model.py:Actor(5,", ["no Python expression", "quotes"]),
         ("model.py:Acter(5, 3)", ["no 'Acter'", "Did you mean 'Actor'"]),
         ("model.py:Actor(5)", ["TypeError", "actions"]),
