@@ -13,7 +13,7 @@ _SCHEMA = 8
 # The archive numbers dtypes in its own way.
 DTYPES = {
     1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
-    10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16",
+    10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16", 34: "uint32", 35: "uint64",
 }  # fmt: skip
 _SAVE_AGAIN = "Export the model again with torch 2.9 or newer, or give its weights with --model."
 

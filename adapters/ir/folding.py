@@ -94,9 +94,7 @@ def _holding_constant(op: ops.Combine, a: Value, b: Value) -> ops.Op | None:
         return ops.Affine(scale=numbers)
     if op.kind == "subtract":
         return ops.Affine(scale=Tensor.of(-1.0), shift=numbers) if is_first else ops.Affine(mean=numbers)
-    if op.kind == "divide" and not is_first:
-        return ops.Affine(scale=derive(numbers.shape, np.reciprocal, numbers))
-    return None
+    return None  # a product with the reciprocal would round otherwise than a division, and slip a floor
 
 
 def _folded(op: ops.Op, inputs: tuple[Value, ...]) -> Value:

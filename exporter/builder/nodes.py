@@ -30,15 +30,7 @@ _REDUCE = {
     "max": "ReduceMax",
     "min": "ReduceMin",
 }
-# Each relation as an operator of opset 11, and whether its result must be negated.
-_COMPARE = {
-    "equal": ("Equal", False),
-    "not_equal": ("Equal", True),
-    "less": ("Less", False),
-    "greater_equal": ("Less", True),
-    "greater": ("Greater", False),
-    "less_equal": ("Greater", True),
-}
+_COMPARE = {"equal": "Equal", "less": "Less", "greater": "Greater"}
 
 
 def emit(g: Graph, node: ir.Node, inputs: Sequence[str]) -> list[str]:
@@ -61,8 +53,7 @@ def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> s
         case ops.Unary(function):
             return g.add(function.capitalize(), x)
         case ops.Compare(relation):
-            operator, is_negated = _COMPARE[relation]
-            return g.add("Not", g.add(operator, *inputs)) if is_negated else g.add(operator, *inputs)
+            return _compare(g, relation, inputs)
         case ops.Logic(connective):
             return g.add(connective.capitalize(), *inputs)
         case ops.Where():
@@ -133,6 +124,16 @@ def _single(g: Graph, op: ops.Op, x: str, inputs: Sequence[str], rank: int) -> s
         case ops.Input() | ops.Known() | ops.Fold() | ops.Unfold() | ops.Recurrent():
             raise TypeError(f"{type(op).__name__} is not emitted here")
     assert_never(op)
+
+
+def _compare(g: Graph, relation: ops.Relation, inputs: Sequence[str]) -> str:
+    """`a <= b` is not `not a > b`, which would be true of NaN."""
+    if relation in _COMPARE:
+        return g.add(_COMPARE[relation], *inputs)
+    if relation == "not_equal":
+        return g.add("Not", g.add("Equal", *inputs))
+    strict = _COMPARE[relation.removesuffix("_equal")]
+    return g.add("Or", g.add(strict, *inputs), g.add("Equal", *inputs))
 
 
 def _constant(g: Graph, op: ops.Constant, like: str) -> str:

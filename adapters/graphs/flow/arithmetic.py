@@ -1,5 +1,6 @@
 """Arithmetic on each number by itself, and along axes."""
 
+import math
 from collections.abc import Sequence
 
 from ...ir import activations, ops
@@ -105,6 +106,16 @@ def softmax(g: Graph, x: Flow, dim: int, log: bool = False) -> Flow:
     if axis == len(x.value.shape) - 1:
         return activate(g, x, "log_softmax" if log else "softmax")
     return g.add(spec.Softmax(axis=axis, log=log), x)
+
+
+def logsumexp(g: Graph, x: Flow, dims: Sequence[int], keep: bool = False) -> Flow:
+    """An infinite peak is not subtracted, so that a row which is all masked gives -inf and not NaN."""
+    peak = reduce(g, "max", x, dims, keep=True)
+    peak = where(g, compare(g, "less", function(g, "abs", peak), math.inf), peak, 0.0)
+    shifted = combine(g, "subtract", x, peak)
+    powers = shifted.like(g.net.fixed(shifted.value, activations.make("exp")), "float")
+    y = combine(g, "add", function(g, "log", reduce(g, "sum", powers, dims, keep=True)), peak)
+    return y if keep else views.squeeze(g, y, dims)
 
 
 def running_sum(g: Graph, x: Flow, dim: int) -> Flow:

@@ -179,9 +179,7 @@ class Graph:
             return x
         if not isinstance(x, int | float):
             raise UnsupportedError(f"a value of type {type(x).__name__} in place of a tensor")
-        if isinstance(x, BatchSize) or (
-            self.batch_size == ANY_BATCH and isinstance(x, int) and x and x % ANY_BATCH == 0
-        ):
+        if isinstance(x, BatchSize) or (self.batch_size == ANY_BATCH and x and x % ANY_BATCH == 0):
             raise AcrossBatchError("a count")
         return Flow(self.net.number(x), None, kind_of(type(x).__name__))
 

@@ -6,9 +6,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...ir import shapes
+from ...ir.tensor import Array
 from ...wiring import spec
 from . import views
 from .flow import AcrossBatchError, Batch, Flow, Graph, Kind, Operand
+
+_FOLDING_ERROR = 1e-12  # far below what float32 can show
 
 
 def common_kind(flows: Sequence[Flow]) -> Kind:
@@ -25,10 +28,19 @@ def with_batch(g: Graph, x: Flow, batch: Batch) -> Flow:
     shapes.require(size % (batch.size * inner) == 0, f"{shapes.show(x.shape)} does not fit the batch")
     apart = views.regroup(g, x, axis, axis + 1, [size // batch.size // inner, batch.size, inner])
     numbers = apart.constant.read() if apart.constant else None
-    if numbers is None or not (numbers == np.take(numbers, [0], axis + 1)).all():
+    if numbers is None or not _is_repeated(numbers, axis + 1):
         raise AcrossBatchError("a constant that changes")
     first = views.cut(g, apart, axis + 1, 0, 1)
     return replace(views.regroup(g, first, axis, axis + 3, [-1] if batch.is_merged else []), batch=batch)
+
+
+def _is_repeated(numbers: Array, axis: int) -> bool:
+    """Equal rows that were folded in float64 may differ in their last bits."""
+    first = np.take(numbers, [0], axis)
+    if numbers.dtype != np.float64:
+        return bool((numbers == first).all())
+    largest = np.abs(first).max(initial=0, where=np.isfinite(first))
+    return bool(np.allclose(numbers, first, rtol=0, atol=_FOLDING_ERROR * largest))
 
 
 def aligned(g: Graph, *operands: Operand) -> tuple[Flow, list[Flow]]:

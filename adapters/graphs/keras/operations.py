@@ -114,11 +114,7 @@ def var(call: Call, x: Flow, axis: Data = None, keepdims: bool = False) -> Flow:
 
 
 def logsumexp(call: Call, x: Flow, axis: Data = None, keepdims: bool = False) -> Flow:
-    g, dims = call.g, dims_of(x, axis)
-    most = arithmetic.reduce(g, "max", x, dims, keep=True)
-    total = arithmetic.reduce(g, "sum", fixed(g, subtract(g, x, most), "exp"), dims, keep=True)
-    y = add(g, _log(g, total), most)
-    return y if keepdims else views.squeeze(g, y, dims)
+    return arithmetic.logsumexp(call.g, x, dims_of(x, axis), keepdims)
 
 
 def argmax(call: Call, x: Flow, axis: int | None = None, keepdims: bool = False) -> Flow:

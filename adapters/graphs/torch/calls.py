@@ -11,26 +11,28 @@ from msgspec.structs import replace
 
 from ...errors import RefusedError, ShapeError
 from ...ir.tensor import Tensor
-from ..flow import views
+from ..flow import arithmetic, joining, views
 from ..flow.flow import BatchSize, Flow, Graph, UnsupportedError
 from .aten import TABLE, indexing
 from .aten.table import Argument, EmptyError, in_training_mode
 
 # These give the very tensor that they were given, if they change nothing.
 _HAND_BACK = (
-    "alias", "detach", "lift_fresh", "cpu", "data", "to", "type_as", "as_tensor", "dropout",
-    "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
+    "alias", "detach", "lift_fresh", "cpu", "data", "dropout", "feature_dropout", "alpha_dropout",
+    "feature_alpha_dropout",
 )  # fmt: skip
-_KEEP_EMPTY = (*_HAND_BACK, "lift_fresh_copy", "clone", "contiguous", "_to_copy")
+_CASTS = ("to", "type_as", "as_tensor")
+_KEEP_EMPTY = (*_HAND_BACK, *_CASTS, "lift_fresh_copy", "clone", "contiguous", "_to_copy")
 _CONCATENATIONS = ("cat", "concat", "concatenate")
 _RESHAPES = ("view", "view_as", "unflatten", "squeeze", "unsqueeze")
+_SPLITS = ("split", "unsafe_split", "split_with_sizes", "chunk", "unsafe_chunk", "tensor_split")
+_SWAPS = ("transpose", "swapaxes", "t", "numpy_T", "mT")  # each undoes itself
 VIEWS = (
-    *_RESHAPES, "slice", "narrow", "select", "split", "split_with_sizes", "chunk", "unbind", "permute",
-    "transpose", "t", "numpy_T", "mT", "movedim", "expand", "expand_as", "unfold", "tensor_split", "diagonal",
-    "swapaxes", "moveaxis", "broadcast_to",
+    *_RESHAPES, *_SPLITS, *_SWAPS, "slice", "narrow", "select", "unbind", "permute", "movedim", "moveaxis",
+    "expand", "expand_as", "broadcast_to", "unfold", "diagonal",
 )  # fmt: skip
-# Whether these share memory or copy depends on strides, which are not followed.
-PERHAPS_VIEWS = ("reshape", "reshape_as", "flatten", "contiguous")
+# Whether these share memory or copy depends on strides or on a dtype's width, which are not followed.
+PERHAPS_VIEWS = (*_CASTS, "reshape", "reshape_as", "flatten", "contiguous", "einsum")
 _DATA_DEPENDENT = (
     "nonzero",
     "masked_select",
@@ -42,14 +44,8 @@ _DATA_DEPENDENT = (
 )
 # A decomposed program has these only in training mode.
 _TRAINING = {"native_dropout": "dropout", "_native_batch_norm_legit_functional": "a norm"}
-# These change a tensor in place, but neither its base nor any state.
-_ON_THE_HANDLE = (
-    "unsqueeze_",
-    "squeeze_",
-    "t_",
-    "transpose_",
-    "embedding_renorm_",
-)
+# These make a tensor another view of its memory.
+_RESTRIDING = ("unsqueeze_", "squeeze_", "t_", "transpose_", "swapaxes_")
 _IN_PLACE = {"__iadd__": "add", "__iand__": "__and__", "__ior__": "__or__", "__imul__": "mul"}
 
 Content = Flow | RefusedError
@@ -77,6 +73,8 @@ class Calls:
         self._versions: dict[Flow, int] = {}
         self._stored: dict[str, Flow] = {}
         self._paths: dict[Flow, str] = {}
+        # A view that could not be made, with the tensor whose memory it would have shared.
+        self._lost_views: dict[RefusedError, Flow] = {}
 
     def stored(self, path: str) -> Content:
         """The handle of a stored tensor. Writes to it are noted, as it may turn out to be state."""
@@ -120,16 +118,18 @@ class Calls:
             settings = {key: x for key, x in keywords.items() if key != "out"}
             self.write(keywords["out"], self._apply(name, arguments, settings))
             return keywords["out"]
-        if name in _ON_THE_HANDLE:
+        if name == "embedding_renorm_":  # it changes the table, but that is no state
             self._contents[arguments[0]] = self._apply(name[:-1], arguments, keywords)
-            self._views.pop(arguments[0], None)
             return arguments[0]
+        if name in _RESTRIDING:
+            return self._restride(name[:-1], arguments, keywords)
         if name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")):
-            result = self._apply(_IN_PLACE.get(name, name[:-1]), arguments, keywords)
-            self.write(arguments[0], result)
+            self.write(arguments[0], self._apply(_IN_PLACE.get(name, name[:-1]), arguments, keywords))
             return arguments[0]
         result = self._apply(name, arguments, keywords)
-        if name in _HAND_BACK and result is self.now(arguments[0]):
+        if (name in _HAND_BACK or _only_moves(name, arguments, keywords)) and result is self.now(
+            arguments[0]
+        ):
             return arguments[0]
         if isinstance(result, list | tuple):
             return [self._handle(x, name, arguments, keywords, item) for item, x in enumerate(result)]
@@ -139,7 +139,11 @@ class Calls:
         if isinstance(handle, list):
             raise UnsupportedError("an operation that changes several tensors in place")
         if not isinstance(handle, Flow):
-            return  # it is an error already, or empty
+            if isinstance(handle, RefusedError) and handle in self._lost_views:
+                self.write(self._lost_views[handle], handle)
+            return
+        if isinstance(content, Flow) and content.kind != handle.kind:  # a tensor keeps its dtype
+            content = arithmetic.cast(self.g, content, handle.kind)
         if view := self._views.get(handle):
             self.write(view.base, self._written_back(view, content))
             view.version = self._versions[view.root]
@@ -187,15 +191,57 @@ class Calls:
         keywords: Mapping[str, Argument],
         item: int | None,
     ) -> Argument:
+        base = _shared_with(name, arguments, keywords)
+        if isinstance(result, RefusedError) and not isinstance(result, EmptyError):
+            return self._lost_view(result, base)
         if not isinstance(result, Flow):
             return result
         handle = replace(result)
-        if name in (*VIEWS, *PERHAPS_VIEWS):
-            base = arguments[0]
-            root = self._views[base].root if base in self._views else base
+        is_converted = name in _CASTS and isinstance(base, Flow) and result.kind != base.kind
+        if isinstance(base, Flow) and not is_converted:
+            root = self._root(base)
             self._views[handle] = _View(
                 root, base, name, arguments[1:], keywords, item, self._versions.get(root, 0)
             )
+        return handle
+
+    def _root(self, handle: Flow) -> Flow:
+        return self._views[handle].root if handle in self._views else handle
+
+    def _lost_view(self, error: RefusedError, base: Argument) -> RefusedError:
+        """An error of its own, so that a write to it can spoil the base and nothing else."""
+        root = self._root(base) if isinstance(base, Flow) else None
+        root = self._lost_views.get(base) if isinstance(base, RefusedError) else root
+        if root is None and error not in self._lost_views:
+            return error
+        own = type(error).__new__(type(error), *error.args)
+        vars(own).update(vars(error))
+        if root:
+            self._lost_views[own] = root
+        return own
+
+    def _restride(
+        self, name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]
+    ) -> Argument:
+        """What the handle stood for gets a new one, and the handle becomes a view of that."""
+        handle = arguments[0]
+        if not isinstance(handle, Flow):
+            return handle
+        before = replace(handle)
+        self._contents[before] = self._content(handle)
+        self._versions[before] = self._versions.pop(handle, 0)
+        if handle in self._views:
+            self._views[before] = self._views.pop(handle)
+        if handle in self._paths:
+            self._paths[before] = self._paths.pop(handle)
+        for view in self._views.values():
+            view.root, view.base = (before if x is handle else x for x in (view.root, view.base))
+        self._lost_views = {error: before if x is handle else x for error, x in self._lost_views.items()}
+        root = self._root(before)
+        self._views[handle] = _View(
+            root, before, name, arguments[1:], keywords, None, self._versions.get(root, 0)
+        )
+        self._contents[handle] = self._apply(name, [before, *arguments[1:]], keywords)
         return handle
 
     def _content(self, handle: Flow) -> Content:
@@ -211,21 +257,66 @@ class Calls:
 
     def _written_back(self, view: _View, content: Content) -> Content:
         """The view's base, once the view holds this."""
-        g, base = self.g, self._content(view.base)
+        base = self._content(view.base)
         if isinstance(content, RefusedError):
             return content
         if isinstance(base, RefusedError):
             return base
         try:
-            if view.name == "slice":
-                return indexing.slice_scatter(g, base, content, *view.arguments, **view.keywords)
-            if view.name == "select":
-                return indexing.select_scatter(g, base, content, *view.arguments, **view.keywords)
-            if view.name in _RESHAPES:
-                return views.reshape(g, content, base.shape)
+            return _put_back(self.g, view, base, content)
         except (ShapeError, UnsupportedError) as error:
             return error
-        return _unsure(view)
+
+
+def _put_back(g: Graph, view: _View, base: Flow, content: Flow) -> Content:
+    arguments, keywords = view.arguments, view.keywords
+    if view.name == "slice":
+        return indexing.slice_scatter(g, base, content, *arguments, **keywords)
+    if view.name == "select":
+        return indexing.select_scatter(g, base, content, *arguments, **keywords)
+    if view.name in _RESHAPES:
+        return views.reshape(g, content, base.shape)
+    if view.name in _SWAPS:
+        swapped: Flow = TABLE[view.name](g, content, *arguments, **keywords)
+        return swapped
+    if view.name == "permute" and arguments:
+        order = [base.dim(dim) for dim in arguments[0]]
+        return views.permute(g, content, [order.index(dim) for dim in range(base.rank)])
+    if view.name == "narrow" and len(arguments) == 3:
+        dim, start, length = arguments
+        return indexing.slice_scatter(g, base, content, dim, start, start + length or None)
+    if view.name == "unbind" and view.item is not None:
+        dim = arguments[0] if arguments else keywords.get("dim", 0)
+        return indexing.select_scatter(g, base, content, dim, view.item)
+    if view.name in _SPLITS and view.item is not None:
+        parts = TABLE[view.name](g, base, *arguments, **keywords)
+        parts[view.item] = content
+        return joining.concat(g, parts, arguments[1] if len(arguments) > 1 else keywords.get("dim", 0))
+    return _unsure(view)
+
+
+def _shared_with(name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> Argument:
+    """The tensor whose memory the result may share. An operation that the table lacks may be a view."""
+    if name == "einsum":
+        operands = arguments[1] if len(arguments) > 1 else []
+        return operands[0] if isinstance(operands, list) and len(operands) == 1 else None
+    if name == "to" and _is_copy(arguments, keywords):
+        return None
+    may_share = name in (*VIEWS, *PERHAPS_VIEWS, *_HAND_BACK) or name not in TABLE
+    return arguments[0] if may_share and arguments else None
+
+
+def _is_copy(arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> bool:
+    """In every overload of `to`, the switches are `non_blocking` and then `copy`."""
+    switches = [x for x in arguments if isinstance(x, bool)]
+    return bool(keywords.get("copy") or switches[1:2] == [True])
+
+
+def _only_moves(name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> bool:
+    """Whether it is a `to` that names a device, and no dtype."""
+    settings = (*arguments[1:], *keywords.values())
+    has_dtype = any(type(x) is int or isinstance(x, Flow) for x in settings)
+    return name in ("to", "as_tensor") and not has_dtype and not _is_copy(arguments, keywords)
 
 
 def _unsure(view: _View) -> UnsupportedError:

@@ -129,7 +129,7 @@ def test_every_operation_is_tested(home):
 def test_a_branch_on_the_inputs_dtype(dtype, home, export):
     expressions = [
         f"{x}.dtype == torch.{name}"
-        for x in ("x", "x[:, 1:]")
+        for x in ("x", "x[:, 1:]", "x.double()")
         for name in ("uint8", "int32", "int64", "float")
     ]
     module = scripted(home, columns(expressions))
@@ -140,7 +140,6 @@ def test_a_branch_on_the_inputs_dtype(dtype, home, export):
 @pytest.mark.parametrize(
     ("test", "word"),
     [
-        ("x.double().dtype == torch.float64", "dtype"),
         ("(count + 1).dtype == torch.int32", "dtype"),
         ("'{}'.format(f) == '2.5'", "formatted"),
         ("str(i) == '7'", "str"),

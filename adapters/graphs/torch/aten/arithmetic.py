@@ -145,7 +145,10 @@ def addcdiv(g: Graph, self: Flow, tensor1: Flow, tensor2: Flow, value: float = 1
 @aten()
 def logaddexp(g: Graph, self: Flow, other: Flow) -> Flow:
     larger = maximum(g, self, other)
-    return add(g, larger, log1p(g, exp(g, sub(g, minimum(g, self, other), larger))))
+    gap = where(
+        g, compare(g, "equal", self, other), 0.0, sub(g, minimum(g, self, other), larger)
+    )  # inf - inf
+    return add(g, larger, log1p(g, exp(g, gap)))
 
 
 @aten("clamp", "clip")

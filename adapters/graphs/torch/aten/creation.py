@@ -19,6 +19,7 @@ def _filled(g: Graph, size: Shape, value: Operand, kind: Kind) -> Flow:
     if 0 in size:
         raise EmptyError
     if not isinstance(value, Flow):
+        g.flow(value)  # refuses the size of the batch, which a conversion would disguise
         value = {"float": float, "bool": bool}.get(kind, int)(value)
     return views.expand(g, arithmetic.cast(g, g.flow(value), kind), shapes.known(size))
 

@@ -111,6 +111,11 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool = False,
 ) -> Flow:
+    if running_mean is None and input.is_shared:  # a kernel that is standardised, as in NFNet
+        dims = [dim for dim in range(input.rank) if dim != 1]
+        centred = sub(g, input, arithmetic.reduce(g, "mean", input, dims, keep=True))
+        variance = arithmetic.reduce(g, "mean", mul(g, centred, centred), dims, keep=True)
+        return _scaled(g, centred, variance, weight, bias, eps)
     if running_mean is None:
         raise AcrossBatchError("a batch norm that has no running statistics,")
     if training:

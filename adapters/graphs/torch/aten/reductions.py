@@ -7,7 +7,7 @@ from ....ir import ops, shapes
 from ...flow import arithmetic, indexing, joining, views
 from ...flow.arithmetic import cast, compare, function, reduce, where
 from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
-from .arithmetic import LARGEST, add, clamp, div, exp, maximum, minimum, mul, neg, pow, square, sub
+from .arithmetic import LARGEST, add, clamp, div, maximum, minimum, mul, neg, pow, square, sub
 from .indexing import positions
 from .table import Argument, Dims, aten, dims_of, kind_for
 from .views import broadcast_tensors
@@ -176,10 +176,7 @@ def std_mean(g: Graph, self: Flow, *settings: Argument, **named: Argument) -> tu
 
 @aten()
 def logsumexp(g: Graph, self: Flow, dim: Dims, keepdim: bool = False) -> Flow:
-    dims = dims_of(self, dim)
-    peak = amax(g, self, dims, keepdim=True)
-    y = add(g, function(g, "log", total(g, exp(g, sub(g, self, peak)), dims, keepdim=True)), peak)
-    return y if keepdim else views.squeeze(g, y, dims)
+    return arithmetic.logsumexp(g, self, dims_of(self, dim), keepdim)
 
 
 @aten("linalg_vector_norm", "norm")

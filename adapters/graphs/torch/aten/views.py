@@ -201,6 +201,7 @@ def flip(g: Graph, self: Flow, dims: Sequence[int]) -> Flow:
 @aten()
 def roll(g: Graph, self: Flow, shifts: Sequence[int], dims: Sequence[int]) -> Flow:
     for shift, dim in zip(shifts, dims, strict=True):
+        g.flow(shift)  # refuses the size of the batch
         if edge := -shift % self.size(dim):
             self = joining.concat(g, [views.cut(g, self, dim, edge), views.cut(g, self, dim, 0, edge)], dim)
     return self

@@ -38,6 +38,7 @@ class Program:
         self.name = checkpoint.name
         self.tensors: Mapping[str, Tensor] = checkpoint.tree
         self._module: Data = checkpoint.extras["program"]["graph_module"]
+        self._program: Data = checkpoint.extras["program"]
         self.inputs = signature.inputs(self._module)
 
     @cached_property
@@ -61,6 +62,7 @@ class Program:
             raise RefusedError(f"{self.name} takes no tensor. Export a model that has an input.")
         failures: list[RefusedError] = []
         for size, arguments in signature.batchings(self.inputs, weights, stated or {}):
+            signature.check_sizes(self._program, self.inputs, arguments, self.name)
             try:
                 followed = ends.follow(
                     weights, choose, size, arguments, lambda g, x: self.run(g, x, stored), wanted=wanted

@@ -1,6 +1,7 @@
 """What a program takes and gives: names from its argument trees, and where its inputs have their batch."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -133,3 +134,26 @@ def _arguments(
             sizes = [new if symbol else size for (size, symbol), new in zip(row, asked.shape, strict=True)]
         found.append(Argument(x.name, ops.Input(tuple(sizes), x.dtype), axis))
     return found
+
+
+def check_sizes(program: Data, given: Sequence[Input], arguments: Sequence[Argument], name: str) -> None:
+    """Refuse a size from --input that the program was not recorded for."""
+    for x, argument in zip(given, arguments, strict=True):
+        axes = [axis for axis in range(len(x.shape)) if axis != argument.batch_axis]
+        for axis, size in zip(axes, argument.row.shape, strict=True):
+            if size is None or size == x.shape[axis]:
+                continue
+            symbol = re.fullmatch(r"Symbol\('(\w+)'.*", x.symbols[axis] or "")
+            bounds = program["range_constraints"].get(symbol[1], {}) if symbol else {}
+            # torch starts every dynamic size at 2, unless it was told a higher start.
+            low, high = bounds.get("min_val") or 0, bounds.get("max_val") or size
+            if size > high or (size < low and low > 2):
+                problem = f"is outside its range of {low} to {bounds.get('max_val') or 'any size'}"
+            elif not symbol or any(f"[{axis}]" in guard for guard in program.get("guards_code", ())):
+                problem = "may break a condition under which it was recorded"
+            else:
+                continue
+            raise RefusedError(
+                f"--input gives axis {axis} of '{x.name}' the size {size}, which for {name} {problem}. "
+                "Export the program again at that size."
+            )

@@ -54,9 +54,6 @@ class Dtypes:
         ]
         if y not in given:
             self._codes[y] = codes[0] if codes else self._promoted(name, given, y)
-        elif codes and (isinstance(codes[0], VagueDtype) or codes[0] != self.of(y)):
-            # A cast within one kind gives the same handle, which then stands for both tensors.
-            self._codes[y] = VagueDtype(usual(y.kind))
 
     def _promoted(self, name: str, given: Sequence[Flow], y: Flow) -> int:
         codes = [self.of(x) for x in given if x.kind == y.kind] or [usual(y.kind)]
