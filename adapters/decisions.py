@@ -64,6 +64,7 @@ class Decision(Struct, Generic[T_co], frozen=True, eq=False):
     code apart. `alternatives` is only called for a search or a refusal. `detail` is for a message that
     has more to say of the likeliest answer than its value. `flags` would settle it, and go into the command
     that a refusal prints. Their values are placeholders, as in `("--config", "FILE")`, and never the guess.
+    A guess that `is_accepted` needs no --guess.
     """
 
     code: str
@@ -74,6 +75,7 @@ class Decision(Struct, Generic[T_co], frozen=True, eq=False):
     stage: Stage = "network"
     detail: str = ""
     flags: tuple[str, ...] = ()
+    is_accepted: bool = False
 
     @property
     def key(self) -> str:

@@ -27,7 +27,7 @@ _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
 def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -> Reading:
     """Each recogniser is imported only for its own format. `library` is one that --weights passed over."""
     if request.spec and request.spec.hyperparameters:
-        saved = hyperparameters.saved(checkpoint, request.model_config(checkpoint))
+        saved = request.saved_settings(checkpoint)
         hyperparameters.check(request.spec.hyperparameters, saved, checkpoint.name, request.spec_name)
     recorded: Callable[[Wiring], Assembly] | None = None
     if checkpoint.format == "torchscript":

@@ -10,14 +10,14 @@ from msgspec import Struct, field
 
 from .configs.config import Config
 from .configs.search import find_config, find_trainers_config, read_config
-from .containers.checkpoint import Checkpoint, Data
+from .containers.checkpoint import Checkpoint
 from .decisions import Choose
 from .errors import RefusedError
 from .files import Files
 from .ir import Network
 from .ir.ops import Input
 from .ir.tensor import Array
-from .weights.hyperparameters import CONFIG
+from .weights import hyperparameters
 from .weights.layers import Weights
 from .wiring.assemble import Assembly
 from .wiring.spec import Spec
@@ -65,12 +65,19 @@ class Request(Struct, frozen=True):
             return None
         return find_trainers_config(checkpoint.path, self.files, is_wanted)
 
-    def model_config(self, checkpoint: Checkpoint) -> Mapping[str, Data]:
-        """The config.json in the checkpoint's own folder, where save_pretrained puts a model's settings."""
-        if self.no_config or checkpoint.path is None:
+    def saved_settings(self, checkpoint: Checkpoint) -> Mapping[str, hyperparameters.Setting]:
+        """What the checkpoint saved, with the config.json in its folder and the run's own config."""
+        if self.no_config:
             return {}
-        path = (checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent) / CONFIG
-        return read_config(path, self.files).tree if path.is_file() else {}
+        of_model = None
+        if checkpoint.path:
+            folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
+            if (folder / hyperparameters.CONFIG).is_file():
+                of_model = read_config(folder / hyperparameters.CONFIG, self.files).tree
+        of_run = (
+            self.trainers_config(checkpoint, lambda config: True) if self.config or not of_model else None
+        )
+        return hyperparameters.saved(checkpoint, of_model, of_run and of_run.tree)
 
 
 class Reading(Struct, frozen=True):

@@ -55,6 +55,11 @@ def _is_bare(checkpoint: Checkpoint) -> bool:
     return all(isinstance(value, Tensor) for value in checkpoint.tree.values())
 
 
+def is_trainers(checkpoint: Checkpoint) -> bool:
+    with interpreting(checkpoint.name):
+        return _library(checkpoint) is not None
+
+
 def policies(checkpoint: Checkpoint) -> list[str]:
     """The policy ids of a checkpoint whose library has them."""
     with interpreting(checkpoint.name):

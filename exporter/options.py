@@ -76,7 +76,9 @@ class Options(Struct, frozen=True):
             values.as_location,
         ),
     ] = None
-    no_config: Annotated[bool, _switch("reading", "do not look for a config")] = False
+    no_config: Annotated[
+        bool, _switch("reading", "go by no config, and by no settings saved beside a traced model")
+    ] = False
     activation: Annotated[
         tuple[ops.Activation, ...],
         Option(

@@ -134,8 +134,12 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
             maker = live.batch_maker(options.model.batch, options.model.text, options.method)
         else:
             maker = live.Maker(options.model, options.method)
-        traced = maker.read(source.checkpoint, request, _given(options, samples))
+        traced = live.read_named(maker, source.checkpoint, request, _given(options, samples))
         whole = recognise.surround(source.checkpoint, request, traced.reading)
+        if not options.method:
+            from .resolve import own_reading
+
+            whole = own_reading.doubted(whole, source.checkpoint, request, is_traced=True)
         traced = replace(traced, reading=whole, reference=whole.with_preprocessing(traced.reference))
         return Recognised(source, options, traced.reading, read, samples, traced)
     # Each of these options says what the network is, in place of the object's own forward.
@@ -153,10 +157,10 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
             "Give the model's code with --model, or leave --method out."
         )
     found = _recognised(source.checkpoint, request, options, samples)
-    if request.spec and request.spec.digest and not request.spec.tensors:
+    if request.spec and request.spec.digest:
         from .resolve import own_reading
 
-        own_reading.check(found, source.checkpoint, request)
+        found = own_reading.doubted(found, source.checkpoint, request, bool(request.spec.tensors))
     return Recognised(source, options, found, read, samples)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import grimp
 
-_FRAMEWORKS = ("equinox", "flax", "jax", "keras", "orbax", "ray", "torch")
+_FRAMEWORKS = ("equinox", "flax", "jax", "keras", "orbax", "ray", "tensordict", "torch")
 _ANYWHERE = ("ml_dtypes", "msgspec", "numpy", "yaml")
 # The other outside packages, and the parts of ours that may import each.
 _PLACES: dict[str, tuple[str, ...]] = {

@@ -4,7 +4,8 @@ from .capture import capture, is_policy_dict
 from .loaders import load_file
 from .reference import user_reference
 from .tracing.arguments import Given
-from .tracing.read import Maker, Traced, batch_maker, made_of, read as read_model
+from .tracing.making import Maker, batch_maker, made_of
+from .tracing.read import Traced, read as read_model, read_named
 from .transfer.load import load_into
 from .trees import example_arrays
 
@@ -20,5 +21,6 @@ __all__ = [
     "load_into",
     "made_of",
     "read_model",
+    "read_named",
     "user_reference",
 ]

@@ -1,13 +1,18 @@
 """The settings that a training script saved beside the weights, and whether a spec still agrees with them."""
 
+import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TypeAlias
 
-from ..containers.checkpoint import Checkpoint, Data, Instance, leaves
+from ..containers.checkpoint import Checkpoint, Data, Global, Instance, Keys, leaves
 from ..errors import RefusedError
+from ..ir import activations
 from ..ir.tensor import Tensor
+from .layers import parent
+from .models import is_module
+from .names import role
 
 Setting: TypeAlias = bool | int | float | str | list[bool | int | float | str] | None
 
@@ -18,14 +23,17 @@ _KEYS = (
 )  # fmt: skip
 CONFIG = "config.json"
 _PRETRAINED = r"(pytorch_|diffusion_pytorch_|flax_)?model\.(safetensors|bin|msgpack)"
-# Heads, groups and windows are sizes that no weight's shape need show.
-_SIZE = r"(?i)^(?!.*(head|group|window|pool|patch|pad|chunk)).*(size|dim|width|hidden|features|channel|unit)"
-_OF_TRAINING = (
-    r"(?i)(^|_)(lr|seed|device|cuda|gpus?|epochs?|batch|workers|dir|path|name|optimi[sz]er|scheduler|loss|version"
-    r"|verbose|pretrained|momentum|coef|smoothing)(_|$)|learning_?rate|weight_?decay|warm_?up|drop|^init"
-)
+_WIDTH = r"size|dim|width|hidden|features|channel|unit"
+# The sections whose settings are another object's, whatever they are called.
+_OF_TRAINING = r"(?i)(^|/)\w*(optim|sched|scaler|callbacks|loops|logger)\w*/"
 # What transformers writes of the saving, and of labels and generation.
-_OF_A_FOLDER = r"^config\.json/(_|(torch_)?dtype$|use_cache|id2label|label2id|task_specific|problem_type)"
+_OF_THE_FOLDER = (
+    r"config\.json/(_|(torch_)?dtype$|\w*version$|use_cache|id2label|label2id|task_specific|problem_type"
+    r"|\w*drop)"
+)
+_GRAPHS = ("keras", "torchscript", "torch.export")
+_MOST_ITEMS = 64
+_MOST_DEPTH = 4  # of a module within a module
 
 
 def tables(checkpoint: Checkpoint) -> Iterator[dict[Data, Data]]:
@@ -41,64 +49,130 @@ def tables(checkpoint: Checkpoint) -> Iterator[dict[Data, Data]]:
     yield {key: x for key, x in top.items() if key in _KEYS or isinstance(x, str | int | float)}
 
 
-def by_path(table: Mapping[Data, Data], source: str) -> dict[str, Setting]:
-    """The plain values in a table, however deep they lie."""
+def by_path(tree: Data, source: str) -> dict[str, Setting]:
+    """The plain values in a tree, however deep they lie. A class or a function counts as its name."""
     found: dict[str, Setting] = {}
-    for keys, value in leaves(table, source):
-        if isinstance(value, Tensor) and value.shape == ():
-            value = value.read().item()
-        elif isinstance(value, tuple):
-            value = list(value)
-        if isinstance(value, int | float | str | list | None):
-            found["/".join(keys)] = value
+    for keys, value in leaves(tree, source, _is_no_table):
+        if isinstance(value, Tensor) and value.ndim < 2 and value.size <= _MOST_ITEMS and "." not in keys[-1]:
+            value = None if value.is_complex else value.read().tolist()
+        elif isinstance(value, Global):
+            value = value.name
+        if isinstance(value, int | float | str | list | tuple | None):
+            found["/".join(keys).lower()] = list(value) if isinstance(value, tuple) else value
     return found
 
 
-def saved(checkpoint: Checkpoint, config: Mapping[Data, Data]) -> dict[str, Setting]:
-    """Each saved value by its path in lower case. `config` is the checkpoint's config.json.
+def _is_no_table(keys: Keys, node: Data) -> bool:
+    """Whether it is an optimiser's state, a module or a state_dict."""
+    if isinstance(node, Instance):
+        return is_module(node) or node.kind.module.startswith(("optax", "torch.optim"))
+    if not isinstance(node, dict):
+        return False
+    return "param_groups" in node or any(isinstance(x, Tensor) and x.ndim > 1 for x in node.values())
 
-    Where tables disagree, the likeliest one speaks.
-    """
+
+def _attributes(module: Data, depth: int = 0) -> dict[Data, Data]:
+    """The plain ones of a pickled module, and under their names those of its children."""
+    held = {} if module.kind.module.startswith("torch.") else module.attributes
+    found = {name: x for name, x in held.items() if str(name)[:1] != "_" and not isinstance(x, Tensor)}
+    children = module.attributes["_modules"].items() if depth < _MOST_DEPTH else ()
+    return found | {name: _attributes(x, depth + 1) for name, x in children if is_module(x)}
+
+
+def saved(checkpoint: Checkpoint, model_config: Data, run_config: Data) -> dict[str, Setting]:
+    """Each saved value by its path in lower case. Where two have one path, the likelier one speaks."""
+    is_tree = isinstance(checkpoint.tree, dict) and not checkpoint.format.startswith(_GRAPHS)
+    sections = {key: x for key, x in checkpoint.tree.items() if isinstance(key, str)} if is_tree else {}
     found: dict[str, Setting] = {}
-    for table in (*tables(checkpoint), config):
-        found = {path.lower(): value for path, value in by_path(table, checkpoint.name).items()} | found
-    return found | {f"{CONFIG}/{path}".lower(): x for path, x in by_path(config, CONFIG).items()}
+    parts = [{key: x} for key, x in sections.items()]
+    modules = [_attributes(x) for x in (checkpoint.tree, *sections.values()) if is_module(x)]
+    for table in (*modules, *tables(checkpoint), *parts, model_config, run_config):
+        found = by_path(table or {}, checkpoint.name) | found
+    return found | by_path({CONFIG: model_config or {}}, CONFIG)
 
 
-def may_matter(path: str, value: Setting) -> bool:
-    """Whether a setting may change the answers, and would not show in the shapes of the weights."""
-    name = path.rpartition("/")[2]
+def named(name: str, settings: Mapping[str, Setting]) -> list[Setting]:
+    """What was saved under a name: at the top of a table, or else for the actor, or else anywhere."""
+    if (name := name.lower()) in settings:
+        return [settings[name]]
+    paths = [x for x in settings if x.endswith(f"/{name}") and not re.search(_OF_TRAINING, x)]
+    for wanted in ("actor", "shared"):
+        if found := [settings[path] for path in paths if role(parent(path)) == wanted]:
+            return found
+    return []
+
+
+def is_width(name: str, value: Setting, sizes: Collection[int]) -> bool:
+    """Whether the shapes of the weights show it. The sizes of heads, kernels and windows may only seem to."""
     numbers = value if isinstance(value, list) else [value]
-    is_size = re.search(_SIZE, name) and all(type(number) is int for number in numbers)
-    return not is_size and not re.search(_OF_TRAINING, name) and not re.search(_OF_A_FOLDER, path)
+    is_named = re.search(_WIDTH, name) and not re.search(
+        r"head|group|window|pool|kernel|step|chunk|bin", name
+    )
+    return bool(is_named) and all(type(number) is int and number in sizes for number in numbers)
 
 
-def of_folder(checkpoint: Checkpoint, config: Mapping[Data, Data]) -> dict[str, Setting]:
-    """All of a config.json that was saved with the model. A run's own config has much else in it."""
-    is_models = "model_type" in config or "architectures" in config or re.match(_PRETRAINED, checkpoint.name)
+def is_activation(value: Setting) -> bool:
+    return _activation(value) is not None
+
+
+def _activation(value: Setting) -> object:
+    """Stable-Baselines3 saves a class as `<class 'torch.nn.Tanh'>`."""
+    return activations.lookup(value.removesuffix("'>")) if isinstance(value, str) else None
+
+
+def to_write(
+    listed: Mapping[str, Setting],
+    settings: Mapping[str, Setting],
+    checkpoint: Checkpoint,
+    words: Collection[str],
+) -> dict[str, Setting]:
+    """For a spec: these settings, and all of a config.json that was saved with the model.
+
+    A text that is not among the `words` of the code may be a path or a token, so it stands as its digest.
+    """
     is_folder = checkpoint.path and checkpoint.path.is_dir() and checkpoint.format in ("safetensors", "torch")
-    settings = by_path(config, CONFIG) if is_models or is_folder else {}
-    return {f"{CONFIG}/{path}": x for path, x in settings.items() if may_matter(f"{CONFIG}/{path}", x)}
+    is_models = is_folder or f"{CONFIG}/model_type" in settings or re.match(_PRETRAINED, checkpoint.name)
+    paths = [
+        x for x in settings if is_models and x.startswith(f"{CONFIG}/") and not re.match(_OF_THE_FOLDER, x)
+    ]
+
+    def shown(item: Data) -> Data:
+        if isinstance(item, list):
+            return list(map(shown, item))
+        is_private = isinstance(item, str) and item not in words and not is_activation(item)
+        return _digest(item) if is_private else item
+
+    return {path: shown(x) for path, x in {**listed, **{path: settings[path] for path in paths}}.items()}
+
+
+def _digest(text: str) -> str:
+    return f"sha256:{hashlib.sha256(text.lower().encode(errors='replace')).hexdigest()[:16]}"
 
 
 def is_same(first: Setting, second: Setting) -> bool:
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(is_same, first, second))
+    if isinstance(first, list) and isinstance(second, int | float):  # a limit, saved for each action
+        return bool(first) and all(is_same(item, second) for item in first)
     if isinstance(first, str) and isinstance(second, str):
-        return first.lower() == second.lower()
+        is_alias = is_activation(first) and _activation(first) == _activation(second)
+        return is_alias or second.lower() in (first.lower(), _digest(first))
     if isinstance(first, int | float) and isinstance(second, int | float):  # one may have been a float32
         return math.isclose(first, second, rel_tol=1e-6) or repr(first) == repr(second)
     return first == second
 
 
-def check(wanted: Mapping[str, Setting], found: Mapping[str, Setting], source: str, spec_name: str) -> None:
+def check(
+    wanted: Mapping[str, Setting], settings: Mapping[str, Setting], source: str, spec_name: str
+) -> None:
     """Refuse a checkpoint that saved other values than those which a spec was traced with."""
-    has_config = any(path.startswith(f"{CONFIG}/") for path in found)
+    has_config = any(path.startswith(f"{CONFIG}/") for path in settings)
     changed = []
     for path, value in wanted.items():
-        if path.lower() in found and not is_same(found[path.lower()], value):
-            changed.append(f"'{path}' is {found[path.lower()]!r:.60} in the checkpoint, not {value!r:.60}")
-        elif path.lower() not in found and has_config and path.startswith(f"{CONFIG}/"):
+        found = named(path, settings)
+        if found and not any(is_same(x, value) for x in found):
+            changed.append(f"'{path}' is {found[0]!r:.60} in the checkpoint, not {value!r:.60}")
+        elif not found and has_config and path.startswith(f"{CONFIG}/"):
             changed.append(f"'{path}' was {value!r:.60}, and is gone or has parts now")
     if changed:
         raise RefusedError(

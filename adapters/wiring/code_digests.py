@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -11,6 +12,8 @@ from ..errors import RefusedError, listing
 
 # By file, the digest of each name that it defines.
 Digests = Mapping[str, Mapping[str, str]]
+# Lightning's hooks, which no forward calls.
+_OF_TRAINING = r"(training|validation|test)_step|configure_\w+|on_(train|validation|test)_\w+|\w+_dataloader"
 
 
 def of_definitions(files: Mapping[str, Path], expression: str) -> dict[str, dict[str, str]]:
@@ -109,6 +112,8 @@ def _spelled(node: object) -> str:
     if isinstance(node, list):
         return ",".join(filter(None, map(_spelled, node)))
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return ""
+    if isinstance(node, ast.FunctionDef) and re.fullmatch(_OF_TRAINING, node.name):
         return ""
     if not isinstance(node, ast.AST):
         return ascii(node)

@@ -23,6 +23,7 @@ BLANK = "FILL_IN"
 # The keys that only the spec of a traced model has.
 _TRACED = ("hyperparameters", "ties", "fixed", "code", "tensors")
 _DIGEST = re.compile(rb"""(digest"?: "?)(sha256:[0-9a-f]{64})?("?\s*}?\s*)\Z""")
+_GUESS_COMMENT = b"# This is a guess."  # how a spec without `written_by` says so
 _IS_A_GUESS = "# check this file against the model's code, and then delete this line"
 # How to write what the frameworks have a layer for, and a spec has under another name.
 _OTHER_NAMES = {
@@ -44,6 +45,8 @@ def read(path: Path, files: Files) -> spec.Spec:
                 f"{path.name} was cut short: it has `written_by`, but not the `digest` with which such a "
                 "spec ends. Copy or write it again. If you removed that line, remove `written_by` too."
             )
+        if not written.written_by and path.read_bytes().startswith(_GUESS_COMMENT):
+            written = replace(written, guessed=True)
         if written.code:
             from . import code_digests
 
@@ -76,6 +79,8 @@ def _parse(path: Path) -> spec.Spec:
             f"{path.name} is a version {version} spec, newer than this release reads. Upgrade ckpt2onnx."
         )
     for keys, value in leaves(data, path.name):
+        if value == "" and keys[-1] == "activation":
+            raise RefusedError(f"{path.name} has an empty `activation`. Name one, or delete the key.")
         if value == BLANK or (isinstance(value, list) and BLANK in value):
             place = re.sub(r"\.(\d+)", r"[\1]", ".".join(keys))
             raise RefusedError(

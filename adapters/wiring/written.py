@@ -94,12 +94,14 @@ def _operand(net: Wiring, source: str | float, values: Mapping[str, ir.Value], p
 
 
 def _state_the_guess(net: Wiring, written: spec.Spec, name: str) -> None:
-    why = f"{name} says `guessed: true`"
+    why = f"{name} says `guessed: true`" if written.written_by else f"{name} says that it is a guess"
     remedy = "Check it against the model's code, and then delete that line."
     if written.assumed:
         assume(net.choose, "spec", f"what the spec has for {listing(written.assumed)}", why, remedy)
     else:
-        net.choose(Decision(FORWARD, "", (Claim("a plain chain", Basis.CONVENTION, why),), remedy))
+        # One without `written_by` does not say what was assumed, and its export cannot be judged anew.
+        claim = Claim("a plain chain", Basis.CONVENTION, why)
+        net.choose(Decision(FORWARD, "", (claim,), remedy, is_accepted=not written.written_by))
 
 
 def _find(key: str, values: Mapping[str, ir.Value], place: str) -> ir.Value:

@@ -33,7 +33,9 @@ def objection(
     verdict: Verdict,
 ) -> Objection | None:
     """What stops the export of a guessed reading. `whole` is the network before its ports were shaped."""
-    if verdict.evidence != "guessed":
+    if verdict.evidence != "guessed" or (
+        not verdict.doubted and any(x.decision.is_accepted for x in answers)
+    ):
         return None
     from ..adapters.guessing import expressions, signs
     from . import remedies

@@ -1,6 +1,6 @@
-"""Holds a spec against the forward that a checkpoint records itself.
+"""Holds a spec or a trace against the forward that a checkpoint records itself.
 
-A spec has the constants and settings of the checkpoint that it was written from. The next may have others.
+Either has the constants and settings of the model that it came from. This checkpoint's may be others.
 """
 
 from msgspec.structs import replace
@@ -8,47 +8,87 @@ from msgspec.structs import replace
 from ..adapters import decisions, errors, ir, reading, recognise
 from ..adapters.containers import checkpoint
 from ..adapters.ir import ops
+from ..adapters.wiring import assemble
 from ..checks import inputs
 from ..checks.rollout import rollout
 from . import proof
-from .choices import realise
+from .choices import Realised, realise, show
 
 
-def check(by_spec: reading.Reading, saved: checkpoint.Checkpoint, request: reading.Request) -> None:
-    """Nothing is compared where the checkpoint alone is refused or guessed: that is what a spec is for."""
-    if not (saved.describes_itself or saved.format == "torch module" or by_spec.library):
-        return
-    network = realise(by_spec, (), {}).assembly.network
-    rows = {port.name: ops.Input(port.value.shape, port.value.dtype) for port in network.inputs}
-    is_sized = not by_spec.library and all(None not in row.shape for row in rows.values())
-    alone = replace(request, spec=None, examples=rows if is_sized else {}, examples_are_stated=is_sized)
+def doubted(
+    given: reading.Reading, saved: checkpoint.Checkpoint, request: reading.Request, is_traced: bool
+) -> reading.Reading:
+    """The same reading, which assumes that a difference is meant if there is one."""
+    is_trainers = recognise.is_trainers(saved)
+    if not (is_trainers or saved.describes_itself or saved.format == "torch module"):
+        return given
+    network = realise(given, (), {}).assembly.network
+    if (own := _own(saved, request, None if is_trainers else network)) is None:
+        return given
+    # A trace of a trainer's network need not have the trainer's ports, or its action mapping.
+    why = _lacking_activation(network, own) if is_trainers and is_traced else _other_answers(network, own)
+    if not why:
+        return given
+    flag = "--spec" if request.spec else "--model"
+
+    def build(choose: decisions.Choose) -> assemble.Assembly:
+        what = f"that {flag} is meant to have another forward than {saved.name} records"
+        decisions.assume(
+            choose, "recorded_forward", what, why, f"Leave {flag} out to export the recorded one."
+        )
+        return given.build(choose)
+
+    return replace(given, build=build)
+
+
+def _own(saved: checkpoint.Checkpoint, request: reading.Request, like: ir.Network | None) -> Realised | None:
+    """None where the checkpoint alone is refused or guessed: that is what a spec and --model are for."""
+    rows = {port.name: ops.Input(port.value.shape, port.value.dtype) for port in like.inputs} if like else {}
+    rows = rows if all(None not in row.shape for row in rows.values()) else {}
+    unlisted = replace(request.files, seen=dict(request.files.seen))
+    alone = replace(request, files=unlisted, spec=None, examples=rows, examples_are_stated=bool(rows))
     try:
-        own = recognise.read(saved, alone)
-        realised = realise(own, (), {})
+        own = realise(recognise.read(saved, alone), (), {})
     except errors.RefusedError:
-        return
-    recorded = realised.assembly.network
-    if any(x.is_assumed or x.decision.code == decisions.FORWARD for x in realised.answers.values()):
-        return
-    remedy = "Leave --spec out, or write this checkpoint's own with `inspect --write-spec`."
-    problem = f"{request.spec_name} was written for another forward than {own.weights.name} records. {remedy}"
+        return None
+    is_guessed = any(x.is_assumed or x.decision.code == decisions.FORWARD for x in own.answers.values())
+    return None if is_guessed else own
+
+
+def _lacking_activation(network: ir.Network, own: Realised) -> str:
+    """Only a trace of the policy is judged, which shows in its having the policy's weights."""
+    policy = own.assembly.network.output("logits")
+    if policy is None or not _matrices(ir.order([policy.value])) <= _matrices(network.nodes()):
+        return ""
+    kinds = {node.op.kind for node in network.nodes() if isinstance(node.op, ops.Activation)}
+    for node in ir.order([policy.value]):
+        if isinstance(op := node.op, ops.Activation) and op.decision and op.kind not in (*kinds, "identity"):
+            return f"the run used {show(op)}, and the trace does not"
+    return ""
+
+
+def _matrices(nodes: list[ir.Node]) -> set[tuple[int, ...]]:
+    return {node.op.widths for node in nodes if isinstance(node.op, ops.Dense)}
+
+
+def _other_answers(network: ir.Network, own: Realised) -> str:
+    recorded = own.assembly.network
     ports = {port.name: port for port in recorded.outputs}
-    shared = [port for port in network.outputs if port.name in ports]
+    shared = [x for x in network.outputs if x.name in ports and x.value.shape == ports[x.name].value.shape]
     if not shared or _inputs(network) != _inputs(recorded):
-        return
+        return ""
 
     def reference(asked: ir.Network, feeds: inputs.Feeds) -> inputs.Feeds:
         theirs = ir.keep_only(recorded, [ports[port.name] for port in asked.outputs])
         answers = rollout(theirs, [port.value for port in theirs.outputs], feeds)
         return {port.name: answers[port.value] for port in theirs.outputs}
 
-    if any(port.value.shape != ports[port.name].value.shape for port in shared):
-        raise errors.RefusedError(problem)
     try:
-        proof.hold_against(own.weights.name, reference, replace(network, outputs=tuple(shared)), {})
-    except errors.CheckError as error:
-        raise errors.RefusedError(problem) from error
+        proof.hold_against("the checkpoint", reference, replace(network, outputs=tuple(shared)), {})
+    except errors.CheckError:
+        return "the two give different answers"
+    return ""
 
 
-def _inputs(network: ir.Network) -> list[tuple[str, object]]:
+def _inputs(network: ir.Network) -> list[tuple[str, ops.Shape]]:
     return [(port.name, port.value.shape) for port in network.inputs]

@@ -36,6 +36,13 @@ def test_an_unedited_guess_stays_a_guess(home, export, refused, name):
     assert export(path, spec=spec).manifest["evidence"] == "recorded"
 
 
+def test_a_guess_that_a_comment_marks_opens_as_a_guess(home, export, refused):
+    path = saved(mlp(4, 1), home)
+    (home / "s.yaml").write_text("# This is a guess.\ninputs: {obs: [4]}\nlayers: [{op: dense, weights: 0}]")
+    assert export(path, spec=home / "s.yaml").manifest["evidence"] == "guessed"
+    refused(path, "is a guess", spec=home / "s.yaml", strict=True)
+
+
 def test_a_spec_does_not_launder_a_refused_guess(home, export, refused):
     path = saved(nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2), nn.Tanh()), home)
     exporter.inspect(path, write_spec=home / "s.yaml")

@@ -14,7 +14,7 @@ from ...errors import RefusedError, suggestion
 from ...files import Files
 from ...guessing import scripts
 from ..kinds import Live, blamed_on
-from . import settings
+from .settings import Settings
 
 _FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
 _YOUR_CODE = "That is an error in your code, not in the export."
@@ -30,7 +30,7 @@ def split(text: str) -> tuple[str, str]:
         raise RefusedError(
             "--model cannot run a notebook. Copy the model's class, with its imports, to a .py file."
         )
-    if text == "FILE.py:EXPRESSION" or not (match := _FORM.fullmatch(text)):
+    if text.endswith(":EXPRESSION") or not (match := _FORM.fullmatch(text)):
         raise RefusedError(
             f"--model takes your file or module, a colon and an expression, not {text!r:.80}. "
             "Write it as in --model 'model.py:Actor(33, 4)'."
@@ -38,8 +38,8 @@ def split(text: str) -> tuple[str, str]:
     return match[1], match[2].strip()
 
 
-def evaluate(text: str, files: Files, arguments: list[dict[str, Live]]) -> Live:
-    """What the expression gives. Its files are recorded, and so are the arguments of its constructors."""
+def evaluate(text: str, files: Files, settings: Settings) -> Live:
+    """What the expression gives. Its files are recorded, and `settings` watches it being made."""
     where, expression = split(text)
     try:
         code = compile(expression, "--model", "eval")
@@ -54,7 +54,7 @@ def evaluate(text: str, files: Files, arguments: list[dict[str, Live]]) -> Live:
         sys.modules.pop(_neighbours.pop(), None)
     before = set(sys.modules)
     try:
-        return _evaluated(code, where, expression, files, arguments)
+        return _evaluated(code, where, expression, files, settings)
     finally:
         _note_neighbours(sys.modules.keys() - before, where, files)
 
@@ -72,9 +72,7 @@ def _note_neighbours(names: Iterable[str], where: str, files: Files) -> None:
                 files.add(path, "model", path.relative_to(folder).as_posix())
 
 
-def _evaluated(
-    code: CodeType, where: str, expression: str, files: Files, arguments: list[dict[str, Live]]
-) -> Live:
+def _evaluated(code: CodeType, where: str, expression: str, files: Files, settings: Settings) -> Live:
     os.environ.setdefault("KERAS_BACKEND", "jax")  # the back end that is traced
     remedy = f"{_YOUR_CODE} A script's training belongs under `if __name__ == '__main__':`."
     with as_script(where), blamed_on(f"importing {where}", remedy):
@@ -83,7 +81,8 @@ def _evaluated(
         files.add(Path(module.__file__), "model")
     with as_script(where), blamed_on(f"--model '{expression}'", "Correct the expression, or your code."):
         try:
-            with settings.watching(arguments):
+            settings.change_globals(vars(module))
+            with settings.watching_calls():
                 return eval(code, vars(module))
         except NameError as error:
             if error.name not in code.co_names or error.name in vars(module):

@@ -1,30 +1,28 @@
 """From the user's model and a checkpoint to a reading, with the real model as its reference."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ... import ir, plain
 from ...containers.checkpoint import Checkpoint
-from ...decisions import Choose
-from ...errors import RefusedError, interpreting
-from ...files import Files
+from ...decisions import Choose, assume
+from ...errors import ExportError, interpreting
 from ...graphs.flow.ends import Followed
 from ...reading import Reading, Reference, Request
 from ...surroundings import doubt_statistics
 from ...weights import hyperparameters
 from ...weights.fitting import MisfitError
 from ...weights.layers import Weights
-from ...wiring import code_digests, conditions, spec
+from ...wiring import conditions, spec
 from ...wiring.assemble import Assembly
-from ..kinds import Live, is_a, kind_of
-from . import constructing, dependence, expression, settings, stepping
+from . import constructing, dependence, stepping
 from .arguments import Given
-from .model import Model, Trace, as_stated
+from .making import Made, Maker
+from .model import Trace, as_stated
 
 
 class Traced(Struct, frozen=True):
@@ -36,108 +34,15 @@ class Traced(Struct, frozen=True):
     examples: Callable[[ir.Network], stepping.Feeds]
 
 
-def model_of(thing: Live, method: str | None, remake: Callable[[], Live] | None = None) -> Model:
-    """Each framework is imported only for its own objects. `remake` makes the thing afresh."""
-    if kind_of(thing) == "torch_program":
-        thing = thing.module()
-    if is_a(thing, "torch", "Module") and not is_a(thing, "keras", "Model"):
-        from .torch_model import TorchModel
-
-        return TorchModel(thing, method, remake)
-    is_jax = kind_of(thing) in ("linen", "nnx", "equinox", "keras") or is_a(thing, "flax.linen", "Module")
-    if is_jax or (callable(thing) and "jax" in sys.modules):
-        from .jaxpr.model import JaxModel
-        from .jaxpr.objects import network_of
-
-        if remake is None:
-            return JaxModel(network_of(thing, method, is_live=True))
-        return JaxModel(network_of(thing, method), lambda: network_of(remake(), method))
-    raise RefusedError(
-        f"--model gives an object of type {type(thing).__name__}. Make it give a torch Module, a Flax, "
-        "Equinox or Keras model, or a JAX function of the parameters and the inputs."
-    )
-
-
-class Made(Struct, frozen=True):
-    """A model to trace. `untraced` gives it again, without the traces that `model` keeps.
-
-    `settings` are those that it was made with, and `code` gives the digests of its definitions.
-    """
-
-    model: Model
-    untraced: Callable[[], Model]
-    settings: settings.Settings
-    code: Callable[[], dict[str, dict[str, str]]] = dict
-
-
-def made_of(
-    thing: Live,
-    method: str | None,
-    remake: Callable[[], Live] | None = None,
-    arguments: Sequence[dict[str, Live]] = (),
-) -> Made:
-    """`arguments` are those of the constructors that made it."""
-    # A live model is traced as it is. Only to be tried with other weights is it loaded.
-    untraced = partial(model_of, thing, method, remake or (lambda: thing))
-    return Made(model_of(thing, method, remake), untraced, settings.of_model(thing, arguments))
-
-
-class Maker:
-    """What --model names. It makes a model once for each set of saved hyperparameters."""
-
-    def __init__(self, named: Live, method: str | None) -> None:
-        self._named, self._method, self._files = named, method, Files()
-        self._arguments: list[dict[str, Live]] = []
-        self._thing = self._evaluated(self._files, self._arguments)
-        self._made: dict[str, Made] = {}
-
-    def read(self, checkpoint: Checkpoint, request: Request, given: Given) -> Traced:
-        request.files.seen |= self._files.seen
-        thing, is_bare = self._thing, constructing.is_maker(self._thing)
-
-        def constructed(thing: Live, arguments: list[dict[str, Live]], seed: int = 0) -> Live:
-            if not is_bare:
-                return thing
-            with settings.watching(arguments):
-                return constructing.construct(thing, checkpoint, seed)
-
-        def remake() -> Live:
-            return constructed(self._evaluated(Files(), []), [], seed=1)  # the training's is not known
-
-        key = repr(constructing.saved_arguments(thing, checkpoint)) if is_bare else ""
-        if key not in self._made:
-            arguments = list(self._arguments)
-            made = made_of(constructed(thing, arguments), self._method, remake, arguments)
-            self._made[key] = replace(made, code=self._digests)
-        if not is_bare:
-            return read(self._made[key], checkpoint, request, given)
-        taken = hyperparameters.by_path(constructing.taken_by(thing, checkpoint), checkpoint.name)
-        try:
-            return read(self._made[key], checkpoint, request, given, constructing.advice(thing), taken)
-        except MisfitError as error:
-            raise MisfitError(*error.args, *constructing.beside_layers(thing, checkpoint)) from error
-
-    def _evaluated(self, files: Files, arguments: list[dict[str, Live]]) -> Live:
-        if isinstance(self._named, str):
-            return expression.evaluate(self._named, files, arguments)
-        return self._named
-
-    def _digests(self) -> dict[str, dict[str, str]]:
-        """A spec names each file from the working folder, and says nothing of where that is."""
-        if not isinstance(self._named, str):
-            return {}
-        files = {}
-        for file in self._files.seen.values():
-            path = file.path.resolve()
-            is_below = path.is_relative_to(Path.cwd())
-            files[path.relative_to(Path.cwd()).as_posix() if is_below else file.name] = path
-        return code_digests.of_definitions(files, expression.split(self._named)[1])
-
-
-@lru_cache(1)
-def batch_maker(batch: str, named: str, method: str | None) -> Maker:
-    """The exports of one batch share their models, and so the traces of them."""
-    return Maker(named, method)
+def read_named(maker: Maker, checkpoint: Checkpoint, request: Request, given: Given) -> Traced:
+    request.files.seen |= maker.files.seen
+    made = maker.made_for(checkpoint)
+    if not maker.is_bare:
+        return read(made, checkpoint, request, given)
+    try:
+        return read(made, checkpoint, request, given, constructing.advice(maker.thing))
+    except MisfitError as error:
+        raise MisfitError(*error.args, *constructing.beside_layers(maker.thing, checkpoint)) from error
 
 
 def read(
@@ -146,43 +51,53 @@ def read(
     request: Request,
     given: Given,
     remedy: str = "Nothing was loaded. Check its class and its arguments.",
-    taken: Mapping[str, hyperparameters.Setting] | None = None,
 ) -> Traced:
-    """`taken` are the saved hyperparameters that the model was made with."""
     model = made.model
     given = replace(given, checkpoint=checkpoint, outputs=tuple(request.outputs or ()))
     weights = plain.fitting_weights(
         checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
     )
     trace = model.trace(weights, given)
-    config = request.model_config(checkpoint)
-    saved = hyperparameters.saved(checkpoint, config)
 
     def follow(trace: Trace, choose: Choose) -> Followed:
         with interpreting(model.name):
             return trace.follow(choose)
 
-    def retraced(other: Weights) -> spec.Spec:
-        return _assembled(follow(made.untraced().trace(other, given), as_stated)).spec()
+    steps = cache(lambda: _steps(follow(trace, as_stated)))
+
+    def differs(other: Weights, changes: Mapping[str, hyperparameters.Setting]) -> bool | None:
+        try:
+            again = made.again(changes)
+            if again.mismatches(other, given):
+                return None
+            return _steps(follow(again.trace(other, given), as_stated)) != steps()
+        except ExportError:
+            return None
+
+    saved = request.saved_settings(checkpoint)
+    ignored = dependence.on_saved_settings(weights, made.settings, saved, differs)
 
     def written(bare: Callable[[], spec.Spec]) -> spec.Spec:
-        found = dependence.find(layers := bare(), weights, retraced)
-        listed = settings.listed(made.settings, saved) | dict(taken or {})
-        listed = {path: x for path, x in listed.items() if hyperparameters.may_matter(path, x)}
+        on_tensors = dependence.on_tensors(weights, (layers := bare()).unused, differs)
+        listed = {
+            name: next(iter(hyperparameters.named(name, saved)), made.settings.values[name][0])
+            for name in dependence.on_own_settings(weights, made.settings, differs)
+        }
         return replace(
             layers,
             tensors={path: list(tensor.shape) for path, tensor in weights.tensors.items()},
-            hyperparameters=listed | hyperparameters.of_folder(checkpoint, config),
-            ties=found.ties,
-            fixed={path: conditions.digest(weights.tensors[path]) for path in found.fixed},
+            hyperparameters=hyperparameters.to_write(listed, saved, checkpoint, made.settings.words),
+            ties=on_tensors.ties,
+            fixed={path: conditions.digest(weights.tensors[path]) for path in on_tensors.fixed},
             code=made.code(),
         )
 
     def build(choose: Choose) -> Assembly:
         followed = follow(trace, choose)
         assembly = _assembled(followed)
-        settings.doubt_differences(choose, made.settings, saved, model.name)
-        doubt_statistics(followed.net, checkpoint, request, taken=made.settings)
+        if ignored:
+            _doubt_settings(choose, made, ignored)
+        doubt_statistics(followed.net, checkpoint, request, taken=made.settings.values)
         return replace(assembly, spec=partial(written, assembly.spec))
 
     followed = follow(trace, as_stated)
@@ -196,3 +111,30 @@ def read(
 
 def _assembled(followed: Followed) -> Assembly:
     return followed.net.finish(replace(followed.net.bare_network(), default=followed.default))
+
+
+def _steps(followed: Followed) -> object:
+    """What a trace computes, without the names of its layers, which Keras numbers anew for each model."""
+    followed.net.consulted.clear()  # which would refuse the spec
+    layers = msgspec.to_builtins(_assembled(followed).spec().layers)
+    places = {layer["name"]: [place] for place, layer in enumerate(layers) if "name" in layer}
+
+    def unnamed(part: object) -> object:
+        if isinstance(part, dict):
+            return {key: item if key == "op" else unnamed(item) for key, item in part.items()}
+        if isinstance(part, list):
+            return list(map(unnamed, part))
+        return places.get(part, part)
+
+    return repr(unnamed(layers))  # in which NaN equals NaN
+
+
+def _doubt_settings(choose: Choose, made: Made, ignored: Mapping[str, hyperparameters.Setting]) -> None:
+    differences = [
+        f"{name} is {value!r:.40} where it was saved, and {made.settings.values[name][0]!r:.40} in "
+        f"{made.model.name}, whose answers depend on it"
+        for name, value in ignored.items()
+    ]
+    remedy = "Make the model with the saved value. If that is the setting of something else, say --no-config."
+    what, flags = "that what was saved is not the model's setting", ("--model", f"{made.file}:EXPRESSION")
+    assume(choose, "hyperparameters", what, "; ".join(differences), remedy, flags=flags)

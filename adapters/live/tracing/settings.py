@@ -1,117 +1,155 @@
-"""The settings that a model was made with, to be held against those that a checkpoint saved."""
+"""The settings of a model: its constructors' arguments, its attributes, and the globals that it reads."""
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from types import CodeType, FrameType
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import CodeType, FrameType, FunctionType
 
-from ...decisions import Choose, assume
-from ...ir import activations
-from ...weights.hyperparameters import CONFIG, Setting, is_same, may_matter
+from ...guessing.syntax import is_activation
+from ...weights.hyperparameters import Setting
 from ..kinds import Live, is_a
 
-# Each name in lower case, with every value that the model has under it.
-Settings = dict[str, list[Setting]]
-
-_FRAMEWORKS = ("torch", "flax", "equinox", "keras", "jax", "builtins", "typing", "abc")
-_FLAGS = ("--model", "FILE.py:EXPRESSION")
+_FRAMEWORKS = ("torch", "flax", "equinox", "keras", "jax", "jaxlib", "numpy", "exporter")
 _MOST_OBJECTS = 20_000
+_MOST_DEPTH = 3  # of a config within a config
+_MOST_ITEMS = 64
 
 
-@contextmanager
-def watching(arguments: list[dict[str, Live]]) -> Iterator[None]:
-    """Collect the arguments, defaults too, of each call of a constructor of the user's inside."""
+class Settings:
+    """Notes each setting while a model is made, and gives it the value in `changes` if it has one there.
 
-    def note(frame: FrameType, event: str, _: object) -> None:
-        is_constructor = event == "call" and frame.f_code.co_name == "__init__"
-        if is_constructor and _is_users(frame.f_globals.get("__name__", "")):
-            arguments.append(dict(frame.f_locals))
+    Names are in lower case. `values` has all that the model has under each name. `own` are the names in
+    the user's files, as against an installed package's, and `activations` those that hold a function or a
+    class. `words` are the short texts in the user's code, which a setting may be compared with.
+    """
 
-    before = sys.getprofile()
-    sys.setprofile(note)
-    try:
-        yield
-    finally:
-        sys.setprofile(before)
+    def __init__(self, changes: Mapping[str, Setting] | None = None) -> None:
+        self.changes = changes or {}
+        self._seen: dict[int, Live] = {}
+        self.values: dict[str, list[Setting]] = {}
+        self.own: set[str] = set()
+        self.activations: set[str] = set()
+        self.words: set[str] = set()
+
+    @contextmanager
+    def watching_calls(self) -> Iterator[None]:
+        """Go through the arguments, defaults too, of each constructor and each function of the user's."""
+        before = sys.getprofile()
+        sys.setprofile(self._on_call)
+        try:
+            yield
+        finally:
+            sys.setprofile(before)
+
+    def change_globals(self, names: dict[str, Live]) -> None:
+        """Before a model is made. Which of them it reads is known only afterwards."""
+        if self.changes:
+            self._visit_table(names, names.__setitem__, is_own=True)
+
+    def visit_model(self, thing: Live, with_globals: bool = True) -> None:
+        functions = [thing] if isinstance(thing, FunctionType) else []
+        for part in _parts(thing):
+            kinds = [kind for kind in type(part).__mro__ if _is_foreign(kind.__module__)]
+            held = {name: x for kind in reversed(kinds) for name, x in vars(kind).items()}
+            functions += [x for x in map(_unwrapped, held.values()) if x and _is_own(x.__module__)]
+            if kinds:
+                fixed = {name: x for name, x in held.items() if _as_setting(x) is not _NO_SETTING}
+                table = fixed | vars(part) | vars(part).get("_modules", {})
+                self._visit_table(table, partial(_assign, part), _is_own(kinds[0].__module__))
+        if with_globals:
+            for function in _reached(functions):
+                self._visit_globals(function)
+
+    def _visit_globals(self, function: FunctionType) -> None:
+        self.words.update(x for x in _constants(function.__code__) if x.isidentifier())
+        names = function.__globals__
+        read = {name: names[name] for name in _names(function.__code__) if name in names}
+        self._visit_table(read, names.__setitem__, is_own=True)
+
+    def _on_call(self, frame: FrameType, event: str, _: object) -> None:
+        module, code = frame.f_globals.get("__name__", ""), frame.f_code
+        if event != "call" or not _is_foreign(module):
+            return
+        if (is_own := _is_own(module)) or code.co_name == "__init__":
+            given = frame.f_locals  # what a profiler writes to it, the function gets
+            self._visit_table(dict(given), given.__setitem__, is_own)
+            if is_own and (name := inspect.getargs(code).varkw):  # as in kwargs.get("scale", 1)
+                absent = dict.fromkeys(word for word in _constants(code) if word not in given[name])
+                self._visit_table(absent, given[name].__setitem__, is_own)
+
+    def _visit_table(
+        self, table: Mapping[Live, Live], assign: Callable[[str, Live], None], is_own: bool, depth: int = 0
+    ) -> None:
+        for name, value in list(table.items()):
+            if not isinstance(name, str) or name.startswith("_") or name == "training":
+                continue
+            if (setting := _as_setting(value)) is not _NO_SETTING:
+                self._note(name.lower(), setting, callable(value), is_own)
+                if name.lower() in self.changes and not callable(value):
+                    new = self.changes[name.lower()]
+                    assign(name, tuple(new) if isinstance(value, tuple) and isinstance(new, list) else new)
+            elif depth < _MOST_DEPTH and id(value) not in self._seen and len(self._seen) < _MOST_OBJECTS:
+                self._seen[id(value)] = value
+                if isinstance(value, dict):
+                    self._visit_table(value, value.__setitem__, is_own, depth + 1)
+                elif _may_be_a_config(value):
+                    self._visit_table(vars(value), partial(_assign, value), is_own, depth + 1)
+
+    def _note(self, name: str, value: Setting, is_code: bool, is_own: bool) -> None:
+        if value not in self.values.setdefault(name, []):
+            self.values[name].append(value)
+        if is_own:
+            self.own.add(name)
+        if is_code:
+            self.activations.add(name)
 
 
-def of_model(thing: Live, arguments: Sequence[dict[str, Live]]) -> Settings:
-    """What its constructors were given, its attributes, and the globals that its methods read."""
-    parts = _parts(thing)
-    functions = [thing] if inspect.isfunction(thing) else []
-    for kind in {
-        base for part in parts.values() for base in type(part).__mro__ if _is_users(base.__module__)
-    }:
-        functions += [inspect.unwrap(x) for x in vars(kind).values() if inspect.isfunction(x)]
-    read = {name for function in functions for name in _names(function.__code__)}
-    tables = [table for table in arguments if id(next(iter(table.values()), None)) in parts]
-    tables += [getattr(part, "__dict__", {}) for part in parts.values() if _is_users(type(part).__module__)]
-    for function in functions:
-        tables.append({name: function.__globals__[name] for name in read & function.__globals__.keys()})
-    found: Settings = {}
-    for name, value in (pair for table in tables for pair in _plain_items(table, read)):
-        values = found.setdefault(name.lower(), [])
-        values += [] if value in values else [value]
-    return found
+_NO_SETTING: Live = object()
 
 
-def doubt_differences(choose: Choose, own: Settings, saved: Mapping[str, Setting], who: str) -> None:
-    """A model that was made with another value than the checkpoint saved is probably not the trained one."""
-    differences = []
-    for name, values in own.items():
-        stored = [x for x in _saved_as(name, saved).values() if any(_is_comparable(x, y) for y in values)]
-        if stored and may_matter(name, stored[0]) and not any(is_same(x, y) for x in stored for y in values):
-            differences.append(
-                f"{name} is {stored[0]!r:.40} in the checkpoint and {values[0]!r:.40} in {who}"
-            )
-    if differences:
-        what, remedy = "that the saved settings do not matter", "Make the model with the saved values."
-        assume(choose, "hyperparameters", what, "; ".join(differences), remedy, flags=_FLAGS)
+def _as_setting(value: Live) -> Setting:
+    """An activation counts as its name."""
+    if type(value) in (list, tuple):
+        is_plain = len(value) <= _MOST_ITEMS and all(type(x) in (bool, int, float, str) for x in value)
+        return list(value) if is_plain else _NO_SETTING
+    if value is None or type(value) in (bool, int, float, str):
+        plain: Setting = value
+        return plain
+    name = getattr(value, "__name__", type(value).__name__) if callable(value) else ""
+    return name if isinstance(name, str) and is_activation(name) else _NO_SETTING
 
 
-def listed(own: Settings, saved: Mapping[str, Setting]) -> dict[str, Setting]:
-    """What a later checkpoint must agree with: the values that this one saved, and else the model's own."""
-    found: dict[str, Setting] = {}
-    for name, values in own.items():
-        if stored := _saved_as(name, saved):
-            found |= stored
-        elif len(values) == 1 and _may_be_shown(values[0]):
-            found[name] = values[0]
-    return found
+def _assign(holder: Live, name: str, value: Live) -> None:
+    with suppress(AttributeError):  # a frozen dataclass allows this way, and a property none
+        object.__setattr__(holder, name, value)
 
 
-def _may_be_shown(value: Setting) -> bool:
-    """Any text but an activation's name may be a path or a token."""
-    items = value if isinstance(value, list) else [value]
-    return value is not None and all(not isinstance(x, str) or activations.lookup(x) for x in items)
+def _is_foreign(module: str | None) -> bool:
+    """Whether it is neither Python's, nor a framework's, nor ours."""
+    top = (module or "builtins").partition(".")[0]
+    return top == "__main__" or (top not in _FRAMEWORKS and top not in sys.stdlib_module_names)
 
 
-def _saved_as(name: str, saved: Mapping[str, Setting]) -> dict[str, Setting]:
-    if name in saved:
-        return {name: saved[name]}
-    return {path: x for path, x in saved.items() if path.endswith(f"/{name}") and not path.startswith(CONFIG)}
-
-
-def _is_comparable(first: Setting, second: Setting) -> bool:
-    """A number may be saved for what the model holds as a list, or a name for what it holds as a flag."""
-    if isinstance(first, int | float) and isinstance(second, int | float):
-        return True
-    return type(first) is type(second)
-
-
-def _is_users(module: str) -> bool:
-    return module.partition(".")[0] not in (*_FRAMEWORKS, *sys.stdlib_module_names) or module == "__main__"
+def _is_own(module: str | None) -> bool:
+    file = getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__") or ""
+    return _is_foreign(module) and "site-packages" not in file and "dist-packages" not in file
 
 
 def _is_module(thing: Live) -> bool:
-    return any(is_a(thing, package, "Module") for package in ("torch", "flax", "equinox")) or is_a(
-        thing, "keras", "Layer"
-    )
+    is_layer = is_a(thing, "keras", "Layer")
+    return is_layer or any(is_a(thing, package, "Module") for package in ("torch", "flax", "equinox"))
 
 
-def _parts(thing: Live) -> dict[int, Live]:
-    """The model and the modules inside it, by their ids."""
+def _may_be_a_config(value: Live) -> bool:
+    kind = type(value)
+    is_plain = _is_foreign(kind.__module__) or kind.__name__.endswith("Namespace")
+    return is_plain and hasattr(value, "__dict__") and not callable(value) and not _is_module(value)
+
+
+def _parts(thing: Live) -> list[Live]:
+    """The model and the modules inside it."""
     found, pending = {}, [thing]
     for _ in range(_MOST_OBJECTS):
         if not pending:
@@ -123,31 +161,33 @@ def _parts(thing: Live) -> dict[int, Live]:
             found[id(current)] = current
             held = vars(current)
             pending += held["_modules"].values() if is_a(current, "torch", "Module") else held.values()
+    return list(found.values())
+
+
+def _unwrapped(value: Live) -> FunctionType | None:
+    function = inspect.unwrap(value) if isinstance(value, FunctionType) else None
+    return function if isinstance(function, FunctionType) else None
+
+
+def _reached(functions: list[FunctionType]) -> list[FunctionType]:
+    """With the functions of the user's that these call."""
+    found = list(dict.fromkeys(functions))
+    for function in found:
+        called = (_unwrapped(function.__globals__.get(name)) for name in set(_names(function.__code__)))
+        found += [x for x in called if x and _is_own(x.__module__) and x not in found]
     return found
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    """The attributes, globals and keys that a function may read."""
-    yield from code.co_names
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
-        elif isinstance(constant, str):
-            yield constant
+            yield from _codes(constant)
 
 
-def _plain_items(table: Mapping[str, Live], read: set[str]) -> Iterator[tuple[str, Setting]]:
-    """Of a dict, a Namespace or a config object among the values, the entries that the code names."""
-    for name, value in table.items():
-        if not isinstance(name, str) or name.startswith("_") or name == "training":
-            continue
-        if _is_plain(value):
-            yield name, list(value) if isinstance(value, tuple) else value
-        elif not (callable(value) or inspect.ismodule(value)):
-            entries = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-            yield from _plain_items({k: x for k, x in entries.items() if k in read and _is_plain(x)}, read)
+def _names(code: CodeType) -> Iterator[str]:
+    return (name for each in _codes(code) for name in each.co_names)
 
 
-def _is_plain(value: Live) -> bool:
-    items = value if type(value) in (list, tuple) and len(value) <= 64 else [value]
-    return all(type(item) in (bool, int, float, str) for item in items) or value is None
+def _constants(code: CodeType) -> Iterator[str]:
+    return (x for each in _codes(code) for x in each.co_consts if isinstance(x, str))

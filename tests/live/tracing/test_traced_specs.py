@@ -2,13 +2,16 @@
 
 import json
 import runpy
+import sys
 import textwrap
+import types
 
 import equinox as eqx
 import jax
 import pytest
 import torch
 from safetensors.torch import save_file
+from torch import nn
 
 import exporter
 from tests.support import assert_close, rows
@@ -56,8 +59,97 @@ def write_spec(checkpoint, model="model.py:Net()", **options):
 def test_arguments_are_held_against_the_saved_ones(home, export, refused, expression):
     net = define(home, ACTOR)(2.0)
     path = save(net, "a.pt", hparams={"max_action": 2.0, "lr": 0.5, "hidden_size": 64})
-    refused(path, "max_action is 2.0 in the checkpoint", model=f"model.py:{expression}")
+    refused(path, "max_action is 2.0 where", model=f"model.py:{expression}")
     assert_close(export(path, model="model.py:Net(2)")(X), answer(net))
+
+
+def taking(parameters, constructor, forward):
+    return f"""
+        class Net(nn.Module):
+            def __init__(self, {parameters}):
+                super().__init__()
+                self.fc = nn.Linear(4, 3)
+                {constructor}
+
+            def forward(self, x):
+                return {forward}
+        """
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "other"),
+    [
+        (taking("momentum=0.9", "self.m = momentum", "self.fc(x) * self.m"), "momentum", 0.5),
+        (taking("clip=None", "self.c = clip", "self.fc(x).clamp(max=self.c or 9)"), "clip", 0.5),
+        (taking("activation=nn.ReLU", "self.f = activation()", "self.f(self.fc(x))"), "activation", nn.Tanh),
+        (taking("**given", "self.m = given.get('limit', 1)", "self.fc(x) * self.m"), "limit", 2.0),
+        (taking("limit=1.0", "self.m = limit", "self.fc(x) * self.m"), "limit", [2.0, 2.0, 2.0]),
+        (
+            taking("mode='max'", "self.mode = mode", "-self.fc(x) if self.mode == 'min' else self.fc(x)"),
+            "mode",
+            "min",
+        ),
+        (
+            taking(
+                "kernel_size=3",
+                "self.pool = nn.MaxPool1d(kernel_size, 1, kernel_size // 2)",
+                "self.pool(self.fc(x))",
+            ),
+            "kernel_size",
+            1,
+        ),
+    ],
+)
+def test_a_setting_counts_if_the_forward_depends_on_it(home, refused, code, name, other):
+    net = define(home, code)
+    later = save(net(), "b.pt", settings={name: other})
+    refused(later, f"{name} is", model="model.py:Net()")
+    refused(later, f"'{name}' is", spec=write_spec(save(net(), "a.pt")))
+
+
+def test_what_the_forward_does_not_depend_on_may_differ(home, export):
+    net = define(
+        home, taking("gamma=0.9, log='a/b'", "self.gamma, self.step, self.log = gamma, 0, log", "self.fc(x)")
+    )
+    spec = write_spec(save(net(), "a.pt", step=100, args={"gamma": 0.5, "log": "c/d"}))
+    later = net()
+    assert_close(
+        export(save(later, "b.pt", step=200, args={"gamma": 0.1, "log": ""}), spec=spec)(X), answer(later)
+    )
+
+
+def test_no_config_says_that_a_saved_value_is_anothers(home, export, refused):
+    net = define(home, taking("eps=1e-2", "self.norm = nn.LayerNorm(3, eps)", "self.norm(self.fc(x))"))()
+    path = save(net, "a.pt", args={"eps": 1e-8})
+    refused(path, "--no-config", model="model.py:Net()")
+    assert_close(export(path, model="model.py:Net()", no_config=True, require="model")(X), answer(net))
+
+
+def test_a_spec_holds_no_path_and_no_token(home, refused):
+    net = define(home, taking("token", "self.gain = len(token)", "self.fc(x) * self.gain"))
+    spec = write_spec(save(net("s3cret"), "a.pt", hparams={"token": "s3cret"}), "model.py:Net")
+    assert "s3cret" not in (home / spec).read_text()
+    refused(save(net("other"), "b.pt", hparams={"token": "other"}), "'token'", spec=spec)
+
+
+def test_a_trace_does_not_overrule_the_forward_that_a_file_records(home, export, refused):
+    net = define(home, ACTOR)
+    for name, limit in (("a.pt2", 1.0), ("b.pt2", 4.0)):
+        torch.export.save(torch.export.export(net(limit).eval(), (torch.ones(2, 4),)), name)
+    spec = write_spec("a.pt2")
+    export("a.pt2", spec=spec, strict=True)
+    refused("b.pt2", "another forward", spec=spec)
+    refused("b.pt2", "another forward", model="model.py:Net()")
+
+
+def test_a_pickled_modules_attributes_are_saved_settings(home, export, refused, monkeypatch):
+    net = define(home, taking("gain=1.0", "self.gain = gain", "self.fc(x) * self.gain"))
+    spec = write_spec(save(net(), "a.pt"))
+    monkeypatch.setitem(sys.modules, net.__module__, types.SimpleNamespace(Net=net))
+    torch.save(trained := net(4.0), "whole.pt")
+    refused("whole.pt", "gain is 4.0", model="model.py:Net()")
+    refused("whole.pt", "'gain' is 4.0", spec=spec)
+    assert_close(export("whole.pt", model="model.py:Net(4.0)")(X), answer(trained))
 
 
 def test_a_scripts_own_flags_are_held_against_the_saved_ones(home, refused):
