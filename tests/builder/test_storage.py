@@ -75,7 +75,7 @@ def test_fewer_bits_shrink_the_file_and_report_their_loss(precision, share, home
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("is_external", [False, True])
-def test_fewer_bits_in_every_kind_of_matrix(precision, is_external, home, export):
+def test_fewer_bits_in_every_kind_of_matrix(precision, is_external, home, guess):
     import keras
 
     from tests import keras_models
@@ -86,7 +86,7 @@ def test_fewer_bits_in_every_kind_of_matrix(precision, is_external, home, export
         (4, 32), keras.layers.Dense(32), keras.layers.GRU(3, recurrent_activation="hard_sigmoid")
     )
     for path in (saved(recurrent, home), pickled(conv, home), keras_models.saved(sequence, home)):
-        model = export(path, precision=precision, external_data=is_external)
+        model = guess(path, precision=precision, external_data=is_external)
         assert 0 < model.manifest["precision_loss"]["max_abs_error"] < 0.3
         assert model.manifest["dtype"] == {"fp16": "float16", "int8": "int8"}[precision]
 

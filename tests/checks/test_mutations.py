@@ -117,6 +117,7 @@ def test_swapped_h_and_c_fail_although_the_first_step_is_right(home, refused, mo
         saved(Custom(None, rnn=nn.LSTM(5, 6), out=nn.Linear(6, 2)), home),
         "differs",
         error=exporter.CheckError,
+        guess=True,
     )
 
 
