@@ -51,7 +51,7 @@ def test_an_unpacked_zip_is_to_be_packed_again(home, tmp_path, export, refused):
         ("model.pt", LFS, "git lfs pull"),
         ("model.pt", b"/annex/objects/SHA256E-s9--00.pt\n", "git annex get"),
         ("model.pt.dvc", b"outs:\n- md5: 00\n  size: 9\n  path: model.pt\n", "dvc pull"),
-        ("model.pt.gz", gzip.compress(b"weights"), "Unpack it"),
+        ("model.pt.gz", gzip.compress(b"weights", mtime=0), "Unpack it"),
         ("checkpoint", b'model_checkpoint_path: "ckpt-1"\n', "TensorFlow checkpoint"),
     ],
 )
