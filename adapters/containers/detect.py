@@ -125,6 +125,9 @@ def run_members(path: Path) -> list[Member]:
     else:
         paths = [*(step.path for step in found), *paths]
     names = [each.stem if each.is_file() else each.name for each in paths]
+    for index, each in enumerate(paths):
+        if each.parent != path and steps.is_final_folder(each.parent) and each.stem != each.parent.name:
+            names[index] = f"{each.parent.name}-{each.stem}"
     if len(set(names)) < len(names):
         names = ["-".join(each.relative_to(path).parts) for each in paths]
     return [*members, *(Member(name, each, None) for name, each in zip(names, paths, strict=True))]

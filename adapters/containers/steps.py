@@ -25,7 +25,13 @@ _REWARD = r"(_(?:ep|frame)_\d+)_rew_.*\.pth$"
 _NEWEST = r"(?i)(?<![a-z])(final|last|latest|best)(?![a-z])"
 # skrl and Sample Factory keep their best policy beside the steps of every run. It is not the run's end.
 _TRAINERS_BEST = r"best_agent\.pt|best_\d+_\d+_\w+_[-\d.]+\.pth"
-_TORCH_SUFFIXES = {".pt", ".pth"}
+_TORCH_SUFFIXES = {".pt", ".pth", ".ckpt"}
+# A file with one of these is taken for a model under any name. A .pkl or an .npz is as often data.
+_MODEL_SUFFIXES = {*_TORCH_SUFFIXES, ".zip", ".safetensors", ".keras", ".msgpack", ".eqx"}
+_NO_MODEL = (
+    r"(?i)optim|schedul|scaler|replay|buffer|normali[sz]|statistic|trajector|rollout|dataset|(?<![a-z])"
+    r"(opt|adamw?|rng|rms|stats?|norm|mean|std|memory|args|config|metrics|samples|demos?|data|obs)(?![a-z])"
+)
 # Where rl_games, skrl and Sample Factory keep the checkpoints of a run.
 _INNER_FOLDER = r"nn|checkpoints|checkpoint_p\d+"
 
@@ -114,9 +120,10 @@ def choose(run: Path, steps: list[Step], number: int | None) -> Step:
             f"'{found[0].path.name}' or '{rivals[-1].path.name}' is the later. {remedy}"
         )
     if number is None and (others := unnumbered(run, found[0].path)):
+        names = listing((path.relative_to(run).as_posix() for path in others), 3)
         raise RefusedError(
             f"the latest step in {run.name} is '{found[0].path.name}', but "
-            f"{listing((path.name for path in others), 3)} may be later. Point --checkpoint at the one that "
+            f"{names} may be later. Point --checkpoint at the one that "
             f"you mean, give --step {wanted}, or export them all with `ckpt2onnx batch`."
         )
     return found[0]
@@ -124,24 +131,66 @@ def choose(run: Path, steps: list[Step], number: int | None) -> Step:
 
 def unnumbered(run: Path, latest: Path) -> list[Path]:
     """The checkpoints of a run that have no step and may be later than `latest`, as model_final.pt may."""
-    return [
+    beside = [
         path
         for folder in dict.fromkeys([latest.parent, run])
         for path in sorted(folder.iterdir())
-        if step_of(path) is None and _is_named_as_later(path, latest) and not _is_copy(path, latest)
+        if step_of(path) is None
     ]
+    found = [path for path in beside if _may_be_final(path, latest)]
+    if not latest.is_dir():
+        folders = [path for path in beside if is_final_folder(path) and path != latest.parent]
+        inside = [path for folder in folders for path in sorted(folder.iterdir())]
+        found += [path for path in inside if path.is_file() and _may_be_final(path, latest)]
+    return [path for path in found if not _is_copy(path, latest)]
 
 
-def _is_named_as_later(path: Path, latest: Path) -> bool:
+def is_final_folder(path: Path) -> bool:
+    """Whether it is a folder such as final/ or best_model/."""
+    return re.search(_NEWEST, path.name) is not None and path.is_dir()
+
+
+def _may_be_final(path: Path, latest: Path) -> bool:
     if path.is_dir() != latest.is_dir():  # transformers saves the final model beside the steps' folders
         return path.suffix == ".safetensors" and (latest / path.name).exists()
-    is_alike = path.suffix == latest.suffix or {path.suffix, latest.suffix} == _TORCH_SUFFIXES
-    if not is_alike or re.fullmatch(_TRAINERS_BEST, path.name) or re.search(_NO_STEP, path.name):
+    if _is_trainers_own(path, latest) or re.search(_NO_STEP, path.name):
         return False
     start = re.split(r"\d", latest.name)[0]
     is_in_series = re.match(rf"{re.escape(start)}\d", path.name) is not None  # model_1M.pt
     is_bare = path.is_file() and path.stem == start.rstrip("_-")  # model.pt
-    return is_in_series or is_bare or re.search(_NEWEST, path.name) is not None
+    if not (is_in_series or is_bare) and re.search(_NO_MODEL, path.name):
+        return False
+    is_named = is_in_series or is_bare or re.search(_NEWEST, path.name) is not None
+    if path.suffix in ("", ".zip") and path.is_file() and path.stat().st_size and _is_sb3_zip(latest):
+        return _is_sb3_zip(path) or (is_named and path.suffix == ".zip")
+    if path.suffix == latest.suffix or {path.suffix, latest.suffix} <= _TORCH_SUFFIXES:
+        return is_named or path.suffix in _MODEL_SUFFIXES
+    if is_named and path.suffix in _MODEL_SUFFIXES:
+        return True
+    # A file called only `latest` or `last_checkpoint` may be a text that names a step.
+    return is_named and not path.suffix and path.is_file() and not _is_text(path)
+
+
+def _is_trainers_own(path: Path, latest: Path) -> bool:
+    """Whether a trainer keeps this file beside the steps of every run."""
+    is_rl_games = re.match(rf"last_{re.escape(path.stem)}_(ep|frame)_", latest.name) is not None
+    is_mlagents = path.name == "checkpoint.pt" and latest.name.startswith(f"{latest.parent.name}-")
+    return is_rl_games or is_mlagents or re.fullmatch(_TRAINERS_BEST, path.name) is not None
+
+
+def _is_sb3_zip(path: Path) -> bool:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "policy.pth" in archive.namelist()
+    except (zipfile.BadZipFile, OSError):
+        return False
+
+
+def _is_text(path: Path) -> bool:
+    head = Blob.of(path.name, path).head(64)
+    return head.isascii() and b"\0" not in head
 
 
 def _is_copy(path: Path, latest: Path) -> bool:

@@ -90,8 +90,9 @@ def _outline_run(mirror: Mirror, root: Path) -> None:
     mirror.outline(root.parent)
     mirror.fetch([*(root / name for name in _MARKERS), root.parent / "configuration.yaml"])
     folders = [path for path in root.iterdir() if path.is_dir()]
-    if (root / "configuration.yaml").exists():  # ML-Agents has a folder for each behavior
-        for folder in folders:
+    is_mlagents = (root / "configuration.yaml").exists()  # it has a folder for each behavior
+    for folder in folders:
+        if is_mlagents or steps.is_final_folder(folder):
             mirror.outline(folder)
     records = [folder / "_CHECKPOINT_METADATA" for folder in folders if steps.step_of(folder) is not None]
     mirror.fetch_if_there(records)

@@ -1,13 +1,17 @@
 """Which file of a run's folder is exported."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
 import torch
+from stable_baselines3 import PPO
 
 import exporter
 from exporter.adapters.containers import detect
+from tests.envs import box
+from tests.ports.agents import saved_agent
 from tests.release.support import checkpoint
 from tests.torch_models import mlp
 
@@ -59,6 +63,8 @@ def test_names_that_leave_a_doubt_are_refused(names, cause, home, export, refuse
         "model_500-v1.pt",
         "best_model.pt",
         "model.pt",
+        "last.ckpt",
+        "policy.pt",
         "../last.pt",
     ],
 )
@@ -129,3 +135,44 @@ def test_a_run_of_several_policies_is_refused(home, refused):
         (home / name).mkdir()
         run_of(home / name, "checkpoint_000000002_16.pth")
     refused(home, "checkpoint_p0", "checkpoint_p1")
+
+
+def save_zip(path, actions=2):
+    saved_agent(path.parent, PPO, box(5), box(actions))[1].rename(path)
+
+
+@pytest.mark.parametrize(
+    ("other", "name"),
+    [
+        ("ppo_cartpole.zip", "ppo_cartpole"),
+        ("final_model", "final_model"),
+        ("best_model/best_model.zip", "best_model"),
+        ("final/model.zip", "final-model"),
+    ],
+)
+def test_a_final_zip_under_any_name_may_be_later(other, name, home, refused, tmp_path):
+    save_zip(home / "rl_model_2000_steps.zip")
+    (home / other).parent.mkdir(exist_ok=True)
+    save_zip(home / other, 3)
+    refused(home, other, "may be later")
+    done = exporter.export_many(home, tmp_path / "all")
+    assert {key: each.manifest["source"]["files"][0]["name"] for key, each in done.items()} == {
+        "files/2000": "rl_model_2000_steps.zip",
+        f"files/{name}": Path(other).name,
+    }
+
+
+def test_what_is_no_model_leaves_no_doubt(home):
+    (home / "exported").mkdir()
+    others = ["optimizer_final.pt", "last_replay_buffer.pt", "obs_rms.pt", "stats.pth", "exported/policy.pt"]
+    run_of(home, "model_2.pt", *others)
+    (home / "latest").write_text("model_2.pt")
+    assert detect.choose(home, None).name == "model_2.pt"
+    assert len(detect.run_members(home)) == 1
+
+
+def test_a_zip_of_code_leaves_no_doubt(home):
+    save_zip(home / "rl_model_2000_steps.zip")
+    with zipfile.ZipFile(home / "code.zip", "w") as archive:
+        archive.writestr("train.py", "")
+    assert detect.choose(home, None).name == "rl_model_2000_steps.zip"
