@@ -9,7 +9,7 @@ from typing import TypeAlias
 from msgspec import Struct, field
 
 from .configs.config import Config
-from .configs.search import find_config, find_trainers_config, read_config
+from .configs.search import find_config, find_trainers_config, given_config, read_config
 from .containers.checkpoint import Checkpoint
 from .decisions import Choose
 from .errors import RefusedError
@@ -52,7 +52,7 @@ class Request(Struct, frozen=True):
     ) -> Config | None:
         """The config that was given, or else one that lies with the checkpoint."""
         if self.config:
-            return read_config(self.config, self.files)
+            return given_config(self.config, self.files)
         if self.no_config or checkpoint.path is None:
             return None
         return find_config(checkpoint, checkpoint.path, self.files, is_wanted)
@@ -60,7 +60,7 @@ class Request(Struct, frozen=True):
     def trainers_config(self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool]) -> Config | None:
         """The config that was given, or else the one where a trainer writes it."""
         if self.config:
-            return read_config(self.config, self.files)
+            return given_config(self.config, self.files)
         if self.no_config or checkpoint.path is None:
             return None
         return find_trainers_config(checkpoint.path, self.files, is_wanted)

@@ -36,6 +36,7 @@ _ELSEWHERE = {
 _SEARCH_SPACE = r"(search|param(eter)?|hyperparam(eter)?)(space|grid)|grid(search)?"
 _UNWRAPPED = ("value", "_target_", "name", "type", "class_name")
 _UNTIED = "says so, but may be another run's: give it with --config, or say --no-config"
+_BLANK = "an activation without a value"
 _ABSENT = object()
 _NOT_PLAIN = object()
 
@@ -79,7 +80,7 @@ class Config(Struct, frozen=True, dict=True):
 
     @cached_property
     def _entries(self) -> dict[str, list[tuple[Keys, Data]]]:
-        found: dict[str, list[tuple[Keys, Data]]] = {setting: [] for setting in _SETTINGS}
+        found: dict[str, list[tuple[Keys, Data]]] = {setting: [] for setting in (*_SETTINGS, _BLANK)}
 
         def visit(keys: Keys, node: Data) -> bool:
             is_state_dict = isinstance(node, dict) and all(isinstance(x, Tensor) for x in node.values())
@@ -92,6 +93,9 @@ class Config(Struct, frozen=True, dict=True):
                 return True
             settings = [setting for setting, pattern in _SETTINGS.items() if re.fullmatch(pattern, word)]
             value = self._plain(node) if settings else None
+            is_blank = value is None or (isinstance(node, dict) and not node)
+            if "activation" in settings and is_blank and role("/".join(path)) in ("actor", "shared"):
+                found[_BLANK].append((path, None))
             if value is None or value is _NOT_PLAIN:
                 return is_module(node)
             for setting in settings:
@@ -128,7 +132,12 @@ class Config(Struct, frozen=True, dict=True):
         return {"true": True, "false": False, "null": None, "": None}.get(text.lower(), text)
 
     def describes_network(self) -> bool:
-        return any(self._entries.values())
+        return any(self._entries[setting] for setting in _SETTINGS) or self._has_blank_activation()
+
+    def _has_blank_activation(self) -> bool:
+        """In a file, that may mean the code's default, no activation, or a value that was lost."""
+        is_the_runs = self.basis in (Basis.CONFIG, Basis.FOUND_CONFIG) and not self.is_stray
+        return is_the_runs and bool(self._entries[_BLANK])
 
     def widths(self) -> list[set[int]]:
         """The hidden widths of each network that it gives them for, under a library's own key too."""
@@ -176,6 +185,10 @@ class Config(Struct, frozen=True, dict=True):
             key, value = self.setting(setting, critic) or ("", None)
         except RefusedError as error:
             return [Claim(activations.RELU, self.basis, problem=str(error))]
+        if value is None and setting == "activation" and self._has_blank_activation():
+            blank = ".".join(self._entries[_BLANK][0][0])
+            problem = f"{blank} in {self.name} is empty. Fill it in, or set --activation."
+            return [Claim(activations.RELU, self.basis, problem=problem)]
         if isinstance(value, list):
             if len(value) not in (1, place[1], place[1] + 1) and not critic:
                 problem = f"{self.name} lists {len(value)} activations in {key} for {place[1]} hidden layers."

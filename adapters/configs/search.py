@@ -40,8 +40,20 @@ def read_config(path: Path, files: Files) -> Config:
     with parsing(path.name, "Correct it."):
         tree = text.read(path)
     if not isinstance(tree, dict):
-        raise RefusedError(f"{path.name} holds no settings. Give --config the run's YAML, JSON or TOML file.")
+        raise _no_settings(path)
     return Config(path.name, Basis.CONFIG, tree)
+
+
+def given_config(path: Path, files: Files) -> Config:
+    """That of --config, which is given in order to say something."""
+    config = read_config(path, files)
+    if not config.tree:
+        raise _no_settings(path)
+    return config
+
+
+def _no_settings(path: Path) -> RefusedError:
+    return RefusedError(f"{path.name} holds no settings. Give --config the run's YAML, JSON or TOML file.")
 
 
 def find_config(

@@ -29,7 +29,7 @@ def parse(content: bytes, name: str) -> Data:
         if language == "TOML":
             import tomllib
 
-            return tomllib.loads(content.decode("utf-8-sig"))
+            return tomllib.loads(content.decode("utf-8-sig")) or None  # as an empty YAML file gives
         from .inert_yaml import load
 
         return load(content, name, _table)

@@ -13,6 +13,7 @@ from torch import nn
 import exporter
 from tests.envs import Noise, box
 from tests.libraries.sb3_agents import seen
+from tests.ports.agents import saved_agent
 from tests.support import assert_close, rows
 from tests.torch_models import lively
 
@@ -216,3 +217,9 @@ def test_code_that_has_the_statistics_itself_is_not_normalised_twice(home, expor
     own = Own(lambda obs: (obs - mean) / deviation)
     refused(path, "may apply them", "--normalizer none", model=own, input="obs=5")
     assert_acts_alike(export(path, model=own, input="obs=5", normalizer="none"), model)
+
+
+def test_a_normalizer_that_is_no_pickle_is_named_as_such(home, refused):
+    (home / "bad.yaml").write_text("a: [")
+    path = saved_agent(home, PPO, box(5), box(2))[1]
+    refused(path, "bad.yaml is not a pickled VecNormalize", normalizer=home / "bad.yaml")

@@ -33,7 +33,8 @@ def is_saved_in(path: Path) -> bool:
 def load(path: Path) -> Instance | None:
     """What a file holds, if that is a VecNormalize or a subclass."""
     with parsing(path.name, "Give --normalizer the file that VecNormalize.save wrote, or say `none`."):
-        state = unpickle(Blob.of(path.name, path))
+        blob = Blob.of(path.name, path)
+        state = unpickle(blob) if blob.head(1) == b"\x80" else None
     return state if isinstance(state, Instance) and "clip_obs" in state.attributes else None
 
 
