@@ -106,7 +106,6 @@ class Network(Struct, frozen=True):
 
     `default` names the outputs that are exported unless others are asked for, and `missing` says why an
     output cannot be had. `bare_input` is where RLlib's own export begins, after its preprocessing.
-    With `is_action_optional`, the network stands for its logits unless its action is asked for.
     """
 
     inputs: tuple[Port, ...]
@@ -119,7 +118,6 @@ class Network(Struct, frozen=True):
     needs_mask: bool = False
     bare_input: Value | None = None
     fixed: tuple[Fixed, ...] = ()
-    is_action_optional: bool = False
 
     @property
     def all_inputs(self) -> tuple[Port, ...]:

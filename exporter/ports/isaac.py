@@ -8,8 +8,6 @@ from . import fitting
 
 
 def shape(network: ir.Network) -> ir.Network:
-    if network.is_action_optional:
-        network = _without_action(network)
     if len(network.heads) > 1 or not all(isinstance(head.space, spaces.Box) for head in network.heads):
         raise fitting.misfit("isaac", "that needs one continuous (Box) action")
     if network.heads:
@@ -32,31 +30,26 @@ def shape(network: ir.Network) -> ir.Network:
     return _stacked_state(network)
 
 
-def _without_action(network: ir.Network) -> ir.Network:
-    """A network whose action must be asked for gives its logits here too, and says what they lack."""
-    if not network.heads:
-        return network
-    head = network.heads[0]
-    is_box = isinstance(head.space, spaces.Box)
-    if is_box and len(head.final_clips) == len(head.steps):
-        return network
-    steps = [note.text for note in network.notes if (note.kind, note.stage) == ("inside", "action")]
-    lacking = ", then ".join(steps)
-    remedy = ". Add --actions continuous to have that inside" if is_box else ""
-    return fitting.noted(
-        fitting.without_steps(replace(network, heads=()), steps),
-        ir.Note("caller", "action", f"apply {lacking}"),
-        ir.Note("warning", "action", f"'actions' is the raw head, without {lacking}{remedy}"),
-    )
+def _marks_the_start(state: ir.State) -> bool:
+    """Whether it is the flag by which a graph tells an episode's first call from the later ones."""
+    nodes = ir.order([state.new.value])
+    is_constant = not ir.origins(nodes) and state.old.value.node not in nodes
+    return state.kind == "buffer" and state.old.value.shape == (1,) and is_constant
 
 
 def _stacked_state(network: ir.Network) -> ir.Network:
     """One port for the h of every layer, and one for their c."""
     kinds = [state.kind for state in network.states]
+    remedy = "Export it with --batch-size 1 and no --target, and feed each state output back, from zeros."
+    if any(map(_marks_the_start, network.states)):
+        cause = "its state does not start at zeros, and Isaac Lab has no port to mark an episode's first step"
+        raise fitting.misfit("isaac", cause, remedy)
+    if "buffer" in kinds:
+        raise fitting.misfit("isaac", "it keeps state other than the h and c of recurrent layers", remedy)
     is_alike = len(kinds) in (kinds.count("h"), 2 * kinds.count("c"))
     if not is_alike or len({state.old.value.shape for state in network.states}) > 1:
         raise fitting.misfit(
-            "isaac", "its recurrent layers differ in kind or width, so their state does not stack"
+            "isaac", "its recurrent layers differ in kind or width, so their state does not stack", remedy
         )
     stacks: dict[str, ir.Value] = {}
     swaps: fitting.Swaps = {}

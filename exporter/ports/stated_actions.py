@@ -17,7 +17,7 @@ def apply(network: ir.Network, stated: str) -> ir.Network:
         raise errors.RefusedError(
             f"--actions says {stated}, but this policy's action was read as {known}. Leave --actions out."
         )
-    return replace(network, default=("action",), is_action_optional=False)
+    return replace(network, default=("action",))
 
 
 def _spellings(space: spaces.Space) -> list[str]:

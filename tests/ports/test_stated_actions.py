@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO, SAC
 from torch import nn
@@ -43,15 +44,37 @@ def test_a_space_that_does_not_fit_is_refused(home, refused):
     refused(saved_agent(home, PPO, box(5), box(2))[1], "Box", actions="discrete")
 
 
-def test_isaac_gets_the_raw_head_unless_the_action_is_asked_for(home, export):
+@pytest.mark.parametrize("actions", [None, "continuous"])
+def test_isaac_gets_cleanrls_action(actions, home, export):
     actor = Actor()
-    path = saved(actor, home)
-    raw = export(path, target="isaac", activation="relu")
-    assert_close(raw(X[:1]), answer(actor.mean, X[:1]))
-    assert any("--actions continuous" in text for text in raw.manifest["warnings"])
-    assert_close(
-        export(path, target="isaac", actions="continuous", activation="relu")(X[:1]), answer(actor, X[:1])
-    )
+    model = export(saved(actor, home), target="isaac", actions=actions, activation="relu")
+    assert_close(model(X[:1]), answer(actor, X[:1]))
+    assert not any("raw head" in text for text in model.manifest["warnings"])
+
+
+def test_isaac_gets_the_action_of_a_policy_saved_alone(home, export, refused):
+    agent, _ = saved_agent(home, SAC, box(5), box(2))
+    agent.policy.save(home / "policy.pth")
+    assert_close(export(home / "policy.pth", target="isaac")(X[:1]), predicted(agent, X[:1]))
+    saved_agent(home, PPO, box(5), spaces.Discrete(3))[0].policy.save(home / "policy.pth")
+    refused(home / "policy.pth", "continuous", target="isaac")
+
+
+class Remembering(torch.nn.Module):
+    def __init__(self, start):
+        super().__init__()
+        self.cell = torch.nn.GRUCell(5, 3)
+        self.register_buffer("h", torch.full((1, 3), start))
+
+    def forward(self, x):
+        self.h[:] = self.cell(x, self.h)
+        return self.h * 2
+
+
+def test_isaac_has_no_port_for_a_start_that_is_not_zero(home, export, refused):
+    torch.jit.script(Remembering(0.5).requires_grad_(False)).save(home / "m.pt")
+    refused(home / "m.pt", "does not start at zeros", "no --target", target="isaac")
+    assert export(home / "m.pt", batch_size=1).manifest["state"]
 
 
 @pytest.mark.parametrize("kind", [PPO, SAC])

@@ -20,5 +20,4 @@ def with_action(network: ir.Network, space: Space, action: ir.Value, steps: Sequ
         outputs=(*network.outputs, ir.Port("action", action, f"the deterministic action, {space}", "action")),
         heads=(ir.Head("action", space, logits.value, action, action, steps=tuple(made)),),
         notes=(*network.notes, *(ir.Note("inside", "action", step) for step in steps)),
-        is_action_optional=True,
     )

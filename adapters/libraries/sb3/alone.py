@@ -92,7 +92,7 @@ def _build(settings: Data, spaces: Spaces, normalizer: Normalizer, net: PolicyBu
     assembly = policy.build(net, settings, spaces, normalizer)
     if net.request.spec and net.request.spec.outputs:
         return assembly
-    return replace(assembly, network=replace(assembly.network, default=("logits",), is_action_optional=True))
+    return replace(assembly, network=replace(assembly.network, default=("logits",)))
 
 
 def _ars_squashes(net: PolicyBuilder) -> bool:
