@@ -7,6 +7,7 @@ from pathlib import Path
 
 _FORM = re.compile(r"([\w.]+|.+?\.py|.+?):(?![/\\])(.+)", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
+_RAISED = re.compile(r"( raised \w+(?: at .+?, line \d+)?): .*")
 _SHORTEST_SECRET = 4
 
 
@@ -31,6 +32,11 @@ def without_strings_of(code: str, message: str) -> str:
         if len(text) >= _SHORTEST_SECRET:
             message = message.replace(text, _hashed(text))
     return message
+
+
+def without_raised_text(message: str) -> str:
+    """What the user's code says in an exception may hold any part of its arguments, in any form."""
+    return _RAISED.sub(r"\1. Its message was printed, and is left out here.", message)
 
 
 def _hashed(text: str | bytes) -> str:

@@ -92,14 +92,19 @@ def run(
 
     def execute(planned: list[Job], folder: Path, start: _Start, end: _End, shown: _Shown) -> Finished:
         inputs = [*options.paths().values(), *(job.source for job in planned)]
-        owners = batch_index.owners(batch_index.set_aside(folder, inputs, options.force))
+        earlier = batch_index.set_aside(folder, inputs, options.force)
         place = shown(folder.absolute())
-        ids = {job.name: batch_index.source_id(shown(job.source), place) for job in planned}
-        planned = [replace(job, owns_folder=(job.name, ids[job.name]) in owners) for job in planned]
+        begun = {job.name: batch_index.row_for(job.name, shown(job.source), place) for job in planned}
+        planned = [
+            replace(job, owns_folder=batch_index.owned(begun[job.name], earlier, shown(job.source), place))
+            for job in planned
+        ]
+        if isinstance(place, Path):
+            batch_index.reserve(folder, list(begun.values()))
         rows: list[batch_index.Row] = []
 
         def note(job: Job, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
-            rows.extend(_row(outcome, job, folder.absolute(), ids[job.name]) for outcome in outcomes)
+            rows.extend(_row(outcome, job, folder.absolute(), begun[job.name]) for outcome in outcomes)
             return end(job, outcomes)
 
         outcomes = _execute(planned, start, note, jobs, executor, tell, progress)
@@ -192,19 +197,21 @@ def _check_key(options: Options) -> None:
     api.signing_key(options)
 
 
-def _row(outcome: Outcome, job: Job, folder: Path, source_id: str) -> batch_index.Row:
+def _row(outcome: Outcome, job: Job, folder: Path, begun: batch_index.Row) -> batch_index.Row:
     row = batch_index.Row(outcome.name, outcome.status, job.source.name)
+    own = replace(row, source_id=begun.source_id, target_id=begun.target_id)
     if isinstance(result := outcome.result, errors.ExportError):
         # The lines alone, without any command that the error ends with.
         message = str(errors.ExportError(*result.args))
+        if job.options.model is not None or job.options.reference is not None:
+            message = option_privacy.without_raised_text(message)
         if isinstance(job.options.model, BatchModel):
             message = option_privacy.without_strings_of(job.options.model.text, message)
         folders = [folder, *(path.parent for path in (job.source, *job.options.paths().values()))]
         error = privacy.without_folders(message, folders)
-        return replace(row, source_id=source_id if job.owns_folder else None, error=error)
+        return replace(own if job.owns_folder else row, error=error)
     return replace(
-        row,
-        source_id=source_id,
+        own,
         model=Path(result.model_path).relative_to(folder).as_posix(),
         manifest=Path(result.manifest_path).relative_to(folder).as_posix(),
         model_sha256=result.manifest["model_sha256"],

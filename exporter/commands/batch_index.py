@@ -5,11 +5,12 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Final, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..adapters import errors, files
 from ..release import manifest, ownership, publish
@@ -19,6 +20,8 @@ NAME = "index.json"
 # The index is set aside under this name while a batch runs, so that no end of the batch leaves it untrue.
 EARLIER = "index.json.earlier"
 _FORMAT: Final = "ckpt2onnx-index-v1"
+_UNFINISHED = "the batch was interrupted. Run it again."
+_DEEPEST = 32
 
 
 class Row(Struct, frozen=True, omit_defaults=True):
@@ -28,6 +31,7 @@ class Row(Struct, frozen=True, omit_defaults=True):
     status: Literal["exported", "skipped", "failed"]
     source_checkpoint: str
     source_id: str | None = None
+    target_id: str | None = None  # of where the source's links lead, if that is elsewhere
     model: str | None = None
     manifest: str | None = None
     model_sha256: str | None = None
@@ -35,16 +39,47 @@ class Row(Struct, frozen=True, omit_defaults=True):
     error: str | None = None
 
 
-def source_id(source: Path | str, folder: Path | str) -> str:
-    """Tells sources of one name apart without saying where they are. It holds if both move together."""
+def row_for(name: str, source: Path | str, folder: Path | str) -> Row:
+    """The row of a job that has not ended.
+
+    Its ids tell sources of one name apart without saying where they are. They hold if both move together.
+    """
+    seen, real = _id(_way(source, folder)), _id(_way(_real(source), _real(folder)))
+    return Row(name, "failed", Path(source).name, seen, None if real == seen else real, error=_UNFINISHED)
+
+
+def owned(own: Row, rows: Sequence[Row], source: Path | str, folder: Path | str) -> bool:
+    """Whether earlier rows give a job's name to its source. One of several policies is `job/policy`."""
+    named = [row for row in rows if own.name in (row.name, row.name.rpartition("/")[0])]
+    ids = {each for row in named for each in (row.source_id, row.target_id) if each}
+    if not ids.isdisjoint((own.source_id, own.target_id)):
+        return True
+    return bool(ids) and any(_id(way) in ids for way in _ways_before_a_move(source, folder))
+
+
+def _ways_before_a_move(source: Path | str, folder: Path | str) -> list[str]:
+    """How the source was seen if the folder has moved up or down. Such a way now leads to nothing."""
+    if not (isinstance(source, Path) and isinstance(folder, Path)):
+        return []
+    down = [part for part in PurePosixPath(_way(source, folder)).parts if part != ".."]
+    if len(down) < 2:  # a base name alone tells nothing apart
+        return []
+    ways = ["/".join([*[".."] * up, *down]) for up in range(1, _DEEPEST)]
+    return [way for way in ways if not os.path.lexists(os.path.normpath(folder / way))]
+
+
+def _way(source: Path | str, folder: Path | str) -> str:
     if isinstance(source, Path) and isinstance(folder, Path) and source.drive == folder.drive:
-        source = Path(os.path.relpath(source, folder)).as_posix()
-    return hashlib.sha256(os.fsencode(source)).hexdigest()[:16]
+        return Path(os.path.relpath(source, folder)).as_posix()
+    return str(source)
 
 
-def owners(rows: Sequence[Row]) -> set[tuple[str, str | None]]:
-    """Each job's name with the id of its source. The row of one of several policies is `job/policy`."""
-    return {(name, row.source_id) for row in rows for name in (row.name, row.name.rpartition("/")[0])}
+def _real(place: Path | str) -> Path | str:
+    return Path(os.path.realpath(place)) if isinstance(place, Path) else place
+
+
+def _id(way: str) -> str:
+    return hashlib.sha256(os.fsencode(way)).hexdigest()[:16]
 
 
 def set_aside(folder: Path, inputs: Sequence[Path], force: bool) -> list[Row]:
@@ -63,6 +98,14 @@ def set_aside(folder: Path, inputs: Sequence[Path], force: bool) -> list[Row]:
     return rows
 
 
+def reserve(folder: Path, own: Sequence[Row]) -> None:
+    """Note whose the new folders are before they are made, since an interrupted batch writes no index."""
+    if new := {row.name: row for row in own if not os.path.lexists(folder / row.name)}:
+        with publish.staging(folder / EARLIER) as stage, locked(folder):
+            rows = {row.name: row for row in _read(folder)} | new
+            publish.put(stage, folder / EARLIER, manifest.to_json(_index(rows)))
+
+
 def write(folder: Path, own: Sequence[Row], *, is_local: bool) -> dict[str, Any]:
     """Write this batch's rows among the others, and give the content of the file.
 
@@ -72,16 +115,22 @@ def write(folder: Path, own: Sequence[Row], *, is_local: bool) -> dict[str, Any]
         names = {row.name for row in own}
         retried = names | {name.rpartition("/")[0] for name in names}
         others = [row for row in _read(folder) if row.model or row.name not in retried]
-        rows = {row.name: row for row in (*others, *own) if not is_local or _is_true(row, folder)}
-        for row in others:
-            # A source that was refused the folder of another leaves that export as it is, with its row.
-            if row.model and (new := rows.get(row.name)) and new.error and not new.source_id:
-                rows[row.name] = row if not is_local or _is_true(row, folder) else new
-        listed = msgspec.to_builtins([rows[name] for name in sorted(rows)])
-        index = manifest.sealed({"format": _FORMAT, "exports": listed})
+        rows = {row.name: row for row in others if not is_local or _is_true(row, folder)}
+        for row in own:
+            earlier = rows.get(row.name)
+            if row.error and earlier and earlier.model:  # a failure leaves the earlier export as it is
+                rows[row.name] = replace(earlier, error=row.error) if row.source_id else earlier
+            elif not is_local or _is_true(row, folder):
+                rows[row.name] = row
+        index = _index(rows)
         publish.put(stage, folder / NAME, manifest.to_json(index), like=[folder / EARLIER])
         (folder / EARLIER).unlink(missing_ok=True)
     return index
+
+
+def _index(rows: dict[str, Row]) -> dict[str, Any]:
+    listed = msgspec.to_builtins([rows[name] for name in sorted(rows)])
+    return manifest.sealed({"format": _FORMAT, "exports": listed})
 
 
 def _read(folder: Path) -> list[Row]:
@@ -96,7 +145,7 @@ def _read(folder: Path) -> list[Row]:
 
 def _is_true(row: Row, folder: Path) -> bool:
     if row.manifest is None:
-        return True
+        return row.error != _UNFINISHED or os.path.lexists(folder / row.name)
     with suppress(errors.RefusedError, OSError):
         if files.is_safe_name(row.manifest):
             return manifest.read(folder / row.manifest).model_sha256 == row.model_sha256

@@ -234,3 +234,56 @@ def test_a_guess_is_not_skipped_once_it_would_be_refused(home, tmp_path):
     assert (done.returncode, done.stderr.splitlines()[-1].split()[0]) == (2, "ckpt2onnx")
     error = rows_of(out)["model"]["error"]
     assert "net.py" in error and "ckpt2onnx " not in error and tmp_path.name not in error
+
+
+def test_the_index_holds_nothing_of_what_the_users_code_raised(sources, home, tmp_path):
+    (home / "net.py").write_text("def build(url):\n    raise ValueError('denied ' + url.split('=')[1])")
+    done = exporter.export_many(sources[:1], tmp_path / "out", model=f"{home}/net.py:build('x?t=SECRET')")
+    assert "denied SECRET" in str(done["model"])
+    error = rows_of(tmp_path / "out")["model"]["error"]
+    assert "ValueError at net.py, line 2" in error and "SECRET" not in error
+
+
+def retrain(source, seed=7):
+    return saved(mlp(5, 8, 3, seed=seed), source.parent)
+
+
+def test_a_failed_retry_keeps_the_row_of_the_model_that_stays(sources, tmp_path):
+    out = tmp_path / "out"
+    exporter.export_many(sources[:1], out)
+    good = rows_of(out)["model"]
+    sources[0].write_bytes(b"")
+    exporter.export_many(sources[:1], out)
+    row = rows_of(out)["model"]
+    assert "empty" in row.pop("error") and row == good
+    exporter.export_many(retrain(sources[0]), out)
+    assert rows_of(out)["model"].keys() == good.keys()
+
+
+def test_an_interrupted_first_batch_owns_what_it_finished(sources, tmp_path, monkeypatch):
+    out, real = tmp_path / "out", batch.export_one
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(batch, "export_one", lambda job: real(job) and signal.default_int_handler(2, None))
+        exporter.export_many(sources[:1], out)
+    other = shutil.copytree(out, tmp_path / "other")
+    assert "--force" in str(exporter.export_many(sources[1:2], other)["model"])
+    assert_same(Model(exporter.export_many(retrain(sources[0]), out)["model"]), mlp(5, 8, 3, seed=7))
+
+
+def test_a_folder_that_moved_down_is_still_its_sources(sources, home):
+    exporter.export_many(sources[:1], home / "out")
+    (home / "deep").mkdir()
+    out = (home / "out").rename(home / "deep/out")
+    assert "--force" in str(exporter.export_many(sources[1], out)["model"])
+    nearer = shutil.copytree(home / "a", home / "deep/a")  # where the index says that the source is
+    assert "--force" in str(exporter.export_many(retrain(sources[0]), out)["model"])
+    shutil.rmtree(nearer)
+    assert_same(Model(exporter.export_many(retrain(sources[0]), out)["model"]), mlp(5, 8, 3, seed=7))
+
+
+@pytest.mark.parametrize("names", [("a", "link"), ("link", "a")])
+def test_a_link_to_a_source_is_that_source(names, sources, home, tmp_path):
+    (home / "link").symlink_to("a")
+    exporter.export_many(home / names[0] / "model.pt", tmp_path / "out")
+    done = exporter.export_many(retrain(home / names[1] / "model.pt"), tmp_path / "out")
+    assert_same(Model(done["model"]), mlp(5, 8, 3, seed=7))
