@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
+from urllib.parse import unquote
 
 from . import urls
 from .adapters import errors
@@ -20,6 +21,7 @@ _KEY_TEXT = re.compile(
 )  # PEM, or base64 as CI secrets hold it
 # A password, or a token in place of a user's name.
 _LOGIN = re.compile(r"^[^/]*//[^/]*:[^/]*@|^[^/]*https?://[^/]*@", re.IGNORECASE)
+_LOCAL = re.compile(r"([\w.+-]+[+:])?file:|[a-z]:|[\w.+-]+:(/|///)(?!/)", re.IGNORECASE)
 
 
 def as_given(value: object, flag: str) -> object:
@@ -73,14 +75,20 @@ def key_path(value: object, flag: str) -> Path:
 
 
 def uri(value: object, flag: str) -> str:
-    if isinstance(value, str) and _LOGIN.search(value):
+    text = unquote(value) if isinstance(value, str) else ""
+    if _LOGIN.search(text) or _LOGIN.search(str(value)):
         raise errors.RefusedError(
             f"the URI in {flag} holds a login, password or token, which would be published. Remove it."
         )
-    if isinstance(value, str) and ("?" in value or "#" in value):
+    if mark := re.search(r"[?#;&=]", text):
         raise errors.RefusedError(
-            f"the URI in {flag} has a query or a fragment, which may hold a token and would be published. "
-            "Remove everything from the ? or # on."
+            f"the URI in {flag} has a query, a fragment or a parameter, which may hold a token and would be "
+            f"published. Remove the part with the {mark[0]} in it."
+        )
+    if _LOCAL.match(text):
+        raise errors.RefusedError(
+            f"the URI in {flag} is a path on this machine, which would be published. Name the platform that "
+            "runs the export, as in https://ci.example.com/release."
         )
     if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*:[!-~]+", value)):
         raise errors.RefusedError(

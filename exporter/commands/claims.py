@@ -8,11 +8,14 @@ import onnx
 
 from ..adapters import decisions, errors
 from ..builder.precision import DTYPES
+from ..hashing import Digest, source_digest
 from ..release import manifest
 
 # What the model shows, and what the manifest says.
 _Fact = tuple[str, object, object]
 _STATE_MEANING = re.compile(r"recurrent state (\w+)|all recurrent state")
+_ACTION_MEANING = re.compile(r"the (?:deterministic action, (?:Box|Discrete\((\d+)\)$)|action, unclipped)")
+_FEED_BACK = "feed each state output back"
 
 
 def differences(record: manifest.Manifest, path: Path) -> Iterator[str]:
@@ -24,8 +27,46 @@ def differences(record: manifest.Manifest, path: Path) -> Iterator[str]:
         if actual != claimed:
             yield f"{what}: {path.name} has {_or_none(actual)}, but the manifest says {_or_none(claimed)}"
     yield from (f"state: {text}" for text in _state_differences(record))
+    for what, claimed, other, shown in _of_the_other_keys(record):
+        if claimed != shown:
+            yield f"{what}: the manifest says {_or_none(claimed)}, but {other} says {_or_none(shown)}"
+    yield from _contradictions(record)
     if not decisions.meets(most := manifest.supported_evidence(record), record.evidence):
         yield f"evidence: the manifest says '{record.evidence}', but its other keys show '{most}' at most"
+
+
+def _of_the_other_keys(record: manifest.Manifest) -> Iterator[tuple[str, object, str, object]]:
+    """A key and its value, with another key and the value that follows from that."""
+    options, source = record.options, record.source
+    yield "dtype", record.dtype, "options.precision", DTYPES.get(str(options.get("precision", "fp32")))
+    yield "opset", record.opset, "options.opset", options.get("opset", record.opset)
+    own = [Digest(x.name, x.size_bytes, x.sha256) for x in source.files if x.role == "checkpoint"]
+    yield "source.sha256", source.sha256, "source.files", source_digest(own) if own else None
+    configs = [file.name for file in source.files if file.role == "config"]
+    if record.source_config not in configs:
+        yield "source_config", record.source_config, "source.files", next(iter(configs), None)
+    if own and (record.source_checkpoint is None or _names_a_file(record, own)):
+        yield "source_checkpoint", record.source_checkpoint, "source.files", own[0].name
+
+
+def _names_a_file(record: manifest.Manifest, own: Sequence[Digest]) -> bool:
+    """Whether the checkpoint cannot have been a folder, whose name no other key holds."""
+    source, name = record.source, own[0].name
+    if len(own) > 1 or source.folder is not None or source.step is not None or "/" in name:
+        return False
+    is_mlagents = source.library == "ml-agents"
+    return not (is_mlagents or name.endswith(".safetensors") or record.source_checkpoint == "nn")
+
+
+def _contradictions(record: manifest.Manifest) -> Iterator[str]:
+    if (record.verified_against == "weights") != (record.checks.proof is None):
+        proof = "a proof" if record.checks.proof else "no proof"
+        yield f"verified_against: the manifest says '{record.verified_against}', but its checks hold {proof}"
+    if record.options.get("test_vectors") and not any(x.role == "test_vectors" for x in record.files):
+        yield "files: the manifest lists no test vectors, but its options say that they were written"
+    has_state = any(_STATE_MEANING.match(port.meaning) for port in record.inputs)
+    if has_state and not any(text.startswith(_FEED_BACK) for text in record.processing.caller):
+        yield "processing: the model has state, but the manifest does not tell the caller to feed it back"
 
 
 def _or_none(value: object) -> object:
@@ -60,6 +101,8 @@ def _of_the_sizes(record: manifest.Manifest, graph: onnx.GraphProto) -> Iterator
     rows = {_own_name(record, port.name): port.shape[1:] for port in record.outputs}
     if "logits" in rows:
         yield "action_size", _width(rows["logits"]), record.action_size
+    elif record.source.library and record.action_size is not None:
+        yield from _of_the_action(record)
     is_policy = rows.keys() == {"logits"} or (rows.keys() == {"action"} and record.source.library)
     widths = _dense_widths(graph)
     if not (is_policy and widths) or record.num_layers is None or "MatMul" in {x.op_type for x in graph.node}:
@@ -70,6 +113,17 @@ def _of_the_sizes(record: manifest.Manifest, graph: onnx.GraphProto) -> Iterator
     # Logits may hold a deviation for each mean, and a head may give several quantiles for each action.
     if "action" in rows and (size := record.action_size) and size != 2 * head and head % size:
         yield "action_size", head, size
+
+
+def _of_the_action(record: manifest.Manifest) -> Iterator[_Fact]:
+    """A lone action has a logit for each choice, or a mean and perhaps a deviation for each number."""
+    state = {piece.output for piece in record.state}
+    ports = [x for x in record.outputs if x.name not in state and _own_name(record, x.name) != "value"]
+    if len(ports) == 1 and (meant := _ACTION_MEANING.match(ports[0].meaning)):
+        if meant[1]:
+            yield "action_size", int(meant[1]), record.action_size
+        elif (width := _width(ports[0].shape[1:])) and record.action_size != 2 * width:
+            yield "action_size", width, record.action_size
 
 
 def _width(row: Sequence[int | str]) -> int | None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..adapters import errors, files
 from ..hashing import Digest
-from ..release import checksums, manifest, statements, suffixes
+from ..release import checksums, manifest, suffixes
 from . import claims
 
 if TYPE_CHECKING:
@@ -108,8 +108,10 @@ def unsigned_differences(record: manifest.Manifest, path: Path) -> tuple[list[st
         except errors.CheckError as error:
             found.append(str(error))
             continue
-        read += [file.name] if hashes.keys() & names else []
         changed = [x.name for x in digests if hashes.get(x.name, x.sha256) != x.sha256]
+        read += [file.name] if hashes.keys() & names and not changed else []
+        if names[-1] in changed and _is_listed(record, path, hashes[names[-1]]):
+            changed.remove(names[-1])
         found += [f"{name} has another sha256 than {file.name} lists" for name in changed]
     return read, found
 
@@ -122,8 +124,15 @@ def _provenance_differences(record: manifest.Manifest, path: Path) -> Iterator[s
     from ..release import provenance
 
     file = _beside(record, path, suffixes.PROVENANCE)
-    manifest_file = Digest.of(f"{Path(record.model_file).stem}.json", path)
     if not file.is_file():
         yield f"{file.name} is missing"
-    elif statements.read(file) != provenance.encode(record, manifest_file):
+    elif not provenance.follows_from(record, file) or not _is_listed(
+        record, path, (provenance.listed_hashes(file) or {})[f"{Path(record.model_file).stem}.json"]
+    ):
         yield f"{file.name} is not the provenance of this manifest"
+
+
+def _is_listed(record: manifest.Manifest, path: Path, sha256: str) -> bool:
+    """Whether that is the manifest's hash, or was before it was laid out anew."""
+    contents: list[bytes | Path] = [path, *manifest.as_written(record, path)]
+    return any(Digest.of("", content).sha256 == sha256 for content in contents)

@@ -3,22 +3,36 @@
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..adapters import errors, files
 from ..adapters.containers import samples_file
 from ..adapters.ir import tensor
+from ..checks import engines
 from ..release import manifest
 from . import foreign_model
 
+_FUSED = (
+    "that was with session.disable_prepacking, as in the release that wrote this model. A plain session "
+    "fuses its DequantizeLinear and is off by up to {:.1e}; exporting again mends that"
+)
 
-def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
-    """The largest error, and a line for each output that is beyond the recorded bound."""
+
+def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str], str | None]:
+    """The largest error, a line for each output that is beyond the recorded bound, and any caveat."""
+    path = folder / record.model_file
+    model = foreign_model.load(path, {piece.input: piece.output for piece in record.state})
+    error, failures = _run(model, record, folder)
+    if failures and any(node.op_type == "DequantizeLinear" for node in model.graph.node):
+        unpacked = replace(model, engine=engines.runtime(path, maps_weights=True))
+        return *_run(unpacked, record, folder), _FUSED.format(error)
+    return error, failures, None
+
+
+def _run(model: foreign_model.Model, record: manifest.Manifest, folder: Path) -> tuple[float, list[str]]:
     name = next(file.name for file in record.files if file.role == "test_vectors")
     arrays = samples_file.read_arrays(folder / name, files.Files())
     arrays = arrays if record.checks.steps > 1 else {key: values[None] for key, values in arrays.items()}
-    model = foreign_model.load(
-        folder / record.model_file, {piece.input: piece.output for piece in record.state}
-    )
     names = [key for key in arrays if key not in model.inputs]
     with errors.parsing(f"{record.model_file} or {name}", "Export again."):
         results = model.run(arrays, names)

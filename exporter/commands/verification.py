@@ -59,15 +59,17 @@ def verify(
         differences += unvouched
         if key is not None:
             differences += _signature_differences(record, path, key_path(key, "--key"))
-        error = None
+        error, note = None, None
         if run and not differences:  # a model that is not the one described is never run
             from .replay import replay
 
-            error, differences = replay(record, path.parent)
+            error, differences, note = replay(record, path.parent)
         read = source_check.check(record, origin, given)
-    differences += read.differences
+        differences += read.differences
+        if not manifests.keeps_its_claims(record, path):
+            differences.append(f"{path.name} was edited: its keys no longer give its content_sha256")
     if differences:
-        heading = f"{path.name} does not match. Restore these files, or export again:"
+        heading = f"{path.name} does not match. Restore these files, or repeat the export with --force:"
         raise errors.CheckError(heading, *dict.fromkeys(differences))
     if not decisions.meets(record.evidence, required):
         raise errors.CheckError(
@@ -84,6 +86,7 @@ def verify(
         "also_checked": [{"role": file.role, "name": file.name} for file in read.matched],
         "not_checked": msgspec.to_builtins(read.unchecked),
         "run_max_abs_error": error,
+        "run_note": note,
     }
 
 
@@ -118,3 +121,5 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         yield f"the {file['role']} {file['name']} was not checked ({file['reason']}); give --source for that"
     if found["run_max_abs_error"] is not None:
         yield f"replayed the test vectors in onnxruntime: max error {found['run_max_abs_error']:.1e}"
+    if found["run_note"]:
+        yield found["run_note"]

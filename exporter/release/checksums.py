@@ -1,5 +1,6 @@
 """SHA256SUMS, the list of hashes that all the exports in a folder share."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ def renewed(folder: Path, written: Sequence[Digest], removed: Collection[str], f
     """The folder's list with our lines renewed. Comments and the lines of other files are kept."""
     comments, by_name = [], {}
     for number, line in enumerate(_lines(folder), 1):
-        if match := _LINE.fullmatch(line):
+        if match := _parsed(line):
             by_name[match["name"]] = f"{line}\n"
         elif line.startswith("#"):
             comments.append(f"{line}\n")
@@ -30,6 +31,11 @@ def renewed(folder: Path, written: Sequence[Digest], removed: Collection[str], f
     by_name |= {_escaped(file.name): file.line for file in written}
     text = "".join([*comments, *(by_name[name] for name in sorted(by_name))])
     return text.encode(errors="surrogateescape")
+
+
+def missing(folder: Path) -> list[str]:
+    """The files that the list names, but that are gone."""
+    return [name for name in _hashes(folder) if not os.path.lexists(folder / name)]
 
 
 def outdated(folder: Path, written: Sequence[Digest], removed: Collection[str]) -> list[str]:
@@ -51,8 +57,12 @@ def covers(folder: Path, files: Sequence[Digest]) -> bool:
 
 
 def _hashes(folder: Path) -> dict[str, str]:
-    matches = (_LINE.fullmatch(line) or _TAGGED_LINE.fullmatch(line) for line in _lines(folder))
+    matches = map(_parsed, _lines(folder))
     return {match["name"]: match["sha256"].lower() for match in matches if match}
+
+
+def _parsed(line: str) -> re.Match[str] | None:
+    return _LINE.fullmatch(line) or _TAGGED_LINE.fullmatch(line)
 
 
 def _lines(folder: Path) -> list[str]:

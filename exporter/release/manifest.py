@@ -207,6 +207,17 @@ def is_unedited(path: Path) -> bool:
     return is_sealed(path, FORMAT, Manifest.__struct_fields__)
 
 
+def keeps_its_claims(record: Manifest, path: Path) -> bool:
+    """Whether the keys that this release knows are as they were written. `record` is the file's content."""
+    return record.content_sha256 in (None, sealed(msgspec.to_builtins(record))[_SEAL]) or is_unedited(path)
+
+
+def as_written(record: Manifest, path: Path) -> list[bytes]:
+    """The bytes that the file may have had, if only its spacing or the order of its keys has changed."""
+    data = _load(path)[1]
+    return [to_json(data), *([to_json(record)] if msgspec.to_builtins(record) == data else [])]
+
+
 def format_of(path: Path) -> str:
     """The `format` of one of our JSON files; empty for any other file."""
     return _load(path)[0]
@@ -238,7 +249,8 @@ def read(path: Path) -> Manifest:
         record = msgspec.convert(data, Manifest)
     except msgspec.ValidationError as error:
         raise errors.RefusedError(
-            f"{path.name} does not follow the manifest's schema: {error}. Restore it, or export again."
+            f"{path.name} does not follow the manifest's schema: {error}. "
+            "Restore it, or repeat the export with --force."
         ) from error
     is_stated = isinstance(data, dict) and "evidence" in data
     return record if is_stated else msgspec.structs.replace(record, evidence=_derived_evidence(record))

@@ -23,6 +23,12 @@ def is_data_of(model: Path, name: str) -> bool:
     return re.fullmatch(rf"{re.escape(model.stem)}\.[0-9a-f]{{12}}\.data", name) is not None
 
 
+def is_side_name(model: Path, name: str) -> bool:
+    """Whether an export to this model may write a file of this name, and may leave it out."""
+    sides = (suffixes.VECTORS, suffixes.PROVENANCE, suffixes.SIGNATURE)
+    return is_data_of(model, name) or name in {model.with_suffix(suffix).name for suffix in sides}
+
+
 class Earlier:
     """What earlier exports to a model's name wrote.
 
@@ -46,21 +52,21 @@ class Earlier:
 
             return signing.own_hashes(model) is not None
         try:
+            if path == model.with_suffix(suffixes.PROVENANCE):
+                from . import provenance
+
+                return any(provenance.follows_from(record, path) for record in self._records)
             sha256 = Digest.of(name, path).sha256
         except OSError:
             return False
-        return sha256.startswith(name.split(".")[-2]) if is_data_of(model, name) else sha256 in self._hashes
+        if is_data_of(model, name):
+            return sha256.startswith(name.split(".")[-2])
+        return any(file.sha256 == sha256 for record in self._records for file in record.files)
 
     @cached_property
-    def _hashes(self) -> set[str]:
-        hashes = set()
+    def _records(self) -> list[manifest.Manifest]:
+        records = []
         for path in self._manifests:
             with suppress(errors.RefusedError, OSError):
-                record = manifest.read(path)
-                hashes |= {file.sha256 for file in record.files}
-                if "provenance" in record.options:
-                    from . import provenance
-
-                    content = provenance.encode(record, Digest.of(self._manifests[0].name, path))
-                    hashes.add(Digest.of("", content).sha256)
-        return hashes
+                records.append(manifest.read(path))
+        return records

@@ -59,6 +59,14 @@ def encode(record: manifest.Manifest, manifest_file: Digest) -> bytes:
     return manifest.to_json(statements.Statement(statements.TYPE, subjects, _PREDICATE_TYPE, predicate))
 
 
+def follows_from(record: manifest.Manifest, path: Path) -> bool:
+    """Whether the file is the provenance of a manifest with this content, however that is laid out."""
+    name = f"{Path(record.model_file).stem}.json"
+    if "provenance" not in record.options or not (sha256 := (listed_hashes(path) or {}).get(name)):
+        return False
+    return bool(json.loads(statements.read(path)) == json.loads(encode(record, Digest(name, 0, sha256))))
+
+
 def listed_hashes(path: Path) -> dict[str, str] | None:
     """The subjects of an in-toto statement, whoever wrote it. None if the file is none."""
     try:

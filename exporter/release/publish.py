@@ -212,7 +212,8 @@ def _moves(export: Staged, removed: Sequence[str], weights: Sequence[Path]) -> l
     """
     folder, names = export.model.parent, [file.name for file in export.written]
     if export.has_checksums:
-        content = checksums.renewed(folder, export.written, removed, export.force)
+        gone = [name for name in checksums.missing(folder) if ownership.is_side_name(export.model, name)]
+        content = checksums.renewed(folder, export.written, [*removed, *gone], export.force)
         (export.stage / checksums.NAME).write_bytes(content)
         sync(export.stage / checksums.NAME)
         names.append(checksums.NAME)

@@ -77,6 +77,7 @@ def test_replay_notices_a_model_that_behaves_differently(manifest):
         manifest,
         lambda data: next(file for file in data["files"] if file["name"] == path.name).update(renewed),
     )
+    edit(manifest, lambda data: data.pop("content_sha256"))
     assert exporter.verify(manifest)
     with pytest.raises(exporter.CheckError, match="'logits' is off"):
         exporter.verify(manifest, run=True)

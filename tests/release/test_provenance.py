@@ -71,3 +71,12 @@ def test_the_builder_must_be_a_uri_without_a_password(home, refused):
         assert (
             exporter.export(source, home / "m.onnx", provenance=uri).manifest["options"]["provenance"] == uri
         )
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["file:///home/me/x", "git+FILE:/x", "C:/Users/me", "https://c/x;token=SECRET", "https://c/x%3FSECRET"],
+)
+def test_a_builder_that_may_be_private_is_refused(uri, home, refused):
+    error = refused(checkpoint(home / "m.safetensors"), "would be published", provenance=uri)
+    assert "SECRET" not in str(error)

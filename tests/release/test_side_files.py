@@ -134,3 +134,15 @@ def test_a_fault_in_the_last_rename_undoes_every_policy(fault, is_first, out, tm
     with pytest.raises((KeyboardInterrupt, exporter.RefusedError)):
         exporter.export(source, out, external_data=True)
     assert contents(tmp_path) == before
+
+
+def test_checksums_lose_the_lines_of_files_that_an_earlier_export_removed(again, out):
+    again(0, test_vectors=True, external_data=True, provenance=BUILDER, checksums=True)
+    theirs = f"SHA256 (notes) = {'0' * 64}"
+    with (out / "SHA256SUMS").open("a") as file:
+        file.write(f"{theirs}\nSHA256 (p.onnx) = {'0' * 64}\n")
+    again(1)
+    again(1, checksums=True)
+    assert exporter.verify(out / "p.json")
+    first, *ours = (out / "SHA256SUMS").read_text().splitlines()
+    assert (first, [line.split()[1] for line in ours]) == (theirs, ["p.json", "p.onnx"])
