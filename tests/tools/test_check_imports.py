@@ -22,6 +22,16 @@ PLANTED = [
     ("exporter/builder/nodes.py", "from ..adapters.ir import evaluate", "exporter.adapters.ir.evaluate"),
     ("exporter/builder/nodes.py", "from ..adapters.libraries import sb3", "exporter.adapters.libraries"),
     ("exporter/builder/nodes.py", "from ..cli import main", "not allowed to import exporter.cli"),
+    ("adapters/graphs/keras/ports.py", "from ..torch import aten", "-> exporter.adapters.graphs.torch.aten"),
+    (
+        "adapters/graphs/jaxpr/__init__.py",
+        "from ...guessing import draft",
+        "adapters.guessing.draft",
+    ),
+    ("adapters/libraries/brax.py", "from . import rsl_rl", "import exporter.adapters.libraries.rsl_rl"),
+    ("exporter/release/signing.py", "from ..adapters.libraries import brax", "adapters.libraries.brax"),
+    ("exporter/cli/arguments.py", "from ..adapters.graphs.torch import aten", "adapters.graphs.torch.aten"),
+    ("exporter/checks/bounds.py", "from ..builder import nodes", "exporter.builder.nodes"),
 ]
 
 

@@ -8,21 +8,22 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from .. import ir
-from ..containers import mlagents_run
-from ..containers.checkpoint import Checkpoint, Data, Table, dig
-from ..decisions import assume
-from ..errors import ShapeError
-from ..ir import ops
-from ..ir.spaces import Box, Discrete
-from ..ir.tensor import Tensor, derive
-from ..reading import Reading, Request
-from ..weights.models import path_of
-from ..wiring import spec
-from ..wiring.assemble import Assembly
-from . import mlagents_body, mlagents_sensors, parts
-from .mlagents_sensors import BODY, ENCODER, Sensor, Sizes
-from .parts import PolicyBuilder, Steps, outside
+from ... import ir
+from ...containers import mlagents_run
+from ...containers.checkpoint import Checkpoint, Data, Table, dig
+from ...decisions import assume
+from ...errors import ShapeError
+from ...ir import ops
+from ...ir.spaces import Box, Discrete
+from ...ir.tensor import Tensor, derive
+from ...reading import Reading, Request
+from ...weights.models import path_of
+from ...wiring import spec
+from ...wiring.assemble import Assembly
+from .. import parts
+from ..parts import PolicyBuilder, Steps, outside
+from . import encoders, network_body
+from .encoders import BODY, ENCODER, Sensor, Sizes
 
 _MEAN = "action_model/_continuous_distribution/mu"
 _NOISE = "action_model/_continuous_distribution/log_sigma"
@@ -95,14 +96,14 @@ def _known_sizes(path: Path | None, saved: Data, request: Request, count: int | 
         for name, declared in request.spec.inputs.items():
             shapes[name] = tuple(declared.shape if isinstance(declared, spec.Input) else declared)
     elif path and not request.no_config and (exported := mlagents_run.trainers_export(path, saved)):
-        from ..containers import onnx_inputs
+        from ...containers import onnx_inputs
 
         shapes |= onnx_inputs.read(exported, producer="pytorch")
         if shapes:
             request.files.add(exported, "config")
-    sizes = mlagents_sensors.by_index(shapes, count)
+    sizes = encoders.by_index(shapes, count)
     if request.examples_are_stated:
-        sizes |= mlagents_sensors.by_index({name: x.shape for name, x in request.examples.items()}, count)
+        sizes |= encoders.by_index({name: x.shape for name, x in request.examples.items()}, count)
     return sizes
 
 
@@ -114,8 +115,8 @@ def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:
     net.leave_out("a second name of the sensors' encoders", "network_body/processors")
     net.leave_out("exploration noise", _NOISE)
     net.leave_out("not needed for the extrinsic reward's value", "critic", "value_heads")
-    sensors = mlagents_sensors.find(net.weights, count, sizes)
-    recorded = mlagents_sensors.with_weights(net.weights)
+    sensors = encoders.find(net.weights, count, sizes)
+    recorded = encoders.with_weights(net.weights)
     if count is None and not sizes and recorded and len(recorded) <= recorded[-1]:
         why = "the file no longer lists its modules"
         what, flags = f"that sensor {recorded[-1]} is the last", ("--input", "NAME=SHAPE")
@@ -124,8 +125,8 @@ def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:
     inputs = {sensor: _observe(net, name, sensor) for sensor, name in names.items()}
 
     def stored() -> None:
-        goal = mlagents_body.goals(net, sensors)
-        hidden = mlagents_body.body(net, inputs, goal, root="")
+        goal = network_body.goals(net, sensors)
+        hidden = network_body.body(net, inputs, goal, root="")
         scores = [net.dense(hidden, head.path) for head in (*under(_MEAN), *under(_BRANCHES))]
         net.outputs["logits"] = net.add(spec.Concat(), *scores)
         if shared := _value_head(net, "value_heads"):
@@ -135,7 +136,7 @@ def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:
         elif not _critic_has_same_statistics(net):
             net.missing["value"] = "its critic normalises observations with other statistics than its actor"
         else:
-            net.outputs["value"] = net.dense(mlagents_body.body(net, inputs, goal, root="critic"), own)
+            net.outputs["value"] = net.dense(network_body.body(net, inputs, goal, root="critic"), own)
 
     logits = net.network({names[sensor]: x for sensor, x in inputs.items()}, stored)
     return net.whole(lambda: _act(net, logits))

@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..errors import RefusedError
-from ..ir.ops import Shape
-from ..weights.layers import Weights
-from . import parts
+from ...errors import RefusedError
+from ...ir.ops import Shape
+from ...weights.layers import Weights
+from .. import parts
 
 ENCODER = "network_body/observation_encoder"
 BODY = "network_body/_body_endoder"  # the misspelling is theirs

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations, islice
 
-from .. import ir
-from ..decisions import Basis, Claim, Decision
-from ..errors import RefusedError, ShapeError
-from ..ir import activations, ops
-from ..ir.shapes import show
-from ..weights.layers import join
-from ..wiring import spec
-from . import parts
-from .mlagents_sensors import BODY, ENCODER, Sensor
-from .parts import PolicyBuilder
+from ... import ir
+from ...decisions import Basis, Claim, Decision
+from ...errors import RefusedError, ShapeError
+from ...ir import activations, ops
+from ...ir.shapes import show
+from ...weights.layers import join
+from ...wiring import spec
+from .. import parts
+from ..parts import PolicyBuilder
+from .encoders import BODY, ENCODER, Sensor
 
 _SWISH = ops.Activation("silu")
 _LEAKY = ops.Activation("leaky_relu", (0.01,))
