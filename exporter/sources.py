@@ -144,24 +144,55 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         return Recognised(source, options, traced.reading, read, samples, traced)
     # Each of these options says what the network is, in place of the object's own forward.
     if source.traceable and not (options.spec or options.reference is not None):
-        from .adapters import live
-
-        thing, saved = source.traceable
-        remedy = "To export a part of a live model, name it with method=, and leave weights= out."
-        made = live.made_of(thing, options.method)
-        traced = live.read_model(made, saved, request, _given(options, samples), remedy)
-        return Recognised(source, options, traced.reading, read, samples, traced)
+        return _live_model(source, source.traceable, request, options, samples)
     if options.method:
-        raise errors.RefusedError(
-            "--method names a part of a model that is traced, and nothing is traced here. "
-            "Give the model's code with --model, or leave --method out."
-        )
+        raise _unused_method(source, options)
     found = _recognised(source.checkpoint, request, options, samples)
     if request.spec and request.spec.digest:
         from .resolve import own_reading
 
         found = own_reading.doubted(found, source.checkpoint, request, bool(request.spec.tensors))
     return Recognised(source, options, found, read, samples)
+
+
+def _live_model(
+    source: Opened, traceable: _Traceable, request: reading.Request, options: Options, samples: Samples | None
+) -> Recognised:
+    from .adapters import live
+
+    (model, saved), method = traceable, options.method
+    if options.weights and (path := live.submodule_path(model, options.weights)):
+        method, request = f"{path}.{method}" if method else path, replace(request, weights=None)
+    made, given = live.made_of(model, method), _given(options, samples)
+    remedy = "Give weights= or method= the name of a submodule, or leave weights= out."
+    try:
+        traced = live.read_model(made, saved, request, given, remedy)
+    except live.UnknownInputsError:
+        # A trace needs every size, but a recorded structure can leave some open.
+        if not (recorded := live.capture_recorded(model, method)):
+            raise
+        source = replace(source, checkpoint=recorded.checkpoint, own_reference=recorded.reference)
+        found = _recognised(source.checkpoint, request, options, samples)
+        return Recognised(source, options, found, request.files, samples)
+    return Recognised(source, options, traced.reading, request.files, samples, traced)
+
+
+def _unused_method(source: Opened, options: Options) -> errors.RefusedError:
+    if source.path or (source.checkpoint.format == "tree" and not source.traceable):
+        return errors.RefusedError(
+            "--method names a part of a model that is traced, and nothing is traced here. "
+            "Give the model's code with --model, or leave --method out."
+        )
+    if options.spec or options.reference is not None:
+        return errors.RefusedError(
+            "method= names a part of a model that is traced, and with spec= or reference= nothing is traced. "
+            "Leave method= out."
+        )
+    source.own_reference(options.policy)  # an object that is refused without method= too says why
+    return errors.RefusedError(
+        f"method= names a part of a model that is traced, and {source.checkpoint.name} is read as its file "
+        "would be. Leave method= out, and choose among its results with outputs=."
+    )
 
 
 def _recognised(

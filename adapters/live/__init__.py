@@ -1,9 +1,9 @@
 """The only code that imports a training framework, and then only the one that an object needs."""
 
-from .capture import capture, is_policy_dict
+from .capture import capture, capture_recorded, is_policy_dict, submodule_path
 from .loaders import load_file
 from .reference import user_reference
-from .tracing.arguments import Given
+from .tracing.arguments import Given, UnknownInputsError
 from .tracing.making import Maker, batch_maker, made_of
 from .tracing.read import Traced, read as read_model, read_named
 from .transfer.load import load_into
@@ -13,8 +13,10 @@ __all__ = [
     "Given",
     "Maker",
     "Traced",
+    "UnknownInputsError",
     "batch_maker",
     "capture",
+    "capture_recorded",
     "example_arrays",
     "is_policy_dict",
     "load_file",
@@ -22,5 +24,6 @@ __all__ = [
     "made_of",
     "read_model",
     "read_named",
+    "submodule_path",
     "user_reference",
 ]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from operator import attrgetter
 
 from ..errors import UnsupportedSourceError
 from . import flax_objects, keras_objects, rllib_objects, sb3_objects, torch_objects, trees
@@ -43,6 +44,27 @@ def capture(source: Live, normalizer: Live) -> Captured:
             case "tree":
                 return Captured(trees.checkpoint_of(source, "the given tree"))
         return rllib_objects.capture(source, kind)
+
+
+def submodule_path(model: Live, weights: str) -> str | None:
+    """The path by which `method=` would name the submodule that `weights=` names, if it names one."""
+    path = weights.replace("/", ".").strip(".")
+    return path if kind_of(_part(model, path)) in ("torch", "nnx", "equinox", "keras") else None
+
+
+def capture_recorded(model: Live, method: str | None) -> Captured | None:
+    """A torch module, or the submodule that `method` names, if it can be read as its pickle would be."""
+    part = _part(model, method) if method else model
+    if kind_of(part) != "torch" or not torch_objects.is_recorded(torch_objects.unwrapped(part)):
+        return None
+    return torch_objects.capture(part)
+
+
+def _part(model: Live, path: str) -> Live:
+    try:
+        return attrgetter(path)(model)
+    except AttributeError:
+        return None
 
 
 def is_policy_dict(source: Mapping[Live, Live]) -> bool:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import importlib.util
+import textwrap
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -98,16 +100,22 @@ def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) ->
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
             raise missing(error.name) from error
-        import traceback
-
-        frames = [
-            f
-            for f in traceback.extract_tb(error.__traceback__)[2:]
-            if not {"site-packages", "adapters"} & set(f.filename.replace("\\", "/").split("/"))
-        ]
-        place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
         message = str(error)
-        for frame in frames:  # a batch publishes its errors
+        for frame in _users_frames(error):  # a batch publishes its errors
             message = message.replace(frame.filename, Path(frame.filename).name)
-        message = " ".join(message.split())[:400].rstrip(".")
-        raise kind(f"{who} raised {type(error).__name__}{place}: {message}. {remedy}") from error
+        message = textwrap.shorten(message, 400, placeholder=" [...]").rstrip(".")
+        raise kind(f"{who} raised {type(error).__name__}{place_of(error)}: {message}. {remedy}") from error
+
+
+def place_of(error: BaseException) -> str:
+    """The last line of the user's code that an error came through, as in " at model.py, line 8"."""
+    frames = _users_frames(error)
+    return f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+
+
+def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)[2:]
+        if not {"site-packages", "adapters"} & set(frame.filename.replace("\\", "/").split("/"))
+    ]

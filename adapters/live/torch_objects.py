@@ -56,6 +56,21 @@ def modes_kept(modules: Iterable[Live]) -> Iterator[None]:
             part.training = was_training
 
 
+def is_recorded(module: Live) -> bool:
+    """Whether its structure says all that it does, as that of a Sequential of torch's own layers does."""
+    from ..graphs.torch import modules
+
+    for part in module.modules():
+        hooks = [*part._forward_pre_hooks.values(), *part._forward_hooks.values()]
+        if (
+            not type(part).__module__.startswith("torch.nn.modules.")
+            or any(name in vars(part) for name in modules.METHODS)
+            or any(type(hook).__module__ not in modules.WEIGHT_HOOKS for hook in hooks)
+        ):
+            return False
+    return True
+
+
 def capture(module: Live) -> Captured:
     import torch
 

@@ -34,6 +34,8 @@ def stand_in(module: Live) -> Instance:
     for name, value in vars(module).items():
         if isinstance(value, str | int | float | tuple | None):
             state[name] = value
+        elif isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+            state[name] = list(value)
         elif inspect.isroutine(value):
             state[name] = Global(getattr(value, "__module__", None) or "", value.__name__)
     for group in ("_parameters", "_buffers"):

@@ -484,3 +484,26 @@ def test_a_keras_model_is_loaded_as_keras_loads_it(name, home, export):
     assert_close(export(paths[1], spec=spec_of(paths[0], fresh, input="obs=5"))(X), wanted[1])
     assert_close(np.asarray(fresh(X)), before)
     assert_close(export(loaded, input="obs=5")(X), wanted[1])
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda p, x: y if (y := x @ p["a"] @ p["b"]).sum() > 0 else -y, "branches on its data"),
+        (lambda p, x: np.tanh(x @ p["a"]) @ p["b"], "hands a tensor to NumPy"),
+        (lambda p, x: float((x @ p["a"] @ p["b"]).sum()) * x, "takes a Python number"),
+    ],
+)
+def test_a_need_for_data_is_told_plainly(function, cause, refused):
+    place = f"test_jax.py, line {function.__code__.co_firstlineno}"
+    error = refused((function, {"a": rows(5, 4), "b": rows(4, 2)}), place, cause)
+    assert "--input" not in str(error)
+
+
+def test_weights_names_a_submodule(export):
+    class Agent(nnx.Module):
+        def __init__(self, rngs):
+            self.actor, self.critic = nnx.Linear(5, 3, rngs=rngs), nnx.Linear(5, 1, rngs=rngs)
+
+    agent = Agent(nnx.Rngs(0))
+    assert_close(export(agent, weights="critic")(X), agent.critic(X))

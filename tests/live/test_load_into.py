@@ -138,3 +138,15 @@ def test_a_mismatch_lists_every_problem_and_changes_nothing():
     torch.testing.assert_close(target.state_dict(), before, rtol=0, atol=0)
     with pytest.raises(TypeError):
         exporter.load_into("model", H5)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
+@pytest.mark.parametrize("dim", [1, None])
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_weight_norm_along_another_axis(norm, dim, home):
+    trained, normed = (lively(nn.Sequential(norm(nn.Linear(5, 5), dim=dim)), seed) for seed in (0, 1))
+    path, before = saved(trained, home), answer(normed, X)
+    assert_close(answer(exporter.load_into(mlp(5, 5), path), X).numpy(), answer(trained, X))
+    with pytest.raises(exporter.RefusedError, match="parametrized"):
+        exporter.load_into(normed, path)
+    assert torch.equal(answer(normed, X), before)

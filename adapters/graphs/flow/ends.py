@@ -41,6 +41,7 @@ class Followed(Struct, frozen=True):
     inputs: Mapping[str, str]  # the port of each other argument
     outputs: Mapping[Key, str]
     batch_axes: Mapping[str, int]  # where the model has the batch in each output
+    buffers: Sequence[str]  # those that turned out to be state
 
 
 def port_names(rows: Mapping[Key, ir.Value | RefusedError]) -> dict[Key, str]:
@@ -106,7 +107,7 @@ def follow(
     g.net.leave_out("not used by the module's forward", "")
     batched = {name: x.batch for key, name in names.items() if isinstance(x := results[key], Flow)}
     axes = {name: batch.axis for name, batch in batched.items() if batch}
-    return Followed(g.net, default, pairs, ports, names, axes)
+    return Followed(g.net, default, pairs, ports, names, axes, list(buffers))
 
 
 def refusal(source: str, error: RefusedError, remedy: str = "") -> RefusedError:

@@ -1,6 +1,6 @@
 """The inputs and outputs of a Keras model. A lone one is `obs` or `logits`, and several keep their names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -18,16 +18,21 @@ from .nodes import Reference
 
 def named(structure: Data, lone: str) -> dict[str, Reference]:
     ends = nodes.references(structure)
-    if len(ends) == 1:
-        return {lone: ends[0]}
-    is_keyed = isinstance(structure, dict) and len(structure) == len(ends)
-    names = list(structure) if is_keyed else [end.layer for end in ends]
-    ports: dict[str, Reference] = {}
-    for index, (name, end) in enumerate(zip(names, ends, strict=True)):
+    return dict(zip(names(structure, [end.layer for end in ends], lone), ends, strict=True))
+
+
+def names(structure: Data, layers: Sequence[str], lone: str) -> list[str]:
+    """A name for each tensor of a model's inputs or outputs. `layers` are those that give them."""
+    if len(layers) == 1:
+        return [lone]
+    is_keyed = isinstance(structure, dict) and len(structure) == len(layers)
+    own = list(structure if is_keyed else layers)
+    ports: list[str] = []
+    for index, name in enumerate(own):
         port = name
-        while names.count(name) > 1 and (port in names or port in ports):
+        while own.count(name) > 1 and (port in own or port in ports):
             port = f"{port}_{index}"
-        ports[port] = end
+        ports.append(port)
     return ports
 
 
@@ -56,13 +61,13 @@ def enter(
         batch, *shape = nodes.decoded(config.get("batch_shape") or config.get("batch_input_shape") or built)
         if name in examples and len(examples[name].shape) == len(shape):
             shape = [m if n is None else n for n, m in zip(shape, examples[name].shape, strict=True)]
-        row = ops.Input(tuple(None if n is None else int(n) for n in shape), _dtype(config, name in tokens))
+        dtype = input_dtype(str(config.get("dtype")), is_tokens=name in tokens)
+        row = ops.Input(tuple(None if n is None else int(n) for n in shape), dtype)
         flows.append(Flow(g.net.input(name, ir.apply(row)), Batch(g.batch_size)))
     return flows, batch
 
 
-def _dtype(config: Data, is_tokens: bool) -> str:
-    stated = str(config.get("dtype"))
+def input_dtype(stated: str, *, is_tokens: bool) -> str:
     if is_tokens or stated.startswith("int"):
         return "int64"
     return "uint8" if stated == "uint8" else "float32"

@@ -17,10 +17,10 @@ from .aten import TABLE
 
 _NO_EFFECT = re.compile(r"\w*Dropout(\dd)?|Identity")
 # Hooks that only recompute a weight, which `weights.torch` does too.
-_WEIGHT_HOOKS = ("torch.nn.utils.weight_norm", "torch.nn.utils.spectral_norm", "torch.nn.utils.prune")
+WEIGHT_HOOKS = ("torch.nn.utils.weight_norm", "torch.nn.utils.spectral_norm", "torch.nn.utils.prune")
 
 # The methods that a module's call goes through, and that an attribute of the same name replaces.
-_METHODS = (
+METHODS = (
     "forward", "_call_impl", "_conv_forward", "_output_padding", "_apply_instance_norm", "_sa_block",
     "_ff_block",
 )  # fmt: skip
@@ -52,11 +52,11 @@ def refusal(module: Instance, path: str, problem: str) -> RefusedError:
 def check_unpatched(module: Instance, path: str) -> None:
     """Refuse a module that runs other code than its class's."""
     state = module.attributes
-    if replaced := [name for name in _METHODS if name in state]:
+    if replaced := [name for name in METHODS if name in state]:
         raise refusal(module, path, f"has a `{replaced[0]}` of its own, set on the instance")
     hooks = [*state.get("_forward_pre_hooks", {}).values(), *state.get("_forward_hooks", {}).values()]
     for hook in hooks:
-        if not (isinstance(hook, Instance) and hook.kind.module in _WEIGHT_HOOKS):
+        if not (isinstance(hook, Instance) and hook.kind.module in WEIGHT_HOOKS):
             raise refusal(module, path, f"has the forward hook {class_name(hook)}")
 
 

@@ -1,6 +1,7 @@
 """What a framework provides so that its models can be traced."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Protocol, TypeAlias
 
 from msgspec import Struct, field
@@ -10,6 +11,7 @@ from ...errors import RefusedError
 from ...graphs.flow.ends import Argument, Followed, Key
 from ...ir.tensor import Array
 from ...weights.layers import Weights
+from ..kinds import is_a, place_of
 from .arguments import Given
 
 # Takes an array for each argument, with the batch on that argument's axis. Gives the results under the keys
@@ -19,6 +21,38 @@ Call: TypeAlias = Callable[[Sequence[Array]], Mapping[Key, Array]]
 
 class TracingError(RefusedError):
     """The framework could not record the model's forward. The message says where in the user's code."""
+
+
+class DataDependentError(TracingError):
+    """The forward wants the numbers in a tensor, and a trace has only its shape."""
+
+
+@contextmanager
+def without_data(who: str) -> Iterator[None]:
+    """Round a trace. The frameworks tell of code that needs the data in terms of their own workings."""
+    try:
+        yield
+    except (RuntimeError, TypeError, IndexError) as error:
+        if not (cause := _need_for_data(error)):
+            raise
+        raise DataDependentError(
+            f"{who} cannot be traced{place_of(error)}: it {cause}. Use tensor operations there, such as "
+            "`where`, and take out any check of the data."
+        ) from error
+
+
+def _need_for_data(error: Exception) -> str | None:
+    if is_a(error, "torch", "GuardOnDataDependentSymNode"):
+        return "branches on its data, or takes a number or a size from it"
+    if is_a(error, "jax", "TracerBoolConversionError"):
+        return "branches on its data"
+    if is_a(error, "jax", "NonConcreteBooleanIndexError"):
+        return "takes a size from its data"
+    if is_a(error, "jax", "ConcretizationTypeError") or is_a(error, "jax", "TracerIntegerConversionError"):
+        return "takes a Python number out of a tensor"
+    if is_a(error, "jax", "TracerArrayConversionError") or str(error).startswith(".numpy() is not supported"):
+        return "hands a tensor to NumPy"
+    return None
 
 
 def as_stated(decision: Decision[T]) -> T:

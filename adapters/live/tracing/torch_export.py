@@ -20,7 +20,7 @@ from ...graphs.torch.pt2 import Program
 from ...weights.layers import Weights
 from ..kinds import Live, blamed_on
 from . import distributions
-from .model import TracingError
+from .model import TracingError, without_data
 from .torch_forward import Forward
 
 # torch.export and the settings below belong to the whole process.
@@ -96,7 +96,7 @@ def record(who: str, forward: Forward, tensors: Sequence[Live]) -> tuple[Program
     held = dict(forward.named_parameters(remove_duplicate=False))
     held |= forward.named_buffers(remove_duplicate=False)
     saved = io.BytesIO()
-    with inference(), _silenced(), blamed_on(f"tracing {who}", _REMEDY, TracingError):
+    with inference(), _silenced(), blamed_on(f"tracing {who}", _REMEDY, TracingError), without_data(who):
         program = torch.export.export(forward, tuple(tensors), strict=False)
         program.example_inputs = None
         held = program.constants | held

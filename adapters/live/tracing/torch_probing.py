@@ -38,14 +38,20 @@ def ways_to_call(
     except (UnknownInputsError, TracingError) as error:
         # Nothing gives the shapes, or only samples do, and those of a recurrent model have a time axis.
         if given.examples is not None or given.rows:
-            raise
-        ways = (find(who, module, method, taken) for find in (_by_first_layer, _one_step))
+            if not (step := _given_step(who, module, method, taken, given)):
+                raise
+            yield step
+            return
+        ways = (find(who, module, method, taken) for find in (_by_first_layer, _one_step, _one_token))
         found = filter(None, ways)
         if not (way := next(found, None)):
             error.args += tuple(_failure_at_any_width(who, module, method, taken))
             raise
         yield way
         yield from found
+    else:
+        if step := _given_step(who, module, method, taken, given):
+            yield step
 
 
 def _as_given(
@@ -69,6 +75,20 @@ def _as_given(
         raise failures[0]
 
 
+def _given_step(
+    who: str, module: Live, method: str | None, taken: Sequence[Parameter], given: Given
+) -> Way | None:
+    """For a model that answers at every step of a sequence, where the user's row is that of one step."""
+    if len(arguments.required(taken)) != 1:
+        return None
+    for axis in torch_sequences.time_axes(module):
+        binding = arguments.bind(who, taken, given)
+        forward = Forward(module, method, binding, axis)
+        if len(binding.slots) == 1 and runs(who, forward, 2) and _steps_make_a_sequence(forward, axis):
+            return copied(forward), None
+    return None
+
+
 def _one_step(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
     """For a model that answers at every step of a sequence, where nothing gives that a length."""
     if len(arguments.required(taken)) != 1:
@@ -83,10 +103,24 @@ def _one_step(who: str, module: Live, method: str | None, taken: Sequence[Parame
     return None
 
 
+def _one_token(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
+    """For a model that answers at every token of a sequence, where nothing gives that a length."""
+    if not any(isinstance(part, torch.nn.Embedding) for part in module.modules()):
+        return None
+    token = Given({"obs": ops.Input((), "int64")})
+    if torch_inputs.recurrent_layers(module):
+        return _given_step(who, module, method, taken, token)
+    if len(arguments.required(taken)) != 1:
+        return None
+    forward = Forward(module, method, arguments.bind(who, taken, token), time_axis=1)
+    return (copied(forward), None) if _steps_make_a_sequence(forward, 1) else None
+
+
 def _steps_make_a_sequence(forward: Forward, time_axis: int) -> bool:
     """They do not if the model looks ahead, counts the steps, or starts from a state of its own."""
     first, *pieces = inputs(forward, 3)
     steps = torch.randn(_SEQUENCE_STEPS, *first.shape, generator=torch.Generator().manual_seed(0))
+    steps = steps if first.is_floating_point() else (steps > 0).to(first.dtype)  # any table has two rows
     state, history, stepped = [torch.zeros_like(x) for x in pieces], [], copied(forward)
     try:
         with inference(), blamed_on("the model", ""):

@@ -94,3 +94,25 @@ def test_rows_must_start_alike(home, export, refused):
     module.state[:, 1] += 1
     refused(source("pt2", module, home / "m.pt2", batch=3), "changes across the batch")
     refused(home / "m.pt2", "'state'", "for each row", "Reset", spec=home / "spec.yaml")
+
+
+class Cell(nn.Module):
+    def __init__(self, start, batch=1):
+        super().__init__()
+        self.cell = nn.GRUCell(5, 4)
+        self.register_buffer("state", start * torch.arange(4.0).repeat(batch, 1))
+
+    def forward(self, x):
+        self.state = self.cell(x, self.state)
+        return 2 * self.state
+
+
+@pytest.mark.parametrize("given", [{}, {"input": "obs=5"}])
+@pytest.mark.parametrize("batch", [2, 4])
+@pytest.mark.parametrize("kind", [Layered, Cell])
+def test_a_scripted_buffer_for_several_environments(kind, batch, given, home, export, refused):
+    module = lively(kind(0.3, batch))
+    model = export(source("scripted", module, home / "m.pt"), **given)
+    assert_close(model.step(X)["logits"], episodes(lively(kind(0.3))))
+    module.state[..., 1, :] += 1
+    refused(source("scripted", module, home / "m.pt"), "across the batch", "reset the model", **given)

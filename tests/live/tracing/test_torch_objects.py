@@ -205,9 +205,8 @@ def test_the_example_gives_the_width(export):
     assert_close(export(module, example_inputs=X)(X), answer(module, X))
 
 
-def test_weights_does_not_stand_in_for_method(export, refused):
+def test_a_submodule_is_traced_without_what_its_holder_adds(export):
     module = Custom(lambda m, x: m.actor(x).tanh(), actor=mlp(5, 8, 3), critic=mlp(5, 8, 1))
-    refused(module, "method=", weights="actor")
     assert_close(export(module, method="actor")(X), answer(module.actor, X))
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeAlias
 from ....ir import ops, shapes
 from ....ir.tensor import Tensor
 from ....weights.layers import Weights
+from ....weights.torch import is_weight
+from ...flow import state
 from .. import batches
 
 _MOST_WIDTHS = 12
@@ -71,6 +73,13 @@ def guessed(
         else:  # samples of a recurrent model have a time axis that its input may lack
             options.append([*(states if place else steps[:1]), *given, *plain])
     return itertools.product(*options)
+
+
+def state_batch_sizes(weights: Weights) -> list[int]:
+    """The sizes of a batch for which a buffer could be the state, as one of [environments, units] is."""
+    kept = (x.shape for path, x in weights.tensors.items() if x.ndim > 1 and not is_weight(path))
+    sizes = (shape[1] if state.is_layered(shape, shape[1], weights) else shape[0] for shape in kept)
+    return list(dict.fromkeys(size for size in sizes if size > 1))
 
 
 def unbroadcast(guesses: Sequence[Guess], places: range, weights: Weights, fits: Fits) -> Sequence[Guess]:

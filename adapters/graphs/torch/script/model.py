@@ -26,6 +26,10 @@ from .interpreter import Code, Interpreter
 
 _MOST_TRIALS = 400
 _MOST_RESULTS = 1024
+_RESET_IT = (
+    "An exported graph answers each row by itself, from the same start. If the rows of its state differ, "
+    "reset the model before saving it."
+)
 
 
 class Script:
@@ -38,6 +42,7 @@ class Script:
         self._traced = dig(checkpoint.extras.get("traced_inputs"), "forward", default=[])
         self._code = Code(checkpoint.extras["code"])
         self._steps = 0
+        self._has_written = False  # whether the present trial ran to its end, and wrote to a buffer
         tree = {"": self._module, "CONSTANTS": {f"c{i}": value for i, value in enumerate(self._constants)}}
         self.weights: Weights = weights_of(tree, checkpoint.name)
         stored = contents(tree, checkpoint.name).tensors
@@ -56,19 +61,26 @@ class Script:
         is_recorded = bool(self._traced) and not examples
         self._steps = 0
         failures: list[RefusedError] = []
-        for size, guesses in itertools.islice(self._trials(parameters, examples, are_exact), _MOST_TRIALS):
+        for size, guesses in self._trials(parameters, examples, are_exact):
+            is_for_state, self._has_written = size > 1 and not self._traced, False
             try:
                 followed = self._follow(choose, forward, parameters, size, guesses)
             except (ShapeError, AcrossBatchError) as error:
+                if is_for_state and self._has_written and isinstance(error, AcrossBatchError):
+                    raise ends.refusal(name, error, _RESET_IT) from error
                 failures.append(error)
                 continue
             except UnsupportedError as error:
+                if is_for_state and not self._has_written:
+                    continue
                 if isinstance(error.__cause__, TypeError) and any(None in x.row.shape for x in guesses):
                     failures.append(ShapeError("it computes with a size that the weights do not give"))
                     continue
                 raise ends.refusal(name, error) from error
+            if is_for_state and not followed.buffers:
+                continue
             if not self._traced:
-                fits = partial(self._fits, forward, parameters)
+                fits = partial(self._fits, forward, parameters, size)
                 places = range(len(examples), len(guesses))
                 if (widest := inputs.unbroadcast(guesses, places, self.weights, fits)) != guesses:
                     followed = self._follow(choose, forward, parameters, size, widest)
@@ -96,9 +108,9 @@ class Script:
             yield from inputs.recorded(traced, self.weights)
         if examples or not traced:
             count = len(_flatten(list(parameters.values())))
-            yield from (
-                (1, each) for each in inputs.guessed(count, self.weights, [*examples.values()], are_exact)
-            )
+            for size in [1] if traced else [1, *inputs.state_batch_sizes(self.weights)]:
+                guessed = inputs.guessed(count, self.weights, [*examples.values()], are_exact)
+                yield from ((size, each) for each in itertools.islice(guessed, _MOST_TRIALS))
 
     def _follow(
         self,
@@ -118,6 +130,7 @@ class Script:
             result = interpreter.call(
                 forward, [self._module], {key: _filled(x, given) for key, x in parameters.items()}
             )
+            self._has_written |= bool(g.written)
             # Tracing turns the numbers in the code into tensors. They are the same in every checkpoint.
             g.net.consulted -= {path for path in g.net.consulted if path.startswith("CONSTANTS/")}
             keyed = _keyed(result).items()
@@ -130,10 +143,14 @@ class Script:
         return followed
 
     def _fits(
-        self, forward: ast.FunctionDef, parameters: Mapping[str, Data], guesses: Sequence[inputs.Guess]
+        self,
+        forward: ast.FunctionDef,
+        parameters: Mapping[str, Data],
+        size: int,
+        guesses: Sequence[inputs.Guess],
     ) -> bool:
         with suppress(ShapeError, UnsupportedError):
-            self._follow(first_claim, forward, parameters, 1, guesses)
+            self._follow(first_claim, forward, parameters, size, guesses)
             return True
         return False
 

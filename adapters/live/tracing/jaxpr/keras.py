@@ -21,6 +21,7 @@ from ... import keras_objects
 from ...kinds import Live, blamed_on
 from .. import arguments
 from ..model import TracingError
+from . import keras_ports
 from .network import Loader, Network, method_of
 
 _BUILD_IT = "Call it once on zeros, in the function that --model names."
@@ -55,6 +56,13 @@ class Keras(Network):
         if len(rows) == 1 and not self._model.built:
             self._call_once(shapes.known(rows[0].shape), rows[0].dtype)
 
+    def completed(self, given: arguments.Given) -> arguments.Given:
+        graph = self._graph()
+        return given if graph is None else keras_ports.completed(graph, given)
+
+    def _graph(self) -> Live:
+        return None if self._method else keras_ports.graph_of(self._model)
+
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         variables = self._variables(weights, checkpoint)
         return fitting.differences({path: tuple(x.shape) for path, x in variables.items()}, weights)
@@ -65,15 +73,18 @@ class Keras(Network):
     def loader(self, weights: Weights, checkpoint: Checkpoint) -> Loader:
         variables = self._variables(weights, checkpoint)
         function = method_of(self._model, self._method, self.name) if self._method else self._model
+        graph = self._graph()
 
         def forward(arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live) -> Live:
+            if graph is not None and inputs:
+                inputs = (keras_ports.packed(graph, inputs[0]), *inputs[1:])
             values = [(variable, arrays[path]) for path, variable in variables.items()]
             loading = nullcontext() if self._is_live else _as_loaded(self._model)
             with keras.StatelessScope(values) as scope, loading:
                 before = {path: scope.get_current_value(x) for path, x in variables.items()}
                 result = function(*inputs, **settings)
             self._assigned = {p for p, x in variables.items() if scope.get_current_value(x) is not before[p]}
-            return result
+            return keras_ports.named_results(graph, result) if graph is self._model else result
 
         return lambda arrays: partial(forward, arrays)
 

@@ -25,7 +25,7 @@ from ....weights.layers import Weights
 from ...kinds import Live, blamed_on
 from .. import distributions
 from ..arguments import Given, Slot, UnknownInputsError
-from ..model import Trace, TracingError
+from ..model import DataDependentError, Trace, TracingError, without_data
 from . import layouts, results
 from .layouts import Layout
 from .network import LateMisfitError, Loader, Network
@@ -155,7 +155,7 @@ class JaxModel:
 
     def _record(self, weights: Weights, given: Given) -> _Recording:
         load = self._network.loader(weights, _checkpoint(given))
-        make = partial(layouts.plain, self.name, self._network.parameters, given)
+        make = partial(layouts.plain, self.name, self._network.parameters, self._network.completed(given))
         try:
             make()
         except UnknownInputsError as unknown:
@@ -182,6 +182,8 @@ class JaxModel:
                 return outcome
             else:
                 raise unknown
+        if branching := [error for error in failures if isinstance(error, DataDependentError)]:
+            raise branching[0]
         misfits = [error for error in failures if isinstance(error, LateMisfitError)]
         nearest = min(misfits, key=lambda error: len(error.args), default=None)
         # A flat input makes any convolution look wrong, and the layer after it too.
@@ -222,7 +224,7 @@ class JaxModel:
             f"It was given {shown}. If it takes other shapes or dtypes, give one row of each input with "
             "--input, as in `--input obs=84,84,4:uint8`, or in Python with example_inputs=."
         )
-        with blamed_on(self.name, remedy, TracingError):
+        with blamed_on(self.name, remedy, TracingError), without_data(self.name):
             program = program_of(jax.make_jaxpr(forward)(stored, inputs))
         if not places:
             raise TracingError(f"{self.name} returns no array. Name a method that does with --method.")

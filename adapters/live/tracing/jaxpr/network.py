@@ -13,6 +13,7 @@ from ....ir import ops
 from ....weights import fitting
 from ....weights.layers import Weights
 from ...kinds import Live
+from ..arguments import Given
 
 # Takes the weights by path, and gives the model as a function of its inputs.
 Loader: TypeAlias = Callable[[Mapping[str, Live]], Callable[..., Live]]
@@ -34,6 +35,10 @@ class Network(Protocol):
     def prepare(self, rows: Sequence[ops.Input]) -> None:
         """`rows` are those of --input, for a model that makes its weights when it is first called."""
         return
+
+    def completed(self, given: Given) -> Given:
+        """With what the model itself declares of its inputs."""
+        return given
 
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
         """As many as can be told without inputs."""
