@@ -28,7 +28,7 @@ _MOST_TRIALS = 400
 _MOST_RESULTS = 1024
 _RESET_IT = (
     "An exported graph answers each row by itself, from the same start. If the rows of its state differ, "
-    "reset the model before saving it."
+    "reset the model before saving it. If it takes another shape, give one row with --input."
 )
 
 
@@ -42,7 +42,6 @@ class Script:
         self._traced = dig(checkpoint.extras.get("traced_inputs"), "forward", default=[])
         self._code = Code(checkpoint.extras["code"])
         self._steps = 0
-        self._has_written = False  # whether the present trial ran to its end, and wrote to a buffer
         tree = {"": self._module, "CONSTANTS": {f"c{i}": value for i, value in enumerate(self._constants)}}
         self.weights: Weights = weights_of(tree, checkpoint.name)
         stored = contents(tree, checkpoint.name).tensors
@@ -61,18 +60,17 @@ class Script:
         is_recorded = bool(self._traced) and not examples
         self._steps = 0
         failures: list[RefusedError] = []
+        across_rows: list[AcrossBatchError] = []
         for size, guesses in self._trials(parameters, examples, are_exact):
-            is_for_state, self._has_written = size > 1 and not self._traced, False
+            is_for_state = size > 1 and not self._traced
             try:
                 followed = self._follow(choose, forward, parameters, size, guesses)
             except (ShapeError, AcrossBatchError) as error:
-                if is_for_state and self._has_written and isinstance(error, AcrossBatchError):
-                    raise ends.refusal(name, error, _RESET_IT) from error
+                if is_for_state and isinstance(error, AcrossBatchError):
+                    across_rows.append(error)
                 failures.append(error)
                 continue
             except UnsupportedError as error:
-                if is_for_state and not self._has_written:
-                    continue
                 if isinstance(error.__cause__, TypeError) and any(None in x.row.shape for x in guesses):
                     failures.append(ShapeError("it computes with a size that the weights do not give"))
                     continue
@@ -92,6 +90,8 @@ class Script:
             raise RefusedError(
                 f"{name} has no layer that tells the shape of its input. Give it with --input."
             )
+        if across_rows and not isinstance(failures[0], AcrossBatchError):
+            raise ends.refusal(name, across_rows[0], _RESET_IT) from across_rows[0]
         if is_recorded or are_exact or isinstance(failures[0], AcrossBatchError):
             raise ends.refusal(name, failures[0]) from failures[0]
         raise RefusedError(
@@ -130,7 +130,6 @@ class Script:
             result = interpreter.call(
                 forward, [self._module], {key: _filled(x, given) for key, x in parameters.items()}
             )
-            self._has_written |= bool(g.written)
             # Tracing turns the numbers in the code into tensors. They are the same in every checkpoint.
             g.net.consulted -= {path for path in g.net.consulted if path.startswith("CONSTANTS/")}
             keyed = _keyed(result).items()
