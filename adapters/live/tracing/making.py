@@ -1,8 +1,8 @@
 """Makes the model that --model names, and makes it again with other settings."""
 
-import copy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class Made(Struct, frozen=True):
     """
 
     model: Model
-    again: Callable[[Mapping[str, Setting]], Model]
+    again: Callable[[Mapping[str, Setting]], AbstractContextManager[Model]]
     settings: Settings
     code: Callable[[], dict[str, dict[str, str]]] = dict
     file: str = "FILE.py"
@@ -58,15 +58,16 @@ def made_of(thing: Live, method: str | None) -> Made:
     """A live model is traced as it is. Only to be tried with other weights is it loaded."""
     settings = Settings()
     settings.visit_model(thing)
-    return Made(model_of(thing, method), partial(_copied, thing, method), settings)
+    return Made(model_of(thing, method), partial(_changed, thing, method), settings)
 
 
-def _copied(thing: Live, method: str | None, changes: Mapping[str, Setting]) -> Model:
-    """The user's own object, and the globals that it reads, stay as they are."""
-    if changes:
-        thing = copy.deepcopy(thing)
-        Settings(changes).visit_model(thing, with_globals=False)
-    return model_of(thing, method, lambda: thing)
+@contextmanager
+def _changed(thing: Live, method: str | None, changes: Mapping[str, Setting]) -> Iterator[Model]:
+    """The user's own object is changed and put back, as not every model can be copied. Globals stay."""
+    settings = Settings(changes)
+    with settings.undo:
+        settings.visit_model(thing, with_globals=False)
+        yield model_of(thing, method, lambda: thing)
 
 
 class Maker:
@@ -97,11 +98,11 @@ class Maker:
         def afresh(settings: Settings, seed: int = 0) -> Live:
             return constructed(self._evaluated(Files(), settings), settings, seed)
 
-        def again(changes: Mapping[str, Setting]) -> Model:
+        def again(changes: Mapping[str, Setting]) -> AbstractContextManager[Model]:
             if changes and (self.is_bare or isinstance(self._named, str)):
                 changed = afresh(Settings(changes))
-                return model_of(changed, self._method, lambda: changed)
-            return _copied(thing, self._method, changes)
+                return nullcontext(model_of(changed, self._method, lambda: changed))
+            return _changed(thing, self._method, changes)
 
         settings = Settings() if self.is_bare else self._settings
         thing = constructed(self.thing, settings)

@@ -67,10 +67,11 @@ def read(
 
     def differs(other: Weights, changes: Mapping[str, hyperparameters.Setting]) -> bool | None:
         try:
-            again = made.again(changes)
-            if again.mismatches(other, given):
-                return None
-            return _steps(follow(again.trace(other, given), as_stated)) != steps()
+            with made.again(changes) as again:
+                if again.mismatches(other, given):
+                    return None
+                changed = _steps(follow(again.trace(other, given), as_stated))
+            return changed != steps()
         except ExportError:
             return None
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import CodeType, FrameType, FunctionType
 
@@ -22,11 +22,13 @@ class Settings:
 
     Names are in lower case. `values` has all that the model has under each name. `own` are the names in
     the user's files, as against an installed package's, and `activations` those that hold a function or a
-    class. `words` are the short texts in the user's code, which a setting may be compared with.
+    class. `words` are the short texts in the user's code, which a setting may be compared with. `undo`
+    takes the changes back.
     """
 
     def __init__(self, changes: Mapping[str, Setting] | None = None) -> None:
         self.changes = changes or {}
+        self.undo = ExitStack()
         self._seen: dict[int, Live] = {}
         self.values: dict[str, list[Setting]] = {}
         self.own: set[str] = set()
@@ -56,6 +58,8 @@ class Settings:
             functions += [x for x in map(_unwrapped, held.values()) if x and _is_own(x.__module__)]
             if kinds:
                 fixed = {name: x for name, x in held.items() if _as_setting(x) is not _NO_SETTING}
+                for name in (fixed.keys() - vars(part).keys()) if self.changes else ():
+                    self.undo.callback(part.__dict__.pop, name, None)  # a change hides the class's value
                 table = fixed | vars(part) | vars(part).get("_modules", {})
                 self._visit_table(table, partial(_assign, part), _is_own(kinds[0].__module__))
         if with_globals:
@@ -88,6 +92,7 @@ class Settings:
             if (setting := _as_setting(value)) is not _NO_SETTING:
                 self._note(name.lower(), setting, callable(value), is_own)
                 if name.lower() in self.changes and not callable(value):
+                    self.undo.callback(assign, name, value)
                     new = self.changes[name.lower()]
                     assign(name, tuple(new) if isinstance(value, tuple) and isinstance(new, list) else new)
             elif depth < _MOST_DEPTH and id(value) not in self._seen and len(self._seen) < _MOST_OBJECTS:

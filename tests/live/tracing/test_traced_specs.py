@@ -152,6 +152,18 @@ def test_a_pickled_modules_attributes_are_saved_settings(home, export, refused, 
     assert_close(export("whole.pt", model="model.py:Net(4.0)")(X), answer(trained))
 
 
+def test_a_model_that_cannot_be_copied_is_tried_and_left_as_it_was(home, refused):
+    code = taking(
+        "", "self.clip, self.last = 2.0, self.fc.bias * 2", "self.fc(x).clamp(max=self.clip) * self.gain"
+    )
+    net = define(home, code + "    gain = 3.0\n")()
+    names, before = set(vars(net)), answer(net)
+    path = save(net, "a.pt", args={"clip": 0.1, "gain": 1.0})
+    refused(path, "clip is 0.1", "gain is 1.0", model=net)
+    assert (set(vars(net)), net.clip) == (names, 2.0)
+    assert torch.equal(answer(net), before)
+
+
 def test_a_scripts_own_flags_are_held_against_the_saved_ones(home, refused):
     flags = "\n    import argparse\n    args = argparse.Namespace(max_action=1.0, gamma=0.9)\n"
     net = define(
