@@ -105,3 +105,20 @@ def in_evaluation_mode(module: Live) -> Live:
         for part in module.modules():
             part.training = False
     return module
+
+
+def is_same(first: Live, second: Live) -> bool:
+    """By their bytes, so that NaN equals NaN and every dtype can be compared."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    if first.is_meta or not is_plain(first):
+        return True
+    return bool(torch.equal(_bytes(first), _bytes(second)))
+
+
+def is_plain(tensor: Live) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_quantized
+
+
+def _bytes(tensor: Live) -> Live:
+    return tensor.detach().resolve_conj().contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)

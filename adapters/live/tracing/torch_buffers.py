@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
-
-from ..kinds import Live, blamed_on
+from ..kinds import blamed_on
+from ..torch_copies import is_same
 from . import torch_probing
 from .model import TracingError
 from .torch_export import inference
@@ -33,14 +32,6 @@ def changes(who: str, forward: Forward, rows: int) -> Changes:
         elif after.get(name) is not x or not is_same(x, numbers):
             found.assigned.append(name)
     return found
-
-
-def is_same(first: Live, second: Live) -> bool:
-    if first.shape != second.shape or first.dtype != second.dtype:
-        return False
-    if first.is_meta or first.layout != torch.strided:
-        return True
-    return bool(torch.equal(first, second) or torch.allclose(first, second, 0, 0, equal_nan=True))
 
 
 def ways(who: str, forward: Forward, rows: int | None) -> Iterator[Way]:

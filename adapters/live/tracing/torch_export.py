@@ -19,12 +19,14 @@ from ...graphs.flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from ...graphs.torch.pt2 import Program
 from ...weights.layers import Weights
 from ..kinds import Live, blamed_on
+from ..torch_copies import is_plain
 from . import distributions
 from .model import TracingError, without_data
 from .torch_forward import Forward
 
 # torch.export and the settings below belong to the whole process.
 _ONE_AT_A_TIME = threading.RLock()
+_KEEP_PLAIN = "Keep plain parameters and buffers in it, or name a part that does with --method."
 _REMEDY = (
     "A forward cannot be traced if it branches on its data, or takes numbers out of a tensor with .item() "
     "or NumPy. Use tensor operations there, such as torch.where, and take out any check of the data."
@@ -96,7 +98,9 @@ def record(who: str, forward: Forward, tensors: Sequence[Live]) -> tuple[Program
     held = dict(forward.named_parameters(remove_duplicate=False))
     held |= forward.named_buffers(remove_duplicate=False)
     saved = io.BytesIO()
-    with inference(), _silenced(), blamed_on(f"tracing {who}", _REMEDY, TracingError), without_data(who):
+    odd = next((name.removeprefix("module.") for name, x in held.items() if not is_plain(x)), None)
+    remedy = f"'{odd}' is sparse or quantised. {_KEEP_PLAIN}" if odd else _REMEDY
+    with inference(), _silenced(), blamed_on(f"tracing {who}", remedy, TracingError), without_data(who):
         program = torch.export.export(forward, tuple(tensors), strict=False)
         program.example_inputs = None
         held = program.constants | held
@@ -109,7 +113,7 @@ def record(who: str, forward: Forward, tensors: Sequence[Live]) -> tuple[Program
         # The reader speaks of a file, and the user has none.
         raise TracingError(
             f"torch.export recorded {who} with tensors that are not plain ones, such as sparse or quantised "
-            "tensors. Keep plain parameters and buffers in it, or name a part that does with --method."
+            f"tensors. {_KEEP_PLAIN}"
         ) from error
 
 

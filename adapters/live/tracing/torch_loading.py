@@ -12,9 +12,8 @@ from msgspec import Struct
 
 from .. import torch_objects
 from ..kinds import Live
-from ..torch_copies import copy_of, in_evaluation_mode
+from ..torch_copies import copy_of, in_evaluation_mode, is_same
 from ..trees import to_numpy
-from .torch_buffers import is_same
 
 
 class Loaded(Struct, frozen=True):

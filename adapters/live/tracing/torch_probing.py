@@ -14,7 +14,7 @@ from ...errors import RefusedError
 from ...graphs.flow.ends import Key
 from ...ir import ops, shapes
 from ..kinds import Live, blamed_on
-from ..torch_copies import copy_of
+from ..torch_copies import copy_of, is_same
 from . import arguments, torch_inputs, torch_sequences
 from .arguments import Given, Slot, UnknownInputsError
 from .model import TracingError
@@ -203,7 +203,7 @@ def _environments(who: str, forward: Forward) -> Iterator[int]:
         with suppress(RefusedError), inference(), blamed_on(who, ""):
             probed.results(inputs(forward, rows))
         after = dict(probed.module.named_buffers())
-        if any(len(x) == rows and not torch.equal(x, after.get(name, x)) for name, x in buffers.items()):
+        if any(len(x) == rows and not is_same(x, after.get(name, x)) for name, x in buffers.items()):
             yield rows
 
 

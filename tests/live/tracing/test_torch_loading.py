@@ -94,7 +94,8 @@ def test_parameters_that_are_views_of_one_tensor(export):
     assert_close(export(module, input="obs=5")(X), answer(module, X))
 
 
-def test_a_tensor_that_cannot_be_recorded_is_no_damaged_file(refused):
+@pytest.mark.parametrize("table", [torch.zeros(3, dtype=torch.complex32), torch.eye(3).to_sparse()])
+def test_a_tensor_that_cannot_be_recorded_is_no_damaged_file(table, refused):
     module = Custom(lambda m, x: m.fc(x), fc=nn.Linear(5, 3))
-    module.register_buffer("table", torch.zeros(3, dtype=torch.uint16), persistent=False)
-    assert "damaged" not in str(refused(module, "not plain ones", "--method"))
+    module.register_buffer("table", table, persistent=False)
+    assert "damaged" not in str(refused(module, "sparse or quantised", "--method"))
