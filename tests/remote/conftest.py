@@ -15,6 +15,7 @@ from werkzeug.serving import make_server
 from werkzeug.wrappers import Request
 
 KEY_ID, SECRET = "DUMMYKEYID", "dummy-secret-key"
+BUCKETS = (f"bucket-{i}" for i in itertools.count())  # moto keeps them for as long as the process lives
 
 
 class Storage:
@@ -22,7 +23,6 @@ class Storage:
 
     def __init__(self):
         self._moto = DomainDispatcherApplication(create_backend_app)
-        self._names = (f"bucket-{i}" for i in itertools.count())
         # The tests' own client goes straight to moto, so that it is neither recorded nor made to fail.
         self.servers = [
             make_server("127.0.0.1", 0, app, threaded=True) for app in (self._watched, self._moto)
@@ -33,7 +33,7 @@ class Storage:
         )
 
     def renew(self):
-        self.bucket, self.requests, self.fault = next(self._names), [], lambda method, key: None
+        self.bucket, self.requests, self.fault = next(BUCKETS), [], lambda method, key: None
         self.client.create_bucket(Bucket=self.bucket)
 
     def _watched(self, environ, start_response):
