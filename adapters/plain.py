@@ -24,8 +24,8 @@ _GRAPH_FORMATS = ("torchscript", "pt2", "keras")
 _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
 
 
-def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -> Reading:
-    """Each recogniser is imported only for its own format. `library` is one that --weights passed over."""
+def read(checkpoint: Checkpoint, request: Request) -> Reading:
+    """Each recogniser is imported only for its own format."""
     if request.spec and request.spec.hyperparameters:
         saved = request.saved_settings(checkpoint)
         hyperparameters.check(request.spec.hyperparameters, saved, checkpoint.name, request.spec_name)
@@ -62,7 +62,7 @@ def read(checkpoint: Checkpoint, request: Request, library: str | None = None) -
         weights = fitting_weights(checkpoint, request, mismatches, request.spec_name, remedy)
     else:
         weights = _laid_out(models.choose_model(checkpoint, request.weights), checkpoint)
-    return read_weights(checkpoint, request, weights, recorded=recorded, library=library)
+    return read_weights(checkpoint, request, weights, recorded=recorded)
 
 
 def fitting_weights(
@@ -98,7 +98,6 @@ def read_weights(
     excuses: Mapping[str, str] | None = None,
     *,
     recorded: Callable[[Wiring], Assembly] | None = None,
-    library: str | None = None,
 ) -> Reading:
     """Read a model that has been picked out already. `excuses` says why some tensors need no place."""
     example = next(iter(request.examples.values()), None)
@@ -135,7 +134,7 @@ def read_weights(
         else:
             arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
             assembly = net.finish()
-        doubt_statistics(net, checkpoint, request, library)
+        doubt_statistics(net, checkpoint, request)
         return assembly
 
     return Reading(weights, build)

@@ -96,13 +96,11 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         library = _library(checkpoint)
         _check_options(checkpoint, request, library)
         _check_readable(checkpoint, request)
+        is_traced = request.spec and request.spec.tensors  # such a spec is the whole of a model's forward
         if library is None:
             reading = plain.read(checkpoint, request)
-        elif request.spec and request.spec.tensors:  # a traced model's, which is the whole of its forward
+        elif is_traced or (request.weights and not getattr(library, "HONOURS_WEIGHTS", False)):
             reading = surround(checkpoint, request, plain.read(checkpoint, request))
-        elif request.weights and not getattr(library, "HONOURS_WEIGHTS", False):
-            bare = plain.read(checkpoint, request, library.__name__.rpartition(".")[2])
-            reading = surround(checkpoint, request, bare)
         else:
             reading = library.read(checkpoint, request)
 

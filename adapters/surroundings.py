@@ -19,12 +19,11 @@ def doubt_statistics(
     net: Wiring,
     checkpoint: Checkpoint,
     request: Request,
-    library: str | None = None,
     taken: Collection[str] = (),
 ) -> None:
     """A graph that leaves saved statistics out rests on an assumption, until --normalizer says so.
 
-    `library` is one that would apply them. `taken` are the settings that the model's own code has.
+    `taken` are the settings that the model's own code has.
     """
     if request.no_normalizer or request.normalizer:
         return
@@ -32,8 +31,6 @@ def doubt_statistics(
     loose = [path for path in _loose(weights) if names.last_part(path).lower() not in taken]
     widths = {x.shape[-1] for x in net.inputs.values() if x.shape}
     remedy = "If the model's code or its caller applies them, say --normalizer none."
-    if library:
-        remedy = f"Leave --weights out to export the whole {library} policy, which applies them."
     if found := _of_inputs(loose, weights, widths) or _files_beside(checkpoint):
         why = f"{listing(found, 3)}, saved beside the model, may be statistics of its input"
         assume(net.choose, "normalizer", "that the input comes normalised", why, remedy, flags=_FLAGS)

@@ -133,9 +133,9 @@ def test_conv_flax(size, stride, padding, kind, opset, home, export):
     sizes=st.tuples(st.integers(1, 6), st.integers(1, 6), st.integers(1, 3)),
     opset=OPSETS,
 )
-def test_recurrent_torch(kind, sizes, opset, home, export):
+def test_recurrent_torch(kind, sizes, opset, home, guess):
     module, x = lively(kind(*sizes)), rows(8, 3, sizes[0])
-    assert_close(export(saved(module, home), opset=opset).step(x)["logits"], module(torch.tensor(x))[0])
+    assert_close(guess(saved(module, home), opset=opset).step(x)["logits"], module(torch.tensor(x))[0])
 
 
 @settings(max_examples=16)

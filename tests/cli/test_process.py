@@ -203,12 +203,12 @@ def assert_is_text(output):
     assert "\nerror: forged" not in output
 
 
-@pytest.mark.parametrize("line", [EXPORT, ["inspect", "m.safetensors"]])
+@pytest.mark.parametrize("line", [[*EXPORT, "--guess"], ["inspect", "m.safetensors"]])
 def test_a_layers_name_stays_text(line, source, capsys):
     checkpoint(source, **{f"critic{FORGERY}.weight": np.ones((1, 4), np.float32)})
     assert main(line) == 0
     assert_is_text("".join(capsys.readouterr()))
-    exporter.export(source, "p.onnx", quiet=False)
+    exporter.export(source, "p.onnx", guess=True, quiet=False)
     assert_is_text(capsys.readouterr().out)
 
 

@@ -133,7 +133,7 @@ def test_other_statistics_are_no_assumption(home, export):
 
 def test_weights_does_not_drop_a_trainers_normaliser_unnamed(refused):
     path = case("skrl-v2-separate")[0]
-    refused(path, "preprocessor", "Leave --weights out", weights="policy", activation="elu")
+    refused(path, "preprocessor", "without --weights", weights="policy", activation="elu")
 
 
 def test_a_spec_does_not_drop_saved_statistics_unnamed(home, refused):

@@ -117,13 +117,14 @@ def test_no_weight_is_dropped_without_a_word(home, export, refused):
     assert model.left_out == {"obs_rms/mean", "obs_rms/var"}
 
 
-def test_cleanrl_continuous_draws_a_warning(home, export):
+def test_cleanrl_continuous_assumes_that_nothing_was_normalised(home, export, refused):
     module = Custom(
         None, critic=mlp(5, 8, 1), actor_mean=mlp(5, 8, 2), actor_logstd=nn.Parameter(torch.zeros(1, 2))
     )
     model = export(saved(module, home), guess=True)
     assert_same(model, module.actor_mean)
-    assert "CleanRL" in model.manifest["warnings"][0]
+    assert "normalizer" in model.assumed
+    refused(saved(module, home), "CleanRL", "--normalizer none", activation="relu")
 
 
 def test_old_weight_norm_in_a_pickled_module(home, export):

@@ -58,7 +58,7 @@ def doubt(choose: Choose, step: Step) -> None:
         return
     remedy = (
         "Say --normalizer none if the code or its caller prepares it. To have it inside, export the whole "
-        "policy, with --spec for layers of your own."
+        "policy: without --weights or --model, and with --spec for layers of your own."
     )
     if step.flags:
         remedy = f"Give {' '.join(step.flags)}, or say --normalizer none."
