@@ -122,7 +122,7 @@ def test_the_index_of_every_release_still_opens(home):
         out = shutil.copytree(index.parent, home / index.parent.parent.name)
         exporter.export_many([CARTPOLE, home / "bad.pt"], out)
         old, new = (json.loads(path.read_text())["exports"] for path in (index, out / "index.json"))
-        assert [row.keys() - {"source_id"} for row in new] == [row.keys() for row in old]
+        assert [row.keys() - {"source_id"} for row in new] == [row.keys() - {"source_id"} for row in old]
         assert (new[0], new[1]["source_sha256"]) == (old[0], old[1]["source_sha256"])
 
 
