@@ -100,6 +100,8 @@ def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) ->
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
             raise missing(error.name) from error
+        if isinstance(error, ModuleNotFoundError):
+            remedy = "Install that package, or copy the model's class to a file that does not import it."
         message = str(error)
         for frame in _users_frames(error):  # a batch publishes its errors
             message = message.replace(frame.filename, Path(frame.filename).name)

@@ -31,6 +31,7 @@ _OF_THE_FOLDER = (
     r"config\.json/(_|(torch_)?dtype$|\w*version$|use_cache|id2label|label2id|task_specific|problem_type"
     r"|\w*drop)"
 )
+_OF_A_NORM = {"scale", "weight", "bias", "mean", "var"}
 _GRAPHS = ("keras", "torchscript", "torch.export")
 _MOST_ITEMS = 64
 _MOST_DEPTH = 4  # of a module within a module
@@ -63,12 +64,14 @@ def by_path(tree: Data, source: str) -> dict[str, Setting]:
 
 
 def _is_no_table(keys: Keys, node: Data) -> bool:
-    """Whether it is an optimiser's state, a module or a state_dict."""
+    """Whether it is an optimiser's state, a module, a state_dict or a layer's weights."""
     if isinstance(node, Instance):
         return is_module(node) or node.kind.module.startswith(("optax", "torch.optim"))
     if not isinstance(node, dict):
         return False
-    return "param_groups" in node or any(isinstance(x, Tensor) and x.ndim > 1 for x in node.values())
+    ranks = [x.ndim if isinstance(x, Tensor) else 0 for x in node.values()]
+    is_norm = bool(keys) and node.keys() <= _OF_A_NORM and all(ranks)
+    return "param_groups" in node or is_norm or any(rank > 1 for rank in ranks)
 
 
 def _attributes(module: Data, depth: int = 0) -> dict[Data, Data]:

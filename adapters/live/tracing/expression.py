@@ -1,5 +1,6 @@
 """`--model FILE.py:EXPRESSION`: runs the user's file, and evaluates the expression in it."""
 
+import argparse
 import importlib
 import os
 import re
@@ -18,6 +19,8 @@ from .settings import Settings
 
 _FORM = re.compile(r"(.+?\.py|[\w.]+):(.+)", re.DOTALL)
 _YOUR_CODE = "That is an error in your code, not in the export."
+# Many classes take a script's `args`, and their files do not import argparse.
+_AT_HAND = {"argparse": argparse, "Namespace": argparse.Namespace}
 _ONE_AT_A_TIME = threading.RLock()  # sys.argv and sys.stdout belong to the whole process
 _PYTHON = Path(re.__file__).parent.parent
 # The modules that the last model imported from beside itself. The next one may have others of those names.
@@ -83,14 +86,17 @@ def _evaluated(code: CodeType, where: str, expression: str, files: Files, settin
         try:
             settings.change_globals(vars(module))
             with settings.watching_calls():
-                return eval(code, vars(module))
+                return eval(code, vars(module), _AT_HAND | vars(module))
         except NameError as error:
             if error.name not in code.co_names or error.name in vars(module):
                 raise
             known = [name for name, x in vars(module).items() if callable(x) and not name.startswith("_")]
             remedy = suggestion(str(error.name), known)
             if not expression.startswith(str(error.name)):
-                remedy = "Write the value that the model was trained with in its place."
+                remedy = (
+                    "Write the value that the model was trained with in its place. For a script's flags, "
+                    "that is Namespace(NAME=VALUE, ...)."
+                )
             raise RefusedError(f"--model: {where} has no '{error.name}'. {remedy}") from error
 
 

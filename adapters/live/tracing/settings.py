@@ -73,8 +73,12 @@ class Settings:
         self._visit_table(read, names.__setitem__, is_own=True)
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> None:
+        if event != "call":
+            return
         module, code = frame.f_globals.get("__name__", ""), frame.f_code
-        if event != "call" or not _is_foreign(module):
+        if module.startswith("namedtuple_") and frame.f_back:  # generated code, which is its caller's
+            module = frame.f_back.f_globals.get("__name__", "")
+        if not _is_foreign(module):
             return
         if (is_own := _is_own(module)) or code.co_name == "__init__":
             given = frame.f_locals  # what a profiler writes to it, the function gets

@@ -223,7 +223,8 @@ def probe(who: str, forward: Forward, rows: int) -> dict[Key, Live]:
     )
     remedy = (
         f"It was given {given}. If it takes other shapes or dtypes, give one row of each input with --input, "
-        "as in `--input obs=4,84,84:uint8`, or in Python with example_inputs=."
+        "as in `--input obs=4,84,84:uint8`, or in Python with example_inputs=. "
+        "The parts of a tuple or a dict have dotted names, as in `--input state.0=32`."
     )
     probed = copied(forward)
     with inference(), blamed_on(who, remedy, TracingError):

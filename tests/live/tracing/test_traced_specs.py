@@ -7,6 +7,7 @@ import textwrap
 import types
 
 import equinox as eqx
+import flax
 import jax
 import pytest
 import torch
@@ -162,6 +163,44 @@ def test_a_model_that_cannot_be_copied_is_tried_and_left_as_it_was(home, refused
     refused(path, "clip is 0.1", "gain is 1.0", model=net)
     assert (set(vars(net)), net.clip) == (names, 2.0)
     assert torch.equal(answer(net), before)
+
+
+def test_a_norms_weights_are_no_settings(home, export):
+    (home / "model.py").write_text(
+        textwrap.dedent("""
+        import flax.linen as nn
+        class Net(nn.Module):
+            scale: float = 2.0
+            @nn.compact
+            def __call__(self, x):
+                return self.scale * nn.LayerNorm()(nn.Dense(3)(x))
+        """)
+    )
+    net = runpy.run_path(home / "model.py")["Net"]()
+    variables = net.init(jax.random.key(0), X)
+    for name in ("a.msgpack", "b.msgpack"):
+        variables = jax.tree.map(lambda x: x + rows(*x.shape), variables)
+        (home / name).write_bytes(flax.serialization.to_bytes(variables))
+    assert_close(export("b.msgpack", model="model.py:Net()")(X), net.apply(variables, X))
+    assert_close(export("b.msgpack", spec=write_spec("a.msgpack"))(X), net.apply(variables, X))
+
+
+def test_an_annotation_is_no_setting(home, export):
+    net = define(home, taking("gain: 'float' = 2.0", "self.k = 1.5 * gain", "self.fc(x) * self.k"))
+    spec = write_spec(save(net(), "a.pt"), "model.py:Net")
+    assert_close(export(save(later := net(), "b.pt", args={"gain": 2.0}), spec=spec)(X), answer(later))
+
+
+def test_a_scripts_flags_can_be_written_without_an_import(home, export, refused):
+    net = define(home, taking("args", "self.k = args.gain", "self.fc(x) * self.k"))
+    path = save(trained := net(types.SimpleNamespace(gain=3.0)), "a.pt")
+    refused(path, "Namespace(NAME=VALUE", model="model.py:Net(args)")
+    assert_close(export(path, model="model.py:Net(Namespace(gain=3.0))")(X), answer(trained))
+
+
+def test_a_missing_package_is_no_error_in_the_code(home, refused):
+    (home / "model.py").write_text("import no_such_simulator\n")
+    refused(save(nn.Linear(4, 3), "a.pt"), "no_such_simulator", "Install that", model="model.py:Net()")
 
 
 def test_a_scripts_own_flags_are_held_against_the_saved_ones(home, refused):
