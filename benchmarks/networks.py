@@ -3,7 +3,7 @@
 import shutil
 
 from . import commands, tables
-from .commands import MODEL, ckpt2onnx, ours, python
+from .commands import MODEL, ckpt2onnx, python
 from .measure import OUT, WORK, Result, in_turn, latency, once, seconds_to_hash
 from .tables import at_least, at_most
 
@@ -22,6 +22,11 @@ PEERS = {
 
 def checkpoint(kind, widths):
     return commands.checkpoint(kind, widths, {"h5": ".h5", "sb3": ".zip"}.get(kind, ""))
+
+
+def ours(source, *flags, output=MODEL):
+    """The checkpoints lie in this work tree, whose tests are code nearby and so a sign against a guess."""
+    return commands.ours(source, "--guess", *flags, output=output)
 
 
 def peer(name, widths, output=MODEL):
@@ -123,7 +128,7 @@ def batch(rounds=3):
     single = in_turn({"one": ours(source)}, rounds)["one"]
     rows = [["one command each", 1, f"{1000 * single.median:.0f}", "1.0", f"{single.peak_mib:.0f}"]]
     for jobs, count in ((1, 200), (2, 200), (2, 2000)):
-        command = ckpt2onnx("batch", *paths[:count], "--output-dir", OUT, "--jobs", jobs)
+        command = ckpt2onnx("batch", *paths[:count], "--output-dir", OUT, "--jobs", jobs, "--guess")
         result = in_turn({"batch": command}, rounds, warm_up=False)["batch"]
         each = result.median / count
         figures = [f"{1000 * each:.1f}", f"{single.median / each:.1f}", f"{result.peak_mib:.0f}"]

@@ -160,7 +160,7 @@ def _departure(steps: Sequence[Step], wanted: Sequence[Step], is_stated: bool) -
             case Other(text):
                 return index, text
             case Configured(name):
-                return index, f"applies '{name}', which a setting chooses"
+                return index, f"applies {repr(name) if name else 'an activation'}, which a setting chooses"
             case ops.Activation():
                 return index, f"calls {activations.show(step)}"
         if isinstance(expected, ops.Activation):
