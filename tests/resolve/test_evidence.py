@@ -172,7 +172,7 @@ def test_released_manifests_have_their_evidence_derived(name, evidence):
 def test_derived_evidence_counts_the_samples(count, evidence, home, export):
     module = mlp(5, 8, 3)
     model = export(saved(module, home), expect=recorded(module, home, X[:count]), activation="relu")
-    old = {key: value for key, value in model.manifest.items() if key != "evidence"}
+    old = {key: value for key, value in model.manifest.items() if key not in ("evidence", "content_sha256")}
     old["decisions"] = [x for x in old["decisions"] if x["code"] != "forward"]
     shutil.copy(model.path, home)
     (home / "model.json").write_text(json.dumps(old))

@@ -91,7 +91,7 @@ def test_a_function_is_not_judged_by_its_name(export):
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "a random sample"),
         (lambda x: jax.lax.while_loop(lambda h: h.max() > 1, lambda h: h / 2, x), "a loop"),
         (lambda x: x.astype(jnp.bfloat16) * 3, "dtype=float32"),
-        (lambda x: x if x.sum() > 0 else -x, "TracerBoolConversionError"),
+        (lambda x: x if x.sum() > 0 else -x, "branches on its data"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_with_its_line(function, words, refused):
