@@ -21,7 +21,9 @@ TOLERANCE = 1e-4
 def openvino(path, inputs, outputs):
     import openvino
 
-    model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    # On newer CPUs it would compute in bfloat16, and round the inputs of layers whose weights are int8.
+    exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+    model = openvino.Core().compile_model(path, "CPU", exact)
 
     def run(feeds):
         results = model(feeds)
