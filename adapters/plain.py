@@ -6,19 +6,19 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from .configs.config import Config
-from .containers.checkpoint import Checkpoint, children
 from .decisions import Basis, Choose, Claim
 from .errors import RefusedError
+from .formats.configs.config import Config
+from .formats.containers.checkpoint import Checkpoint, children
+from .formats.weights import fitting, hyperparameters, keras, models, names, torch
+from .formats.weights.layers import Weights
 from .guessing.arrange import Arrangement, arrange_layers
 from .guessing.infer import Evidence
 from .ir import activations, ops
 from .reading import Reading, Request
+from .spec.assemble import Assembly, Wiring
+from .spec.written import declared_inputs, follow
 from .surroundings import doubt_statistics
-from .weights import fitting, hyperparameters, keras, models, names, torch
-from .weights.layers import Weights
-from .wiring.assemble import Assembly, Wiring
-from .wiring.written import declared_inputs, follow
 
 _GRAPH_FORMATS = ("torchscript", "pt2", "keras")
 _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"

@@ -8,19 +8,19 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
-from .configs.config import Config
-from .configs.search import find_config, find_trainers_config, given_config, read_config
-from .containers.checkpoint import Checkpoint
 from .decisions import Choose
 from .errors import RefusedError
 from .files import Files
+from .formats.configs.config import Config
+from .formats.configs.search import find_config, find_trainers_config, given_config, read_config
+from .formats.containers.checkpoint import Checkpoint
+from .formats.weights import hyperparameters
+from .formats.weights.layers import Weights
 from .ir import Network
 from .ir.ops import Input
 from .ir.tensor import Array
-from .weights import hyperparameters
-from .weights.layers import Weights
-from .wiring.assemble import Assembly
-from .wiring.spec import Spec
+from .spec.assemble import Assembly
+from .spec.spec import Spec
 
 # Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
 Reference: TypeAlias = Callable[[Network, dict[str, Array]], dict[str, Array]]

@@ -6,14 +6,14 @@ from types import ModuleType
 from msgspec.structs import replace
 
 from . import plain
-from .containers import unread
-from .containers.checkpoint import Checkpoint, Format, leaves
 from .decisions import Choose
 from .errors import REAL_WEIGHTS, RefusedError, interpreting, listing
+from .formats.containers import unread
+from .formats.containers.checkpoint import Checkpoint, Format, leaves
+from .formats.weights.models import contents, is_optimiser_state, model_names
 from .ir.tensor import Tensor
 from .reading import Reading, Request
-from .weights.models import contents, is_optimiser_state, model_names
-from .wiring.assemble import Assembly
+from .spec.assemble import Assembly
 
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
 # `policies` if its checkpoints can hold several. --weights passes a library over, unless it sets
@@ -42,7 +42,7 @@ def _library(checkpoint: Checkpoint) -> ModuleType | None:
     is_bare = _is_bare(checkpoint)
     for name, formats in _LIBRARIES.items():
         if checkpoint.format in formats and (name in _SAVE_BARE_WEIGHTS or not is_bare):
-            module = importlib.import_module(f".libraries.{name}", __package__)
+            module = importlib.import_module(f".trainers.{name}", __package__)
             if module.matches(checkpoint):
                 return module
     return None

@@ -4,13 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Collection
 
-from .containers.checkpoint import Checkpoint
 from .decisions import assume
 from .errors import listing
+from .formats.containers.checkpoint import Checkpoint
+from .formats.weights import names
+from .formats.weights.layers import Weights, parent
 from .reading import Request
-from .weights import names
-from .weights.layers import Weights, parent
-from .wiring.assemble import Wiring
+from .spec.assemble import Wiring
 
 _FLAGS = ("--normalizer", "none")
 

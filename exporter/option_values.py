@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from . import urls
 from .adapters import errors
 from .adapters.ir import activations, ops
-from .ports.sizes import Stated
+from .targets.sizes import Stated
 
 Parser: TypeAlias = Callable[[object, str], object]
 

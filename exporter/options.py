@@ -15,9 +15,9 @@ from . import option_privacy, option_values as values
 from .adapters import decisions, errors
 from .adapters.ir import activations, ops
 from .option_values import as_path as as_path
-from .ports import targets
-from .ports.shaping import Interface
-from .ports.sizes import Stated
+from .targets import targets
+from .targets.shaping import Interface
+from .targets.sizes import Stated
 
 OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")

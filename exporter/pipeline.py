@@ -17,10 +17,10 @@ from .checks.check import check
 from .checks.loss import measure_loss
 from .hashing import Digest
 from .options import Options
-from .ports import targets
 from .release import manifest, publish, record, suffixes
 from .resolve.resolution import Resolution
 from .sources import Recognised
+from .targets import targets
 
 if TYPE_CHECKING:
     from .release import keys

@@ -12,13 +12,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .adapters import decisions, errors, files, reading, recognise
-from .adapters.containers import checkpoint, detect, samples_file
+from .adapters.formats.containers import checkpoint, detect, samples_file
 from .adapters.ir import ops
-from .adapters.wiring import spec_file
+from .adapters.spec import spec_file
 from .options import BatchModel, Options, as_path
-from .ports import sizes
 from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
+from .targets import sizes
 
 if TYPE_CHECKING:
     from .adapters import live

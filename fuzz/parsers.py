@@ -14,19 +14,14 @@ import atheris
 
 with atheris.instrument_imports(include=["exporter"]):
     from exporter.adapters import errors, files, reading, recognise
-    from exporter.adapters.configs.config import Config
-    from exporter.adapters.containers import (
-        detect,
-        text,
-        torch_file,  # noqa: F401
-        unpickle,  # noqa: F401
-    )
-    from exporter.adapters.containers.blob import Blob
+    from exporter.adapters.formats.configs.config import Config
+    from exporter.adapters.formats.containers import detect, text
+    from exporter.adapters.formats.containers.blob import Blob
     from exporter.adapters.graphs.torch import holders, pt2  # noqa: F401
     from exporter.adapters.graphs.torch.script import model  # noqa: F401
     from exporter.builder.model import build
-    from exporter.ports import shaping
     from exporter.resolve.choices import realise
+    from exporter.targets import shaping
 
 
 def checkpoint(data):

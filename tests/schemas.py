@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from exporter.adapters.wiring.spec import Spec
+from exporter.adapters.spec.spec import Spec
 from exporter.release.manifest import Manifest
 from tests.support import ROOT
 

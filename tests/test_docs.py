@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import exporter
-from exporter.adapters.wiring import spec
+from exporter.adapters.spec import spec
 from exporter.release.manifest import Manifest
 from tests import flax_models, keras_models
 from tests.support import CARTPOLE, ROOT, assert_close, case, command, rows

@@ -19,9 +19,9 @@ _ANYWHERE = ("ml_dtypes", "msgspec", "numpy", "yaml")
 # The other outside packages, and the parts of ours that may import each.
 _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_FRAMEWORKS, ("adapters.live",)),
-    **dict.fromkeys(("h5py", "msgpack", "safetensors", "tensorstore"), ("adapters.containers",)),
+    **dict.fromkeys(("h5py", "msgpack", "safetensors", "tensorstore"), ("adapters.formats.containers",)),
     **dict.fromkeys(("onnxruntime", "threadpoolctl"), ("checks",)),
-    "onnx": ("adapters.containers.onnx_inputs", "builder", "checks", "commands", "release", "remote"),
+    "onnx": ("adapters.formats.containers.onnx_inputs", "builder", "checks", "commands", "release", "remote"),
     "obstore": ("remote",),
     **dict.fromkeys(("cryptography", "filelock"), ("release",)),
     "rich": ("cli",),

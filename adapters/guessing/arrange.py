@@ -6,15 +6,15 @@ from itertools import pairwise
 from msgspec import Struct
 
 from .. import ir
-from ..configs.config import Config
-from ..containers.checkpoint import natural
 from ..decisions import CONFIRM_OR_SPEC, FORWARD, Basis, Claim, Decision, assume
 from ..errors import WRITE_A_SPEC, RefusedError, UnsettledError, listing
+from ..formats.configs.config import Config
+from ..formats.containers.checkpoint import natural
+from ..formats.weights import names
+from ..formats.weights.layers import Weights, join
 from ..ir import ops
-from ..weights import names
-from ..weights.layers import Weights, join
-from ..wiring import spec
-from ..wiring.assemble import Wiring
+from ..spec import spec
+from ..spec.assemble import Wiring
 from . import infer, units as units_of
 from .dueling import unsure_critic
 from .orders import likely_orders

@@ -5,8 +5,8 @@ import re
 
 from msgspec import Struct
 
-from ..weights.layers import WRAPPERS, Weights, join, parent
-from ..weights.names import role
+from ..formats.weights.layers import WRAPPERS, Weights, join, parent
+from ..formats.weights.names import role
 from .nearby import Nearby, Source
 from .syntax import (
     DENSE,

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from ..containers.checkpoint import Data, natural
-from ..weights import keras, names, torch
-from ..weights.layers import Layer, Weights, clean_path, join, parent
-from ..wiring import spec
-from ..wiring.spec_file import BLANK
+from ..formats.containers.checkpoint import Data, natural
+from ..formats.weights import keras, names, torch
+from ..formats.weights.layers import Layer, Weights, clean_path, join, parent
+from ..spec import spec
+from ..spec.spec_file import BLANK
 
 _MAIN = ("dense", "conv", "embedding", "lstm", "gru")
 # The kinds of layer that a spec has an op of the same name for.

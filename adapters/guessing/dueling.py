@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from .. import ir
 from ..decisions import CONFIRM_OR_SPEC, Basis, Claim, Decision
-from ..weights import names
-from ..weights.layers import Weights, parent
-from ..wiring import spec
-from ..wiring.assemble import Wiring
+from ..formats.weights import names
+from ..formats.weights.layers import Weights, parent
+from ..spec import spec
+from ..spec.assemble import Wiring
 from .plans import Plan
 from .units import Unit, shared_prefix
 

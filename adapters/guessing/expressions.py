@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from ..containers.checkpoint import Checkpoint
-from ..weights import hyperparameters
-from ..weights.layers import Weights, join, words
+from ..formats.containers.checkpoint import Checkpoint
+from ..formats.weights import hyperparameters
+from ..formats.weights.layers import Weights, join, words
 from .definitions import Definition, stored_widths
 from .syntax import DENSE, Function, assigned, callee, lineage, listed_layers, methods, width_arguments
 

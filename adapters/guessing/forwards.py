@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from ..formats.weights.layers import Weights, join
 from ..ir import ops
-from ..weights.layers import Weights, join
 from . import syntax
 from .syntax import DENSE, FORWARDS, callee, last_name, listed_layers
 

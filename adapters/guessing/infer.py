@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, field
 
 from .. import ir
-from ..configs.config import Config
 from ..decisions import CONFIRM_OR_SPEC, Basis, Claim, Decision, assume
+from ..formats.configs.config import Config
+from ..formats.weights import names
+from ..formats.weights.layers import parent
 from ..ir import activations, ops
-from ..weights import names
-from ..weights.layers import parent
-from ..wiring import spec
-from ..wiring.assemble import Wiring
+from ..spec import spec
+from ..spec.assemble import Wiring
 from .dueling import combine_heads, dueling_sign
 from .norms import Place, place_followers
 from .plans import Plan

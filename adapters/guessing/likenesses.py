@@ -9,9 +9,9 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..containers.checkpoint import Data, dig, natural
-from ..weights.layers import Weights, parent
-from ..weights.names import last_part
+from ..formats.containers.checkpoint import Data, dig, natural
+from ..formats.weights.layers import Weights, parent
+from ..formats.weights.names import last_part
 from .definitions import Definition, fits, has_sizes
 from .nearby import Nearby, Source
 from .syntax import (

@@ -8,10 +8,10 @@ from itertools import combinations, islice
 
 from msgspec import Struct
 
-from ..containers.checkpoint import natural
 from ..decisions import CONFIRM_OR_SPEC, Basis, Choose, Claim, Decision
 from ..errors import WRITE_A_SPEC, RefusedError, listing
-from ..weights.layers import parent
+from ..formats.containers.checkpoint import natural
+from ..formats.weights.layers import parent
 from .orders import Chain, numbered
 from .plans import Plan
 from .units import Unit

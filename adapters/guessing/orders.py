@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, pairwise
 from typing import TypeAlias
 
-from ..containers.checkpoint import natural
-from ..weights import names
-from ..weights.layers import parent
+from ..formats.containers.checkpoint import natural
+from ..formats.weights import names
+from ..formats.weights.layers import parent
 from .units import Unit
 
 Chain: TypeAlias = tuple[Unit, ...]

@@ -7,8 +7,8 @@ from itertools import chain
 
 from msgspec import Struct
 
-from ..containers.checkpoint import natural
-from ..weights.layers import parent
+from ..formats.containers.checkpoint import natural
+from ..formats.weights.layers import parent
 from .orders import Chain, all_orders, is_chain, is_head, likely_orders
 from .units import Unit
 

@@ -7,12 +7,12 @@ from itertools import zip_longest
 
 from msgspec import Struct
 
-from ..containers.checkpoint import Checkpoint, leaves
+from ..formats.containers.checkpoint import Checkpoint, leaves
+from ..formats.weights import names
+from ..formats.weights.layers import Weights, parent, words
+from ..formats.weights.models import is_optimiser_state
 from ..ir import activations, ops
 from ..ir.tensor import Tensor
-from ..weights import names
-from ..weights.layers import Weights, parent, words
-from ..weights.models import is_optimiser_state
 from . import forwards, syntax
 from .definitions import Definition
 from .forwards import Configured, Dense, Other, Step

@@ -9,10 +9,10 @@ from typing import Literal
 from msgspec import Struct
 
 from .. import ir
-from ..weights.layers import Layer, Weights, join, parent
-from ..weights.names import Role, role
-from ..wiring import spec
-from ..wiring.assemble import Wiring
+from ..formats.weights.layers import Layer, Weights, join, parent
+from ..formats.weights.names import Role, role
+from ..spec import spec
+from ..spec.assemble import Wiring
 
 # What an embedding reads in place of a width. No layer gives it.
 TOKENS = 0

@@ -4,9 +4,9 @@ import json
 import random
 from collections.abc import Iterator
 
-from ..containers.checkpoint import Checkpoint, Table
 from ..errors import RefusedError
-from ..weights.models import path_of
+from ..formats.containers.checkpoint import Checkpoint, Table
+from ..formats.weights.models import path_of
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
 from .trees import to_numpy, to_tensor

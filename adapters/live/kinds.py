@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from ..containers.checkpoint import Checkpoint
 from ..errors import ExportError, RefusedError
+from ..formats.containers.checkpoint import Checkpoint
 from ..reading import Reference
 
 # An object of a framework, whose types are not visible from here.

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from ..containers.blob import Blob
-from ..containers.checkpoint import Checkpoint, Data
 from ..errors import RefusedError
+from ..formats.containers.blob import Blob
+from ..formats.containers.checkpoint import Checkpoint, Data
 from . import keras_objects
 from .kinds import blamed_on, require
 from .trees import checkpoint_of, to_tree
@@ -20,7 +20,7 @@ _REMEDY = "Try without --loader framework, or save only the weights."
 
 def load_file(path: Path) -> Checkpoint:
     if path.is_dir():
-        from ..containers import orbax
+        from ..formats.containers import orbax
 
         require("orbax")
         return orbax.read_items(path, _restore)

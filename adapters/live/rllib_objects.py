@@ -8,11 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from .. import ir
-from ..containers import rllib_folder
-from ..containers.blob import Blob
-from ..containers.checkpoint import Checkpoint
-from ..containers.unpickle import unpickle
 from ..errors import RefusedError, listing
+from ..formats.containers import rllib_folder
+from ..formats.containers.blob import Blob
+from ..formats.containers.checkpoint import Checkpoint
+from ..formats.containers.unpickle import unpickle
 from ..ir import evaluate
 from ..ir.tensor import Array
 from ..reading import Reference

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from .. import ir
-from ..containers.blob import Blob
-from ..containers.detect import open_blob
-from ..containers.unpickle import unpickle
 from ..errors import RefusedError
+from ..formats.containers.blob import Blob
+from ..formats.containers.detect import open_blob
+from ..formats.containers.unpickle import unpickle
 from ..ir.tensor import Array
 from . import torch_objects
 from .kinds import Captured, Live, blamed_on, is_a

@@ -7,9 +7,9 @@ from functools import wraps
 
 from msgspec.structs import replace
 
-from ..containers.blob import Blob
-from ..containers.checkpoint import Checkpoint
-from ..containers.detect import open_blob
+from ..formats.containers.blob import Blob
+from ..formats.containers.checkpoint import Checkpoint
+from ..formats.containers.detect import open_blob
 from ..ir.tensor import Array
 from ..reading import Reference
 from .calling import as_reference

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from .. import limits
-from ..containers.checkpoint import Checkpoint, Data, Global, Instance, Table
 from ..errors import RefusedError
+from ..formats.containers.checkpoint import Checkpoint, Data, Global, Instance, Table
 from ..ir.tensor import Array, Tensor
 from .kinds import Live, is_a
 

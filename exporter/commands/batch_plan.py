@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..adapters import errors, files
-from ..adapters.containers import detect
+from ..adapters.formats.containers import detect
 from ..options import BatchModel, Options, PathLike, as_path
 from . import batch_index
 

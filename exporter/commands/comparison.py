@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from .. import os_errors, urls
 from ..adapters import errors, files, printing
-from ..adapters.containers import samples_file
+from ..adapters.formats.containers import samples_file
 from ..adapters.ir import shapes, tensor
 from ..checks.inputs import STEPS
 from ..options import PathLike, as_path

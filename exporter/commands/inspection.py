@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from .. import os_errors, urls
 from ..adapters import decisions, errors, printing, recognise
+from ..adapters.formats.weights import layers
 from ..adapters.guessing import draft
 from ..adapters.ir import outline, shapes
-from ..adapters.weights import layers
-from ..adapters.wiring import spec_file
+from ..adapters.spec import spec_file
 from ..keywords import ReadingKeywords
 from ..options import Options, PathLike, as_path, parse
 from ..release import describe, ownership, publish, report

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..adapters import errors, files
-from ..adapters.containers import samples_file
+from ..adapters.formats.containers import samples_file
 from ..adapters.ir import tensor
 from ..checks import engines
 from ..release import manifest

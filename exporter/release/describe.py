@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from ..adapters import ir
+from ..adapters.formats.weights import layers
 from ..adapters.ir import ops, outline
-from ..adapters.weights import layers
 from ..resolve.choices import show
 from ..resolve.resolution import Basis, Resolution
 from . import manifest

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from .. import urls
 from ..adapters import errors
-from ..adapters.configs import search
-from ..adapters.containers import blob, detect, mlagents_run, steps
+from ..adapters.formats.configs import search
+from ..adapters.formats.containers import blob, detect, mlagents_run, steps
 from ..release import manifest
 from .bucket import DeniedError
 from .mirror import Mirror

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ..adapters import decisions, errors, ir, reading
 from ..adapters.ir import activations, ops
-from ..adapters.wiring import assemble
+from ..adapters.spec import assemble
 
 T = TypeVar("T", bound=Hashable)
 Given: TypeAlias = Mapping[str, decisions.Claim[Hashable]]

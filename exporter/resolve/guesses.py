@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from ..adapters import decisions, errors, ir, reading
+from ..adapters.formats.weights import layers, names
 from ..adapters.ir import activations, ops, outline
-from ..adapters.weights import layers, names
 from .choices import Answer
 from .evidence import Verdict
 

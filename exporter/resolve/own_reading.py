@@ -6,9 +6,9 @@ Either has the constants and settings of the model that it came from. This check
 from msgspec.structs import replace
 
 from ..adapters import decisions, errors, ir, reading, recognise
-from ..adapters.containers import checkpoint
+from ..adapters.formats.containers import checkpoint
 from ..adapters.ir import ops
-from ..adapters.wiring import assemble
+from ..adapters.spec import assemble
 from ..checks import inputs
 from ..checks.rollout import rollout
 from . import proof

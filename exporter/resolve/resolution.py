@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from ..adapters import decisions, errors, ir, reading
 from ..adapters.ir import ops
-from ..adapters.wiring import assemble
+from ..adapters.spec import assemble
 from ..options import Options
-from ..ports import shaping
+from ..targets import shaping
 from . import evidence, guesses
 from .choices import SOURCES, Answer, Given, Realised, realise, show, slots
 from .samples import Finding, Samples

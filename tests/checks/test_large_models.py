@@ -9,7 +9,7 @@ import safetensors.numpy
 
 import exporter
 from exporter import pipeline
-from exporter.adapters.containers.blob import Blob
+from exporter.adapters.formats.containers.blob import Blob
 from exporter.adapters.ir import tensor
 from exporter.builder import model as builder
 from exporter.checks import engines, expecting

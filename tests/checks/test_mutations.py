@@ -15,8 +15,8 @@ from exporter.builder import model as builder, nodes, recurrent
 from tests import keras_models
 from tests.builder.networks import written
 from tests.envs import box
-from tests.ports.agents import saved_agent
 from tests.support import case
+from tests.targets.agents import saved_agent
 from tests.torch_models import Custom, mlp, saved
 
 

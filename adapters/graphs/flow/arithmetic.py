@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ...ir import activations, ops
-from ...wiring import spec
+from ...spec import spec
 from . import views
 from .flow import AcrossBatchError, Flow, Graph, Kind, Operand
 from .joining import aligned, broadcast, common_kind

@@ -8,11 +8,11 @@ from msgspec import Struct
 from ... import ir
 from ...decisions import Choose
 from ...errors import RefusedError, ShapeError, listing
+from ...formats.weights.layers import Weights
 from ...ir import ops
 from ...ir.tensor import Tensor
-from ...weights.layers import Weights
-from ...wiring import spec
-from ...wiring.assemble import Wiring
+from ...spec import spec
+from ...spec.assemble import Wiring
 from . import state
 from .flow import AcrossBatchError, Batch, Flow, Graph, SamplingError, UnsupportedError, kind_of
 from .joining import with_batch

@@ -18,11 +18,11 @@ from msgspec.structs import replace
 
 from ... import ir
 from ...errors import RefusedError
+from ...formats.weights.layers import parent
 from ...ir import folding, ops, shapes
 from ...ir.tensor import Array, Tensor
-from ...weights.layers import parent
-from ...wiring import spec
-from ...wiring.assemble import Wiring
+from ...spec import spec
+from ...spec.assemble import Wiring
 
 # Stands for a batch of any size. It is a prime that no model has, so it shows in every size made from it.
 ANY_BATCH = 1_000_003

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...ir import shapes
-from ...wiring import spec
+from ...spec import spec
 from . import arithmetic, views
 from .flow import AcrossBatchError, Batch, Flow, Graph, UnsupportedError
 from .joining import alike

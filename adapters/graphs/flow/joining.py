@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ...ir import shapes
 from ...ir.tensor import Array
-from ...wiring import spec
+from ...spec import spec
 from . import views
 from .flow import AcrossBatchError, Batch, Flow, Graph, Kind, Operand
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ... import ir
 from ...ir import shapes
-from ...wiring import spec
+from ...spec import spec
 from . import views
 from .flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from .joining import with_batch

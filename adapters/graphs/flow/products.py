@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ... import ir
 from ...ir import shapes
-from ...wiring import spec
+from ...spec import spec
 from . import arithmetic, views
 from .flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from .joining import aligned, with_batch

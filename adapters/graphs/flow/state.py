@@ -7,10 +7,10 @@ from typing import TypeVar
 from msgspec import Struct
 
 from ... import ir
+from ...formats.weights.layers import Weights
 from ...ir import ops, shapes
 from ...ir.tensor import Tensor
-from ...weights.layers import Weights
-from ...wiring import spec
+from ...spec import spec
 from . import views
 from .flow import Batch, Flow, Graph, UnsupportedError, kind_of
 from .joining import alike, stack

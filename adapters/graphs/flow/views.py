@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from msgspec.structs import replace
 
 from ...ir import shapes
-from ...wiring import spec
+from ...spec import spec
 from .flow import ANY_BATCH, AcrossBatchError, Batch, Flow, Graph
 
 

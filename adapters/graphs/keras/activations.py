@@ -2,9 +2,9 @@
 
 import math
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir import activations
-from ...wiring import spec
+from ...spec import spec
 from ..flow import arithmetic, views
 from ..flow.flow import Flow
 from . import formulas

@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir import shapes
-from ...wiring import spec
+from ...spec import spec
 from ..flow import arithmetic, indexing, joining, views
 from ..flow.flow import AcrossBatchError, Flow, UnsupportedError
 from . import formulas

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir import shapes
 from ..flow import arithmetic, products, views
 from ..flow.flow import Flow, Graph

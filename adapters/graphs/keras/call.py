@@ -16,11 +16,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ... import ir
-from ...containers.checkpoint import Data
 from ...errors import RefusedError, listing
-from ...weights.keras_config import MODELS, Release, name_of
-from ...weights.layers import Weights, join
-from ...wiring import spec
+from ...formats.containers.checkpoint import Data
+from ...formats.weights.keras_config import MODELS, Release, name_of
+from ...formats.weights.layers import Weights, join
+from ...spec import spec
 from ..flow import layers
 from ..flow.flow import Flow, Graph
 

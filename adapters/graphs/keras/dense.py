@@ -1,8 +1,8 @@
 """Dense layers and tables, and the low-rank updates that Keras can add to any kernel."""
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir import ops
-from ...wiring import spec
+from ...spec import spec
 from ..flow import arithmetic, products
 from ..flow.flow import Flow
 from . import activations

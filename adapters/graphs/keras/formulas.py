@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir import activations, shapes
-from ...wiring import spec
+from ...spec import spec
 from ..flow import arithmetic, views
 from ..flow.flow import Flow, Graph, Operand
 

@@ -1,6 +1,6 @@
 """The table of Keras's layers, by the class names that a config gives."""
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ..flow import arithmetic, views
 from ..flow.flow import Flow
 from . import activations, attention, dense, formulas, merges, norms, recurrent, reshaping, windows

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir import ops
 from ..flow import arithmetic, joining, products, views
 from ..flow.flow import Flow

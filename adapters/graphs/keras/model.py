@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import msgspec
 
 from ... import ir, limits
-from ...containers.checkpoint import Checkpoint, Data, dig
 from ...decisions import assume
 from ...errors import ShapeError
+from ...formats.containers.checkpoint import Checkpoint, Data, dig
+from ...formats.weights import keras_config
+from ...formats.weights.keras_config import MODELS, config_layers
 from ...ir import ops
-from ...weights import keras_config
-from ...weights.keras_config import MODELS, config_layers
-from ...wiring.assemble import Assembly, Wiring
+from ...spec.assemble import Assembly, Wiring
 from ..flow import arithmetic
 from ..flow.flow import ANY_BATCH, Flow, Graph, UnsupportedError
 from . import nodes, ports, tensorflow

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct
 
-from ...containers.checkpoint import Data
-from ...weights.keras_config import MODELS, Release, config_layers
+from ...formats.containers.checkpoint import Data
+from ...formats.weights.keras_config import MODELS, Release, config_layers
 
 # A layer's name, and which of its calls.
 Key: TypeAlias = tuple[str, int]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...containers.checkpoint import Data
-from ...weights.keras_config import RENORM_STATISTICS
-from ...weights.layers import join
-from ...wiring import spec
+from ...formats.containers.checkpoint import Data
+from ...formats.weights.keras_config import RENORM_STATISTICS
+from ...formats.weights.layers import join
+from ...spec import spec
 from ..flow import arithmetic, views
 from ..flow.flow import Flow
 from . import formulas

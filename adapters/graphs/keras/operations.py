@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import get_args
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir import ops
 from ..flow import arithmetic, products, views
 from ..flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError, kind_of

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from ... import ir
-from ...containers.checkpoint import Data
 from ...errors import RefusedError
+from ...formats.containers.checkpoint import Data
+from ...formats.weights.keras_config import config_layers
 from ...ir import ops
-from ...weights.keras_config import config_layers
-from ...wiring.assemble import Assembly
+from ...spec.assemble import Assembly
 from ..flow.ends import Key, name_outputs
 from ..flow.flow import Batch, Flow, Graph, Kind, kind_of
 from . import nodes

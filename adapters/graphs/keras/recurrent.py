@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ... import ir
-from ...containers.checkpoint import Data
-from ...weights.keras_config import directions
-from ...wiring import spec
+from ...formats.containers.checkpoint import Data
+from ...formats.weights.keras_config import directions
+from ...spec import spec
 from ..flow import arithmetic, joining, layers, views
 from ..flow.flow import Flow
 from . import activations, formulas

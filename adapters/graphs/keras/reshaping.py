@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import limits
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ...ir.tensor import Array
-from ...wiring import spec
+from ...spec import spec
 from ..flow import products, views
 from ..flow.flow import Flow
 from .call import Call, Table, channels

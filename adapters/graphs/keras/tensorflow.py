@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from ...containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data
 from ..flow import arithmetic, views
 from ..flow.flow import Flow
 from . import activations, arranging, formulas, operations

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from ...containers.checkpoint import Data
-from ...wiring import spec
+from ...formats.containers.checkpoint import Data
+from ...spec import spec
 from ..flow import arithmetic, views
 from ..flow.flow import Flow
 from . import activations, dense

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...weights.layers import Weights
+from ...formats.weights.layers import Weights
 from ..flow import state
 
 Shape = tuple[int, ...]

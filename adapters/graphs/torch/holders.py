@@ -9,18 +9,18 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ... import ir
-from ...containers.checkpoint import Global
 from ...decisions import Basis, Claim, assume, first_claim
 from ...errors import RefusedError, ShapeError, listing
+from ...formats.containers.checkpoint import Global
+from ...formats.weights.layers import Weights
+from ...formats.weights.models import is_module, path_of
+from ...formats.weights.names import is_branching_class, is_training_class, role
 from ...guessing.arrange import arrange, input_for
 from ...guessing.infer import Evidence
 from ...guessing.units import Unit, from_layers, shared_prefix
 from ...ir import activations, ops
-from ...weights.layers import Weights
-from ...weights.models import is_module, path_of
-from ...weights.names import is_branching_class, is_training_class, role
-from ...wiring import spec
-from ...wiring.assemble import Assembly, Wiring
+from ...spec import spec
+from ...spec.assemble import Assembly, Wiring
 from ..flow import ends
 from ..flow.flow import Batch, Flow, Graph, UnsupportedError, kind_of
 from . import modules

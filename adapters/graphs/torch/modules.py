@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ...containers.checkpoint import Data, Global, Instance, class_name
 from ...errors import RefusedError
-from ...weights.layers import join
-from ...weights.models import is_module, path_of
-from ...wiring import spec
+from ...formats.containers.checkpoint import Data, Global, Instance, class_name
+from ...formats.weights.layers import join
+from ...formats.weights.models import is_module, path_of
+from ...spec import spec
 from ..flow import arithmetic
 from ..flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from .aten import TABLE

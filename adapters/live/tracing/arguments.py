@@ -10,8 +10,8 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ...containers.checkpoint import Checkpoint
 from ...errors import RefusedError, listing
+from ...formats.containers.checkpoint import Checkpoint
 from ...graphs.flow.ends import Argument
 from ...ir import ops
 from ...ir.tensor import Array

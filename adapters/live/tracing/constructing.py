@@ -4,10 +4,10 @@ import argparse
 import inspect
 import sys
 
-from ...containers.checkpoint import Checkpoint, Data, Instance
 from ...errors import RefusedError, listing
+from ...formats.containers.checkpoint import Checkpoint, Data, Instance
+from ...formats.weights import hyperparameters, models
 from ...ir.shapes import show
-from ...weights import hyperparameters, models
 from ..kinds import Live, blamed_on
 from .arguments import parameters, required
 from .expression import as_script

@@ -12,10 +12,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ...formats.weights import hyperparameters, names
+from ...formats.weights.hyperparameters import Setting
+from ...formats.weights.layers import Weights
 from ...ir.tensor import Array, Tensor
-from ...weights import hyperparameters, names
-from ...weights.hyperparameters import Setting
-from ...weights.layers import Weights
 from .settings import Settings
 
 Change: TypeAlias = Callable[[Array], Array]

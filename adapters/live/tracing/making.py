@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ...containers.checkpoint import Checkpoint
 from ...errors import RefusedError
 from ...files import Files
-from ...weights.hyperparameters import Setting
-from ...wiring import code_digests
+from ...formats.containers.checkpoint import Checkpoint
+from ...formats.weights.hyperparameters import Setting
+from ...spec import code_digests
 from ..kinds import Live, is_a, kind_of
 from . import constructing, expression
 from .model import Model
@@ -42,8 +42,8 @@ def model_of(thing: Live, method: str | None, remake: Callable[[], Live] | None 
         return TorchModel(thing, method, remake)
     is_jax = kind_of(thing) in ("linen", "nnx", "equinox", "keras") or is_a(thing, "flax.linen", "Module")
     if is_jax or (callable(thing) and "jax" in sys.modules):
-        from .jaxpr.model import JaxModel
-        from .jaxpr.objects import network_of
+        from .jax.model import JaxModel
+        from .jax.objects import network_of
 
         if remake is None:
             return JaxModel(network_of(thing, method, is_live=True))

@@ -8,9 +8,9 @@ from msgspec import Struct, field
 
 from ...decisions import Choose, Decision, T
 from ...errors import RefusedError
+from ...formats.weights.layers import Weights
 from ...graphs.flow.ends import Argument, Followed, Key
 from ...ir.tensor import Array
-from ...weights.layers import Weights
 from ..kinds import is_a, place_of
 from .arguments import Given
 

@@ -8,17 +8,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ... import ir, plain
-from ...containers.checkpoint import Checkpoint
 from ...decisions import Choose, assume
 from ...errors import ExportError, interpreting
+from ...formats.containers.checkpoint import Checkpoint
+from ...formats.weights import hyperparameters
+from ...formats.weights.fitting import MisfitError
+from ...formats.weights.layers import Weights
 from ...graphs.flow.ends import Followed
 from ...reading import Reading, Reference, Request
+from ...spec import conditions, spec
+from ...spec.assemble import Assembly
 from ...surroundings import doubt_statistics
-from ...weights import hyperparameters
-from ...weights.fitting import MisfitError
-from ...weights.layers import Weights
-from ...wiring import conditions, spec
-from ...wiring.assemble import Assembly
 from . import constructing, dependence, stepping
 from .arguments import Given
 from .making import Made, Maker

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import CodeType, FrameType, FunctionType
 
+from ...formats.weights.hyperparameters import Setting
 from ...guessing.syntax import is_activation
-from ...weights.hyperparameters import Setting
 from ..kinds import Live, is_a
 
 _FRAMEWORKS = ("torch", "flax", "equinox", "keras", "jax", "jaxlib", "numpy", "exporter")

@@ -10,14 +10,14 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 import torch
 from msgspec import Struct
 
-from ...containers.blob import Blob
-from ...containers.detect import open_blob
 from ...decisions import Choose
 from ...errors import RefusedError, ShapeError
+from ...formats.containers.blob import Blob
+from ...formats.containers.detect import open_blob
+from ...formats.weights.layers import Weights
 from ...graphs.flow import ends
 from ...graphs.flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from ...graphs.torch.pt2 import Program
-from ...weights.layers import Weights
 from ..kinds import Live, blamed_on
 from ..torch_copies import is_plain
 from . import distributions

@@ -1,9 +1,9 @@
 """What a torch module saves through `get_extra_state`, beside its weights."""
 
-from ...containers.checkpoint import Checkpoint, Data, Keys, leaves
 from ...errors import listing
-from ...weights import fitting, models
-from ...weights.layers import Weights, join
+from ...formats.containers.checkpoint import Checkpoint, Data, Keys, leaves
+from ...formats.weights import fitting, models
+from ...formats.weights.layers import Weights, join
 from ..kinds import Live
 from .model import TracingError
 

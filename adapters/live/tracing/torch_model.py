@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from ...decisions import Choose
 from ...errors import RefusedError, interpreting, listing
+from ...formats.weights import fitting
+from ...formats.weights.layers import Weights
 from ...graphs.flow.ends import Argument, Followed, Key
 from ...ir import shapes
 from ...ir.tensor import Array
-from ...weights import fitting
-from ...weights.layers import Weights
 from .. import torch_objects
 from ..kinds import Live, blamed_on
 from ..trees import to_numpy

@@ -6,12 +6,12 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...containers.checkpoint import Checkpoint
 from ...errors import UnsupportedSourceError
+from ...formats.containers.checkpoint import Checkpoint
+from ...formats.weights import flax, keras, torch
+from ...formats.weights.layers import Layer, Weights
+from ...formats.weights.models import choose_model, path_of, plain_path, weights_of
 from ...ir.tensor import Array, Tensor
-from ...weights import flax, keras, torch
-from ...weights.layers import Layer, Weights
-from ...weights.models import choose_model, path_of, plain_path, weights_of
 from .. import keras_objects, rllib_objects
 from ..kinds import Live, kind_of
 from ..trees import to_numpy, to_tree

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from ...containers.checkpoint import natural
 from ...errors import RefusedError, listing
+from ...formats.containers.checkpoint import natural
+from ...formats.weights.layers import Layer, Weights, clean_path
+from ...formats.weights.names import is_transposed_conv, role
 from ...ir.tensor import Tensor
-from ...weights.layers import Layer, Weights, clean_path
-from ...weights.names import is_transposed_conv, role
 
 _ONE_VECTOR = ("prelu", "vector", "rms_norm")
 # Names that a framework numbers by itself; the same one may mean different layers in two models.

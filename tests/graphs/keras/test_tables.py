@@ -6,8 +6,8 @@ from functools import cache
 import h5py
 import pytest
 
+from exporter.adapters.formats.weights.keras_config import MODELS
 from exporter.adapters.graphs.keras import activations, layers, operations, recurrent, tensorflow
-from exporter.adapters.weights.keras_config import MODELS
 from tests.graphs.keras.examples import LAYERS, OPERATIONS, example
 from tests.support import CASES, ROOT
 

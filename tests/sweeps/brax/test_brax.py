@@ -16,9 +16,9 @@ from brax.training.agents.es import networks as es
 from brax.training.agents.ppo import checkpoint as ppo_checkpoint, networks as ppo
 from brax.training.agents.sac import checkpoint as sac_checkpoint, networks as sac
 
-from tests.libraries.sweeping import assert_spec_replays, combinations
 from tests.support import assert_close, rows
 from tests.sweeps.jax_weights import lively
+from tests.trainers.sweeping import assert_spec_replays, combinations
 
 KEY = jax.random.PRNGKey(0)
 X = rows(8, 5)

@@ -12,10 +12,10 @@ from sbx.ppo.policies import Actor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from tests.envs import Noise, box
-from tests.libraries.sb3_agents import normalised, saved, seen
-from tests.libraries.sweeping import assert_spec_replays
 from tests.support import assert_close
 from tests.sweeps.jax_weights import lively
+from tests.trainers.sb3_agents import normalised, saved, seen
+from tests.trainers.sweeping import assert_spec_replays
 
 IMAGE = spaces.Box(0, 255, (2, 36, 44), np.uint8)
 VECTORS = spaces.Dict(a=box(2), b=box(3))

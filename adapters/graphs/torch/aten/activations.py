@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ....wiring import spec
+from ....spec import spec
 from ...flow import arithmetic, layers, views
 from ...flow.arithmetic import activate, compare, function, where
 from ...flow.flow import Flow, Graph, Operand

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from string import ascii_lowercase, ascii_uppercase
 
 from ....ir import ops
-from ....wiring import spec
+from ....spec import spec
 from ...flow import arithmetic, layers, products, views
 from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from .arithmetic import add, div, mul, sub

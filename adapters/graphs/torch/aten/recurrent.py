@@ -5,7 +5,7 @@ from functools import partial
 
 from .... import ir
 from ....ir import shapes
-from ....wiring import spec
+from ....spec import spec
 from ...flow import joining, layers, state, views
 from ...flow.flow import AcrossBatchError, Batch, Flow, Graph
 from .table import TABLE, Argument, in_training_mode

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ....ir import shapes
-from ....wiring import spec
+from ....spec import spec
 from ...flow import arithmetic, joining, views
 from ...flow.flow import Flow, Graph, UnsupportedError
 from .table import Argument, Dims, EmptyError, aten, dims_of

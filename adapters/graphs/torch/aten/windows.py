@@ -9,7 +9,7 @@ import numpy as np
 from .... import limits
 from ....errors import RefusedError
 from ....ir import shapes
-from ....wiring import spec
+from ....spec import spec
 from ...flow import indexing, layers, products, views
 from ...flow.flow import Flow, Graph, UnsupportedError
 from .table import TABLE, Argument, aten, sizes

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from .... import limits
-from ....containers.checkpoint import Data
-from ....containers.pt2_archive import DTYPES
 from ....errors import RefusedError, ShapeError
-from ....weights.models import path_of
+from ....formats.containers.checkpoint import Data
+from ....formats.containers.pt2_archive import DTYPES
+from ....formats.weights.models import path_of
 from ...flow.flow import ANY_BATCH, AcrossBatchError, Flow, UnsupportedError
 from ..aten.table import CODES
 from ..calls import Calls

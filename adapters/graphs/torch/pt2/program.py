@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from ....containers.checkpoint import Checkpoint, Data
 from ....decisions import Choose
 from ....errors import RefusedError, ShapeError
+from ....formats.containers.checkpoint import Checkpoint, Data
+from ....formats.weights.layers import Weights
+from ....formats.weights.models import path_of, weights_of
 from ....ir import ops, shapes
 from ....ir.tensor import Tensor
-from ....weights.layers import Weights
-from ....weights.models import path_of, weights_of
-from ....wiring.assemble import Assembly
+from ....spec.assemble import Assembly
 from ...flow import ends
 from ...flow.flow import Flow, Graph, UnsupportedError
 from ..calls import Calls, Content

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .... import limits
-from ....containers.checkpoint import Data
-from ....containers.pt2_archive import DTYPES
 from ....errors import RefusedError
+from ....formats.containers.checkpoint import Data
+from ....formats.containers.pt2_archive import DTYPES
+from ....formats.weights.layers import Weights
 from ....ir import ops
-from ....weights.layers import Weights
 from ...flow.ends import Argument, Key
 from ...flow.flow import ANY_BATCH
 from .. import batches

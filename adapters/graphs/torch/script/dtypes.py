@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ....containers.checkpoint import Data
+from ....formats.containers.checkpoint import Data
 from ...flow.flow import Flow, Kind
 from ..aten.table import CODES, kind_for
 from ..calls import PERHAPS_VIEWS, VIEWS

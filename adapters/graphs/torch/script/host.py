@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from ....containers.checkpoint import Data, Global, Instance
 from ....errors import RefusedError, ShapeError
+from ....formats.containers.checkpoint import Data, Global, Instance
 from ....ir import shapes
 from ....ir.tensor import Tensor
 from ...flow import arithmetic, views

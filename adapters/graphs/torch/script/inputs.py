@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from ....formats.weights.layers import Weights
+from ....formats.weights.torch import is_weight
 from ....ir import ops, shapes
 from ....ir.tensor import Tensor
-from ....weights.layers import Weights
-from ....weights.torch import is_weight
 from ...flow import state
 from .. import batches
 

@@ -7,10 +7,10 @@ from typing import Protocol
 from msgspec import Struct
 
 from .... import limits
-from ....containers.checkpoint import Data, Instance
 from ....errors import RefusedError, ShapeError
-from ....weights.layers import join
-from ....wiring.assemble import Wiring
+from ....formats.containers.checkpoint import Data, Instance
+from ....formats.weights.layers import join
+from ....spec.assemble import Wiring
 from ...flow.flow import UnsupportedError
 
 _NAMESPACES = ("torch", "ops", "__torch__", "CONSTANTS")

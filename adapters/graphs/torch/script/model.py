@@ -9,14 +9,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from .... import ir, limits
-from ....containers.checkpoint import Checkpoint, Data, dig
 from ....decisions import Choose, assume, first_claim
 from ....errors import RefusedError, ShapeError, listing
+from ....formats.containers.checkpoint import Checkpoint, Data, dig
+from ....formats.weights.layers import Weights
+from ....formats.weights.models import contents, weights_of
 from ....ir import ops
 from ....ir.tensor import Tensor
-from ....weights.layers import Weights
-from ....weights.models import contents, weights_of
-from ....wiring.assemble import Assembly
+from ....spec.assemble import Assembly
 from ...flow import ends
 from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from ..calls import Calls

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ....containers.checkpoint import Data
+from ....formats.containers.checkpoint import Data
 
 _LONGEST = 1024
 _INT64 = range(-(1 << 63), 1 << 63)

@@ -1,0 +1,1 @@
+"""What files hold: `containers` reads bytes, `weights` finds layers, and `configs` reads settings."""

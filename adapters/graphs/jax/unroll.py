@@ -1,0 +1,112 @@
+"""Turns a program into terms. Calls are inlined, a scan is unrolled, and both sides of a cond are kept."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+
+from msgspec.structs import replace
+
+from ... import limits
+from ...formats.weights.layers import join
+from ...ir.tensor import Array
+from .fusing import fused
+from .program import Equation, Origin, Program, Variable
+from .terms import Term, applied, numbers
+from .tidying import tidied
+
+# Primitives that only call a program, which they hold among their settings.
+CALLS = (
+    "jit", "pjit", "closed_call", "core_call", "checkpoint", "remat2",
+    "custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr",
+)  # fmt: skip
+
+
+def unroll(program: Program, inputs: Sequence[Term]) -> list[Term]:
+    return _Unroller().call(program, inputs, Origin())
+
+
+class _Unroller:
+    """What is computed twice becomes one term, so that a pattern can tell that it is the same."""
+
+    def __init__(self) -> None:
+        self._terms: dict[Hashable, Term] = {}
+
+    def call(self, program: Program, inputs: Sequence[Term], caller: Origin) -> list[Term]:
+        values = dict(zip(program.inputs, inputs, strict=True))
+        for variable, held in program.constants.items():
+            values[variable] = (
+                Term("random_key", (), variable.shape, "key") if held is None else numbers(held)
+            )
+
+        def term(atom: Variable | Array) -> Term:
+            if isinstance(atom, Variable):
+                return values[atom]
+            return self._terms.setdefault((atom.dtype.name, atom.shape, atom.tobytes()), numbers(atom))
+
+        for equation in program.equations:
+            equation = replace(equation, origin=_within(caller, equation.origin))
+            results = self._results(equation, list(map(term, equation.inputs)))
+            values.update(zip(equation.outputs, results, strict=True))
+        return list(map(term, program.outputs))
+
+    def _results(self, equation: Equation, inputs: list[Term]) -> list[Term]:
+        primitive, settings, origin = equation.primitive, equation.settings, equation.origin
+        if primitive in CALLS:
+            body = next(each for each in settings.values() if isinstance(each, Program))
+            return self.call(body, inputs, origin)
+        if primitive == "scan":
+            return self._scan(equation, inputs)
+        if primitive == "cond":
+            branches = [self.call(branch, inputs[1:], origin) for branch in settings["branches"]]
+            sides = zip(equation.outputs, *branches, strict=True)
+            return [self._add("select_n", [inputs[0], *cases], y, origin) for y, *cases in sides]
+        if primitive == "split":
+            edges = itertools.pairwise([0, *itertools.accumulate(settings["sizes"])])
+            return [
+                self._add("cut", inputs, y, origin, axis=settings["axis"], start=start, stop=stop)
+                for y, (start, stop) in zip(equation.outputs, edges, strict=True)
+            ]
+        if primitive == "unstack":
+            return [
+                self._add("select", inputs, y, origin, axis=settings["axis"], index=index)
+                for index, y in enumerate(equation.outputs)
+            ]
+        if len(equation.outputs) > 1:  # none of these is in the table
+            return [applied(primitive, inputs, y.shape, y.dtype, {}, origin) for y in equation.outputs]
+        return [self._add(primitive, inputs, y, origin, **settings) for y in equation.outputs]
+
+    def _scan(self, equation: Equation, inputs: list[Term]) -> list[Term]:
+        settings, origin = equation.settings, equation.origin
+        body, held, carried = settings["jaxpr"], settings["num_consts"], settings["num_carry"]
+        limits.OPERATIONS.check(settings["length"] * len(body.equations), "a scan, once it is unrolled,")
+        carry, sequences = inputs[held : held + carried], inputs[held + carried :]
+        times = range(settings["length"])
+        history = {}
+        for time in reversed(times) if settings["reverse"] else times:
+            entries = [
+                self._add("select", [x], Variable(x.shape[1:], x.dtype), origin, axis=0, index=time)
+                for x in sequences
+            ]
+            results = self.call(body, [*inputs[:held], *carry, *entries], origin)
+            carry, history[time] = results[:carried], results[carried:]
+        stacks = [
+            self._add("stack", [history[time][place] for time in times], y, origin, axis=0)
+            for place, y in enumerate(equation.outputs[carried:])
+        ]
+        return [*carry, *stacks]
+
+    def _add(
+        self, primitive: str, inputs: Sequence[Term], result: Variable, origin: Origin, /, **settings: object
+    ) -> Term:
+        term = self._shared(applied(primitive, inputs, result.shape, result.dtype, settings, origin))
+        return self._shared(fused(self._shared(tidied(term))))
+
+    def _shared(self, term: Term) -> Term:
+        if not term.inputs:
+            return term
+        key = (term.primitive, term.inputs, term.shape, term.dtype, repr(term.settings))
+        return self._terms.setdefault(key, term)
+
+
+def _within(caller: Origin, own: Origin) -> Origin:
+    """JAX traces its own functions once, so a line inside one may be that of an earlier caller."""
+    return Origin(join(caller.scope, own.scope), lambda: own.line() or caller.line())
