@@ -24,6 +24,34 @@ class ShapeError(RefusedError):
     """Two things that must fit each other do not."""
 
 
+class UnsupportedError(RefusedError):
+    """Its message completes "the model uses ...". The reader adds where, and what to do.
+
+    `way_round` is a sentence that names the outputs which it does not stop.
+    """
+
+    way_round = ""
+
+
+class SamplingError(UnsupportedError):
+    """An output needs a random sample."""
+
+
+class AcrossBatchError(UnsupportedError):
+    """The rows of a batch affect each other, in a graph that was recorded for one size of batch."""
+
+    def __init__(self, what: str = "an operation") -> None:
+        super().__init__(f"{what} across the batch")
+
+
+class OpenSizeError(UnsupportedError):
+    """A size is needed as a number, and is only known when the model runs."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.names = tuple(names)
+        super().__init__(f"the open size {listing(self.names)} where a fixed number is needed")
+
+
 class UnsettledError(RefusedError):
     """The files do not say what the model is. `flags` would, and `command` is the caller's call with them."""
 

@@ -10,12 +10,12 @@ class Limit(Struct, frozen=True):
 
     unit: str
     most: int
+    remedy: str = "If it is genuine, save the model's weights on their own."
 
     def check(self, amount: int, what: str) -> None:
         if amount > self.most:
             raise RefusedError(
-                f"{what} is past the limit of {self.most:,} {self.unit} (it reaches {amount:,}). "
-                "If it is genuine, save the model's weights on their own."
+                f"{what} is past the limit of {self.most:,} {self.unit} (it reaches {amount:,}). {self.remedy}"
             )
 
 
@@ -28,7 +28,10 @@ HDF5_OBJECTS = Limit("HDF5 groups and data sets", 50_000)
 PICKLE_STEPS = Limit("pickle instructions", 5_000_000)
 SCRIPT_STEPS = Limit("steps of a recorded program", 500_000)
 OPERATIONS = Limit("layers", 50_000)
-VALUE_SIZE = Limit("numbers in one row of an input or a layer", 1 << 24)
+VALUE_SIZE = Limit(
+    "numbers in one row of an input or a layer", 1 << 28, "Export it for a smaller input, or in parts."
+)
+SIZE_FORMULA = Limit("characters", 4096, "Give --input numbers in the place of its names.")
 
 
 def check_expansion(declared: int, stored: int, what: str) -> None:

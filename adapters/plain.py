@@ -16,8 +16,8 @@ from .guessing.arrange import Arrangement, arrange_layers
 from .guessing.infer import Evidence
 from .ir import activations, ops
 from .reading import Reading, Request
-from .spec.assemble import Assembly, Wiring
-from .spec.written import declared_inputs, follow
+from .wiring.assemble import Assembly, Wiring
+from .wiring.from_spec import declared_inputs, follow
 from .surroundings import doubt_statistics
 
 _GRAPH_FORMATS = ("torchscript", "pt2", "keras")

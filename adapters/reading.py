@@ -16,11 +16,10 @@ from .formats.configs.search import find_config, find_trainers_config, given_con
 from .formats.containers.checkpoint import Checkpoint
 from .formats.weights import hyperparameters
 from .formats.weights.layers import Weights
-from .ir import Network
-from .ir.ops import Input
+from .ir import Network, Row
 from .ir.tensor import Array
-from .spec.assemble import Assembly
-from .spec.spec import Spec
+from .wiring.assemble import Assembly
+from .spec.document import Spec
 
 # Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
 Reference: TypeAlias = Callable[[Network, dict[str, Array]], dict[str, Array]]
@@ -42,10 +41,11 @@ class Request(Struct, frozen=True):
     policy: str | None = None
     normalizer: Path | None = None
     no_normalizer: bool = False
-    examples: Mapping[str, Input] = field(default_factory=dict)
+    examples: Mapping[str, Row] = field(default_factory=dict)
     examples_are_stated: bool = False
     outputs: tuple[str, ...] = ()  # those asked for by name
     actions: str | None = None  # as --actions states them
+    batch_size: int | None = None
 
     def run_config(
         self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool] = Config.describes_network

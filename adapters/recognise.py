@@ -13,7 +13,7 @@ from .formats.containers.checkpoint import Checkpoint, Format, leaves
 from .formats.weights.models import contents, is_optimiser_state, model_names
 from .ir.tensor import Tensor
 from .reading import Reading, Request
-from .spec.assemble import Assembly
+from .wiring.assemble import Assembly
 
 # Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
 # `policies` if its checkpoints can hold several. --weights passes a library over, unless it sets

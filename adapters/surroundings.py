@@ -10,7 +10,7 @@ from .formats.containers.checkpoint import Checkpoint
 from .formats.weights import names
 from .formats.weights.layers import Weights, parent
 from .reading import Request
-from .spec.assemble import Wiring
+from .wiring.assemble import Wiring
 
 _FLAGS = ("--normalizer", "none")
 

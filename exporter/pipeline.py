@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from .adapters import ir
+from .adapters.ir.passes import rows
 from .builder import model as builder, precision
 from .checks import expecting, inputs
 from .checks.check import check
@@ -56,7 +57,7 @@ def prepare(
     is_external = built.is_external(options.external_data)
     progress = progress if built.size_bytes > _LONG_WORK_BYTES else lambda text: None
     stage = cleanup.enter_context(publish.staging(model))
-    trials = [inputs.seeded(network), *_sample_inputs(resolution)]
+    trials = [*expecting.trials(network, batch_size), *map(expecting.Trial, _sample_inputs(resolution))]
     stored = precision.rounded(network, options.precision)
     with publish.writing(model), ThreadPoolExecutor(2) as background, ExitStack() as forward:
         if built.size_bytes > _LONG_WORK_BYTES or expecting.is_costly(network):
@@ -75,7 +76,7 @@ def prepare(
         if options.test_vectors:
             from .release import vectors
 
-            content = vectors.encode(stored, trials[0], checked.expectation, batch_size)
+            content = vectors.encode(stored, trials[0].feeds, checked.expectation, batch_size)
             written.insert(0, _put((stage / model.name).with_suffix(suffixes.VECTORS), content))
         loss = None
         if stored is not network:
@@ -83,7 +84,7 @@ def prepare(
             loss = record.of_loss(*measure_loss(network, stored))
         progress("hashing the checkpoint")
         listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
-        checks = record.of_checks(checked, trials[0], resolution)
+        checks = record.of_checks(checked, trials[0].feeds, resolution)
         made = record.make(
             policy, resolution, built, checks, batch_size, listed[::-1], sources.result(), loss
         )
@@ -148,7 +149,7 @@ def _sample_inputs(resolution: Resolution) -> list[inputs.Feeds]:
         return []
     known = {port.name: port.value.shape for port in resolution.finding.trial.network.inputs}
     ports = resolution.network.inputs
-    if any(known.get(port.name) != port.value.shape for port in ports):
+    if not rows.is_rowwise(resolution.network) or any(known.get(x.name) != x.value.shape for x in ports):
         return []
     return [
         {

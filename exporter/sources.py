@@ -116,6 +116,7 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         files=read,
         config=options.config,
         no_config=options.no_config,
+        batch_size=options.batch_size,
         spec=spec_file.read(options.spec, read) if options.spec else None,
         spec_name=options.spec.name if options.spec else "",
         weights=options.weights,

@@ -1,1 +1,1 @@
-"""Files that record their own wiring: Keras configs, pickled torch modules and TorchScript."""
+"""Recorded graphs. Each framework has a folder, and `ends.py` is where they all begin and end."""

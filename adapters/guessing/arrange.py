@@ -14,7 +14,7 @@ from ..formats.weights import names
 from ..formats.weights.layers import Weights, join
 from ..ir import ops
 from ..spec import spec
-from ..spec.assemble import Wiring
+from ..wiring.assemble import Wiring
 from . import infer, units as units_of
 from .dueling import unsure_critic
 from .orders import likely_orders

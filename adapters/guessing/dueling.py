@@ -7,7 +7,7 @@ from ..decisions import CONFIRM_OR_SPEC, Basis, Claim, Decision
 from ..formats.weights import names
 from ..formats.weights.layers import Weights, parent
 from ..spec import spec
-from ..spec.assemble import Wiring
+from ..wiring.assemble import Wiring
 from .plans import Plan
 from .units import Unit, shared_prefix
 

@@ -11,7 +11,7 @@ from ..formats.weights import names
 from ..formats.weights.layers import parent
 from ..ir import activations, ops
 from ..spec import spec
-from ..spec.assemble import Wiring
+from ..wiring.assemble import Wiring
 from .dueling import combine_heads, dueling_sign
 from .norms import Place, place_followers
 from .plans import Plan

@@ -12,7 +12,7 @@ from .. import ir
 from ..formats.weights.layers import Layer, Weights, join, parent
 from ..formats.weights.names import Role, role
 from ..spec import spec
-from ..spec.assemble import Wiring
+from ..wiring.assemble import Wiring
 
 # What an embedding reads in place of a width. No layer gives it.
 TOKENS = 0

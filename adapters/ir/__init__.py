@@ -1,23 +1,47 @@
-"""The common IR. `ops` has the operations, `graph` joins them, and `network` says what the ends mean."""
+"""The common IR. `ops` has the operations, `graph` joins them, and `network` says what the ends mean.
 
-from .graph import Node, Value, apply_all, order, origins
+`formulas` has what the frameworks share, `passes` turn one graph into another, and `evaluate` runs one.
+"""
+
+from .dtypes import Dtype
+from .graph import (
+    Node,
+    Operand,
+    Value,
+    apply,
+    apply_all,
+    as_value,
+    constant,
+    is_step,
+    literal,
+    order,
+    origins,
+    weights_of,
+    whole_order,
+)
 from .network import (
     Fixed,
+    Graph,
     Head,
     Network,
     Note,
     NoteKind,
     Part,
+    Policy,
     Port,
+    Row,
     Stage,
     State,
+    Step,
     keep_only,
     rewrite,
-    substitute,
 )
-from .simplify import apply
+from .rebuilding import rebuild
+from .sizes import BATCH, Condition, Dim, Size
 
 __all__ = [
-    "Fixed", "Head", "Network", "Node", "Note", "NoteKind", "Part", "Port", "Stage", "State", "Value",
-    "apply", "apply_all", "keep_only", "order", "origins", "rewrite", "substitute",
+    "BATCH", "Condition", "Dim", "Dtype", "Fixed", "Graph", "Head", "Network", "Node", "Note", "NoteKind",
+    "Operand", "Part", "Policy", "Port", "Row", "Size", "Stage", "State", "Step", "Value", "apply",
+    "apply_all", "as_value", "constant", "is_step", "keep_only", "literal", "order", "origins", "rebuild",
+    "rewrite", "weights_of", "whole_order",
 ]  # fmt: skip

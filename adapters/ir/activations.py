@@ -65,7 +65,8 @@ def make(kind: str, *parameters: float) -> Activation:
 IDENTITY, RELU, TANH, SIGMOID = make("identity"), make("relu"), make("tanh"), make("sigmoid")
 
 # What a search tries for a hidden layer, and for the end of a network.
-HIDDEN = (*map(make, list(PARAMETERS)[:12]), make("leaky_relu", 0.2))
+_USUAL = "identity relu tanh elu selu gelu gelu_tanh silu leaky_relu sigmoid softplus mish"
+HIDDEN = (*map(make, _USUAL.split()), make("leaky_relu", 0.2))
 FINAL = (*HIDDEN, make("softmax"), make("log_softmax"))
 
 

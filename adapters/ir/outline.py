@@ -1,28 +1,39 @@
 """A network in one line, such as `obs[454] -> 3 x 512 relu -> logits[96]`."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 
 from . import activations, ops, shapes
-from .graph import order
-from .network import Network, Port
+from .graph import Node, is_step, order
+from .network import Graph, Port
+from .sizes import BATCH
 
 _LONGEST = 140
 # These only move numbers about, or bring them in.
-_SILENT = (ops.Input, ops.Known, ops.Constant, ops.Arranging, ops.Concat, ops.ToFloat, ops.ToInteger)
+_SILENT = (
+    ops.Source,
+    ops.Reshape,
+    ops.Transpose,
+    ops.Expand,
+    ops.Slice,
+    ops.Take,
+    ops.Gather,
+    ops.Concat,
+    ops.Cast,
+)
 
 
-def outline(network: Network) -> str:
+def outline(network: Graph) -> str:
     """Each layer is a step, followed by whatever is computed before the next one."""
     answers = [port for port in network.outputs if port.stage != "value"] or network.outputs
     nodes = max((order([port.value]) for port in answers), key=len)
     steps: list[list[str]] = []
     words: Counter[str] = Counter()
     layers = 0
-    for op in (node.op for node in nodes):
-        if layer := _layer(op):
+    for node in filter(is_step, nodes):
+        op = node.op
+        if layer := _layer(node):
             steps.append([layer])
             layers += 1
         elif not isinstance(op, _SILENT) and op != activations.IDENTITY:
@@ -41,43 +52,23 @@ def outline(network: Network) -> str:
 
 def kind(op: ops.Op) -> str:
     """What to call an operation, in one word."""
-    match op:
-        case ops.Activation():
-            return activations.show(op)
-        case ops.Affine(mean=None, scale=None):
-            return "add"
-        case ops.Affine():
-            return "scale"
-        case ops.LayerNorm(centred=False):
-            return "rms_norm"
-        case ops.Recurrent(cell):
-            return cell.kind
-        case ops.Pool(name):
-            return f"{name}_pool"
-        case ops.Combine(name) | ops.Reduce(name) | ops.Unary(name) | ops.Compare(name) | ops.Logic(name):
-            return name
-        case ops.PRelu() | ops.ArgMax() | ops.MatMul():
-            return type(op).__name__.lower()
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(op).__name__).lower()
+    return activations.show(op) if isinstance(op, ops.Activation) else op.name
 
 
-def width(op: ops.Dense) -> int:
-    return op.weight.shape[0 if op.transposed else 1]
-
-
-def _layer(op: ops.Op) -> str:
+def _layer(node: Node) -> str:
     """The text with which an operation begins a step; empty if it only adds a word to one."""
-    match op:
+    result = node.results[0].shape
+    match node.op:
         case ops.Dense():
-            return str(width(op))
-        case ops.Conv(weight):
-            return f"conv {weight.shape[0]}"
+            return str(result[-1])
+        case ops.Conv():
+            return f"conv {result[1]}"
         case ops.ConvTranspose():
             return "transposed conv"
         case ops.Recurrent(cell):
-            return f"{cell.kind} {cell.units}"
-        case ops.Embedding(table):
-            return f"embedding {table.shape[1]}"
+            return f"{cell} {node.results[-1].width}"
+        case ops.Embedding():
+            return f"embedding {result[-1]}"
         case ops.Pool(name):
             return f"{name} pool"
     return ""
@@ -88,6 +79,7 @@ def _counted(text: str, count: int) -> str:
 
 
 def _ports(ports: Iterable[Port]) -> str:
-    return ", ".join(
-        port.name + (shapes.show(port.value.shape) if port.value.shape else "") for port in ports
-    )
+    rows = {
+        port.name: port.value.row if port.value.shape[:1] == (BATCH,) else port.value.shape for port in ports
+    }
+    return ", ".join(name + (shapes.show(row) if row else "") for name, row in rows.items())

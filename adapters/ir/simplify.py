@@ -1,44 +1,84 @@
-"""Adds operations to the graph, leaving out those that would change nothing."""
+"""Shorter ways to write an operation. `apply` tries them as it adds a node, so every graph has had them."""
 
-from . import ops
-from .graph import Value, apply_all
+from __future__ import annotations
 
+from typing import TYPE_CHECKING, NamedTuple
 
-def apply(op: ops.Op, *inputs: Value) -> Value:
-    """Add a node with one result."""
-    if isinstance(op, ops.Concat) and len(inputs) == 1:
-        return inputs[0]
-    if isinstance(op, ops.ToFloat) and inputs[0].dtype == "float32":
-        return inputs[0]
-    if isinstance(op, ops.ToInteger) and (integers := _before_floats(inputs[0])):
-        return integers
-    result = apply_all(op, *inputs)[0]
-    if _keeps_every_entry_in_place(op) and result.shape == inputs[0].shape and None not in result.shape:
-        return inputs[0]
-    if inputs and isinstance(before := inputs[0].op, ops.Transpose):
-        # Channel-last layers are wrapped in transposes; these two rules make neighbouring ones cancel.
-        source = inputs[0].node.inputs[0]
-        if isinstance(op, ops.Transpose) and [before.axes[i] for i in op.axes] == sorted(op.axes):
-            return source
-        if isinstance(op, ops.Activation) and not op.reads_last_axis:
-            return apply_all(before, apply_all(op, source)[0])[0]
-    return result
+from msgspec.structs import replace
+
+from . import dtypes, ops, shapes
+
+if TYPE_CHECKING:
+    from .graph import Value
 
 
-def _keeps_every_entry_in_place(op: ops.Op) -> bool:
-    """Whether an operation that leaves the shape as it is leaves the numbers too."""
-    return isinstance(op, ops.Reshape | ops.Expand) or (isinstance(op, ops.Slice) and op.step == 1)
+class Instead(NamedTuple):
+    """Another operation with the same result. Without one, that is the first input itself."""
+
+    op: ops.Op | None
+    inputs: tuple[Value, ...]
 
 
-def _before_floats(value: Value) -> Value | None:
-    """The same numbers as int64, if they are integers that were only made floats and moved about."""
-    moves = []
-    while value.dtype != "int64":
-        if not isinstance(value.op, ops.Arranging | ops.ToFloat) or len(value.node.inputs) != 1:
-            return None
-        if isinstance(value.op, ops.Arranging):
-            moves.append(value.op)
-        value = value.node.inputs[0]
-    for move in reversed(moves):
-        value = apply_all(move, value)[0]
-    return value
+def simplified(op: ops.Op, inputs: tuple[Value, ...], shape: shapes.Shape) -> Instead | None:
+    """`shape` is the result's."""
+    x = inputs[0]
+    before, earlier = x.op, x.node.inputs
+    match op:
+        case ops.Reshape() | ops.Flatten() | ops.Expand() | ops.Slice(step=1) if shape == x.shape:
+            return Instead(None, inputs)
+        case ops.Reshape() | ops.Flatten() if isinstance(before, ops.Reshape | ops.Flatten):
+            return Instead(ops.Reshape(shape), earlier)
+        case ops.Expand() if isinstance(before, ops.Expand):
+            return Instead(ops.Expand(shape), earlier)
+        case ops.Expand() if [n for n in shape if n != 1] == [n for n in x.shape if n != 1]:
+            return Instead(ops.Reshape(shape), inputs)
+        case ops.Transpose(axes):
+            return _transpose(axes, x, shape)
+        case ops.Concat() if len(inputs) == 1:
+            return Instead(None, inputs)
+        case ops.Concat(axis=axis) if any(part.shape[axis] == 0 for part in inputs):
+            return Instead(op, tuple(part for part in inputs if part.shape[axis] != 0) or inputs[:1])
+        case ops.Slice(step=1) if isinstance(before, ops.Concat):
+            return _part_of_concat(op, before, x)
+        case ops.Pad(pads) if not any(map(any, pads)):
+            return Instead(None, inputs)
+        case ops.Cast(to) if to == x.dtype:
+            return Instead(None, inputs)
+        case ops.Cast() if isinstance(before, ops.Cast) and _loses_nothing(earlier[0].dtype, x.dtype):
+            return Instead(op, earlier)
+        case ops.Dense(layout) if inputs[1].op == ops.Transpose((1, 0)):
+            flipped = replace(op, layout="in_out" if layout == "out_in" else "out_in")
+            return Instead(flipped, (x, inputs[1].node.inputs[0], *inputs[2:]))
+        case ops.Softmax(axis=axis, log=log) if axis in (-1, x.rank - 1):
+            return Instead(ops.Activation("log_softmax" if log else "softmax"), inputs)
+    return None
+
+
+def _transpose(axes: tuple[int, ...], x: Value, shape: shapes.Shape) -> Instead | None:
+    if isinstance(x.op, ops.Transpose):
+        return Instead(ops.Transpose(tuple(x.op.axes[axis] for axis in axes)), x.node.inputs)
+    moved = [axis for axis in axes if x.shape[axis] != 1]
+    # An image with one channel keeps its transposes, so that those of neighbouring layers cancel.
+    if moved == sorted(moved) and (shape == x.shape or x.rank < 4) and not (x.rank == 2 and x.constant):
+        return Instead(ops.Reshape(shape), (x,))
+    return Instead(None, (x,)) if list(axes) == sorted(axes) else None
+
+
+def _part_of_concat(cut: ops.Slice, joined: ops.Concat, x: Value) -> Instead | None:
+    """State is stacked and taken apart again, as is a batch that went through a layer with another."""
+    parts, axis = x.node.inputs, cut.axis % x.rank
+    if joined.axis % x.rank != axis or not shapes.is_known((x.shape[axis], cut.start, cut.stop or 0)):
+        return None
+    kept, start = range(x.shape[axis])[cut.start : cut.stop], 0
+    for part in parts:
+        if (
+            kept == range(start, start := start + int(part.shape[axis]))
+            and part.shape[:axis] == x.shape[:axis]
+        ):
+            return Instead(None, (part,))
+    return None
+
+
+def _loses_nothing(old: str, new: str) -> bool:
+    is_widened = (old, new) == ("float32", "float64") or (new == "int64" and dtypes.is_integer(old))
+    return old == "bool" or (is_widened and old != "uint64")

@@ -10,7 +10,7 @@ from .tensor import Array
 End = TypeVar("End", bound=Hashable)
 
 
-def zero_state(shape: Iterable[int | str | None], rows: int, dtype: str = "float32") -> Array:
+def zero_state(shape: Iterable[object], rows: int, dtype: str = "float32") -> Array:
     """Zeros for a piece of state. Whatever is no number in its shape is the batch."""
     return np.zeros([size if isinstance(size, int) else rows for size in shape], dtype)
 
@@ -33,4 +33,6 @@ def step_through(
         results = dict(zip(asked, call(asked, now | carried), strict=True))
         carried = {old: results[new] for old, new in state}
         history.append(results)
+    if len(history) == 1:  # a large result is not copied
+        return {end: np.asarray(history[0][end])[None] for end in wanted}
     return {end: np.stack([results[end] for results in history]) for end in wanted}

@@ -70,6 +70,15 @@ class Tensor:
         """What to call it in a message."""
         return self.origins[0] if self.origins else "a constant"
 
+    @property
+    def is_kept(self) -> bool:
+        return bool(self._kept)
+
+    def keep(self, numbers: Array) -> None:
+        """Spare later reads their work, if the numbers are few."""
+        if self.size <= _KEPT_ELEMENTS and not self._kept:
+            self._kept.append(numbers)
+
     def read(self) -> Array:
         """The numbers, with half-precision types widened to float32."""
         if self._kept:
@@ -83,8 +92,7 @@ class Tensor:
             array = np.asarray(self.load()).reshape(self.shape)
             if self.dtype in ("float16", "bfloat16"):
                 array = array.astype(np.float32)
-        if self.size <= _KEPT_ELEMENTS:
-            self._kept.append(array)
+        self.keep(array)
         return array
 
     def exact(self) -> Array:

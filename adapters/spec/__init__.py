@@ -1,1 +1,1 @@
-"""The spec and its lowering to the IR. Every network is put together from spec entries."""
+"""A graph as text. `printing` writes one, `files` reads one, and `upgrade` keeps old versions open."""

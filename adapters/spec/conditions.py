@@ -8,7 +8,7 @@ from ..errors import RefusedError
 from ..formats.weights.layers import Weights
 from ..ir.shapes import show
 from ..ir.tensor import Tensor
-from . import spec
+from .document import Spec
 
 _MOST_PROBLEMS = 8
 
@@ -18,7 +18,7 @@ def digest(tensor: Tensor) -> str:
     return f"sha256:{hashlib.sha256(tensor.exact().astype('<f8').tobytes()).hexdigest()[:16]}"
 
 
-def check(weights: Weights, written: spec.Spec, name: str) -> None:
+def check(weights: Weights, written: Spec, name: str) -> None:
     tensors, problems = weights.tensors, []
     for path in dict.fromkeys([*written.tensors, *written.fixed, *written.ties, *written.ties.values()]):
         if path not in tensors:

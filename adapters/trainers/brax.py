@@ -12,7 +12,7 @@ from ..ir.spaces import Box
 from ..ir.tensor import Tensor
 from ..reading import Reading, Request
 from ..spec import spec
-from ..spec.assemble import Assembly
+from ..wiring.assemble import Assembly
 from . import parts
 from .parts import Claims, PolicyBuilder, Steps, outside
 

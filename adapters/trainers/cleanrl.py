@@ -17,7 +17,7 @@ from ..ir import activations, ops
 from ..ir.spaces import Box
 from ..ir.tensor import Tensor
 from ..reading import Reading, Request
-from ..spec.assemble import Assembly
+from ..wiring.assemble import Assembly
 from .parts.optional_action import with_action
 
 HONOURS_WEIGHTS = True

@@ -8,7 +8,7 @@ from ..ir import ops
 from ..ir.spaces import Box, Discrete, MultiBinary
 from ..reading import Reading, Request
 from ..spec import spec
-from ..spec.assemble import Assembly
+from ..wiring.assemble import Assembly
 from . import gym_spaces, parts, pickled_activations
 from .parts import Claims, PolicyBuilder, Steps
 from .sb3 import model as sb3_model, policy as sb3_policy

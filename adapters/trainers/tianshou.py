@@ -18,7 +18,7 @@ from ..ir import activations, ops
 from ..ir.spaces import Discrete
 from ..reading import Reading, Request
 from ..spec import spec
-from ..spec.assemble import Assembly, Wiring
+from ..wiring.assemble import Assembly, Wiring
 from . import parts
 from .parts.optional_action import with_action
 

@@ -1,1 +1,1 @@
-from adapters.wiring import assemble as assemble, spec as spec, spec_file as spec_file
+from adapters.wiring import assemble as assemble

@@ -15,8 +15,7 @@ _DIRECT = {
 }
 
 
-def activate(g: Graph, activation: ops.Activation, x: str, rank: int) -> str:
-    """`rank` counts the batch."""
+def activate(g: Graph, activation: ops.Activation, x: str, rank: int, dtype: str = "float32") -> str:
     if activation.kind in _DIRECT:
         return g.add(_DIRECT[activation.kind], x)
     match activation.kind, activation.parameters:
@@ -49,7 +48,7 @@ def activate(g: Graph, activation: ops.Activation, x: str, rank: int) -> str:
         case "hard_swish", (slope,):
             return g.add("Mul", x, g.add("HardSigmoid", x, alpha=slope, beta=0.5))
         case "hard_tanh", (low, high):
-            return g.add("Clip", x, g.constant(low), g.constant(high))
+            return g.add("Clip", x, g.constant(low, dtype), g.constant(high, dtype))
         case "threshold_relu", (slope, edge, cap):
             below = g.add("Mul", g.add("Sub", x, g.constant(edge)), g.constant(slope))
             above = x if cap == math.inf else g.add("Min", x, g.constant(cap))

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, helper
 
-from ..adapters import errors, printing
-from ..adapters.ir import tensor
+from ..adapters import errors, ir, printing
+from ..adapters.ir import sizes, tensor
 from . import precision
 
 LOWEST = float(np.finfo(np.float32).min)
 _LONGEST_NAME = 256
+_FEW_NUMBERS, _MANY_NUMBERS = 1 << 10, 1 << 16
 
 
 class Initializer(Struct, frozen=True):
@@ -37,20 +39,24 @@ class Initializer(Struct, frozen=True):
 class Graph:
     """Names depend only on the graph's structure and the layers' names, so equal weights give equal bytes."""
 
-    def __init__(self, opset: int, storage: str, reserved: Iterable[str], portable: bool) -> None:
+    def __init__(
+        self, opset: int, storage: str, reserved: Iterable[str], portable: bool, batch_size: int | None
+    ) -> None:
         self.opset = opset
         self.portable = portable
-        # Of the step that is being written: its name if names are kept, and its batch if that is fixed.
-        self.scope = ""
-        self.batch_size: int | None = None
+        self.scope = ""  # the name of the step that is being written, if names are kept
+        # For each open size, an input that has it, and on which axis.
+        self.size_sources: dict[str, tuple[str, int]] = {}
+        self._fixed_sizes = {ir.BATCH.text: batch_size} if batch_size else {}
         self.nodes: list[NodeProto] = []
         self.initializers: list[Initializer] = []
+        self.initializer_names: set[str] = set()
         self._storage = storage
         self._reserved = set(reserved)
         self._counts: Counter[str] = Counter()
         self._known: dict[object, str] = {}
-        self._stored: dict[tensor.Tensor, list[str]] = {}
-        self._decoded: dict[tensor.Tensor, str] = {}
+        self._stored: dict[tuple[tensor.Tensor, int], list[str]] = {}
+        self._decoded: dict[tuple[tensor.Tensor, int], str] = {}
 
     def name(self, stem: str) -> str:
         if not self.scope:
@@ -96,67 +102,102 @@ class Graph:
             )
         return self._known[key]
 
-    def integers(self, *values: int) -> str:
-        return self.constant(values, "int64")
+    def integers(self, *values: ir.Size) -> str:
+        """An int64 vector. Open sizes are computed from the inputs' shapes, each of them once."""
+        values = tuple(map(self.resolved, values))
+        if not any(isinstance(size, ir.Dim) for size in values):
+            return self.constant([int(size) for size in values], "int64")
+        if values not in self._known:
+            if len(values) == 1 and isinstance(values[0], ir.Dim):
+                self._known[values] = self._computed(values[0])
+            else:
+                self._known[values] = self.add("Concat", *map(self.integers, values), axis=0)
+        return self._known[values]
 
-    def vector(self, values: tensor.Tensor, stem: str) -> str:
-        """A bias, a scale or the like, always as float32."""
-        return self._initializer(
-            self._name_of(values, stem), "float32", values.shape, lambda: as_float32(values)
-        )
+    def resolved(self, size: ir.Size) -> ir.Size:
+        """With the batch as a number, if that is fixed."""
+        return sizes.resolve(size, self._fixed_sizes) if self._fixed_sizes else size
 
-    def numbers(self, values: tensor.Tensor, stem: str, dtype: str) -> str:
-        """A constant of any dtype. As a mask, it may hold infinities."""
+    def scalar(self, size: ir.Size) -> str:
+        size = self.resolved(size)
+        return self.reshape(self.integers(size)) if isinstance(size, ir.Dim) else self.constant(size, "int64")
+
+    def _computed(self, size: ir.Dim) -> str:
+        if (factor := size.factor) is None:
+            terms = []
+            for factors, times in size.terms.items():
+                parts: list[ir.Size] = [ir.Dim({(factor,): 1}) for factor in factors]
+                names = [
+                    self.integers(part) for part in ([times, *parts] if times != 1 or not parts else parts)
+                ]
+                terms.append(reduce(partial(self.add, "Mul"), names))
+            return reduce(partial(self.add, "Add"), terms)
+        if not factor.function:
+            source, axis = self.size_sources[factor.text]
+            if source not in self._known:
+                self._known[source] = self.add("Shape", source)
+            return self.slice(self._known[source], 0, axis, axis + 1)
+        a, b = map(self.integers, factor.operands)
+        if factor.function in ("min", "max"):  # Min and Max take integers only from opset 12
+            return self.add("Where", self.add("Less" if factor.function == "min" else "Greater", a, b), a, b)
+        if factor.function == "%":
+            return self.add("Mod", a, b)
+        is_positive = min(sizes.bounds(part)[0] for part in factor.operands) >= 0
+        return self.add("Div", a if is_positive else self.add("Sub", a, self.add("Mod", a, b)), b)
+
+    def numbers(self, values: tensor.Tensor, stem: str, dtype: str, may_be_infinite: bool = True) -> str:
+        """A constant of the IR. Equal numbers from the model's code are written once."""
+        if not values.origins and values.size <= _FEW_NUMBERS:
+            return self.constant(values.read(), dtype)
 
         def load() -> tensor.Array:
-            return as_float32(values, may_be_infinite=True) if dtype == "float32" else values.read()
+            return as_float32(values, may_be_infinite) if dtype == "float32" else values.read()
 
-        return self._initializer(self._name_of(values, stem), dtype, values.shape, load)
+        if (values, dtype) not in self._known:
+            self._known[values, dtype] = self._initializer(
+                self._name_of(values, stem), dtype, values.shape, load
+            )
+        return self._known[values, dtype]
 
     def matrix(self, weight: tensor.Tensor, axis: int) -> str:
         """A weight in the chosen precision, decoded to float32. `axis` has its output channels."""
-        if weight not in self._stored:
-            self._stored[weight] = self._store(weight, axis)
-        if weight not in self._decoded:
+        key = weight, axis if self._storage == "int8" else 0
+        if key not in self._stored:
+            self._stored[key] = self._store(weight, axis)
+        if key not in self._decoded:
             # onnxruntime would fuse a DequantizeLinear with its dense layer, and round that layer's input.
-            name, *scales = self._stored[weight]
-            name = name if self._storage == "fp32" else self.add("Cast", name, to=TensorProto.FLOAT)
-            self._decoded[weight] = self.add("Mul", name, *scales) if scales else name
-        return self._decoded[weight]
+            name, *scales = self._stored[key]
+            name = name if self._storage == "fp32" else self.cast(name, "float32")
+            self._decoded[key] = self.add("Mul", name, *scales) if scales else name
+        return self._decoded[key]
 
-    def reshape(self, x: str, *shape: int) -> str:
+    def cast(self, x: str, dtype: str) -> str:
+        return self.add("Cast", x, to=element_type(dtype))
+
+    def reshape(self, x: str, *shape: ir.Size) -> str:
         return self.add("Reshape", x, self.integers(*shape))
 
-    def slice(self, x: str, axis: int, start: int, stop: int | None, step: int = 1) -> str:
+    def slice(self, x: str, axis: int, start: ir.Size, stop: ir.Size | None, step: int = 1) -> str:
         if stop is None:
             stop = np.iinfo(np.int64).max if step > 0 else -np.iinfo(np.int64).max
         bounds = [self.integers(start), self.integers(stop), self.integers(axis)]
-        return (
-            self.add("Slice", x, *bounds) if step == 1 else self.add("Slice", x, *bounds, self.integers(step))
-        )
+        return self.add("Slice", x, *bounds, *([] if step == 1 else [self.integers(step)]))
+
+    def pad(self, x: str, pads: Sequence[Sequence[ir.Size]], fill: str) -> str:
+        """`pads` has a (before, after) pair for every axis."""
+        return self.add("Pad", x, self.integers(*(pair[side] for side in (0, 1) for pair in pads)), fill)
+
+    def range(self, size: ir.Size) -> str:
+        return self.add("Range", self.scalar(0), self.scalar(size), self.scalar(1))
 
     def reduce(self, op_type: str, x: str, axes: Iterable[int], keep: bool) -> str:
         if self.opset >= (13 if op_type == "ReduceSum" else 18):
             return self.add(op_type, x, self.integers(*axes), keepdims=int(keep))
         return self.add(op_type, x, axes=list(axes), keepdims=int(keep))
 
-    def zeros(self, width: int, like: str) -> str:
-        """A row of zeros for each row of another value."""
-        return self.repeat(self.constant(np.zeros((1, width))), [width], like)
-
-    def repeat(self, row: str, shape: Iterable[int], like: str) -> str:
-        """A row, once for each row of another value. It is [1, *shape]: tract cannot add an axis."""
-        if self.batch_size == 1:
-            return self.add("Identity", row)  # a node can be renamed, should this be an output
-        if self.batch_size:
-            return self.add("Expand", row, self.integers(self.batch_size, *shape))
-        batch = self.slice(self.add("Shape", like), 0, 0, 1)
-        return self.add("Expand", row, self.add("Concat", batch, self.integers(*shape), axis=0))
-
     def _name_of(self, values: tensor.Tensor, stem: str) -> str:
-        """A tensor that is stored as it is keeps its name, if names are kept. Computed ones are float64."""
-        is_stored = len(values.origins) == 1 and (stem == "weight" or values.dtype != "float64")
-        return self._unique(values.origins[0]) if self.scope and is_stored else self.name(stem)
+        """A tensor that comes from one stored tensor keeps its name, if names are kept."""
+        return self._unique(values.origins[0]) if self.scope and len(values.origins) == 1 else self.name(stem)
 
     def _store(self, weight: tensor.Tensor, axis: int) -> list[str]:
         """A weight's initializer and, for int8, that of its scales."""
@@ -190,19 +231,23 @@ class Graph:
         is_matrix: bool = False,
     ) -> str:
         self.initializers.append(Initializer(name, dtype, shape, load, is_matrix))
+        self.initializer_names.add(name)
         return name
+
+
+def element_type(dtype: str) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 def as_float32(values: tensor.Tensor, may_be_infinite: bool = False) -> tensor.Array:
     array = values.read()
-    if array.dtype == np.float32:
-        return array
     with np.errstate(over="ignore"):
-        narrowed = array.astype(np.float32)
-    if np.isnan(narrowed).any() or (np.isinf(narrowed).any() and not may_be_infinite):
-        origins = errors.listing(values.origins) if values.origins else "the settings"
+        narrowed = array.astype(np.float32, copy=False)
+    # A stored float32 is checked as it is read, and a second pass over a large one would cost time.
+    is_checked = not values.origins or (narrowed is array and values.size > _MANY_NUMBERS)
+    if not is_checked and (np.isnan(narrowed).any() or (np.isinf(narrowed).any() and not may_be_infinite)):
         raise errors.RefusedError(
-            f"the numbers computed from {origins} are not finite in float32: a value is too large, or a "
-            "variance is zero or negative. Export an earlier checkpoint."
+            f"the numbers computed from {errors.listing(values.origins)} are not finite in float32: a value "
+            "is too large, or a variance is zero or negative. Export an earlier checkpoint."
         )
     return narrowed

@@ -10,11 +10,11 @@ from msgspec import Struct
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from ..adapters import errors, ir
-from ..adapters.ir import ops, tensor
+from ..adapters.ir import tensor
 from ..hashing import Digest
 from . import naming
-from .graph import Graph, Initializer
-from .nodes import emit
+from .graph import Graph, Initializer, element_type
+from .nodes import Emitter
 
 EXTERNAL_ABOVE = 256 << 20
 _PROTOBUF_LIMIT = (1 << 31) - (16 << 20)  # room is left for the nodes
@@ -43,7 +43,7 @@ class Built(Struct, frozen=True):
 
 
 def build(
-    network: ir.Network,
+    network: ir.Graph,
     opset: int,
     storage: str,
     batch_size: int | None,
@@ -53,20 +53,23 @@ def build(
     keep_names: bool = True,
 ) -> Built:
     ports = [port.name for port in (*network.all_inputs, *network.all_outputs)]
-    g = Graph(opset, storage, [*ports, *(fixed.name for fixed in network.fixed)], portable)
+    g = Graph(opset, storage, [*ports, *(fixed.name for fixed in network.fixed)], portable, batch_size)
     scopes = naming.scopes(network) if keep_names else {}
-    results = {port.value.node: [_swapped(g, port.name, port)] for port in network.all_inputs}
-    nodes = network.nodes()
-    folds = _folds(nodes)
-    for node in nodes:
-        if node.inputs:
-            g.scope, g.batch_size = scopes.get(node, ""), None if folds[node] else batch_size
-            results[node] = emit(g, node, [results[value.node][value.index] for value in node.inputs])
+    emitter = Emitter(g)
+    for port in network.all_inputs:
+        emitter.names[port.value] = _swapped(g, port.name, port)
+        for axis, size in enumerate(port.dimensions(batch_size)):
+            if isinstance(size, str):
+                g.size_sources.setdefault(size, (port.name, axis))
+    for node in filter(ir.is_step, network.nodes()):
+        g.scope = scopes.get(node, "")
+        emitter.emit(node)
     renames = {port.name: port.name for port in network.all_inputs}
     for port in network.all_outputs:
         g.scope = port.name if keep_names else ""
-        name = _swapped(g, results[port.value.node][port.value.index], port)
-        renames[g.add("Identity", name) if name in renames else name] = port.name
+        name = _swapped(g, emitter.name(port.value), port)
+        is_computed = name not in renames and name not in g.initializer_names
+        renames[name if is_computed else g.add("Identity", name)] = port.name
     outputs = [_value_info(port, batch_size) for port in network.all_outputs]
     for fixed in network.fixed:
         g.scope = fixed.name if keep_names else ""
@@ -84,28 +87,13 @@ def build(
     )
     helper.set_model_props(proto, dict(metadata))
     read = {name for node in live for name in _reads(node)}
-    values = {value for node in nodes for value in node.inputs} | {port.value for port in network.all_outputs}
-    names = {value: renames.get(name := results[value.node][value.index], name) for value in values}
+    names = {value: renames.get(name, name) for value, name in emitter.names.items()}
     return Built(proto, [initializer for initializer in g.initializers if initializer.name in read], names)
-
-
-def _folds(nodes: Sequence[ir.Node]) -> dict[ir.Node, int]:
-    """How many axes are folded into each node's batch, which then is not the model's."""
-    folds: dict[ir.Node, int] = {}
-    for node in nodes:
-        folds[node] = max((folds[value.node] for value in node.inputs), default=0)
-        if isinstance(node.op, ops.Fold | ops.Unfold):
-            folds[node] += 1 if isinstance(node.op, ops.Fold) else -1
-    return folds
 
 
 def _swapped(g: Graph, name: str, port: ir.Port) -> str:
     """Between a port's layout and the IR's, in which the batch comes first."""
-    return (
-        g.add("Transpose", name, perm=[1, 0, *range(2, len(port.value.shape) + 1)])
-        if port.batch_axis
-        else name
-    )
+    return g.add("Transpose", name, perm=[1, 0, *range(2, port.value.rank)]) if port.batch_axis else name
 
 
 def _reads(node: NodeProto) -> list[str]:
@@ -127,13 +115,9 @@ def _live(nodes: Sequence[NodeProto], renames: Mapping[str, str]) -> list[NodePr
     return live[::-1]
 
 
-def _element_type(dtype: str) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
 def _value_info(port: ir.Port, batch_size: int | None) -> ValueInfoProto:
     return helper.make_tensor_value_info(
-        port.name, _element_type(port.value.dtype), port.dimensions(batch_size)
+        port.name, element_type(port.value.dtype), port.dimensions(batch_size)
     )
 
 
@@ -148,7 +132,7 @@ def write(built: Built, path: Path, is_external: bool, progress: Callable[[str],
     data, offsets = _write_data(outside, path, progress) if outside else (None, {})
     for initializer in built.initializers:
         proto = built.proto.graph.initializer.add(
-            name=initializer.name, data_type=_element_type(initializer.dtype), dims=initializer.shape
+            name=initializer.name, data_type=element_type(initializer.dtype), dims=initializer.shape
         )
         if data and initializer.name in offsets:
             proto.data_location = TensorProto.EXTERNAL

@@ -1,30 +1,31 @@
 """What each part of a network is called, after the checkpoint's layers and the ports."""
 
-import re
 from collections.abc import Iterable
 
 from ..adapters import ir
 from ..adapters.ir import ops
 
 
-def scopes(network: ir.Network) -> dict[ir.Node, str]:
+def scopes(network: ir.Graph) -> dict[ir.Node, str]:
     """A path for each node. A layer has its own, and a step has its neighbour's: `obs/clip`, `fc1/tanh`."""
     nodes = network.nodes()
     endings = _endings(network)
     places = {port.value.node: port.name for port in network.all_inputs}
+    ports = set(places.values())
     ranks = {node: rank for rank, node in enumerate(nodes)}
     found: dict[ir.Node, str] = {}
-    for node in nodes:
-        if not node.inputs:
-            continue
-        before = places[max((value.node for value in node.inputs), key=ranks.__getitem__)]
+    for node in filter(ir.is_step, nodes):
+        earlier = [value.node for value in node.inputs if not value.constant]
+        before = places[max(earlier, key=ranks.__getitem__)] if earlier else "sizes"
         owner = _owner(node)
-        places[node] = owner if owner and not _is_normaliser(node) else before
-        found[node] = owner or f"{endings.get(node, before)}/{_step(node.op)}"
+        is_normaliser = before in ports and isinstance(node.op, ops.Elementwise)
+        places[node] = owner if owner and not is_normaliser else before
+        step = node.op.kind if isinstance(node.op, ops.Activation) else node.op.name
+        found[node] = owner or f"{endings.get(node, before)}/{step}"
     return found
 
 
-def _endings(network: ir.Network) -> dict[ir.Node, str]:
+def _endings(network: ir.Graph) -> dict[ir.Node, str]:
     """The output that each node after the last layers serves, where it serves only one."""
     layers = [node for node in network.nodes() if node.op.matrices()]
     inner = set(ir.order(value for node in layers for value in node.inputs))
@@ -40,10 +41,9 @@ def _endings(network: ir.Network) -> dict[ir.Node, str]:
 
 def _owner(node: ir.Node) -> str:
     """The path that a node's stored tensors share."""
-    origins = sorted(ir.origins([node]))
-    if len(origins) == 1 and not node.op.matrices():
-        return origins[0]
-    return _shared_start(origin.split("/")[:-1] for origin in origins)
+    origins = sorted(ir.origins(value.node for value in node.inputs))
+    shared = _shared_start(origin.split("/")[:-1] for origin in origins)
+    return shared or (origins[0] if len(origins) == 1 and not node.op.matrices() else "")
 
 
 def _shared_start(paths: Iterable[list[str]]) -> str:
@@ -53,22 +53,3 @@ def _shared_start(paths: Iterable[list[str]]) -> str:
             break
         shared.append(parts[0])
     return "/".join(shared)
-
-
-def _is_normaliser(node: ir.Node) -> bool:
-    return isinstance(node.op, ops.Affine) and node.op.mean is not None and node.op.shift is None
-
-
-def _step(op: ops.Op) -> str:
-    match op:
-        case ops.Activation(name) | ops.Unary(name):
-            return name
-        case ops.Combine(kind) | ops.Reduce(kind) | ops.Compare(kind) | ops.Logic(kind):
-            return kind
-        case ops.Affine(mean):
-            return "normalise" if mean else "rescale"
-        case ops.Pool(pooling):
-            return f"{pooling}_pool"
-        case ops.ArgMax() | ops.MatMul() | ops.PRelu():
-            return type(op).__name__.lower()
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(op).__name__).lower()

@@ -1,9 +1,11 @@
 """Storing weight matrices in fewer bits. Ports, biases and arithmetic stay float32."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..adapters import errors, ir
-from ..adapters.ir import tensor
+from ..adapters.ir import rebuilding, tensor
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 
@@ -30,8 +32,15 @@ def to_int8(weight: tensor.Array, axis: int) -> tensor.Array:
     return np.asarray(np.rint(weight.astype(np.float32) / int8_scales(weight, axis)), np.int8)
 
 
-def rounded(network: ir.Network, precision: str) -> ir.Network:
-    """The network whose weights are what the stored ones decode to."""
+def is_stored_as_matrix(node: ir.Node, place: int) -> bool:
+    """Whether an input of a node is stored in the chosen precision."""
+    weight = node.inputs[place]
+    is_float32 = weight.dtype == "float32" or node.op.needs_float32
+    return place in node.op.matrices() and weight.constant is not None and is_float32
+
+
+def rounded(graph: ir.Graph, precision: str) -> ir.Graph:
+    """The graph whose weights are what the stored ones decode to."""
 
     def decoded(weight: tensor.Tensor, axis: int) -> tensor.Tensor:
         def load() -> tensor.Array:
@@ -42,6 +51,11 @@ def rounded(network: ir.Network, precision: str) -> ir.Network:
 
         return tensor.Tensor(weight.shape, "float32", load, weight.origins)
 
-    if precision == "fp32":
-        return network
-    return ir.rewrite(network, {}, lambda op: op.with_matrices(decoded))
+    def rule(node: ir.Node, inputs: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        inputs = list(inputs)
+        for place, axis in node.op.matrices().items():
+            if (weight := inputs[place].constant) and is_stored_as_matrix(node, place):
+                inputs[place] = ir.constant(decoded(weight, axis), inputs[place].dtype)
+        return rebuilding.reapplied(node, inputs)
+
+    return graph if precision == "fp32" else ir.rewrite(graph, {}, rule)

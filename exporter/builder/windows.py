@@ -1,66 +1,81 @@
-"""Convolutions, pools and upsampling as ONNX nodes."""
+"""Convolutions, pools and resizing as ONNX nodes."""
 
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
+from ..adapters import ir
 from ..adapters.ir import ops
 from .graph import LOWEST, Graph
+from .inputs import Inputs
 
 
 def _attributes(window: ops.Window) -> dict[str, Sequence[int]]:
-    pads = [pair[side] for side in (0, 1) for pair in window.pads]
+    pads = [pair[side] for side in (0, 1) for pair in window.fixed_pads]
     return {"kernel_shape": window.size, "strides": window.strides, "pads": pads}
 
 
-def _filters(g: Graph, op: ops.Conv | ops.ConvTranspose) -> list[str]:
-    weight = g.matrix(op.weight, op.matrices()["weight"])
-    return [weight, g.vector(op.bias, "bias")] if op.bias else [weight]
+def conv(g: Graph, op: ops.Conv | ops.ConvTranspose, inputs: Inputs) -> str:
+    window = op.window(inputs.values[0].shape[2:], inputs.values[1].shape)
+    extra = {"output_padding": op.extra(window)} if isinstance(op, ops.ConvTranspose) else {}
+    settings = {"group": op.groups, "dilations": window.dilations, **_attributes(window), **extra}
+    return g.add(type(op).__name__, *inputs.all(), **settings)
 
 
-def conv(g: Graph, op: ops.Conv, x: str) -> str:
-    window = op.window
-    return g.add(
-        "Conv", x, *_filters(g, op), group=op.groups, dilations=window.dilations, **_attributes(window)
-    )
+def pool(g: Graph, op: ops.Pool, inputs: Inputs) -> str:
+    x, window = inputs[0], op.window(inputs.values[0].shape[2:])
+    if op.kind == "average":
+        return g.add("AveragePool", x, **_attributes(window))
+    if any(map(any, window.pads)):  # onnx's evaluator misplaces a MaxPool's own padding
+        x = g.pad(x, [(0, 0), (0, 0), *window.pads], g.constant(LOWEST))
+    dilations = {"dilations": window.dilations} if max(window.dilations) > 1 else {}
+    return g.add("MaxPool", x, **_attributes(replace(window, pads=((0, 0),) * len(window.size))), **dilations)
 
 
-def conv_transpose(g: Graph, op: ops.ConvTranspose, x: str) -> str:
-    return g.add(
-        "ConvTranspose",
-        x,
-        *_filters(g, op),
-        group=op.groups,
-        dilations=op.window.dilations,
-        output_padding=op.extra,
-        **_attributes(op.window),
-    )
+def resize(g: Graph, op: ops.Resize, inputs: Inputs) -> str:
+    x, (old, new) = inputs[0], (inputs.values[0].shape, inputs.node.results[0].shape)
+    axes = list(zip(old[2:], new[2:], op.factors(old[2:]), strict=True))
+    scales = [_scale(*axis) for axis in axes]
+    unused = g.constant([]) if g.opset < 13 else ""  # only optional from opset 13
+    if op.mode.startswith("nearest"):
+        if not all(scale and scale.is_integer() for scale in scales):
+            for axis, sizes in enumerate(axes, 2):
+                x = g.add("Gather", x, _nearest(g, *sizes, op.mode == "nearest_exact"), axis=axis)
+            return x
+        settings = {
+            "mode": "nearest",
+            "coordinate_transformation_mode": "asymmetric",
+            "nearest_mode": "floor",
+        }
+        return g.add("Resize", x, unused, g.constant([1, 1, *map(float, filter(None, scales))]), **settings)
+    settings = {
+        "mode": op.mode,
+        "coordinate_transformation_mode": "align_corners" if op.align_corners else "half_pixel",
+    }
+    # With corners aligned a factor only gives the size, and onnx's evaluator would use it for the places too.
+    is_scaled = op.factor is not None and not op.align_corners
+    if all(scales) and (is_scaled or all(scale and scale.is_integer() for scale in scales)):
+        return g.add("Resize", x, unused, g.constant([1, 1, *map(float, filter(None, scales))]), **settings)
+    return g.add("Resize", x, unused, unused, g.integers(*new), **settings)
 
 
-def pool(g: Graph, op: ops.Pool, x: str) -> str:
-    window = op.window
-    unpadded = _attributes(replace(window, pads=((0, 0),) * len(window.size)))
-    if op.kind == "max":  # onnx's evaluator misplaces a MaxPool's own padding
-        dilations = {"dilations": window.dilations} if max(window.dilations) > 1 else {}
-        return g.add("MaxPool", _padded(g, x, window, LOWEST), **unpadded, **dilations)
-    if op.count_padding:  # Unity ignores count_include_pad
-        return g.add("AveragePool", _padded(g, x, window, 0), **unpadded)
-    return g.add("AveragePool", x, **_attributes(window))
+def _scale(old: ir.Size, new: ir.Size, factor: float | None) -> float | None:
+    """A float32 by which a runtime gets from the old size to the new one, if there is one."""
+    if factor is None:
+        return next((float(times) for times in range(1, 33) if old * times == new), None)
+    scale = np.float32(factor)
+    return float(scale if scale >= factor else np.nextafter(scale, np.float32(np.inf)))
 
 
-def _padded(g: Graph, x: str, window: ops.Window, fill: float) -> str:
-    pads = [size for side in (0, 1) for size in (0, 0, *(pair[side] for pair in window.pads))]
-    return g.add("Pad", x, g.integers(*pads), g.constant(fill)) if any(pads) else x
-
-
-def upsample(g: Graph, x: str, factors: Sequence[int]) -> str:
-    region = g.constant([]) if g.opset < 13 else ""  # unused, and only optional from opset 13
-    return g.add(
-        "Resize",
-        x,
-        region,
-        g.constant([1, 1, *factors]),
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+def _nearest(g: Graph, old: ir.Size, new: ir.Size, factor: float | None, is_centred: bool) -> str:
+    """The index of each new entry. Resize rounds otherwise than torch, where a place falls on an edge."""
+    if isinstance(old, int) and isinstance(new, int):
+        places = np.arange(new, dtype=np.float32) + np.float32(is_centred / 2)
+        return g.constant(
+            np.minimum(places * np.float32(1 / factor if factor else old / new), old - 1), "int64"
+        )
+    sizes = [g.cast(g.scalar(size), "float32") for size in (old, new, old - 1)]
+    step = g.constant(1 / factor) if factor else g.add("Div", *sizes[:2])
+    centres = g.add("Add", g.cast(g.range(new), "float32"), g.constant(is_centred / 2))
+    return g.cast(g.add("Min", g.add("Mul", centres, step), sizes[2]), "int64")

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from ..adapters import ir
 from ..adapters.ir import evaluate, ops, tensor
+from ..adapters.ir.passes import rows as row_analysis
 from . import rounding
 from .rollout import Feeds, rollout
 
@@ -18,6 +19,7 @@ _DEVIATIONS = 6
 _MOST_ALLOWED = 0.01
 # Beyond this, sums on the way overflow float32. A mask may be more negative still.
 LARGEST = 1e30
+_AT_ONCE = 1 << 20
 
 
 class Difference(Struct, frozen=True):
@@ -35,7 +37,7 @@ class Expectation:
 
     def __init__(
         self,
-        network: ir.Network,
+        network: ir.Graph,
         values: Sequence[ir.Value],
         feeds: Feeds,
         step: evaluate.Step = evaluate.run,
@@ -48,8 +50,12 @@ class Expectation:
 
     def compare(self, value: ir.Value, got: tensor.Array) -> Difference:
         """Judge results for the first rows. Rounding is only estimated if the plain bound fails."""
+        wanted = self._first_rows(self.answers[value], got)
+        is_large = got.size > _AT_ONCE and got.shape == wanted.shape and value.is_float
+        if is_large and (error := _error_if_within(got.reshape(-1), wanted.reshape(-1))) is not None:
+            return Difference(error, 1, (), math.nan, math.nan)
         difference = self._difference(value, got, self._plain(value))
-        if difference.excess <= 1:
+        if difference.excess <= 1 or not (value.is_float or is_choice(value)):
             return difference
         widened = self._difference(value, got, self._widened(value))
         if widened.excess <= 1:
@@ -63,9 +69,9 @@ class Expectation:
     def clear_rows(self) -> tensor.Array:
         """Which rows have no discrete answer that rounding could change."""
         clear = ~self._tied_rows
-        for value in filter(is_choice, self._values):
+        for value in filter(is_choice, self._values if self.is_rowwise else ()):
             scores, margin = self.answers[value.node.inputs[0]], 4 * self.scale * self._plain(value)
-            if isinstance(value.op, ops.ArgMax):
+            if isinstance(value.op, ops.BestChoice):
                 contests = np.split(scores, np.cumsum(value.op.sections)[:-1], -1)
             else:
                 contests = [np.stack([scores, np.zeros_like(scores)], -1)]
@@ -73,6 +79,17 @@ class Expectation:
                 gaps = np.diff(np.sort(contest.clip(-LARGEST), -1), axis=-1)
                 clear = clear & (gaps.swapaxes(0, 1).reshape(len(clear), -1) > margin.max()).all(1)
         return clear
+
+    @cached_property
+    def is_rowwise(self) -> bool:
+        return row_analysis.is_rowwise(self._network)
+
+    def _first_rows(self, x: tensor.Array, got: tensor.Array) -> tensor.Array:
+        return (
+            x[:, : got.shape[1]]
+            if x.shape != got.shape and min(x.ndim, got.ndim) > 1 and self.is_rowwise
+            else x
+        )
 
     def _scores(self, value: ir.Value) -> ir.Value:
         return value.node.inputs[0] if is_choice(value) else value
@@ -95,8 +112,7 @@ class Expectation:
         return _MOST_ALLOWED * (1 + float(size.max(initial=0, where=size < LARGEST)))
 
     def _difference(self, value: ir.Value, got: tensor.Array, allowed: tensor.Array) -> Difference:
-        rows = slice(None), slice(got.shape[1])
-        wanted, allowed = self.answers[value][rows], allowed[rows]
+        wanted, allowed = self._first_rows(self.answers[value], got), self._first_rows(allowed, got)
         if got.shape != wanted.shape:
             return Difference(math.inf, math.inf, (), math.nan, math.nan)
         if is_choice(value):
@@ -104,14 +120,16 @@ class Expectation:
             excess = np.where(got == wanted, 0, self._tie_gaps(value, got, wanted, allowed))
             if len(value.node.inputs) > 1:
                 excess = np.where(self._is_legal(value, got) | (got == wanted), excess, np.inf)
+        elif not value.is_float:  # integers and truth values are right or wrong
+            error, excess = np.zeros(got.shape), np.where(got == wanted, 0, np.inf)
         else:
             with np.errstate(invalid="ignore"):
                 gap = np.where(got == wanted, 0, np.abs(got.astype(np.float64) - wanted))
             error = np.nan_to_num(gap, nan=np.inf, posinf=np.inf)
             excess = np.nan_to_num(error / allowed, nan=np.inf)
-        if excess.max() > 1:
+        if excess.max() > 1 and self.is_rowwise:
             error, excess = self._without_ties(error, excess)
-        if not is_choice(value):  # a masked score is huge, and so is its last bit
+        if value.is_float:  # a masked score is huge, and so is its last bit
             error = np.where((wanted < -LARGEST) & (excess <= 1), 0, error)
         place = tuple(int(i) for i in np.unravel_index(excess.argmax(), excess.shape))
         return Difference(
@@ -137,7 +155,7 @@ class Expectation:
     ) -> tensor.Array:
         """How far apart the scores of two choices are, in units of what both may be off by."""
         scores = self.answers[value.node.inputs[0]][:, : got.shape[1]]
-        if not isinstance(value.op, ops.ArgMax):
+        if not isinstance(value.op, ops.BestChoice):
             return np.where((got == 0) | (got == 1), np.abs(scores) / allowed, np.inf)
         gap = np.abs(_picked(scores, value.op, wanted) - _picked(scores, value.op, got))
         slack = _picked(allowed, value.op, wanted) + _picked(allowed, value.op, got)
@@ -146,10 +164,10 @@ class Expectation:
     def _is_legal(self, value: ir.Value, got: tensor.Array) -> tensor.Array:
         mask = value.node.inputs[1]
         legal = rollout(self._network, [mask], self._feeds)[mask][:, : got.shape[1]]
-        return _picked(legal, value.op, got) > 0 if isinstance(value.op, ops.ArgMax) else legal
+        return _picked(legal, value.op, got) > 0 if isinstance(value.op, ops.BestChoice) else legal
 
 
-def _picked(scores: tensor.Array, op: ops.ArgMax, choices: tensor.Array) -> tensor.Array:
+def _picked(scores: tensor.Array, op: ops.BestChoice, choices: tensor.Array) -> tensor.Array:
     """The score of each choice; NaN for one that is no index of its section."""
     indices = choices.reshape(*scores.shape[:2], -1)
     is_valid = (indices >= 0) & (indices < op.sections) & (indices == np.floor(indices))
@@ -159,5 +177,17 @@ def _picked(scores: tensor.Array, op: ops.ArgMax, choices: tensor.Array) -> tens
 
 def is_choice(value: ir.Value) -> bool:
     """Whether it is a discrete action, which may differ only where its scores tie."""
-    is_flat_argmax = isinstance(value.op, ops.ArgMax) and len(value.node.inputs[0].shape) == 1
-    return is_flat_argmax or isinstance(value.op, ops.Positive)
+    return isinstance(value.op, ops.BestChoice | ops.Positive) and value.constant is None
+
+
+def _error_if_within(got: tensor.Array, wanted: tensor.Array) -> float | None:
+    """The largest error, if all is within the plain bound. It goes in parts, to take little memory."""
+    largest = 0.0
+    for start in range(0, len(got), _AT_ONCE):
+        part = wanted[start : start + _AT_ONCE]
+        with np.errstate(invalid="ignore"):
+            error = np.abs(got[start : start + _AT_ONCE] - part)
+        if not (error <= TOLERANCE * (1 + np.abs(part))).all() or (part < -LARGEST).any():
+            return None
+        largest = max(largest, float(error.max()))
+    return largest

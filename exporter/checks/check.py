@@ -10,12 +10,13 @@ import onnx
 from msgspec import Struct
 
 from ..adapters import errors, ir
-from ..adapters.ir import ops, stepping, tensor
+from ..adapters.ir import stepping, tensor
+from ..adapters.ir.passes import rows as row_analysis
 from ..builder.model import Built
 from . import engines
 from .bounds import LARGEST, TOLERANCE, Expectation
-from .expecting import Expected, hidden_values, is_costly
-from .inputs import Feeds
+from .expecting import Expected, Trial, hidden_values, is_costly
+from .rollout import Feeds, rows_in
 
 _RECHECK = "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
 _REPORT = "Nothing was written. Please report this, with the output of `inspect`."
@@ -30,11 +31,11 @@ class Checked(Struct, frozen=True):
 
 
 def check(
-    original: ir.Network,
-    network: ir.Network,
+    original: ir.Graph,
+    network: ir.Graph,
     built: Built,
     path: Path,
-    trials: Sequence[Feeds],
+    trials: Sequence[Trial],
     expected: Expected,
     batch_size: int | None,
     progress: Callable[[str], None],
@@ -44,25 +45,32 @@ def check(
         onnx.checker.check_model(path, full_check=True)
     outputs = {port.name: port.value for port in network.all_outputs}
     # With rounded weights `network` is a copy of `original`, whose values the model's names are known for.
-    pairs = zip(hidden_values(original), hidden_values(network), strict=True)
-    probes = {built.names[named]: value for named, value in pairs if built.names[named] not in outputs}
-    # onnx's evaluator is slow, and keeps every value that it computes.
-    few = list(map(_first_row, trials)) if is_costly(network) else trials
+    has_large_integers = any(trial.kind == "large integers" for trial in trials)
+    pairs = zip(*(hidden_values(each, has_large_integers) for each in (original, network)), strict=True)
+    computed = {name for node in built.proto.graph.node for name in node.output} - outputs.keys()
+    probes = {built.names[named]: value for named, value in pairs if built.names[named] in computed}
+    is_rowwise, every = row_analysis.is_rowwise(network), [trial.feeds for trial in trials]
+    few = (
+        list(map(_first_row, every)) if is_rowwise and is_costly(network) else every
+    )  # the evaluator is slow
     is_external = any(initializer.external_data for initializer in built.proto.graph.initializer)
     runtime = partial(engines.runtime, maps_weights=is_external)
     runs: list[tuple[str, Callable[[], engines.Engine], dict[str, ir.Value], Sequence[Feeds]]] = [
         ("onnx reference", lambda: engines.reference(built.proto, path.parent), outputs | probes, few),
-        ("onnxruntime", lambda: runtime(path), outputs, trials),
+        ("onnxruntime", lambda: runtime(path), outputs, every),
     ]
     if probes:
-        runs.append(("onnxruntime", lambda: runtime(_exposing(built.proto, probes, path)), probes, trials))
+        runs.append(("onnxruntime", lambda: runtime(_exposing(built.proto, probes, path)), probes, every))
     found = []
     for label, start, wanted, given in runs:
         progress(f"checking in {label}")
         with _blamed_on_us(label):
             engine = start()
-            results = [list(_results(engine, network, list(wanted), feeds, batch_size)) for feeds in given]
-            fixed = _fixed_results(engine, network, trials[0], batch_size)
+            results = [
+                list(_results(engine, network, list(wanted), feeds, batch_size, is_rowwise))
+                for feeds in given
+            ]
+            fixed = _fixed_results(engine, network, every[0], batch_size)
         del engine
         for port, got in zip(network.fixed, fixed, strict=True):
             if got.dtype != port.values.dtype or not np.array_equal(got, port.values):
@@ -74,9 +82,14 @@ def check(
     expectations = expected()
     worst: dict[str, float] = {}
     for label, wanted, results in found:
-        for expectation, batches in zip(expectations, results, strict=True):
+        for trial, expectation, batches in zip(trials, expectations, results, strict=True):
             for name, got in (item for batch in batches for item in batch.items()):
-                worst[label] = max(worst.get(label, 0), _judge(expectation, wanted[name], got, name, label))
+                if trial.kind == "far from zero":
+                    _judge_rounding(expectation, wanted[name], got, name)
+                elif wanted[name] in expectation.answers:
+                    worst[label] = max(
+                        worst.get(label, 0), _judge(expectation, wanted[name], got, name, label)
+                    )
     return Checked(worst, max(expectation.scale for expectation in expectations), expectations[0])
 
 
@@ -94,37 +107,39 @@ def _exposing(proto: onnx.ModelProto, probes: Mapping[str, ir.Value], path: Path
 
 
 def _results(
-    engine: engines.Engine, network: ir.Network, names: list[str], feeds: Feeds, batch_size: int | None
+    engine: engines.Engine,
+    network: ir.Graph,
+    names: list[str],
+    feeds: Feeds,
+    batch_size: int | None,
+    is_rowwise: bool,
 ) -> Iterator[Feeds]:
     """The results for all rows at once and then for the first alone; a fixed batch takes them in turns."""
     swapped = {port.name for port in network.all_outputs if port.batch_axis}
 
     def run(part: Feeds) -> Feeds:
-        rows = next(iter(part.values())).shape[1]
-        state = {
-            (piece.old.name, piece.new.name): stepping.zero_state(piece.old.dimensions(rows), rows)
-            for piece in network.states
-        }
+        state = {(x.old.name, x.new.name): _zeros(x.old, rows_in(network, part)) for x in network.states}
         results = stepping.step_through(engine, names, part, state)
         return {name: x.swapaxes(1, 2) if name in swapped else x for name, x in results.items()}
 
-    total = next(iter(feeds.values())).shape[1]
-    yield engines.in_turns(run, feeds, batch_size or total)
-    if batch_size is None and total > 1:
-        yield engines.in_turns(run, _first_row(feeds), 1)
+    yield engines.in_turns(run, feeds, batch_size) if is_rowwise and batch_size else run(feeds)
+    if is_rowwise and batch_size is None and rows_in(network, feeds) > 1:
+        yield run(_first_row(feeds))
+
+
+def _zeros(port: ir.Port, rows: int) -> tensor.Array:
+    return stepping.zero_state(port.dimensions(rows), rows, port.value.dtype)
 
 
 def _fixed_results(
-    engine: engines.Engine, network: ir.Network, feeds: Feeds, batch_size: int | None
+    engine: engines.Engine, network: ir.Graph, feeds: Feeds, batch_size: int | None
 ) -> Sequence[tensor.Array]:
     """The outputs that no input changes and that have no batch axis, such as Unity's version number."""
     if not network.fixed:
         return []
     rows = batch_size or 1
     first = {name: x[0, :1].repeat(rows, 0) for name, x in feeds.items()}
-    state = {
-        piece.old.name: stepping.zero_state(piece.old.dimensions(rows), rows) for piece in network.states
-    }
+    state = {piece.old.name: _zeros(piece.old, rows) for piece in network.states}
     return engine([port.name for port in network.fixed], first | state)
 
 
@@ -147,14 +162,28 @@ def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: s
     return difference.error
 
 
+def _judge_rounding(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str) -> None:
+    if not _overflows(value, expectation.answers[value]) and expectation.compare(value, got).excess > 1:
+        steps = {node.op.name for node in filter(ir.is_step, ir.order([value])) if node.op.needs_float32}
+        raise errors.RefusedError(
+            f"the model computes in float64, but ONNX runtimes have {errors.listing(sorted(steps))} only in "
+            f"float32, and that rounding shows in '{name}' on large inputs. Centre the inputs in float64 "
+            "first, and convert them and the layers to float32."
+        )
+
+
 def _overflows(value: ir.Value, answers: tensor.Array) -> bool:
     """A score that the network masks with -inf, or with float32's lowest number, is no overflow."""
-    if not (answers < LARGEST).all():
-        return True
-    if (answers > -LARGEST).all():
+    if not value.is_float:
         return False
-    holders = [node.op for node in ir.order([value]) if isinstance(node.op, ops.Constant | ops.Affine)]
-    return not any(np.abs(held.exact()).max() >= LARGEST for op in holders for held in op.tensors())
+    if not answers.max() < LARGEST:
+        return True
+    if answers.min() > -LARGEST:
+        return False
+    nodes = [node for node in ir.order([value]) if not node.op.matrices()]
+    fills = [getattr(node.op, "fill", 0) for node in nodes]
+    held = [np.abs(x.exact()).max() for node in nodes for x in ir.weights_of(node)]
+    return not any(abs(number) >= LARGEST for number in (*fills, *held))
 
 
 @contextmanager

@@ -88,9 +88,22 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
 
     evaluator = ReferenceEvaluator(proto, new_ops=KERNELS)
 
+    last_readers = {name: node for node in evaluator.rt_nodes_ for name in node.input}
+
     def run(names: Sequence[str], inputs: Mapping[str, tensor.Array]) -> Any:
+        """As the evaluator's own `run`, which would keep every value that it computes."""
+        stored = {"": None, **evaluator.rt_inits_, **inputs, **mapped}
+        results: dict[str, Any] = dict(stored)
         with np.errstate(all="ignore"):
-            return evaluator.run(list(names), {**inputs, **mapped})
+            for node in evaluator.rt_nodes_:
+                context = {"context": results} if node.need_context() else {}
+                results |= zip(
+                    node.output, node.run(*(results[name] for name in node.input), **context), strict=False
+                )
+                for name in set(node.input):
+                    if last_readers[name] is node and name not in stored and name not in names:
+                        del results[name]
+        return [results[name] for name in names]
 
     return run
 

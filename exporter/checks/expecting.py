@@ -1,14 +1,16 @@
 """Which values are checked, and their float64 answers, which a large model computes while it is written."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from ..adapters import ir
-from ..adapters.ir import evaluate, ops, shapes, tensor
+from ..adapters.ir import evaluate, ops, shapes, sizes, tensor
+from ..adapters.ir.passes import rows
+from . import inputs, sizing
 from .bounds import Expectation
 from .rollout import Feeds
 
@@ -16,53 +18,109 @@ from .rollout import Feeds
 Expected: TypeAlias = Callable[[], list[Expectation]]
 
 _COSTLY = 100_000_000  # multiplications for each row
+_OPEN_SIZE = 16
+_FAR_FROM_ZERO = 1e6
 
 
-def hidden_values(network: ir.Network) -> list[ir.Value]:
+class Trial(NamedTuple):
+    """Inputs to check a graph on.
+
+    On `large integers`, only what is computed from integers alone is judged. `far from zero` shows whether
+    it matters that some step of a float64 graph is computed in float32.
+    """
+
+    feeds: Feeds
+    kind: Literal["usual", "large integers", "far from zero"] = "usual"
+
+
+def trials(graph: ir.Graph, batch_size: int | None) -> list[Trial]:
+    """The first one has the inputs of the test vectors."""
+    if batch_size and not rows.is_rowwise(graph):
+        choices = (numbers | {ir.BATCH.text: batch_size} for numbers in sizing.to_check(graph))
+        usual = [inputs.seeded(graph, numbers=numbers) for numbers in choices]
+    else:
+        usual = inputs.at_each_size(graph)
+    found = list(map(Trial, usual))
+    if _integer_values(graph) and (large := inputs.with_large_integers(graph, usual[-1])):
+        found.append(Trial(large, "large integers"))
+    if any(
+        node.op.needs_float32 and node.results[0].dtype == "float64"
+        for node in filter(ir.is_step, graph.nodes())
+    ):
+        moved = {name: x + _FAR_FROM_ZERO for name, x in usual[-1].items() if x.dtype == "float64"}
+        found += [Trial(usual[-1] | moved, "far from zero")] if moved else []
+    return found
+
+
+def hidden_values(graph: ir.Graph, has_large_integers: bool) -> list[ir.Value]:
     """Values that a saturated output could hide: those before an argmax, a clip or the last squashing."""
-    found = [node.inputs[0] for node in network.nodes() if node.op.hides_input]
-    for value in (port.value for port in network.outputs):
+    found = [node.inputs[0] for node in filter(ir.is_step, graph.nodes()) if node.op.hides_input]
+    for value in (port.value for port in graph.outputs):
         if isinstance(value.op, ops.Compare):
             found.append(value.node.inputs[0])
-        while len(value.node.inputs) == 1 and not value.op.matrices():
+        while (
+            len(varying := [x for x in value.node.inputs if not x.constant]) == 1 and not value.op.matrices()
+        ):
             if isinstance(value.op, ops.Activation) and value.op.kind != "identity":
-                found.append(value.node.inputs[0])
-            value = value.node.inputs[0]
-    return [x for x in dict.fromkeys(found) if x.node.inputs and not isinstance(x.op, ops.Constant)]
+                found.append(varying[0])
+            value = varying[0]
+    found += _integer_values(graph) if has_large_integers else []
+    is_rowwise = rows.is_rowwise(graph)
+    return [
+        x for x in dict.fromkeys(found) if ir.is_step(x.node) and (rows.is_batch_first(x) or not is_rowwise)
+    ]
 
 
-def is_costly(network: ir.Network) -> bool:
+def _integer_values(graph: ir.Graph) -> list[ir.Value]:
+    """The results of arithmetic on integers that no float went into."""
+    exact: dict[ir.Value, None] = {}
+    for node in graph.nodes():
+        y = node.results[0]
+        if y.constant or (not y.is_float and all(x in exact for x in node.inputs)):
+            exact[y] = None
+    return [y for y in exact if isinstance(y.op, ops.Combine | ops.Compare | ops.Reduce) and not y.constant]
+
+
+def is_costly(graph: ir.Graph) -> bool:
     """Whether a row takes so many multiplications that they are most of an export's time."""
     terms = 0
-    for node in network.nodes():
+    for node in filter(ir.is_step, graph.nodes()):
         if node.op.matrices():
-            given = [tuple(n or 1 for n in x.shape) for x in node.inputs]
-            terms += node.op.terms(*given) * (shapes.size(node.results()[0].shape) or 1)
+            given = [
+                tuple(_OPEN_SIZE if isinstance(n, sizes.Dim) else n for n in x.shape) for x in node.inputs
+            ]
+            terms += node.op.terms(*given) * shapes.count(node.results[0].shape, _OPEN_SIZE)
     return terms > _COSTLY
 
 
-def _expectations(network: ir.Network, trials: Sequence[Feeds], step: evaluate.Step) -> list[Expectation]:
-    values = [*(port.value for port in network.all_outputs), *hidden_values(network)]
-    return [Expectation(network, values, feeds, step) for feeds in trials]
+def _expectations(graph: ir.Graph, given: Sequence[Trial], step: evaluate.Step) -> list[Expectation]:
+    has_large_integers = any(trial.kind == "large integers" for trial in given)
+    values = [*(port.value for port in graph.all_outputs), *hidden_values(graph, has_large_integers)]
+    integers = [value for value in _integer_values(graph) if value in values] if has_large_integers else []
+    return [
+        Expectation(graph, integers if x.kind == "large integers" else values, x.feeds, step) for x in given
+    ]
 
 
-def on_demand(network: ir.Network, trials: Sequence[Feeds]) -> Expected:
-    return cache(lambda: _expectations(network, trials, evaluate.run))
+def on_demand(graph: ir.Graph, given: Sequence[Trial]) -> Expected:
+    return cache(lambda: _expectations(graph, given, evaluate.run))
 
 
 @contextmanager
-def in_background(original: ir.Network, network: ir.Network, trials: Sequence[Feeds]) -> Iterator[Expected]:
+def in_background(original: ir.Graph, graph: ir.Graph, given: Sequence[Trial]) -> Iterator[Expected]:
     """The writer and the forward share each weight of `original`, so it is read and decompressed once."""
     has_ended = threading.Event()
 
-    def step(op: ops.Op, inputs: Sequence[tensor.Array]) -> tuple[tensor.Array, ...]:
+    def step(
+        node: ir.Node, arrays: Sequence[tensor.Array], numbers: Mapping[str, int]
+    ) -> tuple[tensor.Array, ...]:
         if has_ended.is_set():  # the export failed or was interrupted
             raise CancelledError
-        return evaluate.run(op, inputs)
+        return evaluate.run(node, arrays, numbers)
 
-    weights = [held for node in original.nodes() if node.op.matrices() for held in node.op.tensors()]
-    with tensor.shared_by_two(weights), ThreadPoolExecutor(1) as thread:
+    weights = [x for node in original.nodes() if node.op.matrices() for x in ir.weights_of(node)]
+    with tensor.shared_by_two(list(dict.fromkeys(weights))), ThreadPoolExecutor(1) as thread:
         try:
-            yield thread.submit(_expectations, network, trials, step).result
+            yield thread.submit(_expectations, graph, given, step).result
         finally:
             has_ended.set()

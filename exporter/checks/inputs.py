@@ -1,48 +1,100 @@
 """Seeded inputs that exercise a network: from its spaces and its normaliser, some beyond the clip bounds."""
 
-import itertools
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from ..adapters import errors, ir
-from ..adapters.ir import ops, shapes, spaces, tensor
+from ..adapters import ir
+from ..adapters.ir import ops, shapes, sizes, spaces, tensor
+from ..adapters.ir.passes import rows as row_analysis
+from . import sizing
 from .rollout import Feeds as Feeds, rollout
 
 STEPS = 16
-_ROWS = 32
+_MOST_ROWS, _USUAL_ROWS = 32, 4
+_NUMBERS_AT_ONCE, _MOST_NUMBERS = 1 << 16, 1 << 24  # in one layer
+_MANY_WEIGHTS = 1 << 25
 _SPREADS = (1, 1, 0.3, 1, 3, 1, 1, 0.1)  # by row, so that both the small and the saturated ranges are met
-_PASS_THROUGH = (ops.Reshape, ops.ToFloat, ops.Clip)
+_PASS_THROUGH = (ops.Reshape, ops.Cast, ops.Clip)
+_SMALL_INTEGERS = 256
+
+Statistics = dict[ir.Value, tuple[tensor.Array, tensor.Array]]
 
 
-def seeded(network: ir.Network, seed: int = 0, multiple: int = 1) -> Feeds:
-    """Inputs in a number of rows that suits the network's size and is a multiple of `multiple`."""
-    nodes = network.nodes()
-    sizes = _fitting_shapes(network)
-    widest = max((shapes.size(sizes.get(x, x.shape)) or 1 for node in nodes for x in node.inputs), default=1)
-    weights = sum(held.size for node in nodes for held in node.op.tensors())
-    rows = 8 if weights > 1 << 25 else max(4, min(_ROWS, (1 << 16) // widest))
-    lead = (STEPS if is_recurrent(network) else 1, -(-rows // multiple) * multiple)
+def at_each_size(graph: ir.Graph, seed: int = 0) -> list[Feeds]:
+    """Inputs at two values of each open size. The batch counts as one where rows affect each other."""
+    choices = sizing.to_check(graph)
+    first = seeded(graph, seed, numbers=choices[0])
+    is_batch_open = ir.BATCH.text in sizes.names(*(n for port in graph.inputs for n in port.value.shape))
+    if len(choices) == 1 and (not is_batch_open or row_analysis.is_rowwise(graph)):
+        return [first]
+    return [first, seeded(graph, seed + 1, numbers=choices[-1], most_rows=_USUAL_ROWS - 1)]
+
+
+def seeded(
+    graph: ir.Graph,
+    seed: int = 0,
+    multiple: int = 1,
+    numbers: sizing.Numbers | None = None,
+    most_rows: int = _MOST_ROWS,
+) -> Feeds:
+    """Inputs in a number of rows that suits the graph's size and is a multiple of `multiple`.
+
+    `numbers` are those of the other open sizes. One for the batch among them is taken as it is.
+    """
+    nodes = graph.nodes()
+    numbers = sizing.to_check(graph)[0] if numbers is None else numbers
+    rows = -(-min(_suitable_rows(nodes, numbers), most_rows) // multiple) * multiple
+    rows = numbers.get(ir.BATCH.text) or sizing.rows_for(graph, numbers, rows)
+    steps = STEPS if is_recurrent(graph) else 1
     # RandomState's streams are frozen, so test vectors stay the same under every NumPy.
     random = np.random.RandomState(seed)
     statistics = _statistics(nodes)
-    feeds = {
-        port.name: _draw(random, port, (*lead, *(n or 1 for n in sizes[port.value])), statistics, nodes)
-        for port in network.inputs
-    }
-    return _within_domains(network, nodes, feeds)
+    feeds = {}
+    for port in graph.inputs:
+        shape = [n if isinstance(n, int) else numbers.get(n.text, rows) for n in port.value.shape]
+        feeds[port.name] = _draw(random, port, (steps, *shape), statistics, nodes, numbers)
+    return _within_domains(graph, nodes, feeds)
 
 
-def _within_domains(network: ir.Network, nodes: list[ir.Node], feeds: Feeds) -> Feeds:
+def _suitable_rows(nodes: list[ir.Node], numbers: sizing.Numbers) -> int:
+    computed = {node.results[0].shape for node in nodes if node.results[0].constant is None}
+    widest = (
+        max((shapes.count([sizes.resolve(n, numbers) for n in shape]) for shape in computed), default=1) or 1
+    )
+    weights = sum(x.constant.size for node in nodes if (x := node.results[0]).constant)
+    rows = 2 * _USUAL_ROWS if weights > _MANY_WEIGHTS else max(_USUAL_ROWS, _NUMBERS_AT_ONCE // widest)
+    return min(rows, max(_MOST_NUMBERS // widest, 1))
+
+
+def with_large_integers(graph: ir.Graph, feeds: Feeds) -> Feeds | None:
+    """Far more digits than a float has, in each input that is computed with and that no table bounds."""
+    random, nodes, large = np.random.RandomState(0), graph.nodes(), {}
+    for port in graph.inputs:
+        x = port.value
+        if x.dtype in ("int32", "int64", "uint32") and port.space is None and not _is_mask(port, nodes):
+            carriers, bound = _reach(x, nodes, {})
+            if bound is None and any(isinstance(y.op, ops.Combine) and not y.is_float for y in carriers):
+                bits = np.iinfo(x.dtype).bits - 2
+                shape = feeds[port.name].shape
+                large[port.name] = (
+                    random.randint(1 << bits, size=shape, dtype=np.int64)
+                    >> random.randint(bits // 2, size=shape)
+                ).astype(x.dtype)
+    return feeds | large if large else None
+
+
+def _within_domains(graph: ir.Graph, nodes: list[ir.Node], feeds: Feeds) -> Feeds:
     """Inputs on which the model gives no NaN.
 
     One that takes a root or a logarithm expects positive inputs, or small ones. One that masks with -inf
     expects masks that leave something to look at.
     """
-    if not any(node.op.has_limited_domain for node in nodes):
+    if not any(node.op.has_limited_domain or _is_mask_of_infinities(node.results[0]) for node in nodes):
         return feeds
-    outputs = [port.value for port in network.outputs]
+    outputs = [port.value for port in graph.outputs]
     changes: list[Callable[[tensor.Array], tensor.Array]] = [
         np.asarray,
         np.abs,
@@ -50,8 +102,12 @@ def _within_domains(network: ir.Network, nodes: list[ir.Node], feeds: Feeds) -> 
         lambda x: np.tanh(np.abs(x)),
     ]
     for change in changes:
-        tried = {name: change(x) if x.dtype == np.float32 else x for name, x in feeds.items()}
-        answers = rollout(network, outputs, tried).values()
+        tried = {name: change(x) if x.dtype.kind == "f" else x for name, x in feeds.items()}
+        answers = rollout(graph, outputs, tried).values()
+        if not any(np.isnan(y).any() for y in answers):
+            return tried
+        if not row_analysis.is_rowwise(graph):
+            continue
         is_sound = ~np.any([np.isnan(y).swapaxes(0, 1).reshape(y.shape[1], -1).any(1) for y in answers], 0)
         if is_sound.mean() >= 0.25:
             rows = np.where(is_sound, np.arange(len(is_sound)), is_sound.argmax())
@@ -59,19 +115,24 @@ def _within_domains(network: ir.Network, nodes: list[ir.Node], feeds: Feeds) -> 
     return feeds
 
 
-def is_recurrent(network: ir.Network) -> bool:
-    return any(state.new.value != state.old.value for state in network.states)
+def _is_mask_of_infinities(x: ir.Value) -> bool:
+    is_small = x.constant and x.is_float and (x.constant.size <= _NUMBERS_AT_ONCE or not x.constant.origins)
+    return bool(is_small and x.constant and np.isinf(x.constant.read()).any())
+
+
+def is_recurrent(graph: ir.Graph) -> bool:
+    return any(state.new.value != state.old.value for state in graph.states)
 
 
 def _draw(
     random: np.random.RandomState,
     port: ir.Port,
     shape: tuple[int, ...],
-    statistics: dict[ir.Value, tuple[tensor.Array, tensor.Array]],
+    statistics: Statistics,
     nodes: list[ir.Node],
+    numbers: sizing.Numbers,
 ) -> tensor.Array:
-    value = port.value
-    space = value.op.space if isinstance(value.op, ops.Input) else None
+    value, space = port.value, port.space
     if isinstance(space, spaces.Discrete):
         start = next(
             (node.op.start for node in nodes if isinstance(node.op, ops.OneHot) and value in node.inputs), 0
@@ -83,20 +144,23 @@ def _draw(
         return (random.random_sample(shape) < 0.6).astype(value.dtype)
     if value.dtype == "bool" or (space is None and _is_mask(port, nodes)):
         return _mask(random, shape).astype(value.dtype)
-    if value.dtype != "float32":
-        return random.randint(0, _choices(value, nodes), shape).astype(value.dtype)
-    noise = random.standard_normal(shape) * np.resize(_SPREADS, shape[1]).reshape(-1, *[1] * (len(shape) - 2))
+    if not value.is_float:
+        most = min(_reach(value, nodes, numbers)[1] or _SMALL_INTEGERS, np.iinfo(value.dtype).max + 1)
+        return random.randint(0, most, shape).astype(value.dtype)
+    noise = random.standard_normal(shape)
+    if value.rank:
+        noise *= np.resize(_SPREADS, shape[1]).reshape(-1, *[1] * (len(shape) - 2))
     if value in statistics:
         mean, deviation = statistics[value]
         noise[:, 1::4] *= np.where(random.random_sample(noise[:, 1::4].shape) < 0.25, 12, 1)
-        return np.asarray(mean + deviation * noise, np.float32)
+        return np.asarray(mean + deviation * noise, value.dtype)
     if isinstance(space, spaces.Box):
         is_narrow = np.maximum(np.abs(space.low), np.abs(space.high)) < 1e4
         low, high = np.where(is_narrow, space.low, 0), np.where(is_narrow, space.high, 0)
         noise = np.where(
             is_narrow, low + (high - low) * random.random_sample(shape), noise.clip(space.low, space.high)
         )
-    return np.asarray(noise.astype(np.float32))
+    return np.asarray(noise.astype(value.dtype))
 
 
 def _is_mask(port: ir.Port, nodes: list[ir.Node]) -> bool:
@@ -114,89 +178,74 @@ def _mask(random: np.random.RandomState, shape: tuple[int, ...]) -> tensor.Array
     return mask
 
 
-def _choices(value: ir.Value, nodes: list[ir.Node]) -> int:
-    """How many values an integer input can take: the size of the smallest table that it indexes."""
-    carriers, sizes = {value.node}, []
+def _reach(
+    value: ir.Value, nodes: list[ir.Node], numbers: sizing.Numbers
+) -> tuple[set[ir.Value], int | None]:
+    """What grows with an integer input, and the size of the smallest table that any of that indexes."""
+    carriers, tables = {value}, []
+    wrapped: set[ir.Value] = set()
     for node in nodes:
-        op, carried = node.op, [x.node in carriers for x in node.inputs]
+        op, carried = node.op, [x in carriers for x in node.inputs]
         if isinstance(op, ops.Embedding) and carried[0]:
-            sizes.append(op.table.shape[0])
-        elif isinstance(op, ops.Gather) and carried[1]:
-            sizes.append(node.inputs[0].shape[op.axis] or 1)
+            tables.append(node.inputs[1].shape[0])
+        elif isinstance(op, ops.Take | ops.Gather | ops.Scatter) and carried[1]:
+            tables.append(node.inputs[0].shape[op.axis])
         elif isinstance(op, ops.Compare) and any(carried):
             # A one-hot, or a mask made from lengths, compares it with 0, 1, 2 and so on.
-            counted = [x.op.row.size for x in node.inputs if isinstance(x.op, ops.Constant)]
-            sizes += [size for size in counted if size > 1]
-        elif any(carried) and not op.matrices() and not isinstance(op, ops.Constant):
-            carriers.add(node)
-    return min(sizes, default=256)
+            others = [x for x in node.inputs if x.constant or isinstance(ir.order([x])[0].op, ops.Range)]
+            tables += [size for x in others if (size := sizes.product(x.shape)) != 1]
+        elif op.name in ("remainder", "fmod", "bitwise_and") and any(carried):
+            wrapped.update(node.results)
+        elif any(carried) and not op.matrices():
+            carriers.update(node.results)
+    found = (sizes.resolve(size, numbers) for size in tables)
+    return carriers | wrapped, min((size if isinstance(size, int) else 1 for size in found), default=None)
 
 
-def _statistics(nodes: list[ir.Node]) -> dict[ir.Value, tuple[tensor.Array, tensor.Array]]:
+def _statistics(nodes: list[ir.Node]) -> Statistics:
     """The mean and deviation that the first normaliser after each input expects of it."""
-    found: dict[ir.Value, tuple[tensor.Array, tensor.Array]] = {}
-    scales = {
-        node.inputs[0].node: node.op.scale
-        for node in nodes
-        if isinstance(node.op, ops.Affine) and not node.op.mean
-    }
+    found: Statistics = {}
 
     def trace(value: ir.Value, mean: tensor.Array, deviation: tensor.Array) -> None:
-        if None in value.shape:
+        if not row_analysis.is_batch_first(value) or not shapes.is_known(value.row):
             return
-        shape = tuple(n or 0 for n in value.shape)
-        mean, deviation = mean.reshape(shape), deviation.reshape(shape)
+        if (row := shapes.known(value.row)) != mean.shape and math.prod(row) != mean.size:
+            return
+        mean, deviation = mean.reshape(row), deviation.reshape(row)
         if isinstance(value.op, ops.Input):
             found.setdefault(value, (mean, deviation))
         elif isinstance(value.op, _PASS_THROUGH):
             trace(value.node.inputs[0], mean, deviation)
-        elif isinstance(value.op, ops.Concat) and len(shape) == 1:
+        elif isinstance(value.op, ops.Concat) and value.rank == 2 and value.axis(value.op.axis) == 1:
             edges = np.cumsum([part.width for part in value.node.inputs])[:-1]
             for parts in zip(
                 value.node.inputs, np.split(mean, edges), np.split(deviation, edges), strict=True
             ):
                 trace(*parts)
 
-    for node in nodes:
-        if isinstance(node.op, ops.Affine) and node.op.mean and None not in (shape := node.inputs[0].shape):
-            scale, ones = node.op.scale or scales.get(node), np.ones([n or 0 for n in shape])
-            gain = np.abs(scale.exact()) if scale else ones
-            trace(node.inputs[0], node.op.mean.exact() * ones, ones / np.where(gain > 1e-12, gain, 1))
+    steps = {node.inputs[0]: node for node in nodes if len(node.inputs) == 2 and node.inputs[1].constant}
+    for x, node in steps.items():
+        if node.op.name != "subtract" or x.shape != node.results[0].shape or not _is_near_input(x):
+            continue
+        following = steps.get(node.results[0])
+        while following and following.op.name == "subtract":
+            following = steps.get(following.results[0])
+        deviation = ones = np.ones(shapes.known(x.row))
+        if (
+            following
+            and following.op.name in ("multiply", "divide")
+            and following.results[0].shape == x.shape
+        ):
+            size = np.abs(ir.weights_of(following)[-1].exact())
+            size = np.where((size > 1e-12) & np.isfinite(size), size, 1)
+            deviation = ones / size if following.op.name == "multiply" else ones * size
+        trace(x, ir.weights_of(node)[-1].exact() * ones, deviation)
     return found
 
 
-def _fitting_shapes(network: ir.Network) -> dict[ir.Value, ops.Shape]:
-    """A whole shape for every value, with symbolic sizes given ones under which all the layers fit."""
-    inputs = [port.value for port in network.all_inputs]
-    if not any(None in value.shape for value in inputs):
-        return {value: value.shape for value in inputs}
-    nodes = network.nodes()
-    for guess in _guesses():
-        known: dict[ir.Node, tuple[ops.Shape, ...]] = {
-            value.node: (_filled(value.shape, guess),) for value in inputs
-        }
-        try:
-            for node in nodes:
-                if node.inputs:
-                    known[node] = node.op.result_shapes(*(known[x.node][x.index] for x in node.inputs))
-        except errors.ShapeError:
-            continue
-        return {
-            value: known[value.node][value.index]
-            for value in (*inputs, *(x for node in nodes for x in node.inputs))
-        }
-    raise errors.RefusedError(
-        "no input size was found under which the layers fit each other. Give each input's size with "
-        "--input, as in `--input obs=3,84,84`."
-    )
-
-
-def _guesses() -> Iterator[tuple[int, int]]:
-    yield from ((n, n) for n in itertools.chain(range(8, 1025), range(7, 0, -1)))
-    yield from ((short, long) for long in range(2, 257) for short in range(1, long))
-    yield from ((n, n) for n in range(1025, 20_000))
-
-
-def _filled(shape: ops.Shape, guess: tuple[int, int]) -> ops.Shape:
-    sizes = itertools.cycle(guess)
-    return tuple(next(sizes) if n is None else n for n in shape)
+def _is_near_input(x: ir.Value) -> bool:
+    if not row_analysis.is_batch_first(x) or not shapes.is_known(x.row):
+        return False
+    while isinstance(x.op, _PASS_THROUGH):
+        x = x.node.inputs[0]
+    return isinstance(x.op, ops.Input | ops.Concat)

@@ -10,7 +10,7 @@ from ..checks.bounds import Expectation
 from ..checks.inputs import Feeds, is_recurrent
 
 
-def encode(network: ir.Network, feeds: Feeds, expectation: Expectation, batch_size: int | None) -> bytes:
+def encode(network: ir.Graph, feeds: Feeds, expectation: Expectation, batch_size: int | None) -> bytes:
     """Arrays are [batch, ...], or [time, batch, ...] from a zero state. Rows with a near tie are left out."""
     clear = expectation.clear_rows()
     rows = np.flatnonzero(clear) if clear.any() else np.arange(len(clear))
@@ -23,9 +23,8 @@ def encode(network: ir.Network, feeds: Feeds, expectation: Expectation, batch_si
     with zipfile.ZipFile(content, "w") as archive:
         for name, values in arrays.items():
             member = io.BytesIO()
-            np.save(
-                member, np.ascontiguousarray(values[:, rows] if is_recurrent(network) else values[0, rows])
-            )
+            kept = values[:, rows] if expectation.is_rowwise else values
+            np.save(member, np.array(kept if is_recurrent(network) else kept[0], order="C"))
             entry = zipfile.ZipInfo(f"{name}.npy", date_time=(1980, 1, 1, 0, 0, 0))
             entry.create_system = 3  # or it would tell which system wrote it
             archive.writestr(entry, member.getvalue())

@@ -5,10 +5,12 @@ from itertools import islice
 from typing import TypeAlias, TypeVar, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..adapters import decisions, errors, ir, reading
 from ..adapters.ir import activations, ops
-from ..adapters.spec import assemble
+from ..adapters.ir.passes import lowering
+from ..adapters.wiring import assemble
 
 T = TypeVar("T", bound=Hashable)
 Given: TypeAlias = Mapping[str, decisions.Claim[Hashable]]
@@ -41,7 +43,7 @@ class Answer(Struct, frozen=True):
 
 
 class Realised(Struct, frozen=True):
-    """A network as one set of answers builds it."""
+    """A network as one set of answers builds it, in primitives."""
 
     assembly: assemble.Assembly
     answers: Mapping[str, Answer]
@@ -75,7 +77,8 @@ def _build(read: reading.Reading, given: Given) -> Realised:
             )
         return cast(T, answers[decision.key].claim.value)
 
-    return Realised(read.build(choose), answers)
+    assembly = read.build(choose)
+    return Realised(replace(assembly, network=lowering.lower(assembly.network)), answers)
 
 
 def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:

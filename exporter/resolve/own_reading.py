@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..adapters import decisions, errors, ir, reading, recognise
 from ..adapters.formats.containers import checkpoint
 from ..adapters.ir import ops
-from ..adapters.spec import assemble
+from ..adapters.wiring import assemble
 from ..checks import inputs
 from ..checks.rollout import rollout
 from . import proof

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..adapters import decisions, errors, ir, reading
 from ..adapters.ir import ops
-from ..adapters.spec import assemble
+from ..adapters.wiring import assemble
 from ..options import Options
 from ..targets import shaping
 from . import evidence, guesses
@@ -59,6 +59,7 @@ def resolve(
             given.pop(decisions.FORWARD, None)
         realised = build(given)
     network = shaping.shape(realised.assembly.network, options.interface)
+    realised.assembly.confirm()
     answers = _relevant(realised, network)
     for answer in answers:
         if answer.claim.problem:

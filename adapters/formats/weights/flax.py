@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from ...ir.ops import Cell
 from ...ir.tensor import Array, Tensor, derive
-from .layers import Framework, Layer, by_role, group, linear, parent, words, zeros
+from .layers import Cell, Framework, Layer, by_role, group, linear, parent, words, zeros
 
 FLAX = Framework(
     name="flax",

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...errors import RefusedError
-from ...ir.ops import GATES, Cell
+from ...ir.ops import GATES
 from ...ir.tensor import Array, Tensor, derive
 from ..containers.checkpoint import Checkpoint, Data, Keys, dig, leaves, natural
 from . import keras1
@@ -20,7 +20,7 @@ from .keras_config import (
     release,
     stored_layers,
 )
-from .layers import Framework, Layer, Weights, by_role, clean_path, group, join, linear, zeros
+from .layers import Cell, Framework, Layer, Weights, by_role, clean_path, group, join, linear, zeros
 
 KERAS = Framework(
     name="keras",

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from ...errors import RefusedError, suggestion
-from ...ir.ops import Cell
+from ...ir.ops import GATES, CellKind
 from ...ir.tensor import Tensor
 from ..containers.checkpoint import Data, natural
 
@@ -38,6 +38,34 @@ class Framework(Struct, frozen=True):
     epsilons: Mapping[str, float]
     gate: str = "sigmoid"
     variant: str = ""
+
+
+class Cell(Struct, frozen=True):
+    """A recurrent layer's weights, in the layout and the gate order of `ops.Recurrent`."""
+
+    kind: CellKind
+    input_weight: Tensor
+    hidden_weight: Tensor
+    input_bias: Tensor
+    hidden_bias: Tensor
+    reset_after: bool = True
+    projection: Tensor | None = None
+
+    @property
+    def units(self) -> int:
+        return self.hidden_weight.shape[0] // GATES[self.kind]
+
+    @property
+    def state_widths(self) -> tuple[int, ...]:
+        h = self.projection.shape[0] if self.projection else self.units
+        return (h, self.units) if self.kind == "lstm" else (h,)
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """By role."""
+        roles = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+        parts = (self.input_weight, self.hidden_weight, self.input_bias, self.hidden_bias, self.projection)
+        return {role: part for role, part in zip(roles, parts, strict=True) if part}
 
 
 class Layer(Struct, frozen=True, eq=False):

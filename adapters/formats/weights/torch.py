@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from ...ir.ops import Cell
 from ...ir.tensor import Array, Tensor, derive
 from ..containers.checkpoint import Data, Instance
-from .layers import Framework, Layer, by_role, group, linear, zeros
+from .layers import Cell, Framework, Layer, by_role, group, linear, zeros
 
 TORCH = Framework(
     name="torch",

@@ -12,7 +12,7 @@ from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...formats.weights import keras_config
 from ...formats.weights.keras_config import MODELS, config_layers
 from ...ir import ops
-from ...spec.assemble import Assembly, Wiring
+from ...wiring.assemble import Assembly, Wiring
 from ..flow import arithmetic
 from ..flow.flow import ANY_BATCH, Flow, Graph, UnsupportedError
 from . import nodes, ports, tensorflow

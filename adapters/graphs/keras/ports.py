@@ -9,7 +9,7 @@ from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.keras_config import config_layers
 from ...ir import ops
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from ..flow.ends import Key, name_outputs
 from ..flow.flow import Batch, Flow, Graph, Kind, kind_of
 from . import nodes

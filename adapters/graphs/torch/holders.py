@@ -20,7 +20,7 @@ from ...guessing.infer import Evidence
 from ...guessing.units import Unit, from_layers, shared_prefix
 from ...ir import activations, ops
 from ...spec import spec
-from ...spec.assemble import Assembly, Wiring
+from ...wiring.assemble import Assembly, Wiring
 from ..flow import ends
 from ..flow.flow import Batch, Flow, Graph, UnsupportedError, kind_of
 from . import modules

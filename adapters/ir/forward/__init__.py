@@ -1,1 +1,9 @@
-"""The longer formulas of the float64 forward. `evaluate.py` is the way in."""
+"""What each primitive means, in NumPy. Floats are computed in float64, and integers in their own dtype.
+
+It shares no code with the ONNX builder.
+"""
+
+from .functions import activate, converted, widened
+from .operations import run
+
+__all__ = ["activate", "converted", "run", "widened"]

@@ -1,11 +1,11 @@
-"""Activations and the functions of mathematics, in float64."""
+"""Activations, arithmetic and conversions."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from .. import ops
+from .. import dtypes, ops
 from ..tensor import Array
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -57,6 +57,30 @@ def activate(activation: ops.Activation, x: Array) -> Array:
     return _ACTIVATIONS[activation.kind](x, *activation.parameters)
 
 
-def unary(kind: ops.Function, x: Array) -> Array:
+def math_function(kind: ops.Function, x: Array) -> Array:
     """NumPy has all but one of them under the same name."""
     return _erf(x) if kind == "erf" else np.asarray(getattr(np, kind)(x))
+
+
+def combine(kind: ops.Combination, a: Array, b: Array) -> Array:
+    if a.dtype == np.bool_:
+        return combine(kind, a.astype(np.int64), b.astype(np.int64)).astype(bool)
+    if a.dtype.kind == "f":
+        return np.asarray(np.trunc(a / b) if kind == "truncate_divide" else getattr(np, kind)(a, b))
+    if kind == "power":  # of an integer, a negative power is cut to 0 unless that integer is 1 or -1
+        return np.asarray(np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b))), a.dtype)
+    if kind in ("floor_divide", "truncate_divide", "remainder", "fmod"):
+        b = np.where(b == 0, 1, b).astype(a.dtype)
+    return np.asarray((a - np.fmod(a, b)) // b if kind == "truncate_divide" else getattr(np, kind)(a, b))
+
+
+def widened(x: Array, dtype: str) -> Array:
+    """Numbers as the forward holds a value of this dtype."""
+    return x.astype(np.float64 if dtypes.is_float(dtype) else dtype, copy=False)
+
+
+def converted(x: Array, dtype: str) -> Array:
+    """A float reaches a narrow integer by way of int64, so that it wraps round as integers do."""
+    if x.dtype.kind == "f" and dtypes.is_integer(dtype):
+        x = x.astype(np.int64)
+    return widened(x.astype(dtype), dtype)

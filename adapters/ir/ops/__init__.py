@@ -1,16 +1,35 @@
-"""The IR's operations. Each is data; `evaluate.py` and the ONNX builder give it its two meanings.
+"""The IR's operations, which are also the vocabulary of a spec.
 
-Shapes and axes leave out the batch. Images are channel-first.
+Each is a record with its shape rule. A primitive has its meaning in `forward/` and its ONNX form in the
+builder. A composite has its expansion into primitives in `passes/lowering.py`.
 """
 
 from typing import TypeAlias
 
 from .arranging import *
+from .axes import *
 from .base import *
-from .choosing import *
 from .elementwise import *
 from .layers import *
+from .policies import *
 from .recurrent import *
 from .sources import *
+from .windows import *
 
-Op: TypeAlias = SourceOp | ArrangingOp | ElementwiseOp | ChoosingOp | LayerOp | Recurrent
+Op: TypeAlias = (
+    SourceOp | ArrangingOp | ElementwiseOp | AxisOp | LayerOp | WindowOp | PolicyOp | Recurrent | Resume
+)
+
+# Those that are never primitive. The others are, once `is_composite` is false.
+Composite: TypeAlias = (
+    Flatten
+    | Scale
+    | Softmax
+    | BatchNorm
+    | GroupNorm
+    | Standardize
+    | Attention
+    | GlobalPool
+    | AdaptivePool
+    | Resume
+)

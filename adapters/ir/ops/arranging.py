@@ -1,168 +1,209 @@
 """Operations that move, pick or repeat numbers."""
 
-from typing import Literal, TypeAlias
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from .. import shapes
+from msgspec import Meta
+
+from ...errors import ShapeError
+from .. import shapes, sizes
 from ..shapes import Shape, require, show
-from ..tensor import Tensor
-from .base import ANY_DTYPE, Operation
+from .base import MANY, AlongAxis, AnySize, Operation, Typing
+
+# Before and after. As a tuple of two inside a union it would crash msgspec 0.23.
+Margins: TypeAlias = Annotated[tuple[AnySize, ...], Meta(min_length=2, max_length=2)]
 
 
 class Arranging(Operation, frozen=True):
-    """Its result has the dtype of its first input, and only that input's numbers."""
+    """Its result holds only numbers of its first input."""
 
-    reads = ANY_DTYPE
+    typing: ClassVar[tuple[Typing, ...]] = ("own",)
     is_exact = True
-
-    def result_dtype(self, *inputs: str) -> str:
-        return inputs[0]
-
-
-class Concat(Operation, frozen=True):
-    """Join values along an axis."""
-
-    axis: int
-
-    is_exact = True
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        first, axis = inputs[0], self.axis
-        for other in inputs:
-            fits = len(other) == len(first) and shapes.put(other, axis, 0) == shapes.put(first, axis, 0)
-            require(fits, f"{show(first)} and {show(other)} cannot be joined on axis {axis}")
-        sizes = [shape[axis] for shape in inputs]
-        return shapes.put(first, axis, None if None in sizes else sum(n or 0 for n in sizes))
-
-
-class Slice(Arranging, frozen=True):
-    """x[start:stop:step] on one axis, with Python's meaning of negative and absent ends."""
-
-    axis: int
-    start: int
-    stop: int | None
-    step: int = 1
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        x, size = inputs[0], inputs[0][self.axis]
-        if size is not None:
-            count = len(range(size)[self.start : self.stop : self.step])
-            require(count > 0, f"the range {self.start}:{self.stop} of {size} entries is empty")
-            return shapes.put(x, self.axis, count)
-        if self.step == 1 and self.start < 0 and (self.stop is None or self.start < self.stop < 0):
-            return shapes.put(x, self.axis, (self.stop or 0) - self.start)
-        if self.step == 1 and self.start >= 0 and self.stop == self.start + 1:
-            return shapes.put(x, self.axis, 1)
-        return x
 
 
 class Reshape(Arranging, frozen=True):
-    """Give each row another shape, in which one size may be -1."""
+    """One size may be -1."""
 
-    shape: tuple[int, ...]
+    tag = "reshape"
+    sized = ("shape",)
 
-    def result_shape(self, *inputs: Shape) -> Shape:
+    shape: tuple[AnySize, ...]
+
+    def shape_of(self, *inputs: Shape) -> Shape:
         return shapes.reshaped(inputs[0], self.shape)
+
+
+class Flatten(Arranging, frozen=True):
+    """All axes after the first as one."""
+
+    tag = "flatten"
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        require(bool(inputs[0]), "a scalar has no first axis")
+        return (inputs[0][0], sizes.product(inputs[0][1:]))
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        return True
 
 
 class Transpose(Arranging, frozen=True):
     """Reorder the axes."""
 
+    tag = "transpose"
+
     axes: tuple[int, ...]
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        x = inputs[0]
-        is_order = sorted(self.axes) == list(range(len(x)))
-        require(is_order, f"{list(self.axes)} is no order of the axes of {show(x)}")
-        return tuple(x[axis] for axis in self.axes)
+    def shape_of(self, *inputs: Shape) -> Shape:
+        if sorted(self.axes) != list(range(len(inputs[0]))):
+            raise ShapeError(f"{list(self.axes)} is no order of the axes of {show(inputs[0])}")
+        return tuple(inputs[0][axis] for axis in self.axes)
 
 
 class Expand(Arranging, frozen=True):
-    """Repeat the axes of size 1 to these sizes. A size of 1 here leaves its axis as it is."""
+    """Broadcast against a shape. A size of 1 in that leaves its axis as it is."""
 
-    shape: tuple[int, ...]
+    tag = "expand"
+    sized = ("shape",)
 
-    def result_shape(self, *inputs: Shape) -> Shape:
+    shape: tuple[AnySize, ...]
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        require(all(shapes.assume(n, ">=", 0) for n in self.shape), f"{show(self.shape)} is no shape")
         return shapes.broadcast(inputs[0], self.shape)
 
 
+class Slice(AlongAxis, frozen=True):
+    """x[start:stop:step], with Python's meaning of negative and absent ends."""
+
+    tag = "slice"
+    typing = ("own",)
+    sized = ("start", "stop")
+    is_exact = True
+
+    start: AnySize = 0
+    stop: AnySize | None = None
+    step: int = 1
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        require(self.step != 0, "its step is 0")
+        size = inputs[0][shapes.axis_of(inputs[0], self.axis)]
+        return shapes.put(inputs[0], self.axis, shapes.sliced(size, self.start, self.stop, self.step))
+
+
+class Concat(AlongAxis, frozen=True):
+    """Join values."""
+
+    tag = "concat"
+    arity = (1, MANY)
+    typing = ("common",)
+    is_exact = True
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        rest = shapes.put(inputs[0], self.axis, 0)
+        for other in inputs[1:]:
+            if len(other) != len(rest) or not shapes.fit(shapes.put(other, self.axis, 0), rest):
+                raise ShapeError(f"{show(inputs[0])} and {show(other)} cannot be joined on axis {self.axis}")
+            rest = tuple(map(shapes.simpler, rest, shapes.put(other, self.axis, 0)))
+        return shapes.put(rest, self.axis, sum(shape[self.axis] for shape in inputs))
+
+
 class Take(Arranging, frozen=True):
-    """The entries of one axis at fixed indices, whose shape takes that axis's place."""
+    """The entries of one axis at some indices, whose shape takes that axis's place. They may be negative."""
 
-    axis: int
-    indices: Tensor
+    tag = "take"
+    arity = (2, 2)
+    typing = ("own", "index")
+    roles: ClassVar[Mapping[str, float | None]] = {"indices": None}
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        x, indices = inputs[0], self.indices.read()
-        if (size := x[self.axis]) is not None:
-            is_inside = bool(((-size <= indices) & (indices < size)).all())
-            require(is_inside, f"an index is outside the {size} entries of its axis")
-        return (*x[: self.axis], *self.indices.shape, *x[self.axis + 1 :])
+    axis: int = -1
 
-
-class Gather(Arranging, frozen=True):
-    """The entries of one axis at the indices in a second input, which has the result's shape."""
-
-    axis: int
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        x, indices = inputs
-        fits = len(x) == len(indices) and shapes.put(x, self.axis, 0) == shapes.put(indices, self.axis, 0)
-        require(fits, f"the indices {show(indices)} do not fit {show(x)} on axis {self.axis}")
-        return indices
+    def shape_of(self, *inputs: Shape) -> Shape:
+        return shapes.put(inputs[0], self.axis, *inputs[1])
 
 
-class Pad(Operation, frozen=True):
-    """Add (before, after) entries to each axis: `fill`, the mirrored entries, or the nearest one."""
+class Gather(AlongAxis, frozen=True):
+    """Each entry from its own index along the axis. The second input has those, in the result's shape."""
 
-    pads: tuple[tuple[int, int], ...]
-    mode: Literal["constant", "reflect", "edge"] = "constant"
+    tag = "gather"
+    arity = (2, 2)
+    typing = ("own", "index")
+    is_exact = True
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        _require_indices(inputs[0], inputs[1], self.axis)
+        return inputs[1]
+
+
+class Scatter(AlongAxis, frozen=True):
+    """The reverse of a gather: the first input, with the third put at the indices in the second.
+
+    Of several numbers for one place the last is kept, unless all are to be added to what is there.
+    """
+
+    tag = "scatter"
+    arity = (3, 3)
+    typing = ("common", "index", "common")
+
+    add: bool = False
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        x, indices, updates = inputs
+        _require_indices(x, indices, self.axis)
+        require(shapes.fit(indices, updates), f"it has {show(updates)} for the indices {show(indices)}")
+        return x
+
+    def terms(self, *inputs: tuple[int, ...]) -> int:
+        return inputs[1][self.axis] if self.add else 1
+
+
+def _require_indices(x: Shape, indices: Shape, axis: int) -> None:
+    fits = len(x) == len(indices) and shapes.fit(shapes.put(x, axis), shapes.put(indices, axis))
+    require(fits, f"the indices {show(indices)} do not fit {show(x)} on axis {axis}")
+
+
+class Pad(Arranging, frozen=True):
+    """Add [before, after] entries to each of the last axes. A negative number crops."""
+
+    tag = "pad"
+    sized = ("pads",)
+
+    pads: tuple[Margins, ...]
+    mode: Literal["constant", "reflect", "edge", "wrap", "symmetric"] = "constant"
     fill: float = 0
 
-    is_exact = True
-
-    def result_shape(self, *inputs: Shape) -> Shape:
+    def shape_of(self, *inputs: Shape) -> Shape:
         x = inputs[0]
-        require(len(self.pads) == len(x), f"it pads {len(self.pads)} axes but is given {show(x)}")
-        for size, pair in zip(x, self.pads, strict=True):
-            fits = self.mode != "reflect" or size is None or max(pair) < size
-            require(fits, f"{max(pair)} entries cannot be mirrored from {size}")
-        return tuple(None if n is None else n + sum(pair) for n, pair in zip(x, self.pads, strict=True))
+        require(len(self.pads) <= len(x), f"{show(x)} has fewer axes than it pads")
+        new = list(x)
+        for axis, (before, after) in enumerate(self.pads, len(x) - len(self.pads)):
+            new[axis] = x[axis] + before + after
+            require(shapes.assume(new[axis], ">=", 0), f"it crops more than the {x[axis]} entries of an axis")
+            if self.mode == "reflect":
+                most = sizes.maximum(before, after)
+                require(
+                    shapes.assume(x[axis], ">", most), f"{most} entries cannot be mirrored from {x[axis]}"
+                )
+        return tuple(new)
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        crops = any(isinstance(n, int) and n < 0 for pair in self.pads for n in pair)
+        return crops or self.mode in ("wrap", "symmetric")
 
 
-class Upsample(Operation, frozen=True):
-    """Repeat each entry of an image's spatial axes a whole number of times."""
+class Triangle(Arranging, frozen=True):
+    """Of each matrix in the last two axes, what is on and below (`tril`) or above (`triu`) a diagonal."""
 
-    factors: tuple[int, ...]
+    tag = "{}"
+    sized = ("diagonal",)
 
-    is_exact = True
+    kind: Literal["tril", "triu"]
+    diagonal: AnySize = 0
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        channels, *image = inputs[0]
-        require(len(image) == len(self.factors), f"it needs a factor for each axis of {show(image)}")
-        return (channels, *(None if n is None else n * k for n, k in zip(image, self.factors, strict=True)))
-
-
-class Fold(Operation, frozen=True):
-    """Each entry of the first axis becomes a row of its own, until an `Unfold` collects them again."""
-
-    is_exact = True
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        require(bool(inputs[0]), "it has no axis to fold")
-        return shapes.known(inputs[0])[1:]
-
-
-class Unfold(Operation, frozen=True):
-    """Every `count` rows become one row, with a new first axis."""
-
-    count: int
-
-    is_exact = True
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        return (self.count, *inputs[0])
+    def shape_of(self, *inputs: Shape) -> Shape:
+        require(len(inputs[0]) > 1, f"{show(inputs[0])} holds no matrix")
+        return inputs[0]
 
 
 ArrangingOp: TypeAlias = (
-    Fold | Unfold | Concat | Slice | Reshape | Transpose | Expand | Take | Gather | Pad | Upsample
+    Reshape | Flatten | Transpose | Expand | Slice | Concat | Take | Gather | Scatter | Pad | Triangle
 )

@@ -1,34 +1,30 @@
-"""Arithmetic on each number by itself, or along axes."""
+"""Operations on each number by itself."""
 
 import math
-from typing import Literal, TypeAlias
+from collections.abc import Mapping
+from typing import ClassVar, Literal, TypeAlias
 
 from .. import shapes
-from ..shapes import Shape, require, show
-from ..tensor import Tensor
-from .base import Operation
+from ..dtypes import Dtype
+from ..shapes import Shape
+from .base import Channels, Elementwise
 
 Function: TypeAlias = Literal[
-    "abs", "sqrt", "reciprocal", "log", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "erf",
-    "floor", "ceil", "round", "sign",
+    "sqrt", "reciprocal", "exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh",
+    "acosh", "atanh", "erf", "floor", "ceil", "round",
 ]  # fmt: skip
-Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide", "maximum", "minimum", "power"]
-Reduction: TypeAlias = Literal["mean", "sum", "product", "max", "min"]
+Combination: TypeAlias = Literal[
+    "add", "subtract", "multiply", "maximum", "minimum", "power", "floor_divide", "truncate_divide",
+    "remainder", "fmod", "bitwise_and", "bitwise_or", "bitwise_xor",
+]  # fmt: skip
+Comparison: TypeAlias = Literal["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
+Connective: TypeAlias = Literal["and", "or", "xor"]
 
 
-class Pointwise(Operation, frozen=True):
-    """Its result has the shape of its input, over which any tensors that it holds are broadcast."""
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        x = inputs[0]
-        for tensor in self.tensors():
-            fits = shapes.spreads_over(tensor.shape, x)
-            require(fits, f"it has numbers for {show(tensor.shape)} but is given {show(x)}")
-        return x
-
-
-class Activation(Pointwise, frozen=True):
+class Activation(Elementwise, frozen=True):
     """A function from `activations.PARAMETERS`. `decision` is the key of the decision that chose it."""
+
+    tag = "activation"
 
     kind: str
     parameters: tuple[float, ...] = ()
@@ -52,91 +48,225 @@ class Activation(Pointwise, frozen=True):
         return self.kind not in ("relu", "identity")
 
     @property
+    def needs_float32(self) -> bool:
+        return self.kind not in (
+            "identity",
+            "relu",
+            "tanh",
+            "sigmoid",
+            "silu",
+            "exp",
+            "hard_tanh",
+            "softmax",
+            "log_softmax",
+        )
+
+    @property
     def reads_last_axis(self) -> bool:
         return self.kind in ("softmax", "log_softmax")
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        shapes.require(bool(inputs[0]) or not self.reads_last_axis, "a scalar has no axis for a softmax")
+        return inputs[0]
 
     def terms(self, *inputs: tuple[int, ...]) -> int:
         return inputs[0][-1] if self.reads_last_axis else 1
 
 
-class Unary(Pointwise, frozen=True):
+class Math(Elementwise, frozen=True):
     """A function of mathematics. `round` takes halves to the even number."""
+
+    tag = "{}"
 
     kind: Function
 
     @property
     def is_curved(self) -> bool:
-        return self.kind in ("log", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "erf")
+        return self.kind not in ("sqrt", "reciprocal", "floor", "ceil", "round")
+
+    @property
+    def needs_float32(self) -> bool:
+        return self.is_curved and self.kind not in ("exp", "log", "sin", "cos")
 
     @property
     def jumps(self) -> bool:
-        return self.kind in ("floor", "ceil", "round", "sign")
+        return self.kind in ("floor", "ceil", "round")
 
     @property
     def has_limited_domain(self) -> bool:
-        return self.kind in ("sqrt", "log", "asin", "acos", "reciprocal")
+        return self.kind in ("sqrt", "log", "asin", "acos", "acosh", "atanh", "reciprocal")
 
 
-class PRelu(Pointwise, frozen=True):
-    """x where positive, else slope * x."""
+class Signed(Elementwise, frozen=True):
+    """A number's size or its sign, in its own dtype."""
 
-    slope: Tensor
-
-
-class Affine(Pointwise, frozen=True):
-    """(x - mean) * scale + shift: a batch norm, an observation normaliser or an action's rescaling."""
-
-    mean: Tensor | None = None
-    scale: Tensor | None = None
-    shift: Tensor | None = None
-
-
-class Clip(Pointwise, frozen=True):
-    """Limit each element to its bounds, which may be infinite."""
-
-    low: Tensor
-    high: Tensor
-
+    tag = "{}"
+    typing = ("number",)
     is_exact = True
-    hides_input = True
+
+    kind: Literal["abs", "sign"]
+
+    @property
+    def jumps(self) -> bool:
+        return self.kind == "sign"
 
 
-class Combine(Operation, frozen=True):
-    """Elementwise arithmetic on two values of one rank."""
+class Combine(Elementwise, frozen=True):
+    """Arithmetic on two values, in their dtype. Integers wrap round, and one that is divided by 0 is kept.
 
-    kind: Arithmetic
+    `remainder` has the sign of the divisor and goes with `floor_divide`. `fmod` has that of the dividend.
+    """
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        return shapes.broadcast(*inputs)
+    tag = "{}"
+    arity = (2, 2)
+    typing = ("common",)
+
+    kind: Combination
+
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        is_of_bits = self.kind.startswith("bitwise")
+        shapes.require(not (is_of_bits and "float" in inputs[0]), f"it takes integers, not {inputs[0]}")
+        return inputs[0]
+
+    @property
+    def jumps(self) -> bool:
+        return self.kind in ("floor_divide", "truncate_divide")
 
     @property
     def has_limited_domain(self) -> bool:
         return self.kind == "power"
 
 
-class Reduce(Operation, frozen=True):
-    """Collapse some axes, keeping them at size 1 if `keep`."""
+class Divide(Elementwise, frozen=True):
+    """True division, for which integers become floats."""
 
-    kind: Reduction
-    axes: tuple[int, ...]
-    keep: bool
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        if self.keep:
-            return tuple(1 if axis in self.axes else n for axis, n in enumerate(inputs[0]))
-        return tuple(n for axis, n in enumerate(inputs[0]) if axis not in self.axes)
-
-    def terms(self, *inputs: tuple[int, ...]) -> int:
-        return 1 if self.kind in ("max", "min") else math.prod(inputs[0][axis] for axis in self.axes)
+    tag = "divide"
+    arity = (2, 2)
 
 
-class RunningSum(Pointwise, frozen=True):
-    """Each entry plus all before it on an axis."""
+class Compare(Elementwise, frozen=True):
+    """Whether the first input stands in this relation to the second."""
 
-    axis: int
+    tag = "{}"
+    arity = (2, 2)
+    typing = ("common",)
+    is_exact = True
 
-    def terms(self, *inputs: tuple[int, ...]) -> int:
-        return inputs[0][self.axis]
+    kind: Comparison
+
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        return "bool"
+
+    @property
+    def jumps(self) -> bool:
+        return True
 
 
-ElementwiseOp: TypeAlias = Activation | Unary | PRelu | Affine | Clip | Combine | Reduce | RunningSum
+class Logic(Elementwise, frozen=True):
+    """Of two truth values. Any number but 0 is true."""
+
+    tag = "{}"
+    arity = (2, 2)
+    typing = ("bool",)
+    is_exact = True
+
+    kind: Connective
+
+
+class Not(Elementwise, frozen=True):
+    """The opposite truth value."""
+
+    tag = "not"
+    typing = ("bool",)
+    is_exact = True
+
+
+class Where(Elementwise, frozen=True):
+    """The second input where the first is true, and the third elsewhere."""
+
+    tag = "where"
+    arity = (3, 3)
+    typing = ("bool", "common")
+    is_exact = True
+
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        return inputs[1]
+
+
+class Cast(Elementwise, frozen=True):
+    """Floats become integers by cutting towards zero, and integers become narrower ones by wrapping round."""
+
+    tag = "cast"
+    typing = ("own",)
+    is_exact = True
+
+    to: Dtype
+
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        return self.to
+
+    @property
+    def jumps(self) -> bool:
+        return "int" in self.to
+
+
+class Clip(Elementwise, frozen=True):
+    """Limit each element to its bounds, which may be infinite."""
+
+    tag = "clip"
+    arity = (3, 3)
+    roles: ClassVar[Mapping[str, float | None]] = {"low": -math.inf, "high": math.inf}
+    is_exact = True
+    hides_input = True
+
+
+class Scale(Elementwise, frozen=True):
+    """(x - mean) * factor + shift: a normaliser, or an action's rescaling."""
+
+    tag = "scale"
+    arity = (1, 4)
+    roles: ClassVar[Mapping[str, float | None]] = {"mean": 0.0, "factor": 1.0, "shift": 0.0}
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        return True
+
+
+class PRelu(Elementwise, frozen=True):
+    """x where positive, else weight * x. A vector of weights has one for each channel."""
+
+    tag = "prelu"
+    arity = (2, 2)
+    roles: ClassVar[Mapping[str, float | None]] = {"weight": None}
+
+    channels: Channels = "last"
+
+    @property
+    def needs_float32(self) -> bool:
+        return True
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        return self.channels == "first" and len(inputs[1]) == 1 and len(inputs[0]) > 2
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        x, slope = inputs
+        slope = (*slope, *[1] * (len(x) - 2)) if self.is_composite(*inputs) else slope
+        fits = shapes.fit(shapes.broadcast(x, slope), x)
+        shapes.require(fits, f"it has numbers for {shapes.show(slope)} but is given {shapes.show(x)}")
+        return x
+
+
+ElementwiseOp: TypeAlias = (
+    Activation
+    | Math
+    | Signed
+    | Combine
+    | Divide
+    | Compare
+    | Logic
+    | Not
+    | Where
+    | Cast
+    | Clip
+    | Scale
+    | PRelu
+)

@@ -1,182 +1,197 @@
-"""Products, norms, tables and sliding windows."""
+"""Products, tables and norms."""
 
 import math
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta
 
+from ...errors import ShapeError
 from .. import shapes
+from ..dtypes import Dtype
 from ..shapes import Shape, require, show
-from ..tensor import Tensor
-from .base import Operation
+from .base import Channels, Count, Elementwise, Layout, OnSamples, Operation
+
+Epsilon: TypeAlias = Annotated[float, Meta(ge=0)]
+Roles: TypeAlias = Mapping[str, float | None]
 
 
 class Dense(Operation, frozen=True):
-    """x W + b on the last axis. The weight is [in, out], or [out, in] if `transposed`."""
+    """x W + b on the last axis."""
 
-    weight: Tensor
-    bias: Tensor | None
-    transposed: bool
+    tag = "dense"
+    arity = (2, 3)
+    roles: ClassVar[Roles] = {"weight": None, "bias": 0.0}
 
-    @property
-    def widths(self) -> tuple[int, int]:
-        """What it reads and what it gives."""
-        rows, columns = self.weight.shape
-        return (columns, rows) if self.transposed else (rows, columns)
+    layout: Layout = "in_out"
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        require(self.weight.ndim == 2, f"its weight is {show(self.weight.shape)}, not a matrix")
-        reads, gives = self.widths
-        shapes.require_ending(inputs[0], (reads,))
-        require(self.bias is None or self.bias.shape == (gives,), f"its bias does not have {gives} entries")
-        return (*inputs[0][:-1], gives)
+    def shape_of(self, *inputs: Shape) -> Shape:
+        x, weight, *bias = inputs
+        if len(weight) != 2:
+            raise ShapeError(f"its weight is {show(weight)}, not a matrix")
+        reads, gives = weight if self.layout == "in_out" else weight[::-1]
+        shapes.require_ending(x, (reads,))
+        require(bias in ([], [(gives,)]), f"its bias does not have {gives} entries")
+        return (*x[:-1], gives)
 
     def terms(self, *inputs: tuple[int, ...]) -> int:
-        return self.widths[0]
+        return inputs[0][-1]
 
-    def matrices(self) -> Mapping[str, int]:
-        return {"weight": 0 if self.transposed else 1}
+    def matrices(self) -> Mapping[int, int]:
+        return {1: 1 if self.layout == "in_out" else 0}
 
 
 class MatMul(Operation, frozen=True):
-    """The matrix product of two values of one rank, on their last two axes."""
+    """The matrix product on the last two axes. The others are broadcast."""
 
-    def result_shape(self, *inputs: Shape) -> Shape:
+    tag = "matmul"
+    arity = (2, 2)
+    typing = ("number",)
+
+    def shape_of(self, *inputs: Shape) -> Shape:
         a, b = inputs
-        fits = len(a) == len(b) >= 2 and (a[-1] == b[-2] or None in (a[-1], b[-2]))
-        require(fits, f"{show(a)} and {show(b)} cannot be multiplied as matrices")
+        if min(len(a), len(b)) < 2 or not shapes.agree(a[-1], b[-2]):
+            raise ShapeError(f"{show(a)} and {show(b)} cannot be multiplied as matrices")
         return (*shapes.broadcast(a[:-2], b[:-2]), a[-2], b[-1])
 
     def terms(self, *inputs: tuple[int, ...]) -> int:
         return inputs[0][-1]
 
 
-class LayerNorm(Operation, frozen=True):
-    """Normalise the last axes, as many as `scale` has, then scale and shift. Uncentred, it is RMSNorm."""
-
-    scale: Tensor
-    bias: Tensor | None
-    epsilon: float
-    centred: bool = True
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        shapes.require_ending(inputs[0], self.scale.shape)
-        is_alike = self.bias is None or self.bias.shape == self.scale.shape
-        require(is_alike, "its scale and bias differ in shape")
-        return inputs[0]
-
-    def terms(self, *inputs: tuple[int, ...]) -> int:
-        return self.scale.size
-
-
 class Embedding(Operation, frozen=True):
     """Look tokens up in the rows of a table."""
 
-    table: Tensor
+    tag = "embedding"
+    arity = (2, 2)
+    typing = ("index", "float")
+    roles: ClassVar[Roles] = {"weight": None}
+    is_exact = True
 
-    reads = ("int64",)
+    def shape_of(self, *inputs: Shape) -> Shape:
+        require(len(inputs[1]) == 2, f"its weight is {show(inputs[1])}, not a matrix")
+        return (*inputs[0], inputs[1][1])
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        return (*inputs[0], self.table.shape[1])
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        return inputs[1]
 
-    def matrices(self) -> Mapping[str, int]:
-        return {"table": 0}
-
-
-class Window(Struct, frozen=True):
-    """How a kernel slides. `pads` has a (before, after) pair for each spatial axis."""
-
-    size: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    pads: tuple[tuple[int, int], ...]
-
-    @property
-    def spans(self) -> tuple[int, ...]:
-        """How many entries the kernel covers on each axis, with its gaps."""
-        return tuple(dilation * (k - 1) + 1 for k, dilation in zip(self.size, self.dilations, strict=True))
-
-    def placements(self, image: Shape) -> Shape:
-        """How often it fits along each axis."""
-        require(len(image) == len(self.size), f"a {len(self.size)}-D window cannot slide over {show(image)}")
-        counts: list[int | None] = []
-        for n, span, stride, pads in zip(image, self.spans, self.strides, self.pads, strict=True):
-            room = None if n is None else n + sum(pads) - span
-            require(room is None or room >= 0, f"its window {show(self.size)} is larger than {show(image)}")
-            counts.append(None if room is None else room // stride + 1)
-        return tuple(counts)
+    def matrices(self) -> Mapping[int, int]:
+        return {1: 0}
 
 
-def _require_filters(x: Shape, channels: int, filters: int, bias: Tensor | None) -> None:
-    require(x[0] in (channels, None), f"it takes [{channels}] but is given {show(x)}")
-    require(bias is None or bias.shape == (filters,), "its bias does not match its filters")
+class Attention(Operation, frozen=True):
+    """softmax(q k^T * scale + mask) v, of q, k and v as [..., time, n], and perhaps a mask.
 
-
-class Conv(Operation, frozen=True):
-    """Cross-correlation with a weight of [out, in / groups, *size]."""
-
-    weight: Tensor
-    bias: Tensor | None
-    window: Window
-    groups: int
-
-    def result_shape(self, *inputs: Shape) -> Shape:
-        filters, channels = self.weight.shape[:2]
-        _require_filters(inputs[0], channels * self.groups, filters, self.bias)
-        require(filters % self.groups == 0, f"{self.groups} groups do not divide its filters")
-        return (filters, *self.window.placements(inputs[0][1:]))
-
-    def terms(self, *inputs: tuple[int, ...]) -> int:
-        return self.weight.size // self.weight.shape[0]
-
-    def matrices(self) -> Mapping[str, int]:
-        return {"weight": 0}
-
-
-class ConvTranspose(Operation, frozen=True):
-    """Each entry stamps a weight of [in, out / groups, *size] on the result.
-
-    The window's pads are cut off that result, after `extra` entries have been added at each axis's end.
+    A mask of truth values is true where a query may look, and any other is added to the scores. A query that
+    may look nowhere gives zeros. The scale is 1 / sqrt(n) by default.
     """
 
-    weight: Tensor
-    bias: Tensor | None
-    window: Window
-    groups: int
-    extra: tuple[int, ...]
+    tag = "attention"
+    arity = (3, 4)
+    typing = ("float", "float", "float", "own")
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        x, window = inputs[0], self.window
-        channels, filters = self.weight.shape[:2]
-        _require_filters(x, channels, filters * self.groups, self.bias)
-        require(channels % self.groups == 0, f"{self.groups} groups do not divide its channels")
-        axes = zip(x[1:], window.spans, window.strides, window.pads, self.extra, strict=True)
-        sizes = (
-            None if n is None else (n - 1) * stride + span + extra - sum(pads)
-            for n, span, stride, pads, extra in axes
-        )
-        return (filters * self.groups, *sizes)
+    scale: float | None = None
+    causal: bool = False
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        q, k, v, *mask = inputs
+        require(min(map(len, (q, k, v))) > 1, "it takes [..., time, n]")
+        require(all(mask), "its mask has no axis for the keys")
+        scores = MatMul().shape_of(q, (*k[:-2], k[-1], k[-2]))
+        return MatMul().shape_of(shapes.broadcast(scores, *mask), v)
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        return True
+
+
+class LayerNorm(Operation, frozen=True):
+    """Normalise the last `axes` axes, by default as many as the weights have. `rms` subtracts no mean."""
+
+    tag = "{}_norm"
+    arity = (1, 3)
+    roles: ClassVar[Roles] = {"weight": 1.0, "bias": 0.0}
+
+    kind: Literal["layer", "rms"]
+    epsilon: Epsilon
+    axes: Count | None = None
+
+    def rank(self, *inputs: Shape) -> int:
+        """How many axes it normalises."""
+        return self.axes or max((1, *map(len, inputs[1:])))
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        x, rank = inputs[0], self.rank(*inputs)
+        require(rank <= len(x), f"{show(x)} does not have {rank} axes")
+        for weights in filter(None, inputs[1:]):
+            require(len(weights) == rank, f"its weights do not have {rank} axes")
+            shapes.require_ending(x, weights)
+        return x
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        return len(inputs) == 1 or not all(inputs[1:])
 
     def terms(self, *inputs: tuple[int, ...]) -> int:
-        return self.weight.size // self.weight.shape[1] // self.groups
-
-    def matrices(self) -> Mapping[str, int]:
-        return {"weight": 1}
+        return math.prod(inputs[1])
 
 
-class Pool(Operation, frozen=True):
-    """The maximum or the average of each window."""
+class ChannelNorm(OnSamples, frozen=True, kw_only=True):
+    """Its weights have a number for each channel."""
 
-    kind: Literal["max", "average"]
-    window: Window
-    count_padding: bool = False
+    epsilon: Epsilon
+    channels: Channels = "first"
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        return (inputs[0][0], *self.window.placements(inputs[0][1:]))
+    def shape_of(self, *inputs: Shape) -> Shape:
+        x = inputs[0]
+        require(len(x) > 1, f"{show(x)} has no channels")
+        for weights in inputs[1:]:
+            spread = (*weights, *[1] * (len(x) - 2)) if self.channels == "first" else weights
+            fits = shapes.fit(shapes.broadcast(x, spread if len(weights) == 1 else weights), x)
+            require(fits, f"it has numbers for {show(weights)} but is given {show(x)}")
+        return x
 
-    def terms(self, *inputs: tuple[int, ...]) -> int:
-        return math.prod(self.window.size) if self.kind == "average" else 1
+    def is_composite(self, *inputs: Shape) -> bool:
+        return True
 
 
-LayerOp: TypeAlias = Dense | MatMul | LayerNorm | Embedding | Conv | ConvTranspose | Pool
+class BatchNorm(ChannelNorm, frozen=True):
+    """Normalise with the running statistics.
+
+    `fused` puts the mean into the shift. Runtimes merge that form into a convolution that stands before it.
+    """
+
+    tag = "batch_norm"
+    arity = (3, 5)
+    roles: ClassVar[Roles] = {"mean": None, "variance": None, "weight": 1.0, "bias": 0.0}
+
+    fused: bool = False
+
+
+class GroupNorm(ChannelNorm, frozen=True):
+    """Normalise each group of channels over the whole image. With a group a channel, an instance norm."""
+
+    tag = "group_norm"
+    arity = (1, 3)
+    roles: ClassVar[Roles] = {"weight": 1.0, "bias": 0.0}
+
+    groups: Count
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        x = ChannelNorm.shape_of(self, *inputs)
+        count = x[1 if self.channels == "first" else -1]
+        require(shapes.agree(count % self.groups, 0), f"{self.groups} groups do not divide {count} channels")
+        return x
+
+
+class Standardize(Elementwise, frozen=True):
+    """Keras's Normalization: (x - mean) / max(sqrt(variance), 1e-7), or with `invert` its inverse."""
+
+    tag = "standardize"
+    arity = (3, 3)
+    roles: ClassVar[Roles] = {"mean": None, "variance": None}
+
+    invert: bool = False
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        return True
+
+
+LayerOp: TypeAlias = Dense | MatMul | Embedding | Attention | LayerNorm | BatchNorm | GroupNorm | Standardize

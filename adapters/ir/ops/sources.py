@@ -2,59 +2,79 @@
 
 from typing import TypeAlias
 
-import numpy as np
-
+from .. import shapes
+from ..dtypes import Dtype
 from ..shapes import Shape
-from ..spaces import Space
 from ..tensor import Tensor
-from .base import ANY_DTYPE, Operation
+from .base import AnySize, Operation
 
 
-class Input(Operation, frozen=True):
+class Source(Operation, frozen=True):
+    arity = (0, 0)
+    is_exact = True
+
+
+class Input(Source, frozen=True):
     """A value that the caller gives."""
 
-    shape: Shape
-    dtype: str = "float32"
-    space: Space | None = None
+    tag = "input"
+    sized = ("shape",)
 
-    def result_shape(self, *inputs: Shape) -> Shape:
+    shape: Shape
+    dtype: Dtype = "float32"
+
+    def shape_of(self, *inputs: Shape) -> Shape:
         return self.shape
 
-    def result_dtype(self, *inputs: str) -> str:
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
         return self.dtype
 
 
-class Known(Operation, frozen=True):
-    """A value that no input affects. `folding.py` computes with these, and leaves none in a network."""
+class Constant(Source, frozen=True):
+    """Numbers, which are not read until they are needed. A weight has the `path` at which it is stored."""
+
+    tag = "numbers"
 
     tensor: Tensor
-    dtype: str
+    dtype: Dtype
+    path: str | None = None
 
-    def result_shape(self, *inputs: Shape) -> Shape:
+    def shape_of(self, *inputs: Shape) -> Shape:
         return self.tensor.shape
 
-    def result_dtype(self, *inputs: str) -> str:
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
         return self.dtype
 
 
-class Constant(Operation, frozen=True):
-    """The same row for every row of its input's batch. A reader that broadcasts needs it only once."""
+class SizeOf(Source, frozen=True):
+    """A size as an int64 scalar, for a model that computes with it."""
 
-    row: Tensor
-    dtype: str = "float32"
-    is_repeated: bool = True
+    tag = "size"
+    sized = ("size",)
 
-    reads = ANY_DTYPE
+    size: AnySize
 
-    def result_shape(self, *inputs: Shape) -> Shape:
-        return self.row.shape
+    def shape_of(self, *inputs: Shape) -> Shape:
+        return ()
 
-    def result_dtype(self, *inputs: str) -> str:
-        return self.dtype
-
-    @property
-    def has_limited_domain(self) -> bool:
-        return self.row.is_float and bool(np.isinf(self.row.read()).any())
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        return "int64"
 
 
-SourceOp: TypeAlias = Input | Known | Constant
+class Range(Source, frozen=True):
+    """0, 1, ..., size - 1 as int64."""
+
+    tag = "range"
+    sized = ("size",)
+
+    size: AnySize
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        shapes.require(shapes.assume(self.size, ">=", 0), f"a range cannot have {self.size} entries")
+        return (self.size,)
+
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        return "int64"
+
+
+SourceOp: TypeAlias = Input | Constant | SizeOf | Range

@@ -17,7 +17,7 @@ from ...formats.weights.layers import Weights
 from ...graphs.flow.ends import Followed
 from ...reading import Reading, Reference, Request
 from ...spec import conditions, spec
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from ...surroundings import doubt_statistics
 from . import constructing, dependence, stepping
 from .arguments import Given

@@ -19,7 +19,7 @@ from ...ir.spaces import Box, Discrete
 from ...ir.tensor import Tensor, derive
 from ...reading import Reading, Request
 from ...spec import spec
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import parts
 from ..parts import PolicyBuilder, Steps, outside
 from . import encoders, network_body

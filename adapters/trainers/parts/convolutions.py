@@ -10,7 +10,7 @@ from ... import ir
 from ...errors import RefusedError
 from ...formats.weights.layers import Layer
 from ...spec import spec
-from ...spec.assemble import Wiring
+from ...wiring.assemble import Wiring
 from .settings import Claims, unknown
 
 

@@ -12,7 +12,7 @@ from ...errors import listing
 from ...formats.containers.checkpoint import Checkpoint, Data
 from ...formats.weights.models import contents
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 
 
 class Step(Struct, frozen=True):

@@ -19,8 +19,8 @@ from ...ir.spaces import Box, Discrete, Space
 from ...ir.tensor import Tensor, derive
 from ...reading import Reading, Request
 from ...spec import spec
-from ...spec.assemble import Assembly, Wiring
-from ...spec.written import follow
+from ...wiring.assemble import Assembly, Wiring
+from ...wiring.from_spec import follow
 from .actions import Steps
 from .observations import as_spread, clipped
 from .settings import Claims, unknown

@@ -10,7 +10,7 @@ from ...ir import ops, shapes
 from ...ir.spaces import Box
 from ...ir.tensor import Tensor
 from ...spec import spec
-from ...spec.assemble import Wiring
+from ...wiring.assemble import Wiring
 from .policy import PolicyBuilder
 
 

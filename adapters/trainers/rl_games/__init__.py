@@ -13,7 +13,7 @@ from ...ir import activations, ops
 from ...ir.spaces import Box, Discrete
 from ...ir.tensor import Tensor
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import isaac, parts
 from ..parts import PolicyBuilder, Steps, outside, running, sizes
 from ..parts.section import Section

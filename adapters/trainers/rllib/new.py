@@ -9,7 +9,7 @@ from ...guessing.dueling import dueling
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request
 from ...spec import spec
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts
 from ..parts import PolicyBuilder, outside
 from . import actions, connectors, layers

@@ -11,7 +11,7 @@ from ...ir import ops
 from ...ir.spaces import Box, Discrete, Space, Spaces
 from ...ir.tensor import Tensor
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts
 from ..parts import PolicyBuilder, outside
 from . import actions, observations, old_algorithms, old_models

@@ -12,7 +12,7 @@ from ...formats.weights.names import role
 from ...ir import shapes
 from ...ir.tensor import derive
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import isaac, parts
 from ..parts import PolicyBuilder, outside, sizes
 from ..parts.section import Section

@@ -8,7 +8,7 @@ from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.layers import Layer
 from ...spec import spec
-from ...spec.assemble import Wiring
+from ...wiring.assemble import Wiring
 from .. import parts
 from ..parts import PolicyBuilder, sizes
 from ..parts.section import Section

@@ -12,7 +12,7 @@ from ...ir.spaces import Box, Discrete
 from ...ir.tensor import Tensor
 from ...reading import Reading, Request, stated_sizes
 from ...spec import spec
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import parts
 from ..parts import PolicyBuilder, Steps, outside, running
 from ..parts.section import Section

@@ -9,7 +9,7 @@ from ...decisions import Basis, Claim, Decision, assume
 from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts
 from ..parts import PolicyBuilder
 from . import policy, traced

@@ -4,7 +4,7 @@ from functools import partial
 
 from ...formats.containers.checkpoint import Checkpoint, Data, class_name, dig
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts
 from ..parts import PolicyBuilder
 from . import policy, traced

@@ -10,7 +10,7 @@ from ...ir import activations, ops
 from ...ir.spaces import Box, Discrete, MultiBinary, Space, Spaces
 from ...ir.tensor import Tensor
 from ...spec import spec
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts, pickled_activations
 from ..parts import PolicyBuilder, Steps
 from ..pickled_activations import Nonlinearity

@@ -12,7 +12,7 @@ from ...ir import ops
 from ...ir.spaces import Spaces
 from ...ir.tensor import Array
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from ..parts import PolicyBuilder, outside
 from . import statistics
 from .normalizer import Normalizer

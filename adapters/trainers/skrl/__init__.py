@@ -9,7 +9,7 @@ from ...errors import RefusedError
 from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...ir.spaces import Box, Discrete
 from ...reading import Reading, Request
-from ...spec.assemble import Assembly
+from ...wiring.assemble import Assembly
 from .. import isaac, parts
 from ..parts import PolicyBuilder, Steps, outside, sizes
 from ..parts.section import Section

@@ -11,7 +11,7 @@ from ... import ir
 from ...ir import activations, ops
 from ...ir.tensor import Tensor
 from ...spec import spec
-from ...spec.assemble import Wiring
+from ...wiring.assemble import Wiring
 from .. import parts
 
 # The activations that skrl knows by name. In a list of layers, it silently skips any other.

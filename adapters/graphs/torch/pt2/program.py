@@ -13,7 +13,7 @@ from ....formats.weights.layers import Weights
 from ....formats.weights.models import path_of, weights_of
 from ....ir import ops, shapes
 from ....ir.tensor import Tensor
-from ....spec.assemble import Assembly
+from ....wiring.assemble import Assembly
 from ...flow import ends
 from ...flow.flow import Flow, Graph, UnsupportedError
 from ..calls import Calls, Content

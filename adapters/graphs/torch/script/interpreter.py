@@ -10,7 +10,7 @@ from .... import limits
 from ....errors import RefusedError, ShapeError
 from ....formats.containers.checkpoint import Data, Instance
 from ....formats.weights.layers import join
-from ....spec.assemble import Wiring
+from ....wiring.assemble import Wiring
 from ...flow.flow import UnsupportedError
 
 _NAMESPACES = ("torch", "ops", "__torch__", "CONSTANTS")

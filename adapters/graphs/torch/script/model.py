@@ -16,7 +16,7 @@ from ....formats.weights.layers import Weights
 from ....formats.weights.models import contents, weights_of
 from ....ir import ops
 from ....ir.tensor import Tensor
-from ....spec.assemble import Assembly
+from ....wiring.assemble import Assembly
 from ...flow import ends
 from ...flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
 from ..calls import Calls

@@ -1,0 +1,103 @@
+"""Convolutions, pools and resizing, on [samples, channels, *image]."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from .. import ops, shapes
+from ..tensor import Array
+from .layers import BLOCK
+
+_MOST_COLUMNS = 1 << 23  # of numbers, for one product of a convolution
+
+
+def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[Array]:
+    """For each position in the kernel, what lies under it at every placement of the window."""
+    is_padded = any(map(any, window.pads))
+    padded = np.pad(x, [(0, 0), (0, 0), *window.fixed_pads], constant_values=fill) if is_padded else x
+    axes = list(zip(padded.shape[2:], window.size, window.strides, window.dilations, strict=True))
+    for position in itertools.product(*map(range, window.size)):
+        picks = [
+            slice(i * dilation, n - (k - 1 - i) * dilation, stride)
+            for i, (n, k, stride, dilation) in zip(position, axes, strict=True)
+        ]
+        yield padded[(slice(None), slice(None), *picks)]
+
+
+def conv(op: ops.Conv, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    """One product for each block of samples, or band of a large image, with its windows as columns."""
+    kernel = weight.astype(np.float64).reshape(op.groups, len(weight) // op.groups, -1)
+    taps = list(_taps(op.window(x.shape[2:], weight.shape), x, 0))
+    height, *rest = image = taps[0].shape[2:]
+    y = np.empty((len(x), *kernel.shape[:2], math.prod(image)))
+    line = math.prod(rest)
+    samples = max(1, BLOCK // (len(taps) * math.prod(taps[0].shape[1:])))
+    lines = max(1, _MOST_COLUMNS // (len(taps) * x.shape[1] * line))
+    for first, top in itertools.product(range(0, len(x), samples), range(0, height, lines)):
+        parts = [tap[first : first + samples, :, top : top + lines] for tap in taps]
+        columns = np.stack(parts, 2) if len(parts) > 1 else parts[0]
+        place = y[first : first + samples, ..., top * line : (top + lines) * line]
+        np.matmul(kernel, columns.reshape(len(columns), op.groups, kernel.shape[2], -1), out=place)
+    if bias is not None:
+        y += bias.reshape(op.groups, -1, 1)
+    return y.reshape(len(x), -1, *image)
+
+
+def conv_transpose(op: ops.ConvTranspose, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    image, window = x.shape[2:], op.window(x.shape[2:], weight.shape)
+    result = shapes.known(op.shape_of(x.shape, weight.shape))
+    whole = [size + sum(pads) for size, pads in zip(result[2:], window.fixed_pads, strict=True)]
+    total = np.zeros((*result[:2], *whole))
+    grouped = x.reshape(len(x), op.groups, -1, math.prod(image))
+    for position in itertools.product(*map(range, window.size)):
+        kernel = (
+            np.moveaxis(weight, (0, 1), (-2, -1))[position]
+            .astype(np.float64)
+            .reshape(op.groups, -1, weight.shape[1])
+        )
+        axes = zip(position, image, window.strides, window.dilations, strict=True)
+        places = [slice(i * gap, i * gap + (n - 1) * stride + 1, stride) for i, n, stride, gap in axes]
+        total[:, :, *places] += (kernel.swapaxes(1, 2) @ grouped).reshape(len(x), -1, *image)
+    kept = [slice(before, before + n) for n, (before, _) in zip(result[2:], window.fixed_pads, strict=True)]
+    total = total[:, :, *kept]
+    return total if bias is None else total + bias.reshape(-1, *[1] * len(image))
+
+
+def pool(op: ops.Pool, x: Array) -> Array:
+    window = op.window(x.shape[2:])
+    if op.kind == "max":
+        return functools.reduce(np.maximum, _taps(window, x, -np.inf))
+    return np.asarray(sum(_taps(window, x, 0)) / sum(_taps(window, np.ones_like(x[:1, :1]), 0)))
+
+
+def resize(op: ops.Resize, x: Array) -> Array:
+    """One axis after another."""
+    result = shapes.known(op.shape_of(x.shape))
+    for axis, factor in enumerate(op.factors(x.shape[2:]), 2):
+        old, new = x.shape[axis], result[axis]
+        step = 1 / factor if factor else old / new
+        if op.mode.startswith("nearest"):
+            # In float32, since that decides on which side of an edge a place falls.
+            places = np.arange(new, dtype=np.float32) + (0.5 if op.mode == "nearest_exact" else 0)
+            x = x.take(np.minimum(places * np.float32(step), old - 1).astype(np.int64), axis)
+            continue
+        places = np.linspace(0, old - 1, new) if op.align_corners else (np.arange(new) + 0.5) * step - 0.5
+        mixed = np.zeros(shapes.known(shapes.put(x.shape, axis, new)))
+        for offset in (0, 1) if op.mode == "linear" else (-1, 0, 1, 2):
+            neighbours = np.floor(places).astype(np.int64) + offset
+            distance = np.abs(places - neighbours).reshape(-1, *[1] * (x.ndim - axis - 1))
+            share = 1 - distance if op.mode == "linear" else _cubic(distance)
+            mixed += share * x.take(neighbours.clip(0, old - 1), axis)
+        x = mixed
+    return x
+
+
+def _cubic(distance: Array) -> Array:
+    """Keys's cubic kernel, with the -0.75 that torch and OpenCV use."""
+    a = -0.75
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.asarray(np.where(distance <= 1, near, far))

@@ -1,0 +1,63 @@
+"""Open sizes: what a graph asks of them, and putting numbers or other names in their place."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from ...errors import ShapeError
+from .. import ops, sizes
+from ..graph import Node, Value, apply_all, open_sizes
+from ..network import AnyGraph, Graph, rewrite
+from ..rebuilding import reapplied
+from ..sizes import Condition, Dim, Size
+
+
+def of_inputs(graph: Graph) -> dict[str, sizes.Factor]:
+    """The open sizes, in the order in which the inputs have them."""
+    return open_sizes(port.value for port in graph.all_inputs)
+
+
+def conditions(graph: Graph) -> list[Condition]:
+    """What the model's file states of the open sizes, and what the layers need of them."""
+    needed = (condition for node in graph.nodes() for condition in node.conditions)
+    return list(dict.fromkeys([*graph.conditions, *needed]))
+
+
+def specialise(graph: AnyGraph, values: Mapping[str, Size]) -> AnyGraph:
+    """With these in the place of some names. Raises ShapeError for sizes that it does not hold for."""
+    for name, size in of_inputs(graph).items():
+        if isinstance(number := values.get(name), int) and not size.low <= number <= size.high:
+            high = "any size" if size.high == float("inf") else f"{size.high:.0f}"
+            raise ShapeError(f"{number} is outside the range of '{name}', which is {size.low:.0f} to {high}")
+    stated = {condition: condition.resolved(values) for condition in graph.conditions}
+    for condition, resolved in stated.items():
+        if resolved.verdict() is False:
+            raise ShapeError(f"it holds only where {condition}")
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        op = node.op.with_sizes(lambda size: sizes.resolve(size, values))
+        is_same = op == node.op if isinstance(op, ops.Input) else not node.op.open_sizes()
+        return reapplied(node, inputs) if is_same else apply_all(op, *inputs)
+
+    left = tuple(condition for condition in stated.values() if condition.verdict() is None)
+    return replace(rewrite(graph, {}, rule), conditions=left)
+
+
+def equal_sizes(graph: Graph) -> dict[str, Size]:
+    """For each name that must equal a number or an earlier name, that."""
+    places = {name: place for place, name in enumerate(of_inputs(graph))}
+    found: dict[str, Size] = {}
+    for condition in conditions(graph) if len(places) > 1 else ():
+        resolved = condition.resolved(found)
+        sides = resolved.left, resolved.right
+        if (
+            condition.relation != "=="
+            or sides[0] == sides[1]
+            or any(isinstance(x, Dim) and not x.name for x in sides)
+        ):
+            continue
+        kept, dropped = sorted(sides, key=lambda size: places.get(str(size), -1))
+        if isinstance(dropped, Dim):
+            found = {name: sizes.resolve(size, {dropped.text: kept}) for name, size in found.items()}
+            found[dropped.text] = kept
+    return found

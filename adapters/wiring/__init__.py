@@ -1,0 +1,1 @@
+"""A network under construction. Every reader builds on a `Wiring`."""

@@ -1,1 +1,0 @@
-from adapters.configs import search as search

@@ -1,8 +1,0 @@
-from adapters.containers import (
-    blob as blob,
-    checkpoint as checkpoint,
-    detect as detect,
-    mlagents_run as mlagents_run,
-    samples_file as samples_file,
-    steps as steps,
-)

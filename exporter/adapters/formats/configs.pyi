@@ -1,0 +1,1 @@
+from adapters.formats.configs import search as search

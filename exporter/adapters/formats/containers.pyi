@@ -1,0 +1,8 @@
+from adapters.formats.containers import (
+    blob as blob,
+    checkpoint as checkpoint,
+    detect as detect,
+    mlagents_run as mlagents_run,
+    samples_file as samples_file,
+    steps as steps,
+)

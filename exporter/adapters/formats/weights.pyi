@@ -1,0 +1,1 @@
+from adapters.formats.weights import layers as layers, names as names

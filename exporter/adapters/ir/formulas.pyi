@@ -1,0 +1,1 @@
+from adapters.ir.formulas import arithmetic as arithmetic, layers as layers, views as views

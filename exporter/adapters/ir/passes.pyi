@@ -1,0 +1,1 @@
+from adapters.ir.passes import lowering as lowering, rows as rows, sizing as sizing

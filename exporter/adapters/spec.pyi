@@ -1,0 +1,1 @@
+from adapters.spec import document as document, files as files

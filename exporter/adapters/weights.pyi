@@ -1,1 +1,0 @@
-from adapters.weights import layers as layers, names as names
