@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..adapters.ir import ops
+from ..adapters.ir import ops, shapes
 from .arranging import reshape
 from .graph import Graph
 from .inputs import Inputs
@@ -122,22 +122,28 @@ def _bitwise(g: Graph, connective: str, inputs: Inputs) -> str:
 
 
 def reduce(g: Graph, op: ops.Reduce, inputs: Inputs) -> str:
-    x, axes = inputs.values[0], sorted(map(inputs.values[0].axis, op.axes))
-    if x.is_float or op.kind != "sum" or _counts_truths(inputs):
-        return g.reduce(_REDUCE[op.kind], inputs[0], axes, op.keep)
-    name = inputs[0]
-    for axis in axes:  # onnxruntime's ReduceSum adds integers as doubles
-        name = g.slice(g.add("CumSum", name, g.constant(axis, "int64")), axis, -1, None)
-    return (
-        name
-        if op.keep
-        else reshape(
-            g,
-            name,
-            [1 if axis in axes else n for axis, n in enumerate(x.shape)],
-            inputs.node.results[0].shape,
-        )
-    )
+    """onnxruntime adds and multiplies integers as doubles, so those are reduced in other ways."""
+    x, name = inputs.values[0], inputs[0]
+    axes = sorted(map(x.axis, op.axes))
+    is_open_product = op.kind == "product" and not shapes.is_known([x.shape[axis] for axis in axes])
+    if x.is_float or op.kind in ("max", "min") or is_open_product or _counts_truths(inputs):
+        return g.reduce(_REDUCE[op.kind], name, axes, op.keep)
+    for axis in axes:
+        if op.kind == "sum":
+            name = g.slice(g.add("CumSum", name, g.constant(axis, "int64")), axis, -1, None)
+        else:
+            name = _product(g, name, axis, int(x.shape[axis]))
+    kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    return name if op.keep else reshape(g, name, kept, inputs.node.results[0].shape)
+
+
+def _product(g: Graph, x: str, axis: int, size: int) -> str:
+    """Of an axis's two halves, until one entry is left."""
+    if size < 2:
+        return x
+    half = size // 2
+    y = _product(g, g.add("Mul", g.slice(x, axis, 0, half), g.slice(x, axis, half, 2 * half)), axis, half)
+    return g.add("Mul", y, g.slice(x, axis, -1, None)) if size % 2 else y
 
 
 def _counts_truths(inputs: Inputs) -> bool:

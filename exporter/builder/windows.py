@@ -65,7 +65,7 @@ def _scale(old: ir.Size, new: ir.Size, factor: float | None) -> float | None:
     if factor is None:
         return next((float(times) for times in range(1, 33) if old * times == new), None)
     scale = np.float32(factor)
-    return float(scale if scale >= factor else np.nextafter(scale, np.float32(np.inf)))
+    return float(scale if float(scale) >= factor else np.nextafter(scale, np.float32(np.inf)))
 
 
 def _nearest(g: Graph, old: ir.Size, new: ir.Size, factor: float | None, is_centred: bool) -> str:
