@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import exporter
-from exporter.adapters.spec import spec
+from exporter.adapters.spec import vocabulary
 from exporter.release.manifest import Manifest
 from tests import flax_models, keras_models
 from tests.support import CARTPOLE, ROOT, assert_close, case, command, rows
@@ -89,7 +89,7 @@ def test_the_spec_example(home, export):
 
 def test_tables_name_every_manifest_key_and_spec_op():
     assert [key for key in Manifest.__struct_fields__ if f"`{key}`" not in page("manifest.md")] == []
-    assert [name for name in spec.ENTRIES if f"`{name}`" not in page("spec.md")] == []
+    assert [name for name in vocabulary.words() if f"`{name}`" not in page("spec.md")] == []
 
 
 def test_links_lead_somewhere():

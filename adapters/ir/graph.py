@@ -150,8 +150,7 @@ def apply_all(op: ops.Op, *operands: Operand) -> tuple[Value, ...]:
         return apply_all(instead.op, *instead.inputs) if instead.op else instead.inputs[:1]
     dtype = op.dtype_of(*(x.dtype for x in inputs))
     if 0 in found[0] and inputs and not isinstance(op, ops.Expand):
-        nothing = literal(np.zeros([0 if n == 0 else 1 for n in found[0]]), dtype)
-        return (apply(ops.Expand(found[0]), nothing), *[nothing] * (len(found) - 1))
+        return tuple(apply(ops.Expand(shape), literal(0, dtype)) for shape in found)
     _check_size(op, inputs, found[0])
     if isinstance(op, ops.Take):
         _check_indices(inputs[0].size(op.axis), inputs[1])

@@ -63,8 +63,6 @@ def follow(net: Wiring, written: Spec, name: str, is_policy: bool = False) -> No
                 else ""
             )
             raise RefusedError(f"{place}: {error}{advice}") from error
-        if 0 in value.shape and not written.written_by:
-            raise RefusedError(f"{place}: its result, {show(value.shape)}, is empty. Check its settings.")
         if entry.name in values:
             raise RefusedError(f"{place}: the name '{entry.name}' is already taken. Choose another.")
         if entry.name:
@@ -74,6 +72,8 @@ def follow(net: Wiring, written: Spec, name: str, is_policy: bool = False) -> No
     named = [key for key in written.outputs if not (is_policy and key == "action")]
     for key in (*named, *(key for key in ("logits", "value") if key in values)):
         output = _find(key, values, f"{name}, at outputs")
+        if 0 in output.shape:
+            raise RefusedError(f"{name}, at outputs: '{key}' is empty, as {show(output.shape)}. Check its slices.")
         net.outputs[key] = upgrade.as_output(output) if is_old or output.constant else output
     known = {part: None for tensor in net.weights.tensors for part in _prefixes(tensor)}
     for path in map(net.weights.own_path, written.unused):

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from msgspec.structs import replace
 
 import exporter
-from exporter.adapters.ir import ops, tensor
-from tests.checks.test_mutations import mutate  # noqa: F401
+from exporter.adapters.ir import ops
+from tests.checks.test_mutations import changed, mutate, with_numbers  # noqa: F401
 from tests.graphs.torch import routes
 from tests.graphs.torch.cases import code
 from tests.graphs.torch.forward_cases import FORWARDS
@@ -16,24 +15,27 @@ from tests.torch_models import lively
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::torch.jit.TracerWarning")
 
 
-def dropped_mask(op, every):
-    is_mask = isinstance(op, ops.Constant) and op.has_limited_domain
-    return replace(op, row=tensor.Tensor.of(np.zeros(op.row.shape))) if is_mask else op
+def dropped_mask(node, every):
+    masks = [
+        place for place, x in enumerate(node.inputs) if x.constant and np.isinf(x.constant.exact()).any()
+    ]
+    return with_numbers(node, masks[0], np.zeros_like) if masks else node
 
 
-def wrong_scale(op, every):
-    is_scale = isinstance(op, ops.Affine) and op.scale and op.scale.shape == ()
-    return ops.Affine(scale=tensor.Tensor.of(op.scale.read() * 1.02)) if is_scale else op
+def wrong_scale(node, every):
+    is_scale = node.op.name == "multiply" and node.inputs[1].constant and not node.inputs[1].shape
+    return with_numbers(node, 1, lambda scale: scale * 1.02) if is_scale else node
 
 
-def swapped_heads(op, every):
+def swapped_heads(node, every):
     """The values' two heads change places on their way back."""
-    last = [each for each in every if each == ops.Transpose((1, 0, 2))][-1:]
-    return ops.Transpose((0, 1, 2)) if any(op is each for each in last) else op
+    last = [each for each in every if each.op == ops.Transpose((0, 2, 1, 3))][-1]
+    return changed(node, ops.Transpose((0, 1, 2, 3))) if node is last else node
 
 
-def unreversed(op, every):
-    return ops.Slice(op.axis, 0, None) if isinstance(op, ops.Slice) and op.step == -1 else op
+def unreversed(node, every):
+    is_reversal = isinstance(node.op, ops.Slice) and node.op.step == -1
+    return changed(node, ops.Slice(axis=node.op.axis)) if is_reversal else node
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,9 @@ def test_a_comparison_that_rounding_decides_is_a_tie(home, export):
 def test_a_wrong_comparison_is_no_tie(mutate, home, refused):  # noqa: F811
     case = code(lambda m, x: (x.relu() > 0).float(), (6,))
     routes.traced(case.make(), case, home / "model.pt")
-    mutate(lambda op, every: ops.Compare("greater_equal") if isinstance(op, ops.Compare) else op)
+    mutate(
+        lambda node, every: changed(node, ops.Compare("greater_equal")) if node.op.name == "greater" else node
+    )
     refused(home / "model.pt", "differs", error=exporter.CheckError)
 
 

@@ -1,7 +1,6 @@
 """The check must fail a wrongly built graph, and pass a right one however large its numbers."""
 
 import keras
-import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
@@ -10,8 +9,9 @@ from torch import nn
 
 import exporter
 from exporter.adapters import ir
-from exporter.adapters.ir import activations, ops, tensor
-from exporter.builder import model as builder, nodes, recurrent
+from exporter.adapters.ir import activations, ops
+from exporter.builder import arithmetic, model as builder, nodes, recurrent
+from exporter.builder.graph import Graph
 from tests import keras_models
 from tests.builder.networks import written
 from tests.envs import box
@@ -22,17 +22,15 @@ from tests.torch_models import Custom, mlp, saved
 
 @pytest.fixture
 def mutate(monkeypatch):
-    """Makes the builder emit `change(op, all ops)` in place of each operation, while the IR stays right."""
+    """Makes the builder emit `change(node, all nodes)` in place of each node, while the IR stays right."""
 
     def install(change):
-        real_build = builder.build
+        real_build, real_emit = builder.build, nodes.Emitter.emit
 
         def build(network, *settings, **style):
-            every = [node.op for node in network.nodes()]
+            every = network.nodes()
             monkeypatch.setattr(
-                builder,
-                "emit",
-                lambda g, node, inputs: nodes.emit(g, ir.Node(change(node.op, every), node.inputs), inputs),
+                nodes.Emitter, "emit", lambda self, node: real_emit(self, change(node, every))
             )
             return real_build(network, *settings, **style)
 
@@ -41,25 +39,39 @@ def mutate(monkeypatch):
     return install
 
 
+def changed(node, op=None, inputs=None):
+    """Another node, which claims to have the same results."""
+    new = ir.Node(op or node.op, tuple(inputs or node.inputs), ())
+    new.results = node.results
+    return new
+
+
+def with_numbers(node, place, change):
+    inputs = list(node.inputs)
+    inputs[place] = ir.literal(change(inputs[place].constant.read()))
+    return changed(node, inputs=inputs)
+
+
 def dense(every):
-    return [op for op in every if isinstance(op, ops.Dense)]
+    return [node for node in every if isinstance(node.op, ops.Dense)]
 
 
-def transposed_square_weight(op, every):
-    return replace(op, transposed=False) if op is dense(every)[1] else op
+def transposed_square_weight(node, every):
+    return changed(node, ops.Dense("in_out")) if node is dense(every)[1] else node
 
 
-def dropped_bias(op, every):
-    return replace(op, bias=None) if op is dense(every)[1] else op
+def dropped_bias(node, every):
+    return changed(node, inputs=node.inputs[:2]) if node is dense(every)[1] else node
 
 
-def swapped_activation(op, every):
-    return activations.make("leaky_relu") if op == activations.RELU else op
+def swapped_activation(node, every):
+    return changed(node, activations.make("leaky_relu")) if node.op == activations.RELU else node
 
 
-def swapped_layers(op, every):
+def swapped_layers(node, every):
     first, second = dense(every)[1:3]
-    return second if op is first else first if op is second else op
+    other = {first: second, second: first}.get(node)
+    return changed(node, inputs=[node.inputs[0], *other.inputs[1:]]) if other else node
 
 
 def scaled(gain):
@@ -93,8 +105,8 @@ def test_a_chaotic_network_is_not_blamed_on_the_builder(home, refused):
 
 
 def test_an_error_of_one_part_in_a_thousand_fails_under_a_widened_bound(mutate, home, refused):
-    def nudged(op, every):
-        return replace(op, weight=tensor.Tensor.of(op.weight.read() * 1.001)) if op is dense(every)[0] else op
+    def nudged(node, every):
+        return with_numbers(node, 1, lambda weight: weight * 1.001) if node is dense(every)[0] else node
 
     mutate(nudged)
     refused(saved(scaled(1e6), home), "differs", error=exporter.CheckError)
@@ -108,11 +120,8 @@ def test_swapped_gates_fail(name, home, refused, monkeypatch):
 
 
 def test_swapped_h_and_c_fail_although_the_first_step_is_right(home, refused, monkeypatch):
-    monkeypatch.setattr(
-        nodes,
-        "recur",
-        lambda g, op, x, state, is_sequence: recurrent.recur(g, op, x, state[::-1], is_sequence),
-    )
+    start = recurrent._start
+    monkeypatch.setattr(recurrent, "_start", lambda g, layer: start(g, layer)[::-1])
     refused(
         saved(Custom(None, rnn=nn.LSTM(5, 6), out=nn.Linear(6, 2)), home),
         "differs",
@@ -125,33 +134,32 @@ def test_wrong_flatten_order_fails(mutate, home, refused):
     model = keras_models.sequential(
         (5, 5, 2), keras.layers.Conv2D(3, 3), keras.layers.Flatten(), keras.layers.Dense(2)
     )
-    mutate(lambda op, every: ops.Transpose((0, 1, 2)) if op == ops.Transpose((1, 2, 0)) else op)
+    kept = ops.Transpose((0, 1, 2, 3))
+    mutate(lambda node, every: changed(node, kept) if node.op == ops.Transpose((0, 2, 3, 1)) else node)
     refused(keras_models.saved(model, home), "differs", error=exporter.CheckError)
 
 
 def test_a_wrong_network_behind_an_unchanged_argmax_fails(mutate, refused):
-    def shifted(op, every):
-        return replace(op, bias=tensor.Tensor.of(op.bias.read() + 1)) if op is dense(every)[-1] else op
+    def shifted(node, every):
+        return with_numbers(node, 2, lambda bias: bias + 1) if node is dense(every)[-1] else node
 
     mutate(shifted)
     refused(case("rlgames-discrete")[0], "differs", error=exporter.CheckError)
 
 
 def test_a_dropped_observation_clip_fails(mutate, refused):
-    def unclipped(op, every):
-        return (
-            ops.Clip(tensor.Tensor.of(-np.inf), tensor.Tensor.of(np.inf)) if isinstance(op, ops.Clip) else op
-        )
+    def unclipped(node, every):
+        if not isinstance(node.op, ops.Clip):
+            return node
+        return changed(node, inputs=[node.inputs[0], ir.literal(-1e9), ir.literal(1e9)])
 
     mutate(unclipped)
     refused(case("skrl-v2-separate")[0], "differs", error=exporter.CheckError)
 
 
-def test_argmax_may_only_differ_on_ties(home, export, refused, monkeypatch):
-    real = nodes._argmax
-    monkeypatch.setattr(
-        nodes, "_argmax", lambda g, op, inputs, rank: real(g, op, [g.add("Neg", inputs[0])], rank)
-    )
+def test_argmax_may_only_differ_on_ties(home, export, refused, mutate):
+    smallest = ops.ArgExtreme("min")
+    mutate(lambda node, every: changed(node, smallest) if isinstance(node.op, ops.BestChoice) else node)
     (home / "spec.yaml").write_text(
         "inputs: {obs: [5]}\nlayers: [{op: dense, weights: 0}, {name: action, op: argmax}]\noutputs: [action]"
     )
@@ -174,3 +182,32 @@ def test_a_wrong_constant_output_is_caught(monkeypatch, home, refused):
 
     monkeypatch.setattr(builder, "build", build)
     refused(path, "version_number", error=exporter.CheckError, target="unity")
+
+
+def spec_with(home, layers, inputs):
+    """A small network's weights, and a spec that ends in its dense layer."""
+    text = f"version: 3\ninputs: {inputs}\nlayers: [{layers}, {{op: dense, weights: 0}}]"
+    (home / "spec.yaml").write_text(text)
+    return saved(mlp(4, 2), home), home / "spec.yaml"
+
+
+def test_integers_that_pass_through_a_float_fail(home, export, refused, monkeypatch):
+    path, spec = spec_with(
+        home, "{op: remainder, from: [ids, 97]}", "{ids: {shape: [batch, 4], dtype: int64}}"
+    )
+    export(path, spec=spec)
+
+    def by_way_of_floats(g, kind, inputs):
+        return g.cast(g.add("Mod", *(g.cast(x, "float32") for x in inputs.all()), fmod=1), "int64")
+
+    monkeypatch.setattr(arithmetic, "combine", by_way_of_floats)
+    refused(path, "differs", error=exporter.CheckError, spec=spec)
+
+
+@pytest.mark.parametrize("name", ["time", "batch"])
+def test_an_open_size_that_is_baked_in_fails_at_its_second_value(name, home, export, refused, monkeypatch):
+    layers = f"{{name: count, op: size, size: {name}}}, {{op: divide, from: [obs, count]}}"
+    path, spec = spec_with(home, layers, "{obs: [batch, time, 4]}")
+    export(path, spec=spec)
+    monkeypatch.setattr(Graph, "scalar", lambda g, size: g.constant({"time": 8, "batch": 32}[name], "int64"))
+    refused(path, "differs", error=exporter.CheckError, spec=spec)

@@ -8,7 +8,8 @@ from tests.support import assert_close, rows
 from tests.torch_models import Custom, assert_same, lively, mlp, saved
 
 GOOD = """\
-inputs: {obs: [5]}
+version: 3
+inputs: {obs: [batch, 5]}
 layers:
   - {name: stem, op: dense, weights: 0, activation: relu}
   - {name: inner, op: dense, weights: "2"}
@@ -37,19 +38,27 @@ def test_residual_network(home, export):
         ("op: add", "op: Linear", ["`op: dense`"]),
         ("op: add", "op: InstanceNorm2d", ["`op: group_norm`"]),
         ("op: add", "op: null", ["layers[2].op", "expected `str`"]),
-        ("op: add", "op: sqrt", ["`function: sqrt`"]),
+        ("op: add", "op: sqrt", ["layers[2]", "at most 1"]),
+        ("op: add", "op: fold", ["no op 'fold'"]),
+        ("op: add", "op: concat, axis: 2", ["layers[2]", "no axis 2"]),
+        ("op: add", "op: concat, axis: last", ["layers[2].axis", "expected `int`"]),
+        ("op: add, from: [stem, inner]", "op: reshape, shape: [batch, width]", ["layers[2]", "'width'"]),
+        ("[batch, 5]", "[5]", ["inputs.obs", "[batch, 5]"]),
+        ("[batch, 5]", "[batch, 2 * n]", ["'2 * n'", "a name"]),
+        ("version: 3\n", "", ["version: 3"]),
+        ("outputs:", "conditions: [batch]\noutputs:", ["conditions", "does not compare"]),
         ("op: add", "op: l2_norm", ["no op 'l2_norm'. Compose it", "--model"]),
         ("activation: relu", "activaton: relu", ["layers[0]", "Did you mean 'activation'"]),
         ("activation: relu", "activation: rleu", ["layers[0]", "Did you mean 'relu'"]),
         ("[stem, inner]", "[stem, iner]", ["layers[2]", "Did you mean 'inner'"]),
         ('"4"', '"44"', ["layers[3]", "Did you mean '4'"]),
-        ("obs: [5]", "obs: [6]", ["layers[0]", "takes [5] but is given [6]"]),
+        ("batch, 5", "batch, 6", ["layers[0]", "takes [..., 5] but is given [batch, 6]"]),
         ("name: inner", "name: stem", ["layers[1]", "already taken"]),
         ("outputs: [logits]", "outputs: [logit]", ["outputs", "Did you mean 'logits'"]),
         ("outputs:", "output:", ["Did you mean 'outputs'"]),
         ('weights: "2"', 'weights: "0", from: obs', ["does not use", "2/weight", "unused"]),
         ("outputs: [logits]", "unused: [nothing]", ["unused", "nothing"]),
-        ("inputs:", "version: 99\ninputs:", ["newer", "Upgrade"]),
+        ("version: 3", "version: 99", ["newer", "Upgrade"]),
         (', weights: "2"', "", ["layers[1]", "weights"]),
     ],
 )
