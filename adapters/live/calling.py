@@ -148,7 +148,7 @@ def name_outputs(result: Live, network: ir.Network, lead: tuple[int, ...]) -> Fe
             free.remove(port)
             found[port.name] = array
     if not found or (list(found) == ["value"] and len(network.outputs) > 1):
-        wanted = listing(f"{port.name}: {show([*lead, *port.value.shape])}" for port in network.outputs)
+        wanted = listing(f"{port.name}: {show([*lead, *port.value.row])}" for port in network.outputs)
         raise RefusedError(
             f"the reference returns {listing(show(array.shape) for array in arrays)}, but the checkpoint's "
             f"network gives {wanted}. Make it return those, or describe its forward with --spec."
@@ -157,5 +157,5 @@ def name_outputs(result: Live, network: ir.Network, lead: tuple[int, ...]) -> Fe
 
 
 def _fits(array: Array, value: ir.Value, lead: tuple[int, ...]) -> bool:
-    is_same_kind = (array.dtype.kind in "iub") == (value.dtype != "float32")
-    return array.shape[: len(lead)] == lead and is_same_kind and admits(value.shape, array.shape[len(lead) :])
+    is_same_kind = (array.dtype.kind in "iub") == (not value.is_float)
+    return array.shape[: len(lead)] == lead and is_same_kind and admits(value.row, array.shape[len(lead) :])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,8 @@ from msgspec.structs import replace
 
 from ..adapters import errors, ir, reading
 from ..adapters.ir import shapes, tensor
-from ..checks import inputs
+from ..adapters.ir.passes import rows, sizing as size_analysis
+from ..checks import inputs, sizing
 from ..checks.bounds import LARGEST, Expectation
 from ..options import Options
 from . import evidence
@@ -28,8 +30,7 @@ _CALLS = 4
 _REFERENCE = "the reference model"
 _UNSEEN = (
     "Its forward may do something that a trace cannot see, such as drawing random numbers outside its "
-    "framework, keeping a value from one call to the next, or computing with the size of the batch. If it "
-    "does not, please report this."
+    "framework, or keeping a value from one call to the next. If it does not, please report this."
 )
 _UNREAD = (
     "Its forward does more than was read, such as a clip that usual inputs do not reach. If that is ReLU6, "
@@ -84,18 +85,16 @@ def _as_feeds(examples: Sequence[tensor.Array], network: ir.Network) -> inputs.F
     if len(examples) != len(network.inputs) or len({len(x) for x in examples}) != 1:
         return {}
     pairs = list(zip(network.inputs, examples, strict=True))
-    if not all(
-        len(port.value.shape) == x.ndim - 1 and shapes.admits(port.value.shape, x.shape[1:])
-        for port, x in pairs
-    ):
+    if not all(port.value.rank == x.ndim and shapes.admits(port.value.shape, x.shape) for port, x in pairs):
         return {}
     return {port.name: x[None].astype(port.value.dtype) for port, x in pairs}
 
 
 def _hold_over_time(traced: live.Traced, network: ir.Network) -> None:
     """A graph without state is right only if the model's earlier calls do not bear on its later ones."""
-    feeds = {name: x[0, :_CALLS, None] for name, x in inputs.seeded(network, seed=2).items()}
-    if (trial := _trial(traced.reference, network, feeds)).rows:
+    calls = [inputs.seeded(network, seed, most_rows=2) for seed in range(2, 2 + _CALLS)]
+    feeds = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+    if trial := _trial(traced.reference, network, feeds):
         _compare(traced.name, trial, _UNSEEN, is_extreme=False)
 
 
@@ -107,55 +106,73 @@ def hold_against(
     remedy: str = _UNSEEN,
 ) -> Finding:
     """Compare on the user's examples and on seeded inputs. The finding's trial is the first of those."""
-    seeded = inputs.seeded(network, seed=1)
-    usual = [{port: x[:, :_MOST_EXAMPLE_ROWS] for port, x in examples.items()}] if examples else []
-    trials = [_trial(reference, network, feeds) for feeds in (*usual, seeded)]
-    trials = [trial for trial in trials if trial.rows]
-    if not trials:
+    first, *others = inputs.at_each_size(network, seed=1)
+    usual = [_first_rows(network, examples, _MOST_EXAMPLE_ROWS), first] if examples else [first]
+    tried = [_trial(reference, network, feeds) for feeds in usual]
+    tried += [_trial_if_taken(reference, network, feeds) for feeds in others]
+    if not (trials := [trial for trial in tried if trial]):
         raise errors.RefusedError(
             f"{name} gives NaN or overflows on every input that was tried, so nothing could be compared. "
             "Give inputs that it can take, with --expect or example_inputs=."
         )
     results = [_compare(name, trial, remedy, is_extreme=False) for trial in trials]
-    for trial in _extremes(reference, network, seeded):
-        _compare(name, trial, remedy, is_extreme=True)
+    for feeds in _extremes(network, first):
+        if trial := _trial_if_taken(reference, network, feeds):
+            _compare(name, trial, remedy, is_extreme=True)
     error, scale = np.max(results, 0)
     return Finding({}, trials[0], float(error), float(scale), is_partial=False, weakness="")
 
 
-def _extremes(reference: reading.Reference, network: ir.Network, seeded: inputs.Feeds) -> Iterator[Trial]:
-    scaled = [port for port, x in seeded.items() if x.dtype == np.float32 and not np.isin(x, (0, 1)).all()]
-    if not scaled:
-        return
-    few = {port: x[:, : max(2, x.shape[1] // 4)] for port, x in seeded.items()}
-    for magnitude in _MAGNITUDES:
-        feeds = few | {port: few[port] * np.float32(magnitude) for port in scaled}
-        try:
-            trial = _trial(reference, network, feeds)
-        except errors.RefusedError:  # the model itself rejects such inputs
-            continue
-        if trial.rows:
-            yield trial
+def _extremes(network: ir.Network, seeded: inputs.Feeds) -> Iterator[inputs.Feeds]:
+    """The lowest sizes, large integers, and floats at other scales."""
+    for numbers in _lowest_sizes(network):
+        yield inputs.seeded(network, seed=1, numbers=numbers, most_rows=2)
+    if large := inputs.with_large_integers(network, seeded):
+        yield large
+    few = _first_rows(network, seeded, max(2, next(iter(seeded.values())).shape[1] // 4))
+    scaled = [port for port, x in seeded.items() if x.dtype.kind == "f" and not np.isin(x, (0, 1)).all()]
+    for magnitude in _MAGNITUDES if scaled else ():
+        yield few | {port: few[port] * np.float32(magnitude) for port in scaled}
 
 
-def _trial(reference: reading.Reference, network: ir.Network, feeds: inputs.Feeds) -> Trial:
+def _lowest_sizes(network: ir.Network) -> Iterator[sizing.Numbers]:
+    """Each open size in turn at the least number that the graph holds for."""
+    usual, conditions = sizing.to_check(network)[0], size_analysis.conditions(network)
+    for name, size in size_analysis.of_inputs(network).items():
+        if name == ir.BATCH.text:
+            yield usual | {name: sizing.rows_for(network, usual, 1)}
+        elif name in usual:
+            options = (usual | {name: n} for n in range(int(size.low), usual[name]))
+            yield from islice((x for x in options if sizing.hold(conditions, x)), 1)
+
+
+def _first_rows(network: ir.Network, feeds: inputs.Feeds, count: int) -> inputs.Feeds:
+    return {name: x[:, :count] for name, x in feeds.items()} if rows.is_rowwise(network) else feeds
+
+
+def _trial_if_taken(reference: reading.Reference, network: ir.Network, feeds: inputs.Feeds) -> Trial | None:
+    try:
+        return _trial(reference, network, feeds)
+    except errors.RefusedError:  # the model itself rejects such inputs
+        return None
+
+
+def _trial(reference: reading.Reference, network: ir.Network, feeds: inputs.Feeds) -> Trial | None:
+    """Without the rows for which the model has no answer. A masked score of -inf is an answer."""
     answers, outputs = reference(network, feeds), {}
     for port in network.outputs:
-        y, rank = answers[port.name], len(port.value.shape)
+        y = answers[port.name]
         # A critic may give [batch] for a port of [batch, 1].
-        outputs[port.name] = y if y.ndim == 2 + rank else y.reshape(*y.shape[:2], *[1] * rank)
-    return _defined(Trial(network, feeds, outputs))
-
-
-def _defined(trial: Trial) -> Trial:
-    """Without the rows for which the model has no answer. A masked score of -inf is an answer."""
-    is_defined = np.ones(trial.rows, bool)
-    for answers in trial.outputs.values():
-        is_defined &= (answers.astype(np.float64) < LARGEST).swapaxes(0, 1).reshape(trial.rows, -1).all(1)
-    feeds, outputs = (
-        {name: x[:, is_defined] for name, x in side.items()} for side in (trial.inputs, trial.outputs)
-    )
-    return Trial(trial.network, feeds, outputs)
+        is_whole = y.ndim == 1 + port.value.rank
+        outputs[port.name] = y if is_whole else y.reshape(*y.shape[:2], *[1] * len(port.value.row))
+    defined = [y.astype(np.float64) < LARGEST for y in outputs.values()]
+    if all(each.all() for each in defined):
+        return Trial(network, feeds, outputs)
+    if not rows.is_rowwise(network):
+        return None
+    is_kept = np.all([each.swapaxes(0, 1).reshape(each.shape[1], -1).all(1) for each in defined], 0)
+    feeds, outputs = ({name: x[:, is_kept] for name, x in side.items()} for side in (feeds, outputs))
+    return Trial(network, feeds, outputs) if is_kept.any() else None
 
 
 def _compare(name: str, trial: Trial, remedy: str, *, is_extreme: bool) -> tuple[float, float]:
@@ -163,15 +180,14 @@ def _compare(name: str, trial: Trial, remedy: str, *, is_extreme: bool) -> tuple
     ports = trial.network.outputs
     with np.errstate(all="ignore"):
         expectation = Expectation(trial.network, [port.value for port in ports], trial.inputs)
-        differences = {
-            x: expectation.compare(x.value, trial.outputs[x.name].astype(np.float64)) for x in ports
-        }
+        differences = {x: expectation.compare(x.value, trial.outputs[x.name]) for x in ports}
     for port, worst in differences.items():
         # Far from its usual inputs, a model's own float32 answer may be mostly rounding.
         if worst.excess > 1 and not (is_extreme and expectation.is_unstable(port.value)):
             largest = max(float(np.abs(x.astype(np.float64)).max()) for x in trial.inputs.values())
+            given = " and ".join(shapes.show(x.shape[1:]) for x in trial.inputs.values())
             raise errors.CheckError(
                 f"{name} gives {worst.got:.7g} for {port.name}{list(worst.place[1:])}, where its reading "
-                f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g}. {remedy}"
+                f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g} in {given}. {remedy}"
             )
     return max(worst.error for worst in differences.values()), expectation.scale

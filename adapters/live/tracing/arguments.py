@@ -10,10 +10,11 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ... import ir
 from ...errors import RefusedError, listing
 from ...formats.containers.checkpoint import Checkpoint
-from ...graphs.flow.ends import Argument
-from ...ir import ops
+from ...graphs.ends import Argument, Wanted
+from ...ir import dtypes, shapes, sizes
 from ...ir.tensor import Array
 from ..kinds import Live, is_a
 from ..trees import to_numpy
@@ -31,17 +32,17 @@ class Given(Struct, frozen=True):
     `checkpoint` is where the weights are from, for a model that takes them in the form that they have there.
     """
 
-    rows: Mapping[str, ops.Input] = field(default_factory=dict)
+    rows: Mapping[str, ir.Row] = field(default_factory=dict)
     samples: Mapping[str, Array] = field(default_factory=dict)
     examples: Live = None
     checkpoint: Checkpoint | None = None
-    outputs: Sequence[str] = ()  # those that --outputs names
+    wanted: Wanted = Wanted()
 
 
 class Slot(Struct, eq=False):
     """The place of one tensor among the arguments. Its example has the batch first."""
 
-    row: ops.Input
+    row: ir.Row
     example: Array | None = None
     batch_axis: int | None = 0
     name: str = ""
@@ -51,7 +52,16 @@ class Slot(Struct, eq=False):
         self.batch_axis = axis
         if self.example is not None and axis:
             self.example = np.moveaxis(self.example, axis, 0)
-            self.row = ops.Input(self.example.shape[1:], self.row.dtype)
+            if shapes.is_known(self.row.named(self.name)):
+                self.row = ir.Row(self.example.shape[1:], self.row.dtype)
+
+    def convert(self, dtype: ir.Dtype) -> None:
+        self.row = ir.Row(self.row.shape, dtype)
+        self.example = None if self.example is None else self.example.astype(dtype)
+
+    def shape_at(self, numbers: Mapping[str, int]) -> tuple[int, ...]:
+        """The shape of a row, at these numbers for its open sizes."""
+        return shapes.known([sizes.resolve(size, numbers) for size in self.row.named(self.name)])
 
 
 class _TensorDictSlots(dict[str, Live]):
@@ -100,7 +110,7 @@ def required(taken: Sequence[_Parameter]) -> list[str]:
     return [each.name for each in taken if each.default is each.empty]
 
 
-def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ops.Input | None = None) -> Binding:
+def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ir.Row | None = None) -> Binding:
     """`first_row` is the row of a lone input, if the model's first layer settles it."""
     needed = required(taken)
     if given.examples is not None:
@@ -120,7 +130,18 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ops.Inp
             f"the weights of {who} do not settle what it takes. Give one row of each input, without the "
             f"batch, as in `{flags}` with a SHAPE such as 4,84,84. In Python, example_inputs= does it too."
         )
-    return laid_out(who, taken, values)
+    binding = laid_out(who, taken, values)
+    if given.examples is not None:
+        _open_sizes(binding.slots, given.rows)
+    return binding
+
+
+def _open_sizes(slots: Sequence[Slot], rows: Mapping[str, ir.Row]) -> None:
+    """Beside examples, --input says which of their sizes stay open."""
+    for slot in slots:
+        row = rows.get(slot.name) or (rows.get("obs") if len(slots) == 1 else None)
+        if row and shapes.admits(row.named(slot.name), slot.shape_at({})) and row.shape:
+            slot.row = ir.Row(row.shape, slot.row.dtype)
 
 
 def laid_out(who: str, taken: Sequence[_Parameter], values: Sequence[Live] | dict[str, Live]) -> Binding:
@@ -150,12 +171,6 @@ def extended(who: str, binding: Binding, more: Mapping[str, Live]) -> Binding:
     return Binding(binding.positional, {**binding.keywords, **more}, slots)
 
 
-def port_dtype(dtype: str) -> str:
-    if dtype in ("bool", "uint8"):
-        return dtype
-    return "int64" if "int" in dtype else "float32"
-
-
 def _example_slot(value: Live) -> Live:
     if not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return value
@@ -164,15 +179,18 @@ def _example_slot(value: Live) -> Live:
         raise RefusedError(
             "example_inputs= takes arrays with a batch axis: one, a tuple, or a dict by input name."
         )
-    dtype = port_dtype(array.dtype.name)
-    return Slot(ops.Input(array.shape[1:], dtype), array.astype(dtype))
+    dtype = dtypes.of(array.dtype.name)
+    return Slot(ir.Row(array.shape[1:], dtype), array.astype(dtype))
 
 
 def _sampled(needed: Sequence[str], samples: Mapping[str, Array]) -> dict[str, Live]:
     names = needed if len(needed) > 1 else ["obs"]
     if not all(name in samples and samples[name].size for name in names):
         return {}
-    return {name: _example_slot(samples[name]) for name in names}
+    slots = {name: _example_slot(samples[name]) for name in names}
+    for slot in slots.values():  # NumPy's float64 says nothing of the model
+        slot.convert("float32" if slot.row.dtype == "float64" else slot.row.dtype)
+    return slots
 
 
 def _nested(slots: Mapping[str, Slot]) -> dict[str, Live]:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from ...graphs.flow.flow import UnsupportedError
+from ...errors import UnsupportedError
 from ..kinds import Live
 
 REMEDY = (

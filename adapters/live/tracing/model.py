@@ -9,13 +9,14 @@ from msgspec import Struct, field
 from ...decisions import Choose, Decision, T
 from ...errors import RefusedError
 from ...formats.weights.layers import Weights
-from ...graphs.flow.ends import Argument, Followed, Key
+from ...graphs.ends import Argument, Wired
+from ...graphs.outputs import Key
 from ...ir.tensor import Array
 from ..kinds import is_a, place_of
 from .arguments import Given
 
 # Takes an array for each argument, with the batch on that argument's axis. Gives the results under the keys
-# that `Followed` knows them by, each with its batch where the model puts it.
+# that `Wired` knows them by, each with its batch where the model puts it.
 Call: TypeAlias = Callable[[Sequence[Array]], Mapping[Key, Array]]
 
 
@@ -69,7 +70,7 @@ class Trace(Struct, frozen=True):
     """
 
     arguments: Sequence[Argument]
-    follow: Callable[[Choose], Followed]
+    wire: Callable[[Choose], Wired]
     call: Call
     rows: int | None = None
     reset: Callable[[], None] = lambda: None

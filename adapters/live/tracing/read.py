@@ -14,9 +14,10 @@ from ...formats.containers.checkpoint import Checkpoint
 from ...formats.weights import hyperparameters
 from ...formats.weights.fitting import MisfitError
 from ...formats.weights.layers import Weights
-from ...graphs.flow.ends import Followed
+from ...graphs.ends import Wanted, Wired
 from ...reading import Reading, Reference, Request
-from ...spec import conditions, spec
+from ...spec import conditions
+from ...spec.document import Spec
 from ...wiring.assemble import Assembly
 from ...surroundings import doubt_statistics
 from . import constructing, dependence, stepping
@@ -53,24 +54,24 @@ def read(
     remedy: str = "Nothing was loaded. Check its class and its arguments.",
 ) -> Traced:
     model = made.model
-    given = replace(given, checkpoint=checkpoint, outputs=tuple(request.outputs or ()))
+    given = replace(given, checkpoint=checkpoint, wanted=Wanted(request.outputs, request.batch_size))
     weights = plain.fitting_weights(
         checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
     )
     trace = model.trace(weights, given)
 
-    def follow(trace: Trace, choose: Choose) -> Followed:
+    def wire(trace: Trace, choose: Choose) -> Wired:
         with interpreting(model.name):
-            return trace.follow(choose)
+            return trace.wire(choose)
 
-    steps = cache(lambda: _steps(follow(trace, as_stated)))
+    steps = cache(lambda: _steps(wire(trace, as_stated)))
 
     def differs(other: Weights, changes: Mapping[str, hyperparameters.Setting]) -> bool | None:
         try:
             with made.again(changes) as again:
                 if again.mismatches(other, given):
                     return None
-                changed = _steps(follow(again.trace(other, given), as_stated))
+                changed = _steps(wire(again.trace(other, given), as_stated))
             return changed != steps()
         except ExportError:
             return None
@@ -78,8 +79,8 @@ def read(
     saved = request.saved_settings(checkpoint)
     ignored = dependence.on_saved_settings(weights, made.settings, saved, differs)
 
-    def written(bare: Callable[[], spec.Spec]) -> spec.Spec:
-        on_tensors = dependence.on_tensors(weights, (layers := bare()).unused, differs)
+    def annotated(layers: Spec) -> Spec:
+        on_tensors = dependence.on_tensors(weights, layers.unused, differs)
         listed = {
             name: next(iter(hyperparameters.named(name, saved)), made.settings.values[name][0])
             for name in dependence.on_own_settings(weights, made.settings, differs)
@@ -94,30 +95,26 @@ def read(
         )
 
     def build(choose: Choose) -> Assembly:
-        followed = follow(trace, choose)
-        assembly = _assembled(followed)
+        wired = wire(trace, choose)
+        assembly = wired.assembly()
         if ignored:
             _doubt_settings(choose, made, ignored)
-        doubt_statistics(followed.net, checkpoint, request, taken=made.settings.values)
-        return replace(assembly, spec=partial(written, assembly.spec))
+        doubt_statistics(wired.net, checkpoint, request, taken=made.settings.values)
+        return replace(assembly, annotate=annotated)
 
-    followed = follow(trace, as_stated)
+    wired = wire(trace, as_stated)
     return Traced(
         model.name,
         Reading(weights, build),
-        partial(stepping.run, trace, followed),
-        lambda network: stepping.examples_by_port(trace.examples, followed, network.inputs),
+        partial(stepping.run, trace, wired),
+        lambda network: stepping.examples_by_port(trace.examples, wired, network),
     )
 
 
-def _assembled(followed: Followed) -> Assembly:
-    return followed.net.finish(replace(followed.net.bare_network(), default=followed.default))
-
-
-def _steps(followed: Followed) -> object:
+def _steps(wired: Wired) -> object:
     """What a trace computes, without the names of its layers, which Keras numbers anew for each model."""
-    followed.net.consulted.clear()  # which would refuse the spec
-    layers = msgspec.to_builtins(_assembled(followed).spec().layers)
+    wired.net.consulted.clear()  # which would refuse the spec
+    layers = msgspec.to_builtins(wired.assembly().spec().layers)
     places = {layer["name"]: [place] for place, layer in enumerate(layers) if "name" in layer}
 
     def unnamed(part: object) -> object:

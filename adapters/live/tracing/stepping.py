@@ -1,73 +1,94 @@
 """Runs the real model as a network is run: by port, with the batch first, through time from a zero state."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from ... import ir
 from ...errors import CheckError
-from ...graphs.flow.ends import Argument, Followed
-from ...ir import shapes
+from ...graphs.ends import Argument, Wired
+from ...ir import evaluate, shapes, sizes
 from ...ir.tensor import Array
 from .model import Trace
 
 Feeds = dict[str, Array]
 
 
-def run(trace: Trace, followed: Followed, network: ir.Network, feeds: Feeds) -> Feeds:
-    """The model's answers for the network's outputs. Both sides are [time, batch, ...]."""
-    rows = next(iter(feeds.values())).shape[1]
+def run(trace: Trace, wired: Wired, network: ir.Network, feeds: Feeds) -> Feeds:
+    """The model's answers for the network's outputs. Both sides have a first axis for the time."""
+    given = {port.value: feeds[port.name][0] for port in network.inputs}
+    numbers = evaluate.sizes_in(given)
     has_batch = any(argument.batch_axis is not None for argument in trace.arguments)
+    rows = numbers.get(ir.BATCH.text, trace.rows or 1)
     size = (trace.rows or rows) if has_batch else 1
+    numbers[ir.BATCH.text] = size
+    if size == rows:
+        return _episode(trace, wired, network, feeds, numbers)
+    batched = [port.name for port in network.inputs if port.value.shape[:1] == (ir.BATCH,)]
     parts = []
     for start in range(0, rows, size):
-        picked = np.arange(start, start + size) % rows
-        parts.append(_episode(trace, followed, network, {name: x[:, picked] for name, x in feeds.items()}))
+        picked = {name: feeds[name][:, np.arange(start, start + size) % rows] for name in batched}
+        parts.append(_episode(trace, wired, network, feeds | picked, numbers))
     return {name: np.concatenate([part[name] for part in parts], 1)[:, :rows] for name in parts[0]}
 
 
-def _episode(trace: Trace, followed: Followed, network: ir.Network, feeds: Feeds) -> Feeds:
-    steps, rows = next(iter(feeds.values())).shape[:2]
-    keys = {name: key for key, name in followed.outputs.items()}
+def _episode(trace: Trace, wired: Wired, network: ir.Network, feeds: Feeds, numbers: dict[str, int]) -> Feeds:
+    keys = {name: key for key, name in wired.outputs.items()}
+    fed = {x: feeds[port] for x in trace.arguments if (port := wired.inputs.get(x.name)) in feeds}
     # State starts at zeros. An input that the chosen outputs do not read stays so.
-    now = {x.name: _as_taken(x, _zeros(x, rows)) for x in trace.arguments}
+    now = {x.name: _as_taken(x, _zeros(x, _own_sizes(fed) | numbers)) for x in trace.arguments}
     trace.reset()
     history: list[Feeds] = []
-    for t in range(steps):
-        for argument in trace.arguments:
-            if (port := followed.inputs.get(argument.name)) in feeds:
-                now[argument.name] = _as_taken(argument, feeds[port][t])
+    for t in range(len(next(iter(feeds.values())))):
+        now |= {x.name: _as_taken(x, values[t]) for x, values in fed.items()}
         results = trace.call(list(now.values()))
-        now |= {name: results[key].reshape(now[name].shape) for name, key in followed.state.items()}
-        history.append({x.name: _as_port(results[keys[x.name]], x, rows, followed) for x in network.outputs})
+        now |= {name: results[key].reshape(now[name].shape) for name, key in wired.state.items()}
+        history.append({x.name: _as_port(results[keys[x.name]], x, numbers, wired) for x in network.outputs})
     return {name: np.stack([step[name] for step in history]) for name in history[0]}
 
 
-def _zeros(argument: Argument, rows: int) -> Array:
-    return np.zeros((rows, *shapes.known(argument.row.shape)), argument.row.dtype)
+def _own_sizes(fed: Mapping[Argument, Array]) -> dict[str, int]:
+    """By the names that the arguments have for them, which the ports may have lost."""
+    pairs = (zip(x.row.shape[::-1], values.shape[::-1], strict=False) for x, values in fed.items())
+    return {size.text: n for row in pairs for size, n in row if isinstance(size, ir.Dim)}
+
+
+def _zeros(argument: Argument, numbers: Mapping[str, int]) -> Array:
+    row = argument.row.named(argument.name)
+    traced = {name: size.traced or int(size.low) for name, size in sizes.names(*row).items()}
+    shape = [sizes.resolve(size, traced | dict(numbers)) for size in (ir.BATCH, *row)]
+    return np.zeros(shapes.known(shape), argument.row.dtype)
 
 
 def _as_taken(argument: Argument, values: Array) -> Array:
-    moved = values[0] if argument.batch_axis is None else np.moveaxis(values, 0, argument.batch_axis)
-    return np.array(moved, argument.row.dtype, order="C")
+    if argument.batch_axis is not None:
+        values = np.moveaxis(values, 0, argument.batch_axis)
+    elif values.ndim > len(argument.row.shape):
+        values = values[0]
+    return np.array(values, argument.row.dtype, order="C")
 
 
-def _as_port(result: Array, port: ir.Port, rows: int, followed: Followed) -> Array:
-    row = shapes.known(port.value.shape)
-    result = np.moveaxis(result, axis, 0) if (axis := followed.batch_axes.get(port.name)) else result
-    if result.size == np.prod(row):  # one row, or a constant that all rows share
-        return np.broadcast_to(result.reshape(row), (rows, *row))
-    if result.size != rows * np.prod(row):
-        raise CheckError(
-            f"for {rows} rows the model gives {shapes.show(result.shape)} as '{port.name}', but its trace "
-            f"gives {shapes.show([rows, *row])}. Its forward must treat each row of a batch alike."
-        )
-    return result.reshape(rows, *row)
+def _as_port(result: Array, port: ir.Port, numbers: Mapping[str, int], wired: Wired) -> Array:
+    shape = shapes.known([sizes.resolve(size, numbers) for size in port.value.shape])
+    axis = wired.batch_axes.get(port.name)
+    if axis and result.ndim == len(shape):
+        result = np.moveaxis(result, axis, 0)
+    if result.size == math.prod(shape):
+        return result.reshape(shape)
+    if port.value.shape[:1] == (ir.BATCH,) and result.size == math.prod(shape[1:]):  # all rows share it
+        return np.broadcast_to(result.reshape(shape[1:]), shape)
+    raise CheckError(
+        f"the model gives {shapes.show(result.shape)} as '{port.name}', where its trace gives "
+        f"{shapes.show(shape)}. Its forward may do something that a trace cannot see. If it does not, please "
+        "report this."
+    )
 
 
-def examples_by_port(examples: Mapping[str, Array], followed: Followed, ports: Sequence[ir.Port]) -> Feeds:
-    """The user's inputs as one step, or nothing if they do not cover these ports."""
-    named = {followed.inputs.get(name): x[None] for name, x in examples.items()}
-    feeds = {port.name: named[port.name] for port in ports if port.name in named}
-    is_whole = len(feeds) == len(ports) and len({x.shape[1] for x in feeds.values()}) == 1
+def examples_by_port(examples: Mapping[str, Array], wired: Wired, network: ir.Network) -> Feeds:
+    """The user's inputs as one step, or nothing if they do not cover the network's inputs."""
+    named = {wired.inputs.get(name): x for name, x in examples.items()}
+    fitting = [x for x in network.inputs if x.name in named and shapes.admits(x.value.shape, named[x.name].shape)]
+    feeds = {port.name: named[port.name][None] for port in fitting}
+    is_whole = len(feeds) == len(network.inputs) and len({x.shape[1] for x in feeds.values()}) == 1
     return feeds if is_whole else {}
