@@ -104,3 +104,9 @@ def test_links_lead_somewhere():
                 path.name,
                 anchor,
             )
+
+
+def test_the_developers_examples_are_the_code_itself():
+    files = [*(ROOT / "adapters").rglob("*.py"), *(ROOT / "exporter").rglob("*.py")]
+    source = " ".join(" ".join(path.read_text(encoding="utf-8").split()) for path in files)
+    assert [x for x in blocks("development.md", "python") if " ".join(x.split()) not in source] == []

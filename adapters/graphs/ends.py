@@ -51,6 +51,7 @@ class Recorded(Struct, frozen=True):
     run: Run
     conditions: Sequence[ir.Condition] = ()
     renewed: Mapping[str, Key] | None = None
+    may_skip_weights: bool = True  # or else a weight that the graph does not read is refused
 
 
 class Wanted(Struct, frozen=True):
@@ -90,7 +91,7 @@ def wire(recorded: Recorded, weights: Weights, choose: Choose, wanted: Wanted) -
     """
     scope, given, results = _pass(recorded, Wiring(weights, choose), {}, {})
     values = {key: x for key, x in results.items() if isinstance(x, ir.Value)}
-    pairs = recorded.renewed or state.pairs(given, values)
+    pairs = state.pairs(given, values) if recorded.renewed is None else recorded.renewed
     buffers = state.buffers(scope, values.values())
     if pairs or buffers:
         scope, _, results = _pass(recorded, Wiring(weights, choose), pairs, buffers)
@@ -103,7 +104,8 @@ def wire(recorded: Recorded, weights: Weights, choose: Choose, wanted: Wanted) -
         answers = {key: views.unsqueeze(x, 0) if isinstance(x, ir.Value) else x for key, x in answers.items()}
     net = scope.net
     net.conditions += recorded.conditions
-    net.leave_out("not used by the module's forward", "")
+    if recorded.may_skip_weights:
+        net.leave_out("not used by the module's forward", "")
     names, default, axes, confirm = _with_any_batch(scope, answers, wanted)
     if all(x.batch_axis is None for x in recorded.arguments):
         axes = {}

@@ -145,6 +145,7 @@ def apply_all(op: ops.Op, *operands: Operand) -> tuple[Value, ...]:
     inputs = _typed(op, operands)
     with shapes.assumptions() as conditions:
         found = op.shapes_of(*(x.shape for x in inputs))
+        _check_indices(op, inputs)
         is_composite = op.is_composite(*(x.shape for x in inputs))
     if inputs and not conditions and (instead := simplified(op, inputs, found[0])):
         return apply_all(instead.op, *instead.inputs) if instead.op else instead.inputs[:1]
@@ -152,8 +153,6 @@ def apply_all(op: ops.Op, *operands: Operand) -> tuple[Value, ...]:
     if 0 in found[0] and inputs and not isinstance(op, ops.Expand):
         return tuple(apply(ops.Expand(shape), literal(0, dtype)) for shape in found)
     _check_size(op, inputs, found[0])
-    if isinstance(op, ops.Take):
-        _check_indices(inputs[0].size(op.axis), inputs[1])
     node = Node(op, inputs, conditions)
     node.results = tuple(Value(node, index, shape, dtype) for index, shape in enumerate(found))
     if isinstance(op, ops.Constant):
@@ -203,11 +202,31 @@ def _check_size(op: ops.Op, inputs: Sequence[Value], shape: shapes.Shape) -> Non
         limits.VALUE_SIZE.check(count, f"a value of shape {shapes.show(shape)}")
 
 
-def _check_indices(size: Size, indices: Value) -> None:
-    if indices.constant and isinstance(size, int):
-        numbers = indices.constant.read()
-        is_inside = bool(((-size <= numbers) & (numbers < size)).all())
-        shapes.require(is_inside, f"an index is outside the {size} entries of its axis")
+def _check_indices(op: ops.Op, inputs: Sequence[Value]) -> None:
+    """Indices that do not depend on the data must fit their axis. So a table of positions bounds a length."""
+    if isinstance(op, ops.Embedding):
+        size, indices = inputs[1].shape[0], inputs[0]
+    elif isinstance(op, ops.Take | ops.Gather):
+        size, indices = inputs[0].size(op.axis), inputs[1]
+    else:
+        return
+    is_inside = all(shapes.assume(-size, "<=", n) and shapes.assume(n, "<", size) for n in _extremes(indices))
+    shapes.require(is_inside, f"an index is outside the {size} entries of its axis")
+
+
+def _extremes(x: Value) -> tuple[Size, ...]:
+    """The least and the largest of some integers, as far as those are plain to see."""
+    offset = 0
+    while not x.constant:
+        if isinstance(x.op, ops.Range | ops.SizeOf):
+            return (x.op.size + offset - isinstance(x.op, ops.Range),)
+        if x.op == ops.Combine("add") and (number := x.node.inputs[1].constant) and number.size == 1:
+            offset += int(number.read().item())
+        elif not isinstance(x.op, ops.Reshape | ops.Expand | ops.Transpose):
+            return ()
+        x = x.node.inputs[0]
+    numbers = x.constant.read()
+    return (int(numbers.min()) + offset, int(numbers.max()) + offset) if numbers.size else ()
 
 
 def _computed(value: Value) -> Tensor:

@@ -36,10 +36,10 @@ def rows_for(graph: ir.Graph, numbers: Numbers, preferred: int) -> int:
     """The least batch from `preferred` on that the graph holds for, or else a smaller one."""
     conditions = [x for x in sizing.conditions(graph) if ir.BATCH.text in sizes.names(x.left, x.right)]
     options = chain(range(preferred, preferred + 1024), range(preferred - 1, 0, -1))
-    return next((n for n in options if _hold(conditions, numbers | {ir.BATCH.text: n})), preferred)
+    return next((n for n in options if hold(conditions, numbers | {ir.BATCH.text: n})), preferred)
 
 
-def _hold(conditions: Sequence[ir.Condition], numbers: Mapping[str, int]) -> bool:
+def hold(conditions: Sequence[ir.Condition], numbers: Mapping[str, int]) -> bool:
     try:
         return all(condition.resolved(numbers).verdict() is not False for condition in conditions)
     except errors.ShapeError:  # a size is divided by 0
@@ -59,7 +59,7 @@ def _solve(
         for n in _options(max(x.low for x in names.values()), min(x.high for x in names.values()))
     )
     for numbers in squares if is_coupled else ():
-        if _hold(conditions, numbers) and not any(numbers[name] in avoided[name] for name in names):
+        if hold(conditions, numbers) and not any(numbers[name] in avoided[name] for name in names):
             return numbers
     return next(
         (x for x in islice(_assignments(names, conditions, avoided, {}), _MOST_TRIED) if x is not None), None
@@ -87,7 +87,7 @@ def _assignments(
         n for n in _options(size.low, min(size.high, _LARGEST if not numbers else 1024)) if n not in taken
     )
     for n in chain(islice(fresh, 1024), sorted(taken, key=lambda n: n in avoided[name]), fresh):
-        if _hold(own, numbers | {name: n}):
+        if hold(own, numbers | {name: n}):
             yield from _assignments(names, conditions, avoided, numbers | {name: n})
         yield None
 

@@ -252,3 +252,10 @@ def test_an_open_size_is_computed_once():
         y = arithmetic.activate(y, "tanh") + cast(views.positions(y, 1), "float32")
     names = operators(graph_of([x], y))
     assert (names.count("Shape"), names.count("Range")) == (1, 1)
+
+
+def test_a_table_of_positions_bounds_the_length():
+    x = given(BATCH, TIME, 6)
+    graph = graph_of([x], x + indexing.take(ir.literal(TABLE), 0, views.unsqueeze(views.arange(TIME) + 2, 0)))
+    (condition,) = sizing.conditions(graph)
+    assert [condition.resolved({"time": n}).verdict() for n in (14, 15)] == [True, False]

@@ -200,6 +200,4 @@ def linear(path: str, tensors: Mapping[str, Tensor]) -> Layer:
             "trained under vmap (index one of them and save that)"
         )
         return Layer(path, "unsupported", tensors, problem=problem)
-    if weight.ndim > 4:
-        return Layer(path, "unsupported", tensors, problem="a 3-D convolution")
     return Layer(path, "dense" if weight.ndim == 2 else "conv", tensors)
