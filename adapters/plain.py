@@ -16,9 +16,9 @@ from .guessing.arrange import Arrangement, arrange_layers
 from .guessing.infer import Evidence
 from .ir import activations, ops
 from .reading import Reading, Request
+from .surroundings import doubt_statistics
 from .wiring.assemble import Assembly, Wiring
 from .wiring.from_spec import declared_inputs, follow
-from .surroundings import doubt_statistics
 
 _GRAPH_FORMATS = ("torchscript", "pt2", "keras")
 _LAYER_NOISE = "the noise of a noisy layer, which evaluation does not use"
@@ -29,19 +29,17 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if request.spec and request.spec.hyperparameters:
         saved = request.saved_settings(checkpoint)
         hyperparameters.check(request.spec.hyperparameters, saved, checkpoint.name, request.spec_name)
-    recorded: Callable[[Wiring], Assembly] | None = None
+    recorded: Callable[[Choose], Assembly] | None = None
     if checkpoint.format == "torchscript":
         from .graphs.torch.script.model import Script
 
-        script = Script(checkpoint, request.outputs)
-        weights = script.weights
-        recorded = lambda net: script.build(net.choose, request.examples, request.examples_are_stated)  # noqa: E731
+        script = Script(checkpoint)
+        weights, recorded = script.weights, partial(script.build, request=request)
     elif checkpoint.format == "torch.export":
         from .graphs.torch.pt2 import Program
 
         program = Program(checkpoint)
-        weights = program.weights
-        recorded = lambda net: program.build(net.choose, request.examples, request.outputs)  # noqa: E731
+        weights, recorded = program.weights, partial(program.build, request=request)
     elif checkpoint.format.startswith("keras"):
         from .graphs.keras import model
 
@@ -50,12 +48,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             weights = keras.with_own_variables(weights, checkpoint)
         if model.describes_wiring(config := checkpoint.extras.get("config")):
             weights = keras.with_stated_statistics(weights, config)
-            recorded = partial(
-                model.build,
-                checkpoint=checkpoint,
-                examples=request.examples,
-                are_stated=request.examples_are_stated,
-            )
+            recorded = partial(model.build, weights, checkpoint=checkpoint, request=request)
     elif request.spec and request.spec.tensors:
         remedy = "It was written for another model. Write this one's with `inspect --model ... --write-spec`."
         mismatches = partial(fitting.differences, request.spec.tensors)
@@ -97,7 +90,7 @@ def read_weights(
     weights: Weights,
     excuses: Mapping[str, str] | None = None,
     *,
-    recorded: Callable[[Wiring], Assembly] | None = None,
+    recorded: Callable[[Choose], Assembly] | None = None,
 ) -> Reading:
     """Read a model that has been picked out already. `excuses` says why some tensors need no place."""
     example = next(iter(request.examples.values()), None)
@@ -115,18 +108,18 @@ def read_weights(
         return arrange_layers(weights, evidence())
 
     def build(choose: Choose) -> Assembly:
+        if recorded and not request.spec:
+            return recorded(choose)
         net = Wiring(weights, choose)
         for path, reason in (excuses or {}).items():
             net.leave_out(reason, path)
         net.leave_out(_LAYER_NOISE, *filter(torch.is_layer_noise, weights.tensors))
         if request.spec:
-            for name, value in declared_inputs(request.spec, request.spec_name).items():
+            for name, value in declared_inputs(request.spec, request.spec_name, request.batch_size).items():
                 net.input(name, value)
             follow(net, request.spec, request.spec_name)
             network = replace(net.bare_network(), default=tuple(request.spec.outputs or ["logits"]))
             assembly = net.finish(network)
-        elif recorded:
-            return recorded(net)
         elif weights.objects:
             from .graphs.torch import holders
 

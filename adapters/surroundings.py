@@ -9,6 +9,7 @@ from .errors import listing
 from .formats.containers.checkpoint import Checkpoint
 from .formats.weights import names
 from .formats.weights.layers import Weights, parent
+from .ir import Size
 from .reading import Request
 from .wiring.assemble import Wiring
 
@@ -29,7 +30,7 @@ def doubt_statistics(
         return
     weights = net.weights
     loose = [path for path in _loose(weights) if names.last_part(path).lower() not in taken]
-    widths = {x.shape[-1] for x in net.inputs.values() if x.shape}
+    widths = {x.shape[-1] for x in net.inputs.values() if x.row}
     remedy = "If the model's code or its caller applies them, say --normalizer none."
     if found := _of_inputs(loose, weights, widths) or _files_beside(checkpoint):
         why = f"{listing(found, 3)}, saved beside the model, may be statistics of its input"
@@ -60,7 +61,7 @@ def _loose(weights: Weights) -> list[str]:
     ]
 
 
-def _of_inputs(loose: list[str], weights: Weights, widths: set[int | None]) -> list[str]:
+def _of_inputs(loose: list[str], weights: Weights, widths: set[Size]) -> list[str]:
     """Those that are named so, or else vectors of an input's width that lie side by side."""
     loose = list(filter(names.may_be_of_input, loose))
     vectors = [path for path in loose if weights.outside_sizes[path] in widths]

@@ -8,14 +8,14 @@ from typing import TypeAlias
 from urllib.parse import unquote
 
 from . import urls
-from .adapters import errors
-from .adapters.ir import activations, ops
+from .adapters import errors, ir
+from .adapters.ir import activations, dtypes, ops, sizes
 from .targets.sizes import Stated
 
 Parser: TypeAlias = Callable[[object, str], object]
 
-_INPUT_DTYPES = ("float32", "int64", "uint8", "bool")
-_INPUT = re.compile(r"([^=]+)=[\[(]?((?:[1-9]\d{0,8}[,x])*(?:[1-9]\d{0,8})?)[\])]?(?::(\w+))?", re.ASCII)
+_INPUT = re.compile(r"([^=]+)=[\[(]?((?:\w+,)*\w*)[\])]?(?::(\w+))?", re.ASCII)
+_NUMBERS = re.compile(r"[1-9]\d{0,8}(x[1-9]\d{0,8})*", re.ASCII)
 _KEY_TEXT = re.compile(
     r"-----BEGIN|^[A-Za-z0-9+][A-Za-z0-9+/=\s]{120,}$"
 )  # PEM, or base64 as CI secrets hold it
@@ -171,25 +171,42 @@ def key_values(value: object, flag: str) -> dict[str, str]:
 
 
 def input_rows(value: object, flag: str) -> tuple[Stated, ...]:
-    """`obs=4,84,84:uint8` is an image of bytes, and `time=` is one number a row."""
+    """`obs=4,84,84:uint8` is an image of bytes, `ids=seq:int64` any number of ids, and `time=` one number."""
     rows: dict[str, Stated] = {}
     for item in texts(value):
         name, equals, rest = item.partition("=")
         match = _INPUT.fullmatch(name.strip() + equals + rest.replace(" ", ""))
-        if match is None:
+        if match is None or (shape := _shape(match[2])) is None:
             raise errors.RefusedError(
                 f"{flag} takes NAME=SHAPE[:DTYPE] with sizes of at least 1, not {item!r:.60}. "
-                f"Give one row without the batch, as in `{flag} obs=3,84,84`."
+                f"Give one row without the batch, and a word for a size that stays open, as in "
+                f"`{flag} obs=3,84,84` or `{flag} obs=3,height,width`."
             )
-        name, sizes, dtype = match.groups()
-        if dtype and dtype not in _INPUT_DTYPES:
+        name, _, dtype = match.groups()
+        if dtype and dtype not in dtypes.ALL:
             raise errors.RefusedError(
-                f"{flag} cannot have the dtype '{dtype}'. Choose from {errors.listing(_INPUT_DTYPES)}."
+                f"{flag} cannot have the dtype '{dtype}'. Choose from {errors.listing(dtypes.ALL, 30)}."
+            )
+        if misplaced := next((size for size in shape if str(size) in dtypes.ALL), None):
+            raise errors.RefusedError(
+                f"{flag} has the dtype '{misplaced}' among the sizes of '{name}'. Put it after a colon."
             )
         if name in rows:
             raise errors.RefusedError(f"{flag} gives '{name}' twice. Keep one.")
-        rows[name] = Stated(name, tuple(map(int, re.findall(r"\d+", sizes))), dtype)
+        rows[name] = Stated(name, shape, dtypes.of(dtype) if dtype else None)
     return tuple(rows.values())
+
+
+def _shape(text: str) -> tuple[ir.Size, ...] | None:
+    shape: list[ir.Size] = []
+    for word in filter(None, text.split(",")):
+        if _NUMBERS.fullmatch(word):
+            shape += map(int, word.split("x"))
+        elif sizes.is_name(word):
+            shape.append(sizes.named(word))
+        else:
+            return None
+    return tuple(shape)
 
 
 def texts(value: object) -> list[str]:

@@ -149,7 +149,8 @@ class Options(Struct, frozen=True):
         Option(
             "reading",
             "NAME=SHAPE[:DTYPE]",
-            "one row of an input, as in obs=4,84,84:uint8; repeatable, in the order of the arguments",
+            "one row of an input, as in obs=4,84,84:uint8 or ids=seq:int64, where a word is a size that "
+            "stays open; repeatable, in the order of the arguments",
             values.input_rows,
             "repeated",
         ),

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .adapters import decisions, errors, files, reading, recognise
+from .adapters import decisions, errors, files, ir, reading, recognise
 from .adapters.formats.containers import checkpoint, detect, samples_file
-from .adapters.ir import ops
-from .adapters.spec import spec_file
+from .adapters.spec import files as spec_files
 from .options import BatchModel, Options, as_path
 from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
@@ -117,7 +116,7 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         config=options.config,
         no_config=options.no_config,
         batch_size=options.batch_size,
-        spec=spec_file.read(options.spec, read) if options.spec else None,
+        spec=spec_files.read(options.spec, read) if options.spec else None,
         spec_name=options.spec.name if options.spec else "",
         weights=options.weights,
         policy=options.policy,
@@ -219,7 +218,7 @@ def _given(options: Options, samples: Samples | None) -> live.Given:
     return live.Given(sizes.examples(options.input), recorded, options.example_inputs)
 
 
-def _examples(options: Options, samples: Samples | None) -> dict[str, ops.Input]:
+def _examples(options: Options, samples: Samples | None) -> dict[str, ir.Row]:
     """The shapes of inputs that the user gave, for networks whose weights do not show them."""
     if options.input:
         return sizes.examples(options.input)
@@ -231,7 +230,7 @@ def _examples(options: Options, samples: Samples | None) -> dict[str, ops.Input]
         name = options.rename.get("obs", "obs")
         arrays = {"obs": samples.arrays[name]} if samples and name in samples.arrays else {}
     return {
-        name: ops.Input(x.shape[1:], "int64" if x.dtype.kind == "i" else "float32")
+        name: ir.Row(x.shape[1:], "int64" if x.dtype.kind == "i" else "float32")
         for name, x in arrays.items()
         if x.size
     }

@@ -12,14 +12,13 @@ from ..formats.configs.config import Config
 from ..formats.containers.checkpoint import natural
 from ..formats.weights import names
 from ..formats.weights.layers import Weights, join
-from ..ir import ops
-from ..spec import spec
+from ..spec.document import Entry
 from ..wiring.assemble import Wiring
 from . import infer, units as units_of
 from .dueling import unsure_critic
 from .orders import likely_orders
 from .plans import Plan, Plans, find_plans
-from .units import Unit, shared_prefix
+from .units import RECURRENT, Unit, shared_prefix
 
 
 class Arrangement(Struct, frozen=True):
@@ -29,7 +28,7 @@ class Arrangement(Struct, frozen=True):
     plan: Decision[Plan]
     evidence: infer.Evidence
 
-    def input(self, net: Wiring, example: ops.Input | None) -> ir.Value:
+    def input(self, net: Wiring, example: ir.Row | None) -> ir.Value:
         """A graph input that fits the first layer."""
         entries = [entry for unit in net.choose(self.plan).policy for entry in unit.entries]
         return input_for(entries, net.weights, example)
@@ -45,30 +44,32 @@ class Arrangement(Struct, frozen=True):
         infer.wire(net, x, self.units, self.plan, self.evidence)
 
 
-def input_for(entries: Sequence[spec.Entry], weights: Weights, example: ops.Input | None) -> ir.Value:
+def input_for(entries: Sequence[Entry], weights: Weights, example: ir.Row | None) -> ir.Value:
     """The input of a chain: the example's, or else the simplest that its first weights take."""
+    return _row_for(entries, weights, example).input()
+
+
+def _row_for(entries: Sequence[Entry], weights: Weights, example: ir.Row | None) -> ir.Row:
     sized = [
         (entry, weights.layer(entry.weights))
         for entry in entries
-        if isinstance(entry, spec.Dense | spec.Conv | spec.Embedding | spec.Recurrent)
-        and isinstance(entry.weights, str)
+        if entry.op in ("dense", "conv", "embedding", *RECURRENT) and isinstance(entry.weights, str)
     ]
     if not sized:
         raise RefusedError(f"{weights.name} has no layer that tells the size of its input. {WRITE_A_SPEC}")
     first, layer = sized[0]
     if layer.cells:
-        return ir.apply(ops.Input(layer.cells[0].input_weight.shape[1:]))
-    is_tokens, shape = isinstance(first, spec.Embedding), layer.tensor("weight").shape
+        return ir.Row(layer.cells[0].input_weight.shape[1:])
+    is_tokens, shape = first.op == "embedding", layer.tensor("weight").shape
     if example and (is_tokens or len(example.shape) > 1) and not any(layer.cells for _, layer in sized):
-        return ir.apply(ops.Input(example.shape, "int64" if is_tokens else "float32"))
+        tokens = example.dtype if example.dtype == "int32" else "int64"
+        return ir.Row(example.shape, tokens if is_tokens else "float32")
     if is_tokens:
-        is_flattened = len(sized) > 1 and any(isinstance(entry, spec.Flatten) for entry in entries)
-        return ir.apply(
-            ops.Input((sized[1][1].tensor("weight").shape[1] // shape[1],) if is_flattened else (), "int64")
-        )
-    if isinstance(first, spec.Conv):
-        return ir.apply(ops.Input((shape[1] * first.groups, *[None] * (len(shape) - 2))))
-    return ir.apply(ops.Input((shape[1 if weights.framework.out_first else 0],)))
+        is_flattened = len(sized) > 1 and any(entry.op == "flatten" for entry in entries)
+        return ir.Row((sized[1][1].tensor("weight").shape[1] // shape[1],) if is_flattened else (), "int64")
+    if first.op == "conv":
+        return ir.Row((shape[1] * first.settings.get("groups", 1), *[None] * (len(shape) - 2)))
+    return ir.Row((shape[1 if weights.framework.out_first else 0],))
 
 
 def arrange_layers(weights: Weights, evidence: infer.Evidence) -> Arrangement:
@@ -109,9 +110,7 @@ def _arrangement(
 ) -> Arrangement:
     likely, source = plans.likely, Basis.GUESS if plans.is_guess else Basis.CONVENTION
     why = "other arrangements fit the shapes too"
-    is_dense = all(
-        len(u.entries) == 1 and isinstance(u.entries[0], spec.Dense) for u in units if u.kind == "main"
-    )
+    is_dense = all(len(u.entries) == 1 and u.entries[0].op == "dense" for u in units if u.kind == "main")
     for config in evidence.configs:
         if is_dense and (fitting := _fitting(config, plans, weights.name)):
             likely = fitting

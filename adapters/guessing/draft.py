@@ -1,13 +1,16 @@
 """A first spec for a model whose wiring cannot be worked out, with blanks for what no file records."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
+
+from msgspec.structs import replace
 
 from ..formats.containers.checkpoint import Data, natural
 from ..formats.weights import keras, names, torch
 from ..formats.weights.layers import Layer, Weights, clean_path, join, parent
-from ..spec import spec
-from ..spec.spec_file import BLANK
+from ..ir import BATCH
+from ..spec.document import Entry, Spec
+from ..spec.files import BLANK
 
 _MAIN = ("dense", "conv", "embedding", "lstm", "gru")
 # The kinds of layer that a spec has an op of the same name for.
@@ -28,13 +31,10 @@ _KERAS_KEYS = {
     "dilation_rate": "dilation",
     "groups": "groups",
     "epsilon": "epsilon",
-    "activation": "activation",
 }
 
-Entry = dict[str, Any]
 
-
-def draft(weights: Weights, keras_config: Data = None) -> spec.Spec:
+def draft(weights: Weights, keras_config: Data = None) -> Spec:
     """Every layer has an entry, in the likeliest running order. A Keras config gives the true one."""
     described = list(_keras_layers(keras_config, "")) if keras_config else []
     if described:
@@ -42,9 +42,9 @@ def draft(weights: Weights, keras_config: Data = None) -> spec.Spec:
     else:
         layers = _running_order(weights)
         shape, entries = _input_shape(layers, weights), list(_from_layers(layers, weights))
-    if not any(BLANK in entry.values() for entry in entries):
-        entries.append({"op": BLANK})  # for whatever was refused; without a blank it would pass as it is
-    return spec.Spec(inputs={"obs": shape}, layers=cast(Any, entries))  # blanks fit no entry's type
+    if not any(BLANK in (entry.op, entry.activation) for entry in entries):
+        entries.append(Entry(BLANK))  # for whatever was refused; without a blank it would pass as it is
+    return Spec(inputs={"obs": [BATCH.text, *shape]}, layers=entries)
 
 
 def _from_layers(layers: Sequence[Layer], weights: Weights) -> Iterator[Entry]:
@@ -54,17 +54,17 @@ def _from_layers(layers: Sequence[Layer], weights: Weights) -> Iterator[Entry]:
         if layer.kind == "other":
             # These tensors form no known layer, so each stands on its own.
             loose = [path for path in weights.tensors if parent(path) == layer.path]
-            yield from ({"op": BLANK, "weights": path} for path in loose if _needs_a_place(path, weights))
+            yield from (Entry(BLANK, path) for path in loose if _needs_a_place(path, weights))
             continue
         if is_image and layer.kind == "dense":
-            yield {"op": "flatten"}
+            yield Entry("flatten")
             is_image = False
         entry = _entry(layer, weights)
         if layer.kind == "conv":
-            entry |= {"stride": BLANK, "padding": BLANK, "activation": BLANK}
+            entry = replace(entry, settings={"stride": BLANK, "padding": BLANK}, activation=BLANK)
             is_image = True
         elif layer.kind == "dense" and layer is not last:
-            entry["activation"] = BLANK
+            entry = replace(entry, activation=BLANK)
         yield entry
 
 
@@ -72,7 +72,7 @@ def _entry(layer: Layer, weights: Weights) -> Entry:
     """A layer whose name casts doubt on its kind, as `GroupNorm_0` does, gets a blank for its op."""
     vetoed = names.veto(join(layer.path, "weight"), 1, weights.framework.name)
     is_doubted = vetoed is not None and vetoed[1] != names.ATTENTION and layer.kind != "dense"
-    return {"op": layer.kind if layer.kind in _OPS and not is_doubted else BLANK, "weights": layer.path}
+    return Entry(layer.kind if layer.kind in _OPS and not is_doubted else BLANK, layer.path)
 
 
 def _needs_a_place(path: str, weights: Weights) -> bool:
@@ -163,8 +163,9 @@ def _from_keras(
         if len(held) == 1 and held[0].path == path:
             entry = _entry(held[0], weights)
         else:
-            entry = {"name": path, "op": _KERAS_OPS.get(kind, BLANK)}
-        if entry["op"] not in (BLANK, "lstm", "gru"):
-            entry |= {new: settings[old] for old, new in _KERAS_KEYS.items() if settings.get(old) is not None}
-        entries += [entry, *({"op": BLANK, "weights": layer.path} for layer in held if layer.path != path)]
+            entry = Entry(_KERAS_OPS.get(kind, BLANK), name=path)
+        if entry.op not in (BLANK, "lstm", "gru"):
+            own = {new: settings[old] for old, new in _KERAS_KEYS.items() if settings.get(old) is not None}
+            entry = replace(entry, settings=own, activation=settings.get("activation"))
+        entries += [entry, *(Entry(BLANK, layer.path) for layer in held if layer.path != path)]
     return shape, entries

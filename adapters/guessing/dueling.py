@@ -6,7 +6,7 @@ from .. import ir
 from ..decisions import CONFIRM_OR_SPEC, Basis, Claim, Decision
 from ..formats.weights import names
 from ..formats.weights.layers import Weights, parent
-from ..spec import spec
+from ..ir.formulas import reductions
 from ..wiring.assemble import Wiring
 from .plans import Plan
 from .units import Unit, shared_prefix
@@ -16,10 +16,9 @@ _SUMMED = "Q = V + A"
 _APART = "a policy and its critic"
 
 
-def dueling(net: Wiring, advantage: ir.Value, value: ir.Value) -> ir.Value:
+def dueling(advantage: ir.Value, value: ir.Value) -> ir.Value:
     """Q = V + A - mean(A)."""
-    centred = net.add(spec.Subtract(), advantage, net.add(spec.Mean(), advantage))
-    return net.add(spec.Add(), value, centred)
+    return value + (advantage - reductions.reduce("mean", advantage, [-1], keep=True))
 
 
 def combine_heads(
@@ -39,8 +38,8 @@ def combine_heads(
     options = (_CENTRED, _SUMMED, _APART) if is_scalar else (_APART,)
     chosen = net.choose(Decision("dueling", "", (claim,), CONFIRM_OR_SPEC, lambda: options))
     if chosen == _CENTRED:
-        return dueling(net, wide, value)
-    return net.add(spec.Add(), value, wide) if chosen == _SUMMED else wide
+        return dueling(wide, value)
+    return value + wide if chosen == _SUMMED else wide
 
 
 def unsure_critic(weights: Weights, units: Sequence[Unit], plan: Plan) -> str | None:

@@ -10,18 +10,18 @@ from ..formats.configs.config import Config
 from ..formats.weights import names
 from ..formats.weights.layers import parent
 from ..ir import activations, ops
-from ..spec import spec
+from ..spec.document import Entry
 from ..wiring.assemble import Wiring
 from .dueling import combine_heads, dueling_sign
 from .norms import Place, place_followers
 from .plans import Plan
-from .units import Unit
+from .units import RECURRENT, Unit
 
 _ASIDE = {
     "noise": "named as exploration noise, which a deterministic policy does not use",
     "critic": "named as a critic's, and off the policy's path",
 }
-_LONE_WEIGHTS = {"prelu": spec.PRelu, "rms_norm": spec.RmsNorm, "layer_norm": spec.LayerNorm}
+_LONE_WEIGHTS = ("prelu", "rms_norm", "layer_norm")
 
 
 class Evidence(Struct, frozen=True):
@@ -106,14 +106,14 @@ class _Inference:
         """A main unit with its norms and its activation."""
         for follower in self.places.get(Place(unit, is_before=True), []):
             x = self._follower(x, follower, self._entry(follower))
-        if len(x.shape) > 1 and x.shape[-1] != unit.reads and isinstance(unit.entries[0], spec.Dense):
-            x = self.net.add(spec.Flatten(), x)
+        if x.rank > 2 and x.shape[-1] != unit.reads and unit.entries[0].op == "dense":
+            x = self.net.layer("flatten", x)
         x = unit.wire(self.net, x) if unit.wire else self.net.add(unit.entries[0], x)
-        if isinstance(unit.entries[0], spec.Recurrent) and self.net.weights.framework.gate != "sigmoid":
+        if unit.entries[0].op in RECURRENT and self.net.weights.framework.gate != "sigmoid":
             why = "that was this Keras release's default"
             assume(self.net.choose, "gate_activation", "hard-sigmoid gates", why, CONFIRM_OR_SPEC)
         followers = [(follower, self._entry(follower)) for follower in self.places.get(Place(unit), [])]
-        has_prelu = any(isinstance(entry, spec.PRelu) for _, entry in followers)
+        has_prelu = any(entry.op == "prelu" for _, entry in followers)
         members = [unit, *(follower for follower, _ in followers)]
         is_last = place[0] == place[1]
         position = None if has_prelu or unit.ending == "activated" else self._position(members, is_last)
@@ -182,7 +182,7 @@ class _Inference:
             for c in config.activation(setting, dialect, place, is_critic)
         ]
 
-    def _entry(self, unit: Unit) -> spec.Entry:
+    def _entry(self, unit: Unit) -> Entry:
         """A lone 1-D weight is a PReLU, unless its name or an activation after it says no."""
         if unit.kind != "vector":
             return unit.entries[0]
@@ -191,14 +191,13 @@ class _Inference:
         claims = [] if is_norm else [Claim("prelu", Basis.GUESS, why)]
         claims += [Claim("rms_norm", Basis.CONVENTION)] if names.is_rms_norm(unit.path) else []
         kind = self.net.choose(
-            Decision("layer_kind", unit.path, tuple(claims), CONFIRM_OR_SPEC, _LONE_WEIGHTS.keys)
+            Decision("layer_kind", unit.path, tuple(claims), CONFIRM_OR_SPEC, lambda: _LONE_WEIGHTS)
         )
-        entry: spec.Entry = _LONE_WEIGHTS[kind](weights=unit.path)
-        return entry
+        return Entry(kind, unit.path)
 
-    def _follower(self, x: ir.Value, unit: Unit, entry: spec.Entry) -> ir.Value:
-        if isinstance(entry, spec.Norm) and entry.epsilon is None:
-            framework, kind = self.net.weights.framework, spec.op_name(entry)
+    def _follower(self, x: ir.Value, unit: Unit, entry: Entry) -> ir.Value:
+        framework, kind = self.net.weights.framework, entry.op
+        if kind in framework.epsilons and entry.settings.get("epsilon") is None:
             what = f"epsilon {framework.epsilons[kind]:g} in each {kind}"
             claim = Claim(what, Basis.DEFAULT, f"that is {framework.variant or framework.name}'s default")
             self.net.choose(Decision("epsilon", kind, (claim,), CONFIRM_OR_SPEC))

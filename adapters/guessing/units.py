@@ -11,11 +11,12 @@ from msgspec import Struct
 from .. import ir
 from ..formats.weights.layers import Layer, Weights, join, parent
 from ..formats.weights.names import Role, role
-from ..spec import spec
+from ..spec.document import Entry
 from ..wiring.assemble import Wiring
 
 # What an embedding reads in place of a width. No layer gives it.
 TOKENS = 0
+RECURRENT = ("lstm", "gru", "rnn")
 
 
 class Unit(Struct, frozen=True, eq=False):
@@ -31,7 +32,7 @@ class Unit(Struct, frozen=True, eq=False):
     kind: Literal["main", "norm", "prelu", "vector"]
     reads: int | None
     gives: int | None
-    entries: tuple[spec.Entry, ...]
+    entries: tuple[Entry, ...]
     role: Role = "shared"
     ending: Literal["open", "bare", "activated"] = "open"
     gap: bool | None = None
@@ -99,21 +100,21 @@ def _unit(layer: Layer, weights: Weights, part: Role, gap: bool | None, embeddin
     path, name = layer.path, layer.alias or layer.path
     if layer.cells:
         reads, gives = layer.cells[0].input_weight.shape[1], layer.cells[-1].units
-        cell = (spec.Lstm if layer.kind == "lstm" else spec.Gru)(weights=path)
-        return Unit(path, "main", reads, gives, (cell,), part, "bare", gap, name)
+        return Unit(path, "main", reads, gives, (Entry(layer.kind, path),), part, "bare", gap, name)
     first = next(iter(layer.tensors.values()), None) or layer.tensor("weight")
     if layer.kind == "embedding" or path == embedding:
         table = layer.tensor("weight")
         return Unit(
-            path, "main", TOKENS, table.shape[-1], (spec.Embedding(weights=path),), part, "bare", gap, name
+            path, "main", TOKENS, table.shape[-1], (Entry("embedding", path),), part, "bare", gap, name
         )
     if layer.kind == "dense":
         reads, gives = layer.tensor("weight").shape[:: -1 if weights.framework.out_first else 1]
-        return Unit(path, "main", reads, gives, (spec.Dense(weights=path),), part, "open", gap, name)
+        return Unit(path, "main", reads, gives, (Entry("dense", path),), part, "open", gap, name)
     if layer.kind in ("prelu", "vector"):
         width = None if first.size == 1 else first.size
         kind: Literal["prelu", "vector"] = "prelu" if layer.kind == "prelu" or width is None else "vector"
-        return Unit(path, kind, width, width, (spec.PRelu(weights=path),), part, "open", gap, name)
-    norms = {"batch_norm": spec.BatchNorm, "rms_norm": spec.RmsNorm, "standardize": spec.Standardize}
-    norm = norms.get(layer.kind, spec.LayerNorm)(weights=path)
+        return Unit(path, kind, width, width, (Entry("prelu", path),), part, "open", gap, name)
+    norm = Entry(
+        layer.kind if layer.kind in ("batch_norm", "rms_norm", "standardize") else "layer_norm", path
+    )
     return Unit(path, "norm", first.size, first.size, (norm,), part, "open", gap, name)

@@ -12,7 +12,7 @@ from ..adapters import decisions, errors, printing, recognise
 from ..adapters.formats.weights import layers
 from ..adapters.guessing import draft
 from ..adapters.ir import outline, shapes
-from ..adapters.spec import spec_file
+from ..adapters.spec import files as spec_files
 from ..keywords import ReadingKeywords
 from ..options import Options, PathLike, as_path, parse
 from ..release import describe, ownership, publish, report
@@ -63,6 +63,8 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
         "format": checkpoint.format,
         **dict.fromkeys(("framework", "library", "config", "network", "evidence", "problem")),
         "needs_guess": False,
+        "sizes": {},
+        "conditions": [],
         "step": checkpoint.step,
         "steps": list(checkpoint.steps),
         "policies": recognise.policies(checkpoint),
@@ -111,11 +113,11 @@ def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -
         keras_config = checkpoint.extras.get("config") if checkpoint.format.startswith("keras") else None
         with errors.interpreting(checkpoint.name):
             spec = draft.draft(policy.reading.weights, keras_config)
-    content = spec_file.render(replace(spec, written_by=f"ckpt2onnx {__version__}"), path.suffix == ".json")
+    content = spec_files.render(replace(spec, written_by=f"ckpt2onnx {__version__}"), path.suffix == ".json")
     with publish.writing(path):
         publish.check_replaceable(path, policy.read)
         ownership.refuse_unless_ours(
-            path, path.is_file() and spec_file.is_unedited(path), policy.options.force
+            path, path.is_file() and spec_files.is_unedited(path), policy.options.force
         )
     publish.write_one(path, content)
 
@@ -128,6 +130,8 @@ def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]
         "needs_guess": resolution.needs_guess,
         "inputs": describe.ports(network.all_inputs, None),
         "outputs": describe.ports(network.all_outputs, None),
+        "sizes": describe.open_sizes(network, None),
+        "conditions": describe.conditions(network, None),
         "layers": tabulate(network).rows,
         "decisions": describe.decisions(resolution),
         "assumptions": [{"code": code, "message": text} for code, text in resolution.assumptions],
@@ -145,6 +149,7 @@ def render(found: Mapping[str, Any]) -> str:
             chosen = f" (reading {found['step']})" if key == "steps" else ""
             lines.append(f"{key}: {', '.join(map(str, found[key]))}{chosen}")
     lines += [f"{key}: {found[key]}" for key in ("config", "network") if found[key]]
+    lines += report.size_lines(found)
     if found["evidence"]:
         lines.append(report.evidence_line(found["evidence"]))
     if found["needs_guess"]:

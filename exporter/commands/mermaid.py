@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ..adapters import ir
 from ..adapters.ir import shapes
-from .layer_table import Row, Source, Table, tabulate
+from .layer_table import Row, Source, Table, shown_shape, tabulate
 
 # Mermaid refuses more than 500 edges or 50,000 characters, and far fewer boxes than that are legible.
 _MOST_BOXES = 80
@@ -65,7 +65,7 @@ def _describe(box: Box) -> list[str]:
 
 
 def _port(port: ir.Port) -> str:
-    return f"{port.name} {shapes.show(port.value.shape)}"
+    return f"{port.name} {shapes.show(shown_shape(port.value))}"
 
 
 def _label(lines: Iterable[str]) -> str:

@@ -1,11 +1,13 @@
 """A resolved network in the terms of the manifest, which `inspect` uses too."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from ..adapters import ir
 from ..adapters.formats.weights import layers
-from ..adapters.ir import ops, outline
+from ..adapters.ir import ops
+from ..adapters.ir.passes import sizing
 from ..resolve.choices import show
 from ..resolve.resolution import Basis, Resolution
 from . import manifest
@@ -27,6 +29,22 @@ def outputs(network: ir.Network, batch_size: int | None) -> list[manifest.Port]:
     """All the outputs, those that never change too."""
     fixed = [manifest.Port(x.name, x.values.dtype.name, [*x.values.shape], x.meaning) for x in network.fixed]
     return [*ports(network.all_outputs, batch_size), *fixed]
+
+
+def open_sizes(network: ir.Network, batch_size: int | None) -> dict[str, manifest.Range]:
+    """The range of each size that is a name in an input."""
+    return {
+        name: manifest.Range(int(size.low), None if math.isinf(size.high) else int(size.high))
+        for name, size in sizing.of_inputs(network).items()
+        if not (batch_size and name == ir.BATCH.text)
+    }
+
+
+def conditions(network: ir.Network, batch_size: int | None) -> list[str]:
+    """What else must be true of those sizes."""
+    fixed = {ir.BATCH.text: batch_size} if batch_size else {}
+    resolved = (condition.resolved(fixed) for condition in sizing.conditions(network))
+    return list(dict.fromkeys(str(condition) for condition in resolved if condition.verdict() is None))
 
 
 def _slices(port: ir.Port) -> list[manifest.Slice]:
@@ -69,29 +87,31 @@ def left_out(resolution: Resolution, weights: layers.Weights) -> list[manifest.L
 
 def sizes(resolution: Resolution) -> tuple[int | None, int | None, int | None, int | None]:
     """The input's width, the head's, the hidden layers' and their number, where one number fits."""
-    whole = resolution.assembly.network
-    inputs = [
-        port.value for port in resolution.network.inputs if port.stage != "action" and not port.unbatched
-    ]
+    whole, exported = resolution.assembly.network, resolution.network
+    inputs = [x.value for x in exported.inputs if x.stage != "action" and not exported.is_idle(x)]
     head = whole.output("logits") or (whole.outputs[0] if len(whole.outputs) == 1 else None)
     layers = _layers(head.value) if head else []
-    dense = [node.op for node in layers if isinstance(node.op, ops.Dense)]
+    dense = [node for node in layers if isinstance(node.op, ops.Dense)]
     is_chain = (
         bool(dense)
         and len(dense) == len(layers)
-        and all(outline.width(a) == b.weight.shape[b.transposed] for a, b in pairwise(dense))
+        and all(a.results[0].size(-1) == b.inputs[0].size(-1) for a, b in pairwise(dense))
     )
-    widths = {outline.width(op) for op in dense[:-1]}
+    widths = {node.results[0].size(-1) for node in dense[:-1]}
     return (
         _lone_width(inputs),
         _lone_width([head.value]) if head else None,
-        widths.pop() if is_chain and len(widths) == 1 else None,
+        _number(widths.pop()) if is_chain and len(widths) == 1 else None,
         len(dense) - 1 if is_chain else None,
     )
 
 
 def _lone_width(values: Sequence[ir.Value]) -> int | None:
-    return values[0].shape[0] if len(values) == 1 and len(values[0].shape) == 1 else None
+    return _number(values[0].shape[1]) if len(values) == 1 and values[0].rank == 2 else None
+
+
+def _number(size: ir.Size) -> int | None:
+    return size if isinstance(size, int) else None
 
 
 def _layers(value: ir.Value) -> list[ir.Node]:

@@ -88,6 +88,13 @@ class Port(Struct, frozen=True):
     slices: list[Slice] = []
 
 
+class Range(Struct, frozen=True):
+    """The numbers that a symbolic size may take, both ends included. A `max` of null is no limit."""
+
+    min: Count
+    max: Count | None
+
+
 class State(Struct, frozen=True):
     """An output to feed back into an input on the next call."""
 
@@ -163,6 +170,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     network: str
     inputs: list[Port]
     outputs: list[Port]
+    sizes: dict[str, Range] = {}
+    conditions: list[str] = []
     state: list[State]
     processing: Processing
     decisions: list[Decision]

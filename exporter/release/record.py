@@ -15,6 +15,7 @@ from ..checks.bounds import TOLERANCE
 from ..checks.check import Checked
 from ..hashing import Digest, source_digest
 from ..resolve.resolution import Resolution
+from ..resolve.samples import Trial
 from ..sources import Recognised
 from ..version import __version__
 from . import describe, manifest, privacy
@@ -65,6 +66,8 @@ def make(
         network=outline.outline(network),
         inputs=describe.ports(network.all_inputs, batch_size),
         outputs=describe.outputs(network, batch_size),
+        sizes=describe.open_sizes(network, batch_size),
+        conditions=describe.conditions(network, batch_size),
         state=[manifest.State(x.old.name, x.new.name, x.kind, x.old.batch_axis) for x in network.states],
         processing=describe.processing(network),
         decisions=describe.decisions(resolution),
@@ -98,7 +101,7 @@ def _without_folders(data: object, folders: Collection[Path]) -> object:
 
 
 def of_checks(checked: Checked, feeds: inputs.Feeds, resolution: Resolution) -> manifest.Checks:
-    steps, rows = next(iter(feeds.values())).shape[:2]
+    steps, rows = len(next(iter(feeds.values()))), Trial(resolution.network, feeds, {}).rows
     proof, scale = None, checked.scale
     if finding := resolution.finding:
         proof = manifest.Proof(

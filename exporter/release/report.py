@@ -20,6 +20,7 @@ _EVIDENCE = {
 }
 # A layer is left out whole if this tensor of it is.
 _MAIN_TENSORS = ("weight", "kernel", "w", "weight_ih_l0", "embedding", "embeddings")
+_MOST_LIMITS = 8
 _PROCESSING = {"inside": "inside the graph", "caller": "you must", "unknown": "the checkpoint cannot tell"}
 
 
@@ -39,6 +40,7 @@ def _lines(record: Mapping[str, Any], model: Path | str) -> Iterator[str]:
     ]
     if used:
         yield f"read {', '.join(used)}"
+    yield from size_lines(record)
     yield _checked(record)
     yield evidence_line(record["evidence"])
     if proof := checks["proof"]:
@@ -62,6 +64,18 @@ def _lines(record: Mapping[str, Any], model: Path | str) -> Iterator[str]:
         names = _shortened(group["weights"])
         more = f" and {len(names) - 4} more" if len(names) > 4 else ""
         yield f"left out {', '.join(names[:4])}{more}: {group['reason']}"
+
+
+def size_lines(record: Mapping[str, Any]) -> list[str]:
+    """The limits of the open sizes. One that can be any number has none to tell."""
+    limits = [
+        f"{name} >= {size['min']}" if size["max"] is None else f"{size['min']} <= {name} <= {size['max']}"
+        for name, size in record.get("sizes", {}).items()
+        if size["min"] > 1 or size["max"] is not None
+    ]
+    limits += record.get("conditions", [])
+    more = f"; and {len(limits) - _MOST_LIMITS} more" if len(limits) > _MOST_LIMITS else ""
+    return [f"it holds for sizes with {'; '.join(limits[:_MOST_LIMITS])}{more}"] if limits else []
 
 
 def evidence_line(level: str) -> str:

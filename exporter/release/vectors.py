@@ -14,7 +14,7 @@ def encode(network: ir.Graph, feeds: Feeds, expectation: Expectation, batch_size
     """Arrays are [batch, ...], or [time, batch, ...] from a zero state. Rows with a near tie are left out."""
     clear = expectation.clear_rows()
     rows = np.flatnonzero(clear) if clear.any() else np.arange(len(clear))
-    if batch_size:
+    if batch_size and expectation.is_rowwise:
         rows = np.resize(rows, -(-len(rows) // batch_size) * batch_size)
     arrays = feeds | {
         port.name: expectation.answers[port.value].astype(port.value.dtype) for port in network.outputs

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..adapters import decisions
-from ..adapters.ir import activations, evaluate, ops, tensor
+from ..adapters.ir import activations, forward, ops, tensor
 from .choices import Realised, slots
 from .samples import Trial
 from .scoring import Effort, Scorer
@@ -148,7 +148,7 @@ class Structure:
             allowed = []
             for index, option in enumerate(self.options):
                 with np.errstate(all="ignore"):
-                    reach = evaluate.activate(option, grid)
+                    reach = forward.activate(option, grid)
                 values = recorded.get(key)
                 if (
                     index == likely

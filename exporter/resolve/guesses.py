@@ -129,10 +129,14 @@ def _chain(end: ir.Value, paths: dict[str, str]) -> list[signs.Layer] | None:
     while not isinstance(op := end.op, ops.Input):
         if isinstance(op, ops.Activation) and activation == activations.IDENTITY:
             activation = activations.make(op.kind, *op.parameters)
-        elif isinstance(op, ops.Dense) and (path := paths.get(min(op.weight.origins, default=""))):
+        elif isinstance(op, ops.Dense) and (path := paths.get(_origin(end.node.inputs[1]))):
             chain.append(signs.Layer(path, end.width, activation))
             activation = activations.IDENTITY
         else:
             return None
         end = end.node.inputs[0]
-    return chain[::-1] if len(end.shape) == 1 and activation == activations.IDENTITY else None
+    return chain[::-1] if end.rank == 2 and activation == activations.IDENTITY else None
+
+
+def _origin(weight: ir.Value) -> str:
+    return min(weight.constant.origins, default="") if weight.constant else ""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..adapters import decisions, errors, ir, reading, recognise
 from ..adapters.formats.containers import checkpoint
-from ..adapters.ir import ops
+from ..adapters.ir import ops, shapes
 from ..adapters.wiring import assemble
 from ..checks import inputs
 from ..checks.rollout import rollout
@@ -43,8 +43,8 @@ def doubted(
 
 def _own(saved: checkpoint.Checkpoint, request: reading.Request, like: ir.Network | None) -> Realised | None:
     """None where the checkpoint alone is refused or guessed: that is what a spec and --model are for."""
-    rows = {port.name: ops.Input(port.value.shape, port.value.dtype) for port in like.inputs} if like else {}
-    rows = rows if all(None not in row.shape for row in rows.values()) else {}
+    rows = {port.name: ir.Row(port.value.row, port.value.dtype) for port in like.inputs} if like else {}
+    rows = rows if like and all(shapes.is_known(port.value.row) for port in like.inputs) else {}
     unlisted = replace(request.files, seen=dict(request.files.seen))
     alone = replace(request, files=unlisted, spec=None, examples=rows, examples_are_stated=bool(rows))
     try:
@@ -67,14 +67,15 @@ def _lacking_activation(network: ir.Network, own: Realised) -> str:
     return ""
 
 
-def _matrices(nodes: list[ir.Node]) -> set[tuple[int, ...]]:
-    return {node.op.widths for node in nodes if isinstance(node.op, ops.Dense)}
+def _matrices(nodes: list[ir.Node]) -> set[tuple[ir.Size, ir.Size]]:
+    dense = (node for node in nodes if isinstance(node.op, ops.Dense))
+    return {(node.inputs[0].size(-1), node.results[0].size(-1)) for node in dense}
 
 
 def _other_answers(network: ir.Network, own: Realised) -> str:
     recorded = own.assembly.network
     ports = {port.name: port for port in recorded.outputs}
-    shared = [x for x in network.outputs if x.name in ports and x.value.shape == ports[x.name].value.shape]
+    shared = [x for x in network.outputs if x.name in ports and _numbers(x) == _numbers(ports[x.name])]
     if not shared or _inputs(network) != _inputs(recorded):
         return ""
 
@@ -90,5 +91,10 @@ def _other_answers(network: ir.Network, own: Realised) -> str:
     return ""
 
 
-def _inputs(network: ir.Network) -> list[tuple[str, ops.Shape]]:
-    return [(port.name, port.value.shape) for port in network.inputs]
+def _inputs(network: ir.Network) -> list[tuple[str, list[int | None]]]:
+    return [(port.name, _numbers(port)) for port in network.inputs]
+
+
+def _numbers(port: ir.Port) -> list[int | None]:
+    """Its shape, whatever its open sizes are called."""
+    return [size if isinstance(size, int) else None for size in port.value.shape]

@@ -117,7 +117,7 @@ def _covers(finding: Finding, samples: Samples, exported: ir.Network) -> bool:
 
 
 def _has_numbers(network: ir.Network) -> bool:
-    return any(port.value.dtype == "float32" and port.stage != "value" for port in network.outputs)
+    return any(port.value.is_float and port.stage != "value" for port in network.outputs)
 
 
 def _carried_over(realised: Realised, given: Given) -> Given:

@@ -6,12 +6,15 @@ import numpy as np
 from msgspec import Struct
 
 from ..adapters import errors, ir
-from ..adapters.ir import shapes, tensor
+from ..adapters.ir import evaluate, shapes, sizes, tensor
+from ..adapters.ir.passes import rows as row_analysis, sizing
 from ..checks.inputs import Feeds, is_recurrent, seeded
 from ..checks.rollout import rollout
 from .choices import Given
 
 _ELEMENTS_AT_ONCE = 1 << 18
+_FEWEST_AT_ONCE = 32
+_TIME = sizes.named("time steps")  # no size of a graph has such a name
 _MORE_THAN_READ = "Give the model's code with --model FILE.py:EXPRESSION, or describe it with --spec."
 
 
@@ -24,7 +27,7 @@ class Samples(Struct, frozen=True):
 
 
 class Trial(Struct, frozen=True):
-    """Samples as [time, batch, ...] arrays, with the part of a network that they speak of."""
+    """Samples as arrays of [time, *shape], with the part of a network that they speak of."""
 
     network: ir.Network
     inputs: Feeds
@@ -32,9 +35,33 @@ class Trial(Struct, frozen=True):
 
     @property
     def rows(self) -> int:
-        return int(next(iter(self.inputs.values())).shape[1])
+        return self.sizes.get(ir.BATCH.text) or next(
+            (x.shape[1] for x in self.inputs.values() if x.ndim > 1), 1
+        )
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number that each open size has here."""
+        return evaluate.sizes_in({port.value: self.inputs[port.name][0] for port in self.network.inputs})
+
+    @property
+    def widest(self) -> int:
+        """The most numbers that one row has in any layer."""
+        numbers = self.sizes | {ir.BATCH.text: 1}
+        computed = {x.shape for node in self.network.nodes() for x in node.results if not x.constant}
+        return max([1, *(int(sizes.resolve(sizes.product(shape), numbers)) for shape in computed)])
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows can go through the network together in a few megabytes a layer."""
+        if not row_analysis.is_rowwise(self.network):
+            return self.rows
+        return max(_FEWEST_AT_ONCE, _ELEMENTS_AT_ONCE // self.widest)
 
     def part(self, rows: slice) -> "Trial":
+        """Only these rows, or all of them where they affect each other."""
+        if not row_analysis.is_rowwise(self.network):
+            return self
         inputs, outputs = (
             {name: x[:, rows] for name, x in side.items()} for side in (self.inputs, self.outputs)
         )
@@ -59,18 +86,10 @@ class Finding(Struct, frozen=True):
         return self.trial.rows
 
 
-def rows_at_once(network: ir.Network) -> int:
-    """How many rows can go through the network together in a few megabytes a layer."""
-    widest = max(
-        (shapes.size(x.shape) or 1 << 14 for node in network.nodes() for x in node.inputs), default=1
-    )
-    return max(32, _ELEMENTS_AT_ONCE // widest)
-
-
 def probes(trial: Trial) -> Trial:
     """The network's own answers to wide seeded inputs. A reading that misses them is another function."""
     network = trial.network
-    feeds = {name: x * 2 if x.dtype == np.float32 else x for name, x in seeded(network, seed=2).items()}
+    feeds = {name: x * 2 if x.dtype.kind == "f" else x for name, x in seeded(network, seed=2).items()}
     answers = rollout(network, [port.value for port in network.outputs], feeds)
     return Trial(network, feeds, {port.name: answers[port.value] for port in network.outputs})
 
@@ -81,7 +100,7 @@ def match(samples: Samples, network: ir.Network, most_rows: int | None = None) -
     Raises ShapeError if the arrays have the right names but do not fit the network.
     """
     arrays, known = samples.arrays, [port.name for port in (*network.inputs, *network.outputs)]
-    outputs = [port for port in network.outputs if port.name in arrays and not port.unbatched]
+    outputs = [port for port in network.outputs if port.name in arrays and not network.is_idle(port)]
     kept = ir.keep_only(network, outputs)
     strangers = [name for name in arrays if name not in known]
     is_complete = bool(outputs) and all(port.name in arrays for port in kept.inputs)
@@ -102,48 +121,77 @@ def match(samples: Samples, network: ir.Network, most_rows: int | None = None) -
             f"{errors.listing(port.name for port in network.inputs)} and gives "
             f"{errors.listing(port.name for port in network.outputs)}. {remedy}"
         )
-    lead = _lead(samples, kept.inputs[0], is_recurrent(kept))
-    stride = -(-lead[-1] // most_rows) if most_rows else 1
-    inputs, wanted = (
-        {port.name: _fitted(samples, port, lead)[:, ::stride] for port in side}
-        for side in (kept.inputs, outputs)
-    )
+    has_time = is_recurrent(kept)
+    inputs: Feeds = {}
+    numbers: dict[str, int] = {}
     for port in kept.inputs:
-        values = inputs[port.name]
-        inputs[port.name] = values.astype(port.value.dtype)
-        if port.value.dtype != "float32" and (inputs[port.name] != values).any():
-            raise errors.RefusedError(
-                f"'{port.name}' in {samples.origin} must hold {port.value.dtype} values. "
-                "Record it as the model takes it."
-            )
-    return Trial(kept, inputs, {name: values.astype(np.float64) for name, values in wanted.items()})
+        inputs[port.name] = _input(samples, port, has_time, numbers)
+    _check_sizes(samples, kept, numbers)
+    lead = next(iter(inputs.values())).shape[:1] if has_time else ()
+    trial = Trial(kept, inputs, {port.name: _fitted(samples, port, lead, numbers) for port in outputs})
+    return trial.part(slice(None, None, -(-trial.rows // most_rows))) if most_rows else trial
 
 
-def _lead(samples: Samples, port: ir.Port, has_time: bool) -> tuple[int, ...]:
-    shape = samples.arrays[port.name].shape
-    lead = shape[: max(len(shape) - len(port.value.shape), 0)]
-    if len(lead) != 1 + has_time or 0 in shape:
-        leading = ["time", "batch"] if has_time else ["batch"]
-        wanted = ", ".join([*leading, *(str(n or "?") for n in port.value.shape)])
+def _input(samples: Samples, port: ir.Port, has_time: bool, numbers: dict[str, int]) -> tensor.Array:
+    """`numbers` gets the open sizes that this input is the first to have."""
+    values = _finite(samples, port)
+    wanted = (*([_TIME] if has_time else []), *port.value.shape)
+    is_scalar = {port.value.row, values.shape[1 + has_time :]} == {(), (1,)} and values.ndim > has_time
+    if not values.size or not (values.ndim == len(wanted) or (is_scalar and numbers)):
         raise errors.ShapeError(
-            f"'{port.name}' in {samples.origin} is {shapes.show(shape)}, but the graph needs [{wanted}]. "
-            f"Record it in that shape. If the model takes another, its forward reshapes it. {_MORE_THAN_READ}"
+            f"'{port.name}' in {samples.origin} is {shapes.show(values.shape)}, but the graph needs "
+            f"{shapes.show(['time', *port.value.shape] if has_time else wanted)}. Record it in that shape. "
+            f"If the model takes another, its forward reshapes it. {_MORE_THAN_READ}"
         )
-    return lead
+    for size, number in zip(wanted, values.shape, strict=False):
+        if isinstance(size, ir.Dim):
+            numbers.setdefault(size.text, number)
+    values = _fitted(samples, port, (numbers[_TIME.text],) if has_time else (), numbers)
+    converted = values.astype(port.value.dtype)
+    if not port.value.is_float and (converted != values).any():
+        raise errors.RefusedError(
+            f"'{port.name}' in {samples.origin} must hold {port.value.dtype} values. "
+            "Record it as the model takes it."
+        )
+    return converted
 
 
-def _fitted(samples: Samples, port: ir.Port, lead: tuple[int, ...]) -> tensor.Array:
+def _check_sizes(samples: Samples, network: ir.Network, numbers: Mapping[str, int]) -> None:
+    remedy = "Record inputs of a size that the model takes."
+    for name, size in sizing.of_inputs(network).items():
+        if not size.low <= numbers.get(name, size.low) <= size.high:
+            limit = f"at least {size.low:.0f}" if numbers[name] < size.low else f"at most {size.high:.0f}"
+            raise errors.ShapeError(
+                f"the size '{name}' is {numbers[name]} in {samples.origin}, but must be {limit}. {remedy}"
+            )
+    for condition in sizing.conditions(network):
+        if condition.resolved(numbers).verdict() is False:
+            raise errors.ShapeError(
+                f"the inputs in {samples.origin} do not fit the network, which needs {condition}. {remedy}"
+            )
+
+
+def _fitted(
+    samples: Samples, port: ir.Port, lead: tuple[int, ...], numbers: Mapping[str, int]
+) -> tensor.Array:
+    """With a time axis. Integers keep their dtype, in which they are compared exactly."""
+    values = _finite(samples, port)
+    wanted = (*lead, *shapes.known([sizes.resolve(size, numbers) for size in port.value.shape]))
+    first = len(lead) + 1
+    if values.shape[:first] != wanted[:first] or not shapes.admits(wanted[first:], values.shape[first:]):
+        raise errors.ShapeError(
+            f"'{port.name}' in {samples.origin} is {shapes.show(values.shape)}, but the graph's is "
+            f"{shapes.show(wanted)}. If it comes from this model, the forward does "
+            f"more than was read, such as taking the last step or a part of the head. {_MORE_THAN_READ}"
+        )
+    values = values.reshape(wanted if lead else (1, *wanted))
+    return values.astype(np.float64) if port.value.is_float else values
+
+
+def _finite(samples: Samples, port: ir.Port) -> tensor.Array:
     values = samples.arrays[port.name]
     if not np.isfinite(values).all():
         raise errors.RefusedError(
             f"'{port.name}' in {samples.origin} holds NaN or infinite values. Record it again."
         )
-    row = values.shape[len(lead) :]
-    if values.shape[: len(lead)] != lead or not shapes.admits(port.value.shape, row):
-        raise errors.ShapeError(
-            f"'{port.name}' in {samples.origin} is {shapes.show(values.shape)}, but the graph's is "
-            f"{shapes.show([*lead, *port.value.shape])}. If it comes from this model, the forward does "
-            f"more than was read, such as taking the last step or a part of the head. {_MORE_THAN_READ}"
-        )
-    row = row if len(row) == len(port.value.shape) else (1,) * len(port.value.shape)
-    return values.reshape(*(1, *lead)[-2:], *row)
+    return values

@@ -1,18 +1,26 @@
 """Scores many assignments of activations at once. Those that begin alike share that part of the work."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from ..adapters import ir
-from ..adapters.ir import evaluate, ops, shapes, tensor
+from ..adapters.ir import evaluate, forward, ops, stepping, tensor
+from ..adapters.ir.passes import rows as row_analysis
 from ..checks.bounds import TOLERANCE
 from .samples import Trial
 
 _MOST_STEPS = 6
 _CHUNK_ELEMENTS = 1 << 21
 _WRONG_CHOICE = 1e3
+# What a search may spend, and what its steps cost, all in about nanoseconds.
+_MOST_EFFORT = 8e9
+_PER_NODE = 4e4
+_PER_WEIGHT = 1
+_PER_RESULT = 12
+_PER_PRODUCT = 0.06
 
 
 class Effort(Struct):
@@ -22,7 +30,14 @@ class Effort(Struct):
 
     @property
     def is_exhausted(self) -> bool:
-        return self.spent > 8e9
+        return self.spent > _MOST_EFFORT
+
+
+class _Grouped(NamedTuple):
+    """A value for all candidates: the group that each is in, and each group's numbers as [group, *shape]."""
+
+    groups: tensor.Array
+    numbers: tensor.Array
 
 
 class Scorer:
@@ -34,28 +49,28 @@ class Scorer:
         self._columns = {key: index for index, key in enumerate(slots)}
         self._options, self._effort = options, effort
         network = trial.network
-        steps, rows = next(iter(trial.inputs.values())).shape[:2]
-        self._feeds = {
-            s.old.value: np.zeros((rows, *(n or 0 for n in s.old.value.shape))) for s in network.states
-        }
+        self._sizes, self._widest = trial.sizes, trial.widest
+        self._is_rowwise = row_analysis.is_rowwise(network)
+        olds = [piece.old.value for piece in network.states]
+        self._feeds = {old: stepping.zero_state(old.shape, trial.rows, old.dtype) for old in olds}
         self._wanted: list[tuple[ir.Value, tensor.Array]] = []
-        state: dict[ir.Value, ir.Value] = {}
-        for t in range(min(steps, _MOST_STEPS)):
-            fresh = {port.value: ir.apply(port.value.op) for port in network.inputs}
-            self._feeds |= {fresh[port.value]: trial.inputs[port.name][t] for port in network.inputs}
-            now = ir.rewrite(network, fresh | state)
+        now = graph = ir.Graph(inputs=network.inputs, outputs=network.outputs, states=network.states)
+        for t in range(min(len(next(iter(trial.inputs.values()))), _MOST_STEPS)):
+            if t:
+                fresh = {port.value: ir.apply(port.value.op) for port in graph.inputs}
+                state = {old: piece.new.value for old, piece in zip(olds, now.states, strict=True)}
+                now = ir.rewrite(graph, fresh | state)
+            self._feeds |= {port.value: trial.inputs[port.name][t] for port in now.inputs}
             self._wanted += [(port.value, trial.outputs[port.name][t]) for port in now.outputs]
-            state = {piece.old.value: piece.new.value for piece in now.states}
-        self._nodes = [node for node in ir.order(value for value, _ in self._wanted) if node.inputs]
-        self._widest = max(shapes.size(x.shape) or 1 << 14 for node in self._nodes for x in node.inputs)
-        # The rows with the most varied answers tell the most.
-        self._rows = np.argsort(
-            -sum(np.abs(y.reshape(rows, -1)).sum(1) for _, y in self._wanted), kind="stable"
-        )
+        self._nodes = list(filter(ir.is_step, ir.order(value for value, _ in self._wanted)))
+        self._rows = np.arange(trial.rows)
+        if self._is_rowwise:  # the rows with the most varied answers tell the most
+            totals = (np.abs(y.reshape(trial.rows, -1), dtype=np.float64).sum(1) for _, y in self._wanted)
+            self._rows = np.argsort(-sum(totals), kind="stable")
 
     def errors(self, table: tensor.Array, rows: int) -> tensor.Array:
         """Each candidate's largest error on some rows, where 1 is the bound; NaN once effort runs out."""
-        picked = self._rows[:rows]
+        picked = self._rows[:rows] if self._is_rowwise else self._rows
         size = max(1, _CHUNK_ELEMENTS // (len(picked) * self._widest))
         found = np.full(len(table), np.nan)
         for start in range(0, len(table), size):
@@ -66,48 +81,69 @@ class Scorer:
         return found
 
     def _chunk(self, table: tensor.Array, picked: tensor.Array) -> tensor.Array:
-        # For each node: which group each candidate is in, and its results as [group, row, ...].
+        def part(x: tensor.Array) -> tensor.Array:
+            return x[picked] if self._is_rowwise else x
+
         alike = np.zeros(len(table), np.int64)
-        known: dict[ir.Node, tuple[tensor.Array, Sequence[tensor.Array]]] = {
-            value.node: (alike, [x[None, picked].astype(np.float64 if value.dtype == "float32" else x.dtype)])
-            for value, x in self._feeds.items()
+        known = {
+            x: _Grouped(alike, forward.widened(part(fed), x.dtype)[None]) for x, fed in self._feeds.items()
         }
+        sizes = {**self._sizes, ir.BATCH.text: len(picked)}
         for node in self._nodes:
-            op, rows = node.op, len(picked)
-            groups, inputs = _aligned([(known[x.node][0], known[x.node][1][x.index]) for x in node.inputs])
-            if isinstance(op, ops.Activation) and op.decision in self._columns:
-                known[node] = self._branch(groups, inputs[0], table[:, self._columns[op.decision]])
+            varying = [x for x in node.inputs if not x.constant]
+            groups, arrays = _aligned([known[x] for x in varying]) if varying else (alike, [])
+            if isinstance(node.op, ops.Activation) and node.op.decision in self._columns:
+                known[node.results[0]] = self._branch(
+                    groups, arrays[0], table[:, self._columns[node.op.decision]]
+                )
             else:
-                results = evaluate.run(op, [x.reshape(-1, *x.shape[2:]) for x in inputs])
-                known[node] = (groups, [y.reshape(-1, rows, *y.shape[1:]) for y in results])
-            result, weights = known[node][1][0], sum(held.size for held in op.tensors())
-            self._effort.spent += 4e4 + weights + result.size * (12 + 0.06 * weights / result.shape[-1])
+                results = self._run(node, dict(zip(varying, arrays, strict=True)), sizes)
+                known |= {x: _Grouped(groups, y) for x, y in zip(node.results, results, strict=True)}
+            result, weights = known[node.results[0]].numbers, sum(x.size for x in ir.weights_of(node))
+            per_result = _PER_RESULT + _PER_PRODUCT * weights / (result.shape[-1] or 1)
+            self._effort.spent += _PER_NODE + _PER_WEIGHT * weights + result.size * per_result
         worst = np.zeros(len(table))
         for value, recorded in self._wanted:
-            groups, got = known[value.node][0], known[value.node][1][value.index]
-            difference = np.abs(got - recorded[picked]).reshape(len(got), -1)
-            if value.dtype == "int64":
-                error = _WRONG_CHOICE * (difference > 0).sum(1)
+            groups, got = _Grouped(alike, value.constant.read()[None]) if value.constant else known[value]
+            if value.is_float:
+                allowed = TOLERANCE * (1 + np.abs(part(recorded)) + np.abs(recorded).max() / 2)
+                excess = np.abs(got - part(recorded)) / allowed
+                error = np.nan_to_num(excess.reshape(len(got), -1).max(1), nan=np.inf)
             else:
-                allowed = TOLERANCE * (1 + np.abs(recorded[picked]) + np.abs(recorded).max() / 2)
-                error = np.nan_to_num((difference / allowed.ravel()).max(1), nan=np.inf)
+                error = _WRONG_CHOICE * (got != part(recorded)).reshape(len(got), -1).sum(1)
             worst = np.maximum(worst, error[groups])
         return worst
 
-    def _branch(
-        self, groups: tensor.Array, x: tensor.Array, column: tensor.Array
-    ) -> tuple[tensor.Array, list[tensor.Array]]:
+    def _run(
+        self, node: ir.Node, given: Mapping[ir.Value, tensor.Array], sizes: Mapping[str, int]
+    ) -> list[tensor.Array]:
+        """All groups go through as one batch, where the node takes each row by itself."""
+        count = max(map(len, given.values()), default=1)
+        if self._is_rowwise and all(map(row_analysis.is_batch_first, (*given, *node.results))):
+            stacked = {x: array.reshape(-1, *array.shape[2:]) for x, array in given.items()}
+            whole = {**sizes, ir.BATCH.text: count * sizes[ir.BATCH.text]}
+            results = evaluate.run(node, evaluate.operands(node, stacked), whole)
+            return [y.reshape(count, -1, *y.shape[1:]) for y in results]
+        each = (
+            evaluate.run(
+                node, evaluate.operands(node, {x: array[group] for x, array in given.items()}), sizes
+            )
+            for group in range(count)
+        )
+        return [np.stack(results) for results in zip(*each, strict=True)]
+
+    def _branch(self, groups: tensor.Array, x: tensor.Array, column: tensor.Array) -> _Grouped:
         pairs, groups = np.unique(groups * len(self._options) + column, return_inverse=True)
         parents, options = np.divmod(pairs, len(self._options))
         y = np.empty((len(pairs), *x.shape[1:]))
         for option in np.unique(options):
-            y[options == option] = evaluate.activate(self._options[option], x[parents[options == option]])
-        return groups, [y]
+            y[options == option] = forward.activate(self._options[option], x[parents[options == option]])
+        return _Grouped(groups, y)
 
 
-def _aligned(inputs: list[tuple[tensor.Array, tensor.Array]]) -> tuple[tensor.Array, list[tensor.Array]]:
+def _aligned(inputs: Sequence[_Grouped]) -> tuple[tensor.Array, list[tensor.Array]]:
     """Inputs that are grouped differently, regrouped by the combinations that occur."""
-    groups = inputs[0][0]
+    groups = inputs[0].groups
     if all(other is groups for other, _ in inputs):
         return groups, [x for _, x in inputs]
     for other, x in inputs[1:]:

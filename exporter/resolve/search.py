@@ -11,7 +11,7 @@ from ..adapters.ir import ops, tensor
 from ..checks.bounds import Difference, Expectation
 from .candidates import Structure
 from .choices import Given, Realised, show
-from .samples import Finding, Samples, Trial, match, probes, rows_at_once
+from .samples import Finding, Samples, Trial, match, probes
 from .scoring import Effort
 from .strength import weakness
 
@@ -150,7 +150,7 @@ def _confirm(
 
     The result is the largest error, and the most that the bound was widened.
     """
-    ports, size = trial.network.outputs, rows_at_once(trial.network)
+    ports, size = trial.network.outputs, trial.rows_at_once
     error, scale = 0.0, 1.0
     for start in range(0, trial.rows, size):
         part = trial.part(slice(start, start + size))
@@ -172,7 +172,7 @@ def _confirm(
 
 
 def _miss(name: str, worst: Difference, first_row: int, origin: str) -> str:
-    place = [first_row + worst.place[1], *worst.place[2:]] if worst.place else []
+    place = [first_row + worst.place[1], *worst.place[2:]] if len(worst.place) > 1 else []
     size = f"has an error of {worst.error:.3g}" if worst.error else "chooses differently"
     return f"{size}: it gives {worst.wanted:.7g} for {name}{place}, where {origin} has {worst.got:.7g}"
 

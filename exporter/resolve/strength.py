@@ -7,7 +7,7 @@ import numpy as np
 from ..adapters import decisions, ir
 from ..adapters.ir import activations, ops, tensor
 from .choices import show, slots
-from .samples import Trial, probes, rows_at_once
+from .samples import Trial, probes
 from .scoring import Effort, Scorer
 
 _DECIMALS = 4
@@ -44,7 +44,7 @@ def _scarcity(trial: Trial) -> str:
     numbers = choices = 0
     for port in trial.network.outputs:
         recorded = trial.outputs[port.name]
-        if port.value.dtype == "float32":
+        if port.value.is_float:
             numbers += len(np.unique(recorded.round(_DECIMALS)))
         else:
             choices += recorded.size - int(np.unique(recorded, return_counts=True)[1].max())
@@ -56,7 +56,7 @@ def _scarcity(trial: Trial) -> str:
 
 
 def _varies(x: tensor.Array) -> bool:
-    return bool((x != x[0, 0]).any())
+    return x.ndim > 1 and bool((x != x[0, 0]).any())
 
 
 def _fitting_rival(trial: Trial) -> str:
@@ -78,7 +78,7 @@ def _fitting_rival(trial: Trial) -> str:
     )
     scorer = Scorer(trial, keys, options, Effort())
     left = np.arange(len(swaps))
-    for rows in (2, rows_at_once(trial.network)):
+    for rows in (2, trial.rows_at_once):
         left = left[scorer.errors(table[left], rows) <= 1]
     if not len(left):
         return ""

@@ -6,12 +6,14 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from ..adapters import errors, ir
-from ..adapters.ir import ops, shapes, spaces, tensor
+from ..adapters.ir import dtypes, ops, shapes, sizes, spaces
+from ..adapters.ir.formulas import arithmetic, views
+from ..adapters.ir.passes import rows
 from . import stated_actions
 
 Swaps = dict[ir.Value, ir.Value]
 
-ZERO = tensor.Tensor.of(0.0)
+_FIT_A_FLOAT = ("float32", "bool", "int8", "uint8", "int16", "uint16")
 
 
 def misfit(target: str, reason: str, remedy: str = "Export it without --target.") -> errors.RefusedError:
@@ -27,8 +29,16 @@ def logits(network: ir.Network, target: str) -> ir.Port:
 def require_actions(network: ir.Network, target: str) -> None:
     if reason := network.missing.get("action"):
         raise misfit(target, f"it cannot give an action, as {reason}")
-    if not network.heads:
+    if not network.policy.heads:
         raise misfit(target, "its checkpoint records no action space", stated_actions.REMEDY)
+
+
+def require_rows(network: ir.Network, target: str) -> None:
+    """Every consumer gives each agent a row, and expects its answer in that row."""
+    ends = [ir.Port(head.name, head.action, "") for head in network.policy.heads]
+    ends = ends or [port for port in network.outputs if port.name in ("logits", "action")]
+    if ends and not rows.is_rowwise(ir.keep_only(network, ends)):
+        raise misfit(target, "that gives each agent a row, and this does not answer each row by itself")
 
 
 def one_input(network: ir.Network, target: str) -> ir.Network:
@@ -41,18 +51,19 @@ def one_input(network: ir.Network, target: str) -> ir.Network:
 def require_sizes(network: ir.Network, target: str) -> None:
     """For a consumer that makes its buffers from the shapes in the file."""
     for port in network.inputs:
-        if None in port.value.shape:
-            what = "the image's height and width" if len(port.value.shape) == 3 else "every size"
+        if not shapes.is_known(port.value.row):
+            what = "the image's height and width" if len(port.value.row) == 3 else "every size"
             raise misfit(
                 target,
                 f"that needs {what} in the graph, and the checkpoint only tells that '{port.name}' is "
-                f"{shapes.show(port.value.shape)}",
+                f"{shapes.show(port.value.row)}",
                 f"Fill in the sizes that it was trained on: {size_flag(port)}.",
             )
 
 
 def size_flag(port: ir.Port) -> str:
-    return f"--input {port.name}={','.join(str(size or 'N') for size in port.value.shape)}"
+    row = ("N" if isinstance(size, ir.Dim) else str(size) for size in port.value.row)
+    return f"--input {port.name}={','.join(row)}"
 
 
 def noted(network: ir.Network, *notes: ir.Note) -> ir.Network:
@@ -66,7 +77,7 @@ def without_steps(network: ir.Network, texts: Iterable[str]) -> ir.Network:
 
 
 def without_mask(network: ir.Network, consumer: str) -> ir.Network:
-    if not network.needs_mask:
+    if not network.policy.needs_mask:
         return network
     text = f"this policy was trained with action masks, which {consumer} does not give, so any action can win"
     return noted(network, ir.Note("warning", "network", text))
@@ -74,54 +85,72 @@ def without_mask(network: ir.Network, consumer: str) -> ir.Network:
 
 def with_idle_state(network: ir.Network) -> ir.Network:
     """Adds the `state_ins` that RLlib's and Godot's feed-forward models take and hand back."""
-    idle = ir.apply(ops.Input(()))
+    idle = ir.Row(()).input(rows=sizes.named("length"))
     return replace(
         network,
-        inputs=(*network.inputs, ir.Port("state_ins", idle, "unused; any length", unbatched=True)),
-        outputs=(*network.outputs, ir.Port("state_outs", idle, "state_ins, unchanged", unbatched=True)),
+        inputs=(*network.inputs, ir.Port("state_ins", idle, "unused; any length")),
+        outputs=(*network.outputs, ir.Port("state_outs", idle, "state_ins, unchanged")),
     )
 
 
-def flat(value: ir.Value) -> ir.Value:
-    return ir.apply(ops.Reshape((-1,)), value)
+def mask_port(name: str, logits: ir.Value, meaning: str) -> ir.Port:
+    mask = ir.apply(ops.Input(logits.shape))
+    return ir.Port(name, mask, meaning, "action", space=spaces.MultiBinary((logits.width,)))
 
 
-def as_floats(port: ir.Port, network: ir.Network) -> list[ir.Value]:
-    """Where an input first is floats: itself, its casts or its one-hots."""
-    read = {value for node in network.nodes() for value in node.inputs}
-    return [
-        value
-        for value in read
-        if isinstance(value.op, ops.OneHot | ops.ToFloat) and value.node.inputs == (port.value,)
-    ] or [port.value]
+def as_floats(value: ir.Value) -> ir.Value:
+    """Flat float32, as most consumers take and give everything."""
+    return views.flatten(arithmetic.cast(value, "float32"))
+
+
+def from_floats(floats: ir.Value, port: ir.Port, network: ir.Network) -> ir.Value:
+    """What stands in for an input, now that its numbers come as floats."""
+    moved = {port.value}
+    for node in network.nodes():
+        if moved.isdisjoint(node.inputs):
+            continue
+        if isinstance(node.op, ops.Reshape | ops.Transpose | ops.Slice):
+            moved.update(node.results)
+        elif not (isinstance(node.op, ops.Cast) and node.results[0].is_float):
+            whole = arithmetic.function("round", floats) if dtypes.is_integer(port.value.dtype) else floats
+            return arithmetic.cast(whole, port.value.dtype)
+    return floats
 
 
 def flat_input(port: ir.Port, network: ir.Network, swaps: Swaps, target: str) -> ir.Port:
     """The port as flat floats, one-hot if it was discrete. `swaps` gets what now stands in for it."""
-    if len(port.value.shape) == 1 and port.value.dtype == "float32":
+    if port.value.rank == 2 and port.value.dtype == "float32":
         return port
-    olds = as_floats(port, network)
-    if olds[0].dtype != "float32":
+    readers = [node for node in network.nodes() if port.value in node.inputs]
+    if readers and all(isinstance(node.op, ops.OneHot) for node in readers):
+        new = ir.Row(readers[0].results[0].row).input()
+        swaps |= {node.results[0]: new for node in readers}
+        return ir.Port(port.name, new, f"{port.meaning}, one-hot")
+    if any(isinstance(node.op, ops.Embedding) for node in readers):
         raise misfit(target, f"that gives only floats, and '{port.name}' holds tokens")
-    new = ir.apply(ops.Input(flat(olds[0]).shape))
-    swaps |= dict.fromkeys(olds, ir.apply(ops.Reshape(tuple(size or 0 for size in olds[0].shape)), new))
-    form = "one-hot" if isinstance(olds[0].op, ops.OneHot) else "flattened"
-    return ir.Port(port.name, new, f"{port.meaning}, {form}")
+    new = ir.Row((sizes.product(port.value.row),)).input()
+    swaps[port.value] = from_floats(views.reshape(new, port.value.shape), port, network)
+    return ir.Port(port.name, new, f"{port.meaning}, flattened")
 
 
 def packed_state(network: ir.Network, swaps: Swaps, old_name: str, new_name: str) -> ir.Network:
-    """Applies the swaps, and lays all state side by side in one [batch, 1, size]."""
-    widths = [flat(state.old.value).width for state in network.states]
-    packed = ir.apply(ops.Input((1, sum(widths) or 1)))
+    """Applies the swaps, and lays all state side by side in one [batch, 1, size] of floats."""
+    widths = [shapes.count(state.old.value.row) for state in network.states]
+    packed = ir.Row((1, sum(widths) or 1)).input()
     for state, end, width in zip(network.states, accumulate(widths), widths, strict=True):
-        piece = ir.apply(ops.Slice(0, end - width, end), flat(packed))
-        shape = tuple(size or 0 for size in state.old.value.shape)
-        swaps = swaps | {state.old.value: ir.apply(ops.Reshape(shape), piece)}
+        old, piece = state.old.value, views.cut(views.flatten(packed), 1, end - width, end)
+        swaps = swaps | {old: arithmetic.cast(views.reshape(piece, old.shape), old.dtype)}
+    is_rounded = any(state.old.value.dtype not in _FIT_A_FLOAT for state in network.states)
     network = ir.rewrite(network, swaps)
+    if is_rounded:
+        text = (
+            f"'{old_name}' is float32, so it rounds the state's float64 numbers and its integers above 2^24"
+        )
+        network = noted(network, ir.Note("warning", "network", text))
     renewed, meaning = packed, "unused"
     if network.states:
-        pieces = [flat(state.new.value) for state in network.states]
-        renewed = ir.apply(ops.Reshape((1, -1)), ir.apply(ops.Concat(0), *pieces))
+        pieces = [as_floats(state.new.value) for state in network.states]
+        renewed = views.unsqueeze(views.concat(pieces, 1), 1)
         layout = (f"{state.kind}[{width}]" for state, width in zip(network.states, widths, strict=True))
         meaning = f"all recurrent state side by side: {', '.join(layout)}"
     state = ir.State(ir.Port(old_name, packed, meaning), ir.Port(new_name, renewed, meaning), "packed")
@@ -132,19 +161,18 @@ def choices(head: ir.Head) -> tuple[tuple[int, ...], ir.Value]:
     """The size of each of a head's choices, and their logits. A switch is a choice between off and on."""
     if isinstance(head.space, spaces.Discrete):
         return head.space.sizes, head.scores
-    on = ir.apply(ops.Reshape((-1, 1)), head.scores)
-    off = ir.apply(ops.Affine(scale=ZERO), on)
-    return (2,) * head.space.width, flat(ir.apply(ops.Concat(1), off, on))
+    on = views.flatten(head.scores)
+    return (2,) * head.space.width, views.flatten(views.stack([on * 0, on], 2))
 
 
 def choice_names(head: ir.Head, count: int) -> list[str]:
     return [head.name] if count == 1 else [f"{head.name}[{index}]" for index in range(count)]
 
 
-def logit_blocks(head: ir.Head, sizes: Sequence[int]) -> list[tuple[str, int, str]]:
+def logit_blocks(head: ir.Head, counts: Sequence[int]) -> list[tuple[str, int, str]]:
     """A block for each choice, as `side_by_side` takes them."""
-    names = choice_names(head, len(sizes))
-    return [(name, size, f"logits of {size} choices") for name, size in zip(names, sizes, strict=True)]
+    names = choice_names(head, len(counts))
+    return [(name, size, f"logits of {size} choices") for name, size in zip(names, counts, strict=True)]
 
 
 def side_by_side(blocks: Sequence[tuple[str, int, str]]) -> tuple[ir.Part, ...]:

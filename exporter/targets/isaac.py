@@ -3,15 +3,17 @@
 from msgspec.structs import replace
 
 from ..adapters import ir
-from ..adapters.ir import ops, spaces
+from ..adapters.ir import spaces
+from ..adapters.ir.formulas import arithmetic, views
 from . import fitting
 
 
 def shape(network: ir.Network) -> ir.Network:
-    if len(network.heads) > 1 or not all(isinstance(head.space, spaces.Box) for head in network.heads):
+    heads = network.policy.heads
+    if len(heads) > 1 or not all(isinstance(head.space, spaces.Box) for head in heads):
         raise fitting.misfit("isaac", "that needs one continuous (Box) action")
-    if network.heads:
-        value, clips = network.heads[0].unclipped, network.heads[0].final_clips
+    if heads:
+        value, clips = heads[0].unclipped, heads[0].final_clips
     else:
         value, clips = fitting.logits(network, "isaac").value, []
     network = fitting.without_steps(network, clips)
@@ -23,9 +25,10 @@ def shape(network: ir.Network) -> ir.Network:
                 "warning", "action", f"like Isaac Lab's own export, this graph leaves out the run's {clip}"
             ),
         )
+    value = arithmetic.cast(value, "float32")
     network = ir.keep_only(network, [ir.Port("actions", value, "the action, unclipped", "action")])
     network = fitting.one_input(network, "isaac")
-    if len(network.inputs[0].value.shape) != 1:
+    if network.inputs[0].value.rank != 2:
         raise fitting.misfit("isaac", "that takes a flat observation")
     return _stacked_state(network)
 
@@ -34,7 +37,7 @@ def _marks_the_start(state: ir.State) -> bool:
     """Whether it is the flag by which a graph tells an episode's first call from the later ones."""
     nodes = ir.order([state.new.value])
     is_constant = not ir.origins(nodes) and state.old.value.node not in nodes
-    return state.kind == "buffer" and state.old.value.shape == (1,) and is_constant
+    return state.kind == "buffer" and state.old.value.row == (1,) and is_constant
 
 
 def _stacked_state(network: ir.Network) -> ir.Network:
@@ -55,16 +58,14 @@ def _stacked_state(network: ir.Network) -> ir.Network:
     swaps: fitting.Swaps = {}
     for kind in dict.fromkeys(kinds):
         olds = [state.old.value for state in network.states if state.kind == kind]
-        stacks[kind] = ir.apply(ops.Input((len(olds), olds[0].width)))
+        stacks[kind] = ir.Row((len(olds), olds[0].width)).input()
         for layer, value in enumerate(olds):
-            swaps[value] = fitting.flat(ir.apply(ops.Slice(0, layer, layer + 1), stacks[kind]))
+            swaps[value] = arithmetic.cast(views.select(stacks[kind], 1, layer), value.dtype)
     network = ir.rewrite(network, swaps)
     states = []
     for kind, stack in stacks.items():
-        news = [
-            ir.apply(ops.Reshape((1, -1)), state.new.value) for state in network.states if state.kind == kind
-        ]
+        news = [fitting.as_floats(state.new.value) for state in network.states if state.kind == kind]
         old = ir.Port(f"{kind}_in", stack, f"recurrent state {kind} of each layer", batch_axis=1)
-        new = replace(old, name=f"{kind}_out", value=ir.apply(ops.Concat(0), *news))
+        new = replace(old, name=f"{kind}_out", value=views.stack(news, 1))
         states.append(ir.State(old, new, kind))
     return replace(network, states=tuple(states))

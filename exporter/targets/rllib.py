@@ -8,7 +8,7 @@ from . import fitting
 
 
 def shape(network: ir.Network) -> ir.Network:
-    logits, bare = fitting.logits(network, "rllib"), network.bare_input
+    logits, bare = fitting.logits(network, "rllib"), network.policy.bare_input
     network = ir.keep_only(network, [replace(logits, name="output", parts=_parts(network, logits.value))])
     if bare and bare.node.inputs:
         network = _without_preprocessing(network, bare)
@@ -17,7 +17,7 @@ def shape(network: ir.Network) -> ir.Network:
 
 
 def _parts(network: ir.Network, logits: ir.Value) -> tuple[ir.Part, ...]:
-    heads = sorted(network.heads, key=lambda head: head.offset)
+    heads = sorted(network.policy.heads, key=lambda head: head.offset)
     if not heads:
         return ()
     blocks: list[tuple[str, int, str]] = []

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from ..adapters import ir
 from ..adapters.ir import ops, spaces
+from ..adapters.ir.formulas import arithmetic
 from . import fitting
 
 _VERSIONS = ir.Note("caller", "network", "load it in Schola 1.1 to 2.0; Schola 2.1 needs --target schola-2.1")
@@ -17,11 +18,11 @@ def shape(network: ir.Network) -> ir.Network:
             "network",
             f"'{head.name}' is the raw mean, which training squashed or rescaled and Unreal does not",
         )
-        for head in network.heads
+        for head in network.policy.heads
         if isinstance(head.space, spaces.Box)
-        and any(isinstance(op, ops.Affine | ops.Activation) for _, op in head.steps)
+        and any(not isinstance(step.op, ops.Clip | ops.Reshape) for step in head.steps)
     ]
-    network = fitting.noted(ir.keep_only(network, map(_output, network.heads)), _VERSIONS, *warnings)
+    network = fitting.noted(ir.keep_only(network, map(_output, network.policy.heads)), _VERSIONS, *warnings)
     fitting.require_sizes(network, "schola")
     swaps: fitting.Swaps = {}
     inputs = tuple(fitting.flat_input(port, network, swaps, "schola") for port in network.inputs)
@@ -30,8 +31,9 @@ def shape(network: ir.Network) -> ir.Network:
 
 def _output(head: ir.Head) -> ir.Port:
     if isinstance(head.space, spaces.MultiBinary):
-        return ir.Port(head.name, ir.apply(ops.ToFloat(), head.action), f"0 or 1 of {head.space}")
+        return ir.Port(head.name, arithmetic.cast(head.action, "float32"), f"0 or 1 of {head.space}")
+    scores = arithmetic.cast(head.scores, "float32")
     if isinstance(head.space, spaces.Box):
-        return ir.Port(head.name, head.scores, f"raw means of {head.space}")
+        return ir.Port(head.name, scores, f"raw means of {head.space}")
     parts = fitting.side_by_side(fitting.logit_blocks(head, head.space.sizes))
-    return ir.Port(head.name, head.scores, f"logits of {head.space}", parts=parts)
+    return ir.Port(head.name, scores, f"logits of {head.space}", parts=parts)

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from ..adapters import ir
-from ..adapters.ir import ops, spaces
+from ..adapters.ir import spaces
+from ..adapters.ir.formulas import arithmetic
 from . import fitting
 
 
 def shape(network: ir.Network) -> ir.Network:
     fitting.require_actions(network, "schola-2.1")
-    network = ir.keep_only(network, map(_output, network.heads))
+    network = ir.keep_only(network, map(_output, network.policy.heads))
     fitting.require_sizes(network, "schola-2.1")
     swaps: fitting.Swaps = {}
     inputs = tuple(_input(port, network, swaps) for port in network.inputs)
@@ -20,20 +21,20 @@ def _output(head: ir.Head) -> ir.Port:
     """Schola hands a Box action on as it is, so the library's squashing and clipping stay inside."""
     value = head.action
     if isinstance(head.space, spaces.MultiBinary):
-        zero = ir.apply(ops.Constant(fitting.ZERO.reshape(1), is_repeated=False), head.scores)
-        value = ir.apply(ops.Compare("greater"), head.scores, zero)
+        value = arithmetic.compare("greater", head.scores, 0)
+    elif value.is_float:
+        value = arithmetic.cast(value, "float32")
     return ir.Port(head.name, value, f"the deterministic action, {head.space}", "action")
 
 
 def _input(port: ir.Port, network: ir.Network, swaps: fitting.Swaps) -> ir.Port:
-    old = port.value.op
-    if not isinstance(old, ops.Input):
-        return port
-    if isinstance(old.space, spaces.MultiBinary):
-        new = ir.apply(replace(old, dtype="bool"))
-    elif old.dtype == "uint8":
-        new = ir.apply(replace(old, dtype="float32"))
+    old = port.value
+    if isinstance(port.space, spaces.MultiBinary):
+        new = ir.Row(old.row, "bool").input()
+        swaps[old] = arithmetic.cast(new, old.dtype)
+    elif old.dtype in ("uint8", "float64"):
+        new = ir.Row(old.row).input()
+        swaps[old] = fitting.from_floats(new, port, network)
     else:
         return port
-    swaps |= dict.fromkeys(fitting.as_floats(port, network), ir.apply(ops.ToFloat(), new))
     return replace(port, value=new)

@@ -6,7 +6,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..adapters import errors, ir
-from ..adapters.ir import ops, spaces
+from ..adapters.ir import ops, shapes, spaces
+from ..adapters.ir.formulas import views
+from ..adapters.ir.passes import lowering
 from . import fitting, stated_actions, targets
 
 
@@ -33,11 +35,12 @@ def shape(network: ir.Network, asked: Interface, also: Iterable[str] = ()) -> ir
     if asked.actions:
         network = stated_actions.apply(network, asked.actions)
     if target:
-        shaped = target.shape(_masked(network) if asked.action_mask else network)
+        fitting.require_rows(network, str(asked.target))
+        shaped = lowering.lower(target.shape(_masked(network) if asked.action_mask else network))
     else:
         wanted = list(asked.outputs or network.default)
         wanted += [name for name in also if network.output(name) and name not in wanted]
-        network = _masked(network) if asked.action_mask or network.needs_mask else network
+        network = _masked(network) if asked.action_mask or network.policy.needs_mask else network
         shaped = select(network, wanted)
     is_masked = (target and target.has_masks) or any(port.name == "action_mask" for port in shaped.inputs)
     if asked.action_mask and not is_masked:
@@ -52,9 +55,10 @@ def shape(network: ir.Network, asked: Interface, also: Iterable[str] = ()) -> ir
 
 def select(network: ir.Network, names: Iterable[str]) -> ir.Network:
     """Only these outputs. `action` means all its parts."""
+    heads = [head.name for head in network.policy.heads]
     ports: dict[str, ir.Port] = {}
     for name in names:
-        parts = [head.name for head in network.heads] if name == "action" and network.heads else [name]
+        parts = heads if name == "action" and heads else [name]
         for port in map(network.output, parts):
             if port is None:
                 raise _no_output(network, name)
@@ -85,14 +89,14 @@ def _open_sizes(network: ir.Network) -> list[ir.Note]:
             f"Fix it with {fitting.size_flag(port)}.",
         )
         for port in network.inputs
-        if None in port.value.shape
+        if not shapes.is_known(port.value.row)
     ]
 
 
 def _masked(network: ir.Network) -> ir.Network:
-    discrete = [head for head in network.heads if isinstance(head.space, spaces.Discrete)]
+    discrete = [head for head in network.policy.heads if isinstance(head.space, spaces.Discrete)]
     logits = network.output("logits")
-    if not network.heads and logits:
+    if not network.policy.heads and logits:
         raise errors.RefusedError(
             "--action-mask needs a policy with discrete actions, and no action space is recorded. "
             "If its output is the logits of a choice, add --actions discrete."
@@ -101,17 +105,14 @@ def _masked(network: ir.Network) -> ir.Network:
         raise errors.RefusedError(
             "--action-mask needs a policy with discrete actions, and this has none. Leave it out."
         )
-    mask = ir.apply(ops.Input(logits.value.shape, space=spaces.MultiBinary((logits.value.width,))))
+    mask = fitting.mask_port("action_mask", logits.value, "1 where an action is legal, else 0")
     actions = {}
     for head in discrete:
-        part = ir.apply(ops.Slice(0, head.offset, head.offset + head.space.width), mask)
+        part = views.cut(mask.value, 1, head.offset, head.offset + head.space.width)
         actions[head.name] = ir.apply(head.action.op, head.scores, part)
     return replace(
         network,
-        inputs=(
-            *network.inputs,
-            ir.Port("action_mask", mask, "1 where an action is legal, else 0", "action"),
-        ),
+        inputs=(*network.inputs, mask),
         outputs=tuple(replace(port, value=actions.get(port.name, port.value)) for port in network.outputs),
         notes=(*network.notes, ir.Note("inside", "action", "masking of illegal actions")),
     )

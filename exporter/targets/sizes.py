@@ -1,30 +1,32 @@
-"""`--input`: fixes the sizes that a reading left open, and refuses what contradicts the file."""
+"""`--input`: fixes or names the sizes that a reading left open, and refuses what contradicts the file."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..adapters import errors, ir, reading
-from ..adapters.ir import ops, shapes
-from ..adapters.spec import assemble, spec
+from ..adapters.ir import shapes, sizes
+from ..adapters.ir.passes import sizing
+from ..adapters.wiring import assemble
 
 
 class Stated(Struct, frozen=True):
     """What the user said of one row of an input."""
 
     name: str
-    shape: tuple[int, ...]
-    dtype: str | None = None
+    shape: shapes.Shape
+    dtype: ir.Dtype | None = None
 
     def __str__(self) -> str:
-        sizes = ",".join(map(str, self.shape))
-        return f"{self.name}={sizes}:{self.dtype}" if self.dtype else f"{self.name}={sizes}"
+        row = ",".join(map(str, self.shape))
+        return f"{self.name}={row}:{self.dtype}" if self.dtype else f"{self.name}={row}"
 
 
-def examples(stated: Sequence[Stated]) -> dict[str, ops.Input]:
+def examples(stated: Sequence[Stated]) -> dict[str, ir.Row]:
     """The inputs as readers take them."""
-    return {each.name: ops.Input(each.shape, each.dtype or "float32") for each in stated}
+    return {each.name: ir.Row(each.shape, each.dtype or "float32") for each in stated}
 
 
 def fixed(read: reading.Reading, stated: Sequence[Stated]) -> reading.Reading:
@@ -35,25 +37,37 @@ def fixed(read: reading.Reading, stated: Sequence[Stated]) -> reading.Reading:
 
 
 def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -> assemble.Assembly:
-    network = assembly.network
-    swaps: dict[ir.Value, ir.Value] = {}
-    sizes: dict[str, tuple[int, ...]] = {}
+    flags = " ".join(f"--input {each}" for each in stated)
+    values: dict[str, ir.Size] = {}
     for each in stated:
-        port = _port(network, each, source)
-        _check(port, each, source)
-        if None in port.value.shape and isinstance(port.value.op, ops.Input):
-            swaps[port.value] = ir.apply(replace(port.value.op, shape=each.shape))
-            sizes[port.name] = each.shape
-    if not swaps:
+        for own, given in _open_sizes(_port(assembly.network, each, source), each, source):
+            if (other := values.setdefault(own.text, given)) != given:
+                raise errors.ShapeError(
+                    f"{flags} contradicts {source}, in which the sizes given as {other} and {given} are "
+                    "equal. Give both the same number or word."
+                )
+    if all(name == str(given) for name, given in values.items()):
         return assembly
     try:
-        network = _with_inputs(network, swaps)
+        return assembly.with_sizes(_with_ranges(values, assembly.network))
     except errors.ShapeError as error:
-        flags = " ".join(f"--input {each}" for each in stated)
         raise errors.ShapeError(
-            f"{flags} does not fit a layer of {source}: {error}. Give the size that it was trained on."
+            f"{flags} does not fit {source}: {error}. Give the size that it was trained on."
         ) from error
-    return replace(assembly, network=network, spec=lambda: _sized_spec(assembly.spec(), sizes))
+
+
+def _with_ranges(values: dict[str, ir.Size], network: ir.Network) -> dict[str, ir.Size]:
+    """A word takes over the ranges of all the sizes that it stands for."""
+    own = sizing.of_inputs(network)
+    new = {name: values.get(name, sizes.named(name)) for name in own}
+
+    def ranged(word: ir.Dim) -> ir.Dim:
+        merged = [own[name] for name in own if new[name] == word]
+        low, high = max(size.low for size in merged), min(size.high for size in merged)
+        shapes.require(low <= high, f"the sizes called '{word}' have no number in common")
+        return sizes.named(word.text, int(low), None if math.isinf(high) else int(high), merged[0].traced)
+
+    return {name: ranged(size) if isinstance(size, ir.Dim) else size for name, size in new.items()}
 
 
 def _port(network: ir.Network, stated: Stated, source: str) -> ir.Port:
@@ -69,48 +83,25 @@ def _port(network: ir.Network, stated: Stated, source: str) -> ir.Port:
     return ports[stated.name]
 
 
-def _check(port: ir.Port, stated: Stated, source: str) -> None:
-    shape, dtype = port.value.shape, port.value.dtype
-    same_rank = len(shape) == len(stated.shape)
-    if not same_rank or any(n not in (m, None) for n, m in zip(shape, stated.shape, strict=True)):
+def _open_sizes(port: ir.Port, stated: Stated, source: str) -> Iterator[tuple[ir.Dim, ir.Size]]:
+    """Each open size of the port, with what was stated of it. The rest of the statement must be true."""
+    value = port.value
+    has_no_batch = value.shape[:1] != (ir.BATCH,) and value.rank == len(stated.shape)
+    row = value.shape if has_no_batch else value.row
+    contradiction = f"--input {stated} contradicts {source}, whose '{port.name}' is"
+    pairs = list(zip(row, stated.shape, strict=False))
+    numbers = [(own, given) for own, given in pairs if isinstance(own, int) and own != given]
+    if len(row) != len(stated.shape) or any(isinstance(given, int) for _, given in numbers):
         raise errors.ShapeError(
-            f"--input {stated} contradicts {source}, whose '{port.name}' is {shapes.show(shape)}. "
-            "Give the shape of one row, without the batch."
+            f"{contradiction} {shapes.show(row)}. Give the shape of one row, without the batch."
         )
-    if stated.dtype not in (dtype, None):
-        raise errors.RefusedError(
-            f"--input {stated} contradicts {source}, whose '{port.name}' is {dtype}. Leave the dtype out."
-        )
-
-
-def _with_inputs(network: ir.Network, swaps: Mapping[ir.Value, ir.Value]) -> ir.Network:
-    """Unlike a plain rewrite, this keeps the policy's heads, which the targets still need."""
-    ends = [port.value for port in network.all_outputs]
-    ends += [value for head in network.heads for value in (head.scores, head.action, head.unclipped)]
-    new = ir.substitute(ends, swaps)
-
-    def moved(port: ir.Port) -> ir.Port:
-        return replace(port, value=new.get(port.value, port.value))
-
-    heads = (
-        replace(head, scores=new[head.scores], action=new[head.action], unclipped=new[head.unclipped])
-        for head in network.heads
-    )
-    bare = network.bare_input
-    return replace(
-        network,
-        inputs=tuple(map(moved, network.inputs)),
-        outputs=tuple(map(moved, network.outputs)),
-        states=tuple(replace(state, new=moved(state.new)) for state in network.states),
-        heads=tuple(heads),
-        bare_input=new.get(bare, bare) if bare else None,
-    )
-
-
-def _sized_spec(written: spec.Spec, sizes: Mapping[str, tuple[int, ...]]) -> spec.Spec:
-    inputs = dict(written.inputs)
-    for name in inputs.keys() & sizes.keys():
-        declared = inputs[name]
-        shape: list[int | None] = list(sizes[name])
-        inputs[name] = replace(declared, shape=shape) if isinstance(declared, spec.Input) else shape
-    return replace(written, inputs=inputs)
+    if stated.dtype not in (value.dtype, None):
+        raise errors.RefusedError(f"{contradiction} {value.dtype}. Leave the dtype out.")
+    for own, given in pairs:
+        if isinstance(own, ir.Dim) and own != ir.BATCH:
+            yield own, given
+        elif own != given:
+            raise errors.ShapeError(
+                f"{contradiction} {shapes.show(row)}, so the size given as {given} can only be {own}. Give "
+                "that. If the model's code takes other sizes, export it with --model FILE.py:EXPRESSION."
+            )

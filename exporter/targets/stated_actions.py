@@ -10,10 +10,10 @@ REMEDY = "Say what its output is with --actions: `continuous`, `discrete`, or ea
 
 def apply(network: ir.Network, stated: str) -> ir.Network:
     """The network with `action` as its default output. A space that was read must be the stated one."""
-    if not network.heads:
+    if not network.policy.heads:
         network = _with_head(network, stated)
-    elif not all(stated in _spellings(head.space) for head in network.heads):
-        known = errors.listing(str(head.space) for head in network.heads)
+    elif not all(stated in _spellings(head.space) for head in network.policy.heads):
+        known = errors.listing(str(head.space) for head in network.policy.heads)
         raise errors.RefusedError(
             f"--actions says {stated}, but this policy's action was read as {known}. Leave --actions out."
         )
@@ -33,8 +33,9 @@ def _with_head(network: ir.Network, stated: str) -> ir.Network:
     if (
         not port
         or (own and stated != "continuous")
-        or len(port.value.shape) != 1
-        or port.value.dtype != "float32"
+        or port.value.rank != 2
+        or isinstance(port.value.shape[1], ir.Dim)
+        or not port.value.is_float
     ):
         names = errors.listing(port.name for port in network.outputs)
         raise errors.RefusedError(
@@ -46,9 +47,10 @@ def _with_head(network: ir.Network, stated: str) -> ir.Network:
     notes = network.notes
     if sizes := reading.stated_sizes(stated, scores.width):
         space = spaces.Discrete(sizes, is_scalar=len(sizes) == 1)
-        action = ir.apply(ops.ArgMax(sizes, space.is_scalar), scores)
+        action = ir.apply(ops.BestChoice(sizes, space.is_scalar), scores)
         notes += (ir.Note("inside", "action", "argmax"),)
     made = ir.Port("action", action, f"the deterministic action, {space}", "action")
     head = ir.Head("action", space, scores, action, action)
     others = [each for each in network.outputs if each is not own]
-    return replace(network, outputs=(*others, made), heads=(head,), notes=notes)
+    policy = replace(network.policy, heads=(head,))
+    return replace(network, outputs=(*others, made), policy=policy, notes=notes)

@@ -6,17 +6,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..adapters import ir
-from ..adapters.ir import ops, spaces, tensor
+from ..adapters.ir import ops, shapes, spaces
+from ..adapters.ir.formulas import views
 from . import fitting
 
 _MODEL_VERSION = 3
-_CHANNELS_FIRST = ops.Transpose((2, 0, 1))
+_CHANNELS_FIRST = ops.Transpose((0, 3, 1, 2))
 
 
 def shape(network: ir.Network) -> ir.Network:
     fitting.require_actions(network, "unity")
-    boxes = [head for head in network.heads if isinstance(head.space, spaces.Box)]
-    others = [head for head in network.heads if not isinstance(head.space, spaces.Box)]
+    boxes = [head for head in network.policy.heads if isinstance(head.space, spaces.Box)]
+    others = [head for head in network.policy.heads if not isinstance(head.space, spaces.Box)]
     network = replace(network, outputs=())
     if boxes:
         network = _with_continuous(network, boxes)
@@ -45,7 +46,7 @@ def _with_actions(network: ir.Network, port: ir.Port, sizes: ir.Fixed) -> ir.Net
 
 
 def _with_continuous(network: ir.Network, heads: Sequence[ir.Head]) -> ir.Network:
-    value = ir.apply(ops.Concat(0), *(fitting.flat(head.action) for head in heads))
+    value = views.concat([fitting.as_floats(head.action) for head in heads], 1)
     parts = fitting.side_by_side([(head.name, head.space.width, str(head.space)) for head in heads])
     port = ir.Port("continuous_actions", value, "the deterministic continuous actions", "action", parts=parts)
     return _with_actions(
@@ -63,13 +64,13 @@ def _with_discrete(network: ir.Network, heads: Sequence[ir.Head]) -> ir.Network:
         scores.append(logits)
         names = fitting.choice_names(head, len(own))
         blocks += [(name, 1, f"one of {size} choices") for name, size in zip(names, own, strict=True)]
-    mask = ir.apply(ops.Input((sum(sizes),), space=spaces.MultiBinary((sum(sizes),))))
-    value = ir.apply(ops.ArgMax(tuple(sizes), is_scalar=False), ir.apply(ops.Concat(0), *scores), mask)
+    joined = views.concat(scores, 1)
+    masks = fitting.mask_port(
+        "action_masks", joined, "1 where a choice is legal, for all branches side by side"
+    )
+    value = ir.apply(ops.BestChoice(tuple(sizes)), joined, masks.value)
     meaning = "the best legal choice of each branch"
     port = ir.Port("discrete_actions", value, meaning, "action", parts=fitting.side_by_side(blocks))
-    masks = ir.Port(
-        "action_masks", mask, "1 where a choice is legal, for all branches side by side", "action"
-    )
     network = replace(network, inputs=(*network.inputs, masks))
     network = fitting.noted(network, ir.Note("inside", "action", "masking of illegal actions"))
     return _with_actions(network, port, _fixed("discrete_action_output_shape", [sizes], "each branch's size"))
@@ -98,7 +99,7 @@ def _sensor(port: ir.Port, network: ir.Network, swaps: fitting.Swaps) -> ir.Port
             f"that needs each sensor's own shape, and the checkpoint only tells of {port.stands_for}",
             "Give the shapes with --input, as in `--input obs_0=8 --input obs_1=3,84,84`.",
         )
-    rank = len(port.value.shape)
+    rank = len(port.value.row)
     if rank == 3:
         return _camera(port, network, swaps)
     if rank in (1, 2) and port.value.dtype == "float32":
@@ -108,8 +109,7 @@ def _sensor(port: ir.Port, network: ir.Network, swaps: fitting.Swaps) -> ir.Port
 
 def _camera(port: ir.Port, network: ir.Network, swaps: fitting.Swaps) -> ir.Port:
     """Unity gives images channels first, with pixels from 0 to 1."""
-    shape = port.value.shape
-    space = port.value.op.space if isinstance(port.value.op, ops.Input) else None
+    shape, space = port.value.shape, port.space
     is_bytes = port.value.dtype == "uint8" or (isinstance(space, spaces.Box) and space.dtype == "uint8")
     is_channel_last = any(
         node.op == _CHANNELS_FIRST
@@ -119,12 +119,11 @@ def _camera(port: ir.Port, network: ir.Network, swaps: fitting.Swaps) -> ir.Port
     )
     if not is_bytes and not is_channel_last:
         return port
-    sizes = tuple(size or 0 for size in ((shape[2], *shape[:2]) if is_channel_last else shape))
-    image = x = ir.apply(ops.Input(sizes, space=spaces.Box(np.zeros(sizes), np.ones(sizes))))
-    if is_bytes:
-        x = ir.apply(ops.Affine(scale=tensor.Tensor.of(255.0)), x)
-    if is_channel_last:
-        x = ir.apply(ops.Transpose((1, 2, 0)), x)
-    swaps |= dict.fromkeys(fitting.as_floats(port, network), x)
+    row = shapes.known((shape[3], *shape[1:3]) if is_channel_last else shape[1:])
+    image = ir.Row(row).input()
+    x = image * 255 if is_bytes else image
+    x = views.move_axis(x, 1, -1) if is_channel_last else x
+    swaps[port.value] = fitting.from_floats(x, port, network)
     pixels = "from 0 to 1" if is_bytes else "as in training"
-    return ir.Port(port.name, image, f"the image '{port.name}', channels first, with pixels {pixels}")
+    meaning = f"the image '{port.name}', channels first, with pixels {pixels}"
+    return ir.Port(port.name, image, meaning, space=spaces.Box(np.zeros(row), np.ones(row)))
