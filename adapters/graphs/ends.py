@@ -168,7 +168,8 @@ def _with_any_batch(
     recorded = dict(net.inputs)
     try:
         for name, x in recorded.items():
-            net.input(name, inputs.get(x, x))
+            if x in inputs:
+                net.input(name, inputs[x])
         freed = {inputs[old]: freeing.batch_first(new)[0] for old, new in pieces.items()}
         names, default, axes = _name(net, results, freeing.batch_first, wanted, freed)
     except AcrossBatchError as error:

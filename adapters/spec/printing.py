@@ -23,7 +23,6 @@ _PLAIN = ("float32", "int64", "bool")
 
 
 def spec_of(graph: ir.Graph, default: Sequence[str], leaves: Leaves) -> Spec:
-    """Its inputs need not be Input operations: a policy's bare network begins after its normaliser."""
     printer = _Printer(graph, leaves)
     used = ir.origins(printer.nodes)
     ranges = {

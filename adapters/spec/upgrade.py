@@ -107,8 +107,7 @@ def apply(op: ops.Op, *operands: ir.Operand) -> Sequence[ir.Value]:
 
 def _typed(op: ops.Op, place: int, x: ir.Value) -> ir.Value:
     if op.typing[min(place, len(op.typing) - 1)] == "index":
-        is_float_input = isinstance(op, ops.Embedding) and isinstance(x.op, ops.Input) and x.is_float
-        return x if is_float_input else ir.as_value(x, "int64")
+        return ir.as_value(x, "int64")
     is_only_moved = isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Expand | ops.Take)
     if isinstance(op, ops.Cast) or (is_only_moved and x.constant):
         return x

@@ -80,13 +80,20 @@ class Wiring:
         self.notes: list[ir.Note] = []
         self.missing: dict[str, str] = {}
         self.consulted: set[str] = set()
+        self._prepared: dict[ir.Value, ir.Value] = {}
         self._layers: list[ir.Value] = []
         self._labels: dict[ir.Value, str] = {}
         self._subjects: Counter[str] = Counter()
         self._excuses: dict[str, str] = {}
 
     def input(self, name: str, value: ir.Value) -> ir.Value:
-        """Begin the bare network at a value: a graph input, or what a library's preprocessing gives."""
+        """Begin the bare network at a value: a graph input, or what a library's preprocessing gives.
+
+        The second gets an input of its own until `finish`, so that nothing is simplified across that border.
+        """
+        if not isinstance(value.op, ops.Input) or value in self.inputs.values():
+            prepared, value = value, ir.apply(ops.Input(value.shape, value.dtype))
+            self._prepared[value] = prepared
         self.inputs[name] = value
         self._labels.setdefault(value, name)
         return value
@@ -197,12 +204,13 @@ class Wiring:
         bare = replace(self.bare_network(), **known)
         network = replace(network or bare, notes=tuple(self.notes), missing=self.missing, **known)
         ends = [port.value for port in (*bare.inputs, *bare.outputs, *network.all_outputs)]
-        nodes = ir.order([*ends, *self._layers])
+        nodes = ir.order([*ends, *self._layers, *self._prepared.values()])
         limits.OPERATIONS.check(len(nodes) // 4, self.weights.name)  # a layer has weights, and a step or two
         used = ir.origins(nodes) | self.consulted
         left_out = {name: self._excuse(name) for name in self.weights.tensors if name not in used}
         if strays := [name for name, reason in left_out.items() if not reason]:
             self._refuse(strays)
+        network = ir.rewrite(network, self._prepared) if self._prepared else network
         assembly = Assembly(network, left_out, frozenset(self.consulted), bare, self.leaves)
         return assembly.with_sizes(sizing.equal_sizes(network))
 
