@@ -1,7 +1,6 @@
-"""The way in: which recogniser reads a checkpoint. A new library is one file and one line here."""
+"""The way in: which recogniser reads a checkpoint. A new trainer is one file and one line here."""
 
 import importlib
-from types import ModuleType
 
 from msgspec.structs import replace
 
@@ -13,13 +12,11 @@ from .formats.containers.checkpoint import Checkpoint, Format, leaves
 from .formats.weights.models import contents, is_optimiser_state, model_names
 from .ir.tensor import Tensor
 from .reading import Reading, Request
+from .trainers import Trainer
 from .wiring.assemble import Assembly
 
-# Each library's module, with the container formats worth showing it. It has `matches` and `read`, and
-# `policies` if its checkpoints can hold several. --weights passes a library over, unless it sets
-# `HONOURS_WEIGHTS`. One that reads --normalizer sets `TAKES_NORMALIZER`. One that does anything round its
-# network has `surround`, for a reading that passed it over.
-_LIBRARIES: dict[str, tuple[Format, ...]] = {
+# Each trainer's module, with the container formats worth importing it for.
+_TRAINERS: dict[str, tuple[Format, ...]] = {
     "sbx": ("stable-baselines3",),
     "sb3.model": ("stable-baselines3",),
     "sb3.alone": ("torch", "torch (legacy)"),
@@ -34,17 +31,17 @@ _LIBRARIES: dict[str, tuple[Format, ...]] = {
     "cleanrl": ("torch", "torch (legacy)", "safetensors", "tree"),
     "brax": ("orbax", "pickle", "flax msgpack", "tree"),
 }
-# Every other library nests what it saves, so a bare state_dict is spared their imports.
+# Every other trainer nests what it saves, so a bare state_dict is spared their imports.
 _SAVE_BARE_WEIGHTS = ("tianshou", "cleanrl")
 
 
-def _library(checkpoint: Checkpoint) -> ModuleType | None:
+def _trainer(checkpoint: Checkpoint) -> Trainer | None:
     is_bare = _is_bare(checkpoint)
-    for name, formats in _LIBRARIES.items():
+    for name, formats in _TRAINERS.items():
         if checkpoint.format in formats and (name in _SAVE_BARE_WEIGHTS or not is_bare):
-            module = importlib.import_module(f".trainers.{name}", __package__)
-            if module.matches(checkpoint):
-                return module
+            trainer: Trainer = importlib.import_module(f".trainers.{name}", __package__).TRAINER
+            if trainer.matches(checkpoint):
+                return trainer
     return None
 
 
@@ -57,14 +54,14 @@ def _is_bare(checkpoint: Checkpoint) -> bool:
 
 def is_trainers(checkpoint: Checkpoint) -> bool:
     with interpreting(checkpoint.name):
-        return _library(checkpoint) is not None
+        return _trainer(checkpoint) is not None
 
 
 def policies(checkpoint: Checkpoint) -> list[str]:
-    """The policy ids of a checkpoint whose library has them."""
+    """The policy ids of a checkpoint whose trainer has them."""
     with interpreting(checkpoint.name):
-        library = _library(checkpoint)
-        return list(library.policies(checkpoint)) if library and hasattr(library, "policies") else []
+        trainer = _trainer(checkpoint)
+        return trainer.policies(checkpoint) if trainer else []
 
 
 def models(checkpoint: Checkpoint) -> list[str]:
@@ -93,16 +90,16 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             raise RefusedError(f"{checkpoint.name} {asked}. Give --policy one of {listing(ids, 30)}.")
         request = replace(request, policy=ids[0])
     with interpreting(checkpoint.name):
-        library = _library(checkpoint)
-        _check_options(checkpoint, request, library)
+        trainer = _trainer(checkpoint)
+        _check_options(checkpoint, request, trainer)
         _check_readable(checkpoint, request)
         is_traced = request.spec and request.spec.tensors  # such a spec is the whole of a model's forward
-        if library is None:
+        if trainer is None:
             reading = plain.read(checkpoint, request)
-        elif is_traced or (request.weights and not getattr(library, "HONOURS_WEIGHTS", False)):
+        elif is_traced or (request.weights and not trainer.takes_weights):
             reading = surround(checkpoint, request, plain.read(checkpoint, request))
         else:
-            reading = library.read(checkpoint, request)
+            reading = trainer.read(checkpoint, request)
 
     def build(choose: Choose) -> Assembly:
         with interpreting(checkpoint.name):
@@ -114,14 +111,13 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
 def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
     """A reading of a trainer's network alone, with what the trainer does round it applied or in doubt."""
     with interpreting(checkpoint.name):
-        library = _library(checkpoint)
-        _check_normalizer(checkpoint, request, library)
-        if library is None or not hasattr(library, "surround"):
+        trainer = _trainer(checkpoint)
+        _check_normalizer(checkpoint, request, trainer)
+        if trainer is None:
             return bare
         if request.policy is None and len(ids := policies(checkpoint)) == 1:
             request = replace(request, policy=ids[0])
-        surrounded: Reading = library.surround(checkpoint, request, bare)
-    return surrounded
+        return trainer.surround(checkpoint, request, bare)
 
 
 def _check_readable(checkpoint: Checkpoint, request: Request) -> None:
@@ -134,18 +130,18 @@ def _check_readable(checkpoint: Checkpoint, request: Request) -> None:
         raise RefusedError(f"{checkpoint.name} holds complex weights. {REAL_WEIGHTS}")
 
 
-def _check_options(checkpoint: Checkpoint, request: Request, library: ModuleType | None) -> None:
+def _check_options(checkpoint: Checkpoint, request: Request, trainer: Trainer | None) -> None:
     """An option that would have no effect is refused, since its user expects one."""
-    _check_normalizer(checkpoint, request, library)
-    is_traced_part = library is not None and request.spec is not None and request.spec.tensors
+    _check_normalizer(checkpoint, request, trainer)
+    is_traced_part = trainer is not None and request.spec is not None and request.spec.tensors
     if request.weights and checkpoint.describes_itself and not is_traced_part:
         raise RefusedError(
             f"--weights does not apply to {checkpoint.format} checkpoints. Use --outputs, --policy or --spec."
         )
 
 
-def _check_normalizer(checkpoint: Checkpoint, request: Request, library: ModuleType | None) -> None:
-    if request.normalizer and not hasattr(library, "TAKES_NORMALIZER"):
+def _check_normalizer(checkpoint: Checkpoint, request: Request, trainer: Trainer | None) -> None:
+    if request.normalizer and not (trainer and trainer.takes_normalizer):
         raise RefusedError(
             f"--normalizer takes a Stable-Baselines3 VecNormalize file, and {checkpoint.name} is not from "
             "that library. Leave it out, or put the statistics in a spec as a `scale` layer."

@@ -7,13 +7,12 @@ from ..decisions import Basis, Claim, Decision, assume
 from ..errors import RefusedError, ShapeError, listing
 from ..formats.configs.config import Config
 from ..formats.containers.checkpoint import Checkpoint, Data, children, dig, leaves
-from ..ir import activations, ops
+from ..ir import activations
 from ..ir.spaces import Box
 from ..ir.tensor import Tensor
 from ..reading import Reading, Request
-from ..spec import spec
 from ..wiring.assemble import Assembly
-from . import parts
+from . import Trainer, parts
 from .parts import Claims, PolicyBuilder, Steps, outside
 
 _REMEDY = "Give the run's network config with --config, or confirm with --expect."
@@ -129,8 +128,8 @@ def _act(net: PolicyBuilder, config: Config | None, kind: str, logits: ir.Value)
         what, why = "no mean_clip_scale", "that is Brax's default and no config was saved"
         assume(net.choose, "action_settings", what, why, _REMEDY, "action", parts.CONFIG)
     if kind == "normal" and (scale := _option(config, "mean_clip_scale")) is not None:
-        steps.then("soft clipping of the mean", activations.make("softsign"))
-        steps.then(f"scaling by {scale:g}", ops.Affine(scale=Tensor.of(float(scale))))
+        steps.then(ir.Step("soft clipping of the mean", activations.make("softsign")))
+        steps.then(parts.scaling(f"scaling by {scale:g}", float(scale)))
     net.continuous("action", Box.unbounded(width), parts.columns(logits, 0, width), steps)
 
 
@@ -191,5 +190,8 @@ def _mlp(net: PolicyBuilder, x: ir.Value, module: str, claims: Claims, activate_
         if activate_last or layer is not layers[-1]:
             x = net.activate(x, claims)
             if (norm := f"{module}/LayerNorm_{index}") in net.weights.layers:
-                x = net.add(spec.LayerNorm(weights=norm), x)
+                x = net.layer("layer_norm", x, weights=norm)
     return x
+
+
+TRAINER = Trainer(matches, read, surround)

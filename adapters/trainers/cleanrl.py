@@ -13,14 +13,14 @@ from ..formats.containers.checkpoint import Checkpoint
 from ..formats.weights import models
 from ..formats.weights.layers import Weights, parent
 from ..formats.weights.names import last_part
-from ..ir import activations, ops
+from ..ir import activations
 from ..ir.spaces import Box
 from ..ir.tensor import Tensor
 from ..reading import Reading, Request
 from ..wiring.assemble import Assembly
+from . import Trainer, parts
 from .parts.optional_action import with_action
 
-HONOURS_WEIGHTS = True
 _SCALING = ("action_scale", "action_bias")
 
 
@@ -71,7 +71,7 @@ def _with_scaled_action(
     logits = network.output("logits")
     found = {last_part(path): weights.tensors[path] for path in paths}
     is_pair = sorted(found) == sorted(_SCALING) and len({parent(path) for path in paths}) == 1
-    width = logits.value.shape[0] if logits and len(logits.value.shape) == 1 else None
+    width = logits.value.width if logits and logits.value.rank == 2 else None
     if not (logits and width and is_pair and all(x.size in (1, width) for x in found.values())):
         why = f"{listing(paths)} are saved with it, but not as a scale and a bias of its width"
         remedy = "Give the model's code with --model, or describe it with --spec."
@@ -86,15 +86,16 @@ def _with_scaled_action(
             )
         return network
     scale, bias = (found[name].reshape(found[name].size) for name in _SCALING)
-    steps = ["rescaling by action_scale and action_bias"]
-    squashed = logits.value
-    if squashed.op != activations.TANH:  # a flag, a spec or samples may have put it there already
-        steps.insert(0, "tanh of the mean")
-        squashed = ir.apply(activations.TANH, squashed)
-    action = ir.apply(ops.Affine(None, scale, bias), squashed)
-    return with_action(network, _space(scale, bias, width), action, steps)
+    steps = parts.Steps()
+    if logits.value.op != activations.TANH:  # a flag, a spec or samples may have put it there already
+        steps.tanh()
+    steps.then(parts.scaling("rescaling by action_scale and action_bias", *map(ir.constant, (scale, bias))))
+    return with_action(network, _space(scale, bias, width), steps.made)
 
 
 def _space(scale: Tensor, bias: Tensor, width: int) -> Box:
     middle, half = (np.broadcast_to(x.exact(), (width,)) for x in (bias, scale))
     return Box(middle - np.abs(half), middle + np.abs(half))
+
+
+TRAINER = Trainer(matches, read, takes_weights=True)

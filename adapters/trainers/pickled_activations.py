@@ -1,4 +1,4 @@
-"""Activations that a library pickled as code: a torch class, a JAX function, or a partial of either."""
+"""Activations that a trainer pickled as code: a torch class, a JAX function, or a partial of either."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from ..decisions import Basis, Claim
 from ..formats.containers.checkpoint import Data, Global, Instance, class_name, dig
 from ..formats.weights.layers import Layer
 from ..ir import activations
-from ..spec import spec
 from .parts import Claims, PolicyBuilder
 
 # Each framework's package, with the dialect in which its names are read.
@@ -44,7 +43,7 @@ class Nonlinearity(Struct, frozen=True):
             return net.mlp(x, layers, self.claims, activate_last, epsilon)
         for layer in layers:
             if layer.kind == "vector":
-                x = net.add(spec.PRelu(weights=layer.path), x)
+                x = net.layer("prelu", x, weights=layer.path)
             else:
                 x = net.mlp(x, [layer], (), activate_last=False, epsilon=epsilon)
         return x

@@ -4,18 +4,14 @@ from functools import partial
 
 from .. import ir
 from ..formats.containers.checkpoint import Checkpoint, Data, Global, Instance, class_name, dig
-from ..ir import ops
+from ..ir.formulas import arithmetic, views
 from ..ir.spaces import Box, Discrete, MultiBinary
 from ..reading import Reading, Request
-from ..spec import spec
 from ..wiring.assemble import Assembly
-from . import gym_spaces, parts, pickled_activations
+from . import Trainer, gym_spaces, parts, pickled_activations
 from .parts import Claims, PolicyBuilder, Steps
 from .sb3 import model as sb3_model, policy as sb3_policy
 from .sb3.normalizer import Normalizer
-
-TAKES_NORMALIZER = True
-surround = sb3_model.surround
 
 _RENORM_EPSILON = 1e-3
 
@@ -45,12 +41,12 @@ def _observe(net: PolicyBuilder, policy: Instance, normalizer: Normalizer) -> ir
     spaces = gym_spaces.leaves(dig(policy, "observation_space"), "obs")
     normalizer.check_keys(spaces)
     values = [
-        ir.apply(ops.ToFloat(), sb3_policy.raw_observation(net, name, space, normalizer))
+        arithmetic.as_float(sb3_policy.raw_observation(net, name, space, normalizer))
         for name, space in spaces.items()
     ]
-    if len(values) == 1 and len(values[0].shape) == 3:
+    if len(values) == 1 and len(values[0].row) == 3:
         return values[0]
-    return ir.apply(ops.Concat(0), *(ir.apply(ops.Reshape((-1,)), x) for x in values))
+    return views.concat([views.flatten(x) for x in values], 1)
 
 
 def _stored_network(net: PolicyBuilder, policy: Instance) -> None:
@@ -83,13 +79,11 @@ def _hidden(net: PolicyBuilder, claims: Claims, root: str, dense: list[str], is_
     """An MLP, perhaps behind a NatureCNN. CrossQ normalises its input, and again after each activation."""
     x = net.inputs["obs"]
     if net.weights.under(cnn := f"{root}/NatureCNN_0"):
-        x = net.add(spec.Transpose(axes=[1, 2, 0]), net.add(spec.Scale(factor=1 / 255), x))
+        x = views.move_axis(x * (1 / 255), 1, -1)
         for index, stride in enumerate(sb3_policy.NATURE_STRIDES):
-            conv = spec.Conv(weights=f"{cnn}/Conv_{index}", stride=stride, padding="valid")
-            x = net.activate(net.add(conv, x), claims)
+            x = net.activate(parts.conv(net, x, f"{cnn}/Conv_{index}", parts.Slide(stride)), claims)
         dense = [f"{cnn}/Dense_0", *dense]
-    if len(x.shape) > 1:
-        x = net.add(spec.Flatten(), x)
+    x = views.flatten(x)
     if is_normalised:
         x = _normalised(net, x, root, 0)
     else:
@@ -103,9 +97,7 @@ def _hidden(net: PolicyBuilder, claims: Claims, root: str, dense: list[str], is_
 
 def _simba(net: PolicyBuilder, claims: Claims, first: str) -> ir.Value:
     """Residual blocks that begin with a norm. CrossQ's has one more norm, on the input."""
-    x = net.inputs["obs"]
-    if len(x.shape) > 1:
-        x = net.add(spec.Flatten(), x)
+    x = views.flatten(net.inputs["obs"])
     normalises_input = bool(net.weights.under("actor/BatchRenorm_1"))
     if normalises_input:
         x = _normalised(net, x, "actor", 0)
@@ -113,7 +105,7 @@ def _simba(net: PolicyBuilder, claims: Claims, first: str) -> ir.Value:
     index = 0
     while net.weights.under(block := f"actor/SimbaResidualBlock_{index}"):
         hidden = net.activate(net.dense(_normalised(net, x, block, 0), f"{block}/Dense_0"), claims)
-        x = net.add(spec.Add(), x, net.dense(hidden, f"{block}/Dense_1"))
+        x = x + net.dense(hidden, f"{block}/Dense_1")
         index += 1
     return _normalised(net, x, "actor", 1 if normalises_input else 0)
 
@@ -121,7 +113,7 @@ def _simba(net: PolicyBuilder, claims: Claims, first: str) -> ir.Value:
 def _normalised(net: PolicyBuilder, x: ir.Value, module: str, index: int) -> ir.Value:
     """Through a module's layer norm or batch renormalisation of this number."""
     if (path := f"{module}/LayerNorm_{index}") in net.weights.layers:
-        return net.add(spec.LayerNorm(weights=path), x)
+        return net.layer("layer_norm", x, weights=path)
     path = f"{module}/BatchRenorm_{index}"
     statistics = path.replace("actor", "actor_batch_stats", 1)
     net.leave_out("a limit that only training uses", f"{statistics}/r_max", f"{statistics}/d_max")
@@ -131,7 +123,7 @@ def _normalised(net: PolicyBuilder, x: ir.Value, module: str, index: int) -> ir.
         "mean": f"{statistics}/mean",
         "variance": f"{statistics}/var",
     }
-    return net.add(spec.BatchNorm(weights=roles, epsilon=_RENORM_EPSILON), x)
+    return net.layer("batch_norm", x, weights=roles, epsilon=_RENORM_EPSILON)
 
 
 def _act(net: PolicyBuilder, policy: Data, logits: ir.Value) -> None:
@@ -149,3 +141,6 @@ def _act(net: PolicyBuilder, policy: Data, logits: ir.Value) -> None:
     else:
         steps.clip(space.low, space.high)
     net.continuous("action", space, logits, steps)
+
+
+TRAINER = Trainer(matches, read, sb3_model.surround, takes_normalizer=True)

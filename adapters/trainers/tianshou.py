@@ -4,6 +4,7 @@ A state_dict holds no setting of the networks, not even their activation, so the
 """
 
 import re
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,12 +18,9 @@ from ..formats.weights.names import last_part
 from ..ir import activations, ops
 from ..ir.spaces import Discrete
 from ..reading import Reading, Request
-from ..spec import spec
 from ..wiring.assemble import Assembly, Wiring
-from . import parts
+from . import Trainer, parts
 from .parts.optional_action import with_action
-
-HONOURS_WEIGHTS = True
 
 # An algorithm of Tianshou 2 keeps its networks under `policy`. Before that, a policy was the algorithm.
 _TARGET = re.compile(r"(?P<holder>(.*/)?)model_old/")
@@ -59,7 +57,8 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if not request.spec:
         _refuse_other_algorithms(weights)
     is_recurrent = {path: layer.kind for path, layer in weights.layers.items()} == _RECURRENT
-    layers = plain.read_weights(checkpoint, request, weights, recorded=_recurrent if is_recurrent else None)
+    recorded = partial(_recurrent, weights) if is_recurrent else None
+    layers = plain.read_weights(checkpoint, request, weights, recorded=recorded)
 
     def build(choose: Choose) -> Assembly:
         assembly = layers.build(choose)
@@ -116,21 +115,22 @@ def _refuse_other_algorithms(weights: Weights) -> None:
             )
 
 
-def _recurrent(net: Wiring) -> Assembly:
+def _recurrent(weights: Weights, choose: Choose) -> Assembly:
     """Tianshou's `Recurrent` has no activation and no setting, so nothing about it is guessed."""
-    x = net.input("obs", ir.apply(ops.Input(net.weights.layer("fc1").tensor("weight").shape[1:])))
-    for entry in (spec.Dense(weights="fc1"), spec.Lstm(weights="nn"), spec.Dense(weights="fc2")):
-        x = net.add(entry, x)
+    net = Wiring(weights, choose)
+    x = net.input("obs", ir.Row(weights.layer("fc1").tensor("weight").shape[1:]).input())
+    for path, kind in _RECURRENT.items():
+        x = net.layer(kind, x, weights=path)
     net.outputs["logits"] = x
     return net.finish()
 
 
 def _greedy(network: ir.Network) -> ir.Network:
     logits = network.output("logits")
-    if logits is None or len(logits.value.shape) != 1:
+    if logits is None or logits.value.rank != 2:
         return network
     space = Discrete((logits.value.width,), is_scalar=True)
-    return with_action(network, space, ir.apply(ops.ArgMax(space.sizes, True), logits.value), ["argmax"])
+    return with_action(network, space, [ir.Step("argmax", ops.BestChoice(space.sizes, is_scalar=True))])
 
 
 def _with_caveat(network: ir.Network) -> ir.Network:
@@ -138,3 +138,6 @@ def _with_caveat(network: ir.Network) -> ir.Network:
     if logits is None or logits.value.op != activations.IDENTITY:
         return network
     return replace(network, notes=(*network.notes, ir.Note("warning", "network", _RAW_ACTOR)))
+
+
+TRAINER = Trainer(matches, read, takes_weights=True)

@@ -14,16 +14,15 @@ from ...errors import ShapeError
 from ...formats.containers import mlagents_run
 from ...formats.containers.checkpoint import Checkpoint, Data, Table, dig
 from ...formats.weights.models import path_of
-from ...ir import ops
+from ...ir.formulas import views
 from ...ir.spaces import Box, Discrete
 from ...ir.tensor import Tensor, derive
 from ...reading import Reading, Request
-from ...spec import spec
 from ...wiring.assemble import Assembly
-from .. import parts
+from .. import Trainer, parts
 from ..parts import PolicyBuilder, Steps, outside
 from . import encoders, network_body
-from .encoders import BODY, ENCODER, Sensor, Sizes
+from .encoders import BODY, ENCODER, Sensor, Shape, Sizes
 
 _MEAN = "action_model/_continuous_distribution/mu"
 _NOISE = "action_model/_continuous_distribution/log_sigma"
@@ -91,10 +90,9 @@ def _sensor_count(policy: Data) -> int | None:
 
 def _known_sizes(path: Path | None, saved: Data, request: Request, count: int | None) -> Sizes:
     """The sensors' shapes from --input, or else from a spec, or else from the trainer's own export."""
-    shapes: dict[str, ops.Shape] = {}
+    shapes: dict[str, Shape] = {}
     if request.spec:
-        for name, declared in request.spec.inputs.items():
-            shapes[name] = tuple(declared.shape if isinstance(declared, spec.Input) else declared)
+        shapes |= {name: declared.shape[1:] for name, declared in request.spec.declared().items()}
     elif path and not request.no_config and (exported := mlagents_run.trainers_export(path, saved)):
         from ...formats.containers import onnx_inputs
 
@@ -122,13 +120,13 @@ def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:
         what, flags = f"that sensor {recorded[-1]} is the last", ("--input", "NAME=SHAPE")
         assume(net.choose, "sensors", what, why, "Give --input for each.", flags=flags)
     names = {sensor: f"obs_{sensor.index}" if len(sensors) > 1 else "obs" for sensor in sensors}
-    inputs = {sensor: _observe(net, name, sensor) for sensor, name in names.items()}
 
     def stored() -> None:
+        inputs = {sensor: net.inputs[name] for sensor, name in names.items()}
         goal = network_body.goals(net, sensors)
         hidden = network_body.body(net, inputs, goal, root="")
         scores = [net.dense(hidden, head.path) for head in (*under(_MEAN), *under(_BRANCHES))]
-        net.outputs["logits"] = net.add(spec.Concat(), *scores)
+        net.outputs["logits"] = views.concat(scores, 1)
         if shared := _value_head(net, "value_heads"):
             net.outputs["value"] = net.dense(hidden, shared)
         elif not (own := _value_head(net, "critic/value_heads")):
@@ -138,12 +136,12 @@ def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:
         else:
             net.outputs["value"] = net.dense(network_body.body(net, inputs, goal, root="critic"), own)
 
-    logits = net.network({names[sensor]: x for sensor, x in inputs.items()}, stored)
+    logits = net.network({name: _observe(net, name, sensor) for sensor, name in names.items()}, stored)
     return net.whole(lambda: _act(net, logits))
 
 
 def _observe(net: PolicyBuilder, name: str, sensor: Sensor) -> ir.Value:
-    x = ir.apply(ops.Input(sensor.shape))
+    x = ir.Row(sensor.shape).input(name)
     meanings = {
         "vector": f"vector sensor {sensor.index}",
         "camera": f"camera {sensor.index}, channels first, as Unity gives it (pixels from 0 to 1)",
@@ -184,7 +182,7 @@ def _act(net: PolicyBuilder, logits: ir.Value) -> None:
     """The logits are the means, then each branch's. With both, the action is a tuple of the two."""
     means = sum(head.tensor("weight").shape[0] for head in net.weights.under(_MEAN))
     branches = tuple(head.tensor("weight").shape[0] for head in net.weights.under(_BRANCHES))
-    if logits.shape != (means + sum(branches),):
+    if logits.row != (means + sum(branches),):
         raise ShapeError(f"the head gives {logits.width} numbers but {means + sum(branches)} are needed")
     continuous, discrete = ("action_0", "action_1") if means and branches else ("action", "action")
     if means:
@@ -196,7 +194,10 @@ def _act(net: PolicyBuilder, logits: ir.Value) -> None:
 
 def _squashing(net: PolicyBuilder) -> Steps:
     if f"{_NOISE}/weight" not in net.weights.tensors:  # only SAC's noise depends on the observation
-        third = ops.Affine(scale=Tensor.of(1 / 3))
-        return Steps().clip(-3.0, 3.0, "clipping of the mean to +-3").then("division by 3", third)
+        third = parts.scaling("division by 3", 1 / 3)
+        return Steps().clip(-3.0, 3.0, "clipping of the mean to +-3").then(third)
     text = "tanh of the mean, as in training (the trainer's own deterministic output lacks the tanh)"
-    return Steps().then(text, ops.Activation("tanh"))
+    return Steps().tanh(text)
+
+
+TRAINER = Trainer(matches, read, surround, policies)

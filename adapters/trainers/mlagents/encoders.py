@@ -6,15 +6,16 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ... import ir
 from ...errors import RefusedError
 from ...formats.weights.layers import Weights
-from ...ir.ops import Shape
 from .. import parts
 
 ENCODER = "network_body/observation_encoder"
 BODY = "network_body/_body_endoder"  # the misspelling is theirs
 ATTENTION_WIDTH = 128
 
+Shape = tuple[ir.Size | None, ...]  # of one row
 Sizes = Mapping[int, Shape]
 
 
@@ -100,7 +101,8 @@ def _filled(shape: Shape, given: Shape | None) -> Shape:
 
 def _plain_vectors(indices: list[int], spare: int, sizes: Sizes, source: str) -> list[Sensor]:
     """Share the spare width out. Neighbours whose widths nobody gave become one input."""
-    widths = {index: sizes[index][0] or 0 for index in indices if len(sizes.get(index, ())) == 1}
+    vectors = {index: sizes[index][0] for index in indices if len(sizes.get(index, ())) == 1}
+    widths = {index: width for index, width in vectors.items() if isinstance(width, int)}
     rest = spare - sum(widths.values())
     groups: list[list[int]] = []
     for index in indices:

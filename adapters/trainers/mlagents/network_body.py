@@ -7,18 +7,17 @@ from ... import ir
 from ...decisions import Basis, Claim, Decision
 from ...errors import RefusedError, ShapeError
 from ...formats.weights.layers import join
-from ...ir import activations, ops
+from ...ir import activations
+from ...ir.formulas import arithmetic, layers, products, reductions, views
+from ...ir.formulas.arithmetic import activate
 from ...ir.shapes import show
-from ...spec import spec
 from .. import parts
 from ..parts import PolicyBuilder
 from .encoders import BODY, ENCODER, Sensor
 
-_SWISH = ops.Activation("silu")
-_LEAKY = ops.Activation("leaky_relu", (0.01,))
+_SWISH = activations.make("silu")
 # Each vis_encode_type of plain convolutions, by its kernels' sizes, and its strides.
 _STRIDES = {(8, 4): (4, 2), (8, 4, 3): (4, 2, 1), (3, 3): (1, 1), (): ()}
-_NORM = spec.LayerNorm(epsilon=1e-5)
 _HEADS = 4
 _MOST_GOAL_CHOICES = 1 << 16
 
@@ -64,12 +63,12 @@ def body(
     features = list(encoded.values())
     if buffers := {sensor: x for sensor, x in inputs.items() if sensor.kind == "buffer"}:
         features.append(_attention(net, buffers, features, root))
-    x = _joined(net, features)
+    x = views.concat(features, 1)
     for layer in net.weights.under(join(root, BODY)):
         if layer.kind == "dense" and "/hypernet/" not in layer.path:
             x = _swish(net, net.dense(x, layer.path))
         elif layer.path.endswith("/hypernet/0"):
-            signal = _joined(net, [encoded[sensor] for sensor in goal])
+            signal = views.concat([encoded[sensor] for sensor in goal], 1)
             x = _swish(net, _generated(net, x, signal, layer.path.removesuffix("/hypernet/0")))
     return net.recur(x, join(root, "network_body/lstm/lstm"))
 
@@ -78,8 +77,8 @@ def _swish(net: PolicyBuilder, x: ir.Value) -> ir.Value:
     return net.stated(x, _SWISH)
 
 
-def _joined(net: PolicyBuilder, values: Sequence[ir.Value], axis: int = -1) -> ir.Value:
-    return net.add(spec.Concat(axis=axis), *values) if len(values) > 1 else values[0]
+def _norm(x: ir.Value) -> ir.Value:
+    return layers.layer_norm("layer", x, 1, None, None, 1e-5)
 
 
 def _camera(net: PolicyBuilder, x: ir.Value, sensor: Sensor, root: str) -> ir.Value:
@@ -88,47 +87,43 @@ def _camera(net: PolicyBuilder, x: ir.Value, sensor: Sensor, root: str) -> ir.Va
         return _resnet(net, x, path) if net.weights.under(f"{path}/sequential") else _convolved(net, x, path)
     except ShapeError as error:
         raise RefusedError(
-            f"camera {sensor.index} of {net.weights.name} cannot be {show(sensor.shape)}: {error} "
+            f"camera {sensor.index} of {net.weights.name} cannot be {show(x.row)}: {error} "
             f"Give the size that it was trained on, as in `--input obs_{sensor.index}=3,84,84`."
         ) from error
 
 
 def _convolved(net: PolicyBuilder, x: ir.Value, path: str) -> ir.Value:
     """simple, nature_cnn, match3, and fully_connected, which has no convolution."""
-    layers = net.weights.under(f"{path}/conv_layers")
-    kernels = tuple(layer.tensor("weight").shape[-1] for layer in layers)
+    convs = net.weights.under(f"{path}/conv_layers")
+    kernels = tuple(layer.tensor("weight").shape[-1] for layer in convs)
     if kernels not in _STRIDES:
         raise parts.unknown("visual encoder", f"with kernels of {list(kernels)}", net.weights.name)
-    for layer, stride in zip(layers, _STRIDES[kernels], strict=True):
-        x = net.fixed(net.add(spec.Conv(weights=layer.path, stride=stride), x), _LEAKY)
-    flat = net.add(spec.Flatten(), x) if len(x.shape) > 1 else x
-    return net.fixed(net.dense(flat, f"{path}/dense/0"), _LEAKY)
+    for layer, stride in zip(convs, _STRIDES[kernels], strict=True):
+        x = activate(net.layer("conv", x, weights=layer.path, stride=stride), "leaky_relu")
+    return activate(net.dense(views.flatten(x), f"{path}/dense/0"), "leaky_relu")
 
 
 def _resnet(net: PolicyBuilder, x: ir.Value, path: str) -> ir.Value:
     """Three stages of four modules each: a convolution, a pool and two residual blocks."""
 
     def conv(x: ir.Value, name: object) -> ir.Value:
-        return net.add(spec.Conv(weights=f"{path}/sequential/{name}", padding=1), x)
+        return net.layer("conv", x, weights=f"{path}/sequential/{name}", padding=1)
 
     for stage in (0, 4, 8):
-        x = net.add(spec.MaxPool(size=3, stride=2), conv(x, stage))
+        x = net.layer("max_pool", conv(x, stage), size=3, stride=2)
         for block in (stage + 2, stage + 3):
-            hidden = conv(net.fixed(x, _SWISH), f"{block}/layers/1")
-            x = net.add(spec.Add(), x, conv(net.fixed(hidden, _SWISH), f"{block}/layers/3"))
-    flat = net.add(spec.Flatten(), net.fixed(x, _SWISH))
-    return net.fixed(net.dense(flat, f"{path}/dense"), activations.RELU)
+            hidden = conv(activate(x, "silu"), f"{block}/layers/1")
+            x = x + conv(activate(hidden, "silu"), f"{block}/layers/3")
+    return activate(net.dense(views.flatten(activate(x, "silu")), f"{path}/dense"), "relu")
 
 
 def _generated(net: PolicyBuilder, x: ir.Value, goal: ir.Value, path: str) -> ir.Value:
     """A dense layer whose weights a hypernetwork makes from the goal, anew for each row."""
     hidden = goal
     for index in (0, 2):
-        hidden = net.fixed(net.dense(hidden, f"{path}/hypernet/{index}"), _SWISH)
-    weights = net.dense(net.add(_NORM, hidden), f"{path}/hypernet/5")
-    matrix = net.add(spec.Reshape(shape=[x.width, -1]), weights)
-    product = net.add(spec.MatMul(), net.add(spec.Reshape(shape=[1, -1]), x), matrix)
-    return net.add(spec.Scale(shift=f"{path}/bias"), net.add(spec.Flatten(), product))
+        hidden = activate(net.dense(hidden, f"{path}/hypernet/{index}"), "silu")
+    matrix = views.regroup(net.dense(_norm(hidden), f"{path}/hypernet/5"), 1, 2, [x.width, -1])
+    return views.flatten(products.matmul(views.unsqueeze(x, 1), matrix)) + net.leaves.at(f"{path}/bias")
 
 
 def _attention(
@@ -137,37 +132,30 @@ def _attention(
     """Self-attention among the entities of all buffers, and then their mean. Empty places do not count."""
     path, own = join(root, ENCODER), None
     if others:
-        own = net.fixed(net.dense(_joined(net, others), f"{path}/x_self_encoder/seq_layers/0"), _SWISH)
+        own = activate(net.dense(views.concat(others, 1), f"{path}/x_self_encoder/seq_layers/0"), "silu")
     presences, entities = [], []
     for sensor, x in buffers.items():
-        presences.append(_is_present(net, x))
-        if own:  # the product repeats the agent's own encoding for each entity
-            x = net.add(spec.Concat(), net.add(spec.Multiply(), presences[-1], own), x)
+        presences.append(_is_present(x))
+        if own:  # unlike an expand, the product repeats the agent's own encoding without a shape node
+            x = views.concat([presences[-1] * views.unsqueeze(own, 1), x], 2)
         entities.append(
-            net.fixed(net.dense(x, join(root, sensor.path, "self_ent_encoder/seq_layers/0")), _SWISH)
+            activate(net.dense(x, join(root, sensor.path, "self_ent_encoder/seq_layers/0")), "silu")
         )
-    present = _joined(net, presences, axis=0)
-    x = net.add(_NORM, _joined(net, entities, axis=0))
-    attended = net.dense(_attend(net, x, present, f"{path}/rsa"), f"{path}/rsa/fc_out")
-    x = net.add(_NORM, net.add(spec.Add(), attended, x))
-    total = spec.Reduce(kind="sum", axes=[0])
-    count = net.add(spec.Scale(shift=1e-7), net.add(total, present))
-    return net.add(spec.Divide(), net.add(total, net.add(spec.Multiply(), x, present)), count)
+    present, x = views.concat(presences, 1), _norm(views.concat(entities, 1))
+    x = _norm(net.dense(_attend(net, x, present, f"{path}/rsa"), f"{path}/rsa/fc_out") + x)
+    return reductions.reduce("sum", x * present, [1]) / (reductions.reduce("sum", present, [1]) + 1e-7)
 
 
-def _is_present(net: PolicyBuilder, entities: ir.Value) -> ir.Value:
-    """[entities, 1], with 0 for a row that is all but zeros."""
-    squares = net.add(spec.Multiply(), entities, entities)
-    size = net.add(spec.Reduce(kind="sum", axes=[-1], keep=True), squares)
-    is_large = net.add(spec.Compare(relation="greater_equal"), size, net.number(0.01))
-    return net.add(spec.Cast(to="float32"), is_large)
+def _is_present(entities: ir.Value) -> ir.Value:
+    """[batch, entities, 1], with 0 for an entity that is all but zeros."""
+    size = reductions.reduce("sum", entities * entities, [2], keep=True)
+    return arithmetic.as_float(arithmetic.compare("greater_equal", size, 0.01))
 
 
 def _attend(net: PolicyBuilder, x: ir.Value, present: ir.Value, path: str) -> ir.Value:
-    swap = spec.Transpose(axes=[1, 0, 2])
-    split = spec.Reshape(shape=[-1, _HEADS, x.width // _HEADS])
-    heads = [net.add(swap, net.add(split, net.dense(x, f"{path}/fc_{part}"))) for part in "qkv"]
-    penalty = net.add(spec.Scale(mean=1.0, factor=1e6), net.add(spec.Reshape(shape=[1, 1, -1]), present))
+    projected = (net.dense(x, f"{path}/fc_{part}") for part in "qkv")
+    q, k, v = (views.swap_axes(views.regroup(y, 2, 3, [_HEADS, x.width // _HEADS]), 1, 2) for y in projected)
+    penalty = (views.regroup(present, 1, 3, [1, 1, -1]) - 1) * 1e6
     # It scales by the whole width, where most attention scales by a head's.
-    mixed = net.add(spec.Attention(scale=x.width**-0.5), *heads, penalty)
-    return net.add(spec.Reshape(shape=[-1, x.width]), net.add(swap, mixed))
+    mixed = products.attention(q, k, v, penalty, scale=x.width**-0.5)
+    return views.regroup(views.swap_axes(mixed, 1, 2), 2, 4, [x.width])

@@ -1,8 +1,8 @@
-"""The parts that every library's formula is made of."""
+"""The parts that every trainer's formula is made of."""
 
-from .actions import Steps, columns
+from .actions import Steps, columns, scaling, with_log_std
 from .convolutions import Slide, conv, conv_stack, norm
-from .observations import as_spread, clipped, deviation
+from .observations import as_spread, deviation
 from .policy import PolicyBuilder, reading
 from .settings import (
     ACTIONS,
@@ -19,6 +19,6 @@ from .settings import (
 
 __all__ = [
     "ACTIONS", "CONFIG", "EXPECT", "Claims", "PolicyBuilder", "Slide", "Steps", "as_spread", "check_sizes",
-    "clipped", "columns", "configured", "conv", "conv_stack", "custom", "deviation", "norm", "reading",
-    "reads", "recorded", "unknown",
+    "columns", "configured", "conv", "conv_stack", "custom", "deviation", "norm", "reading",
+    "reads", "recorded", "scaling", "unknown", "with_log_std",
 ]  # fmt: skip

@@ -1,15 +1,16 @@
-"""Stacks of convolutions, whose strides and padding only a config or the library's code can give."""
+"""Stacks of convolutions, whose strides and padding only a config or the trainer's code can give."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from ... import ir
 from ...errors import RefusedError
 from ...formats.weights.layers import Layer
-from ...spec import spec
+from ...ir import ops
 from ...wiring.assemble import Wiring
 from .settings import Claims, unknown
 
@@ -17,22 +18,19 @@ from .settings import Claims, unknown
 class Slide(Struct, frozen=True):
     """How one convolution moves over its input."""
 
-    stride: spec.Sizes = 1
-    padding: spec.Padding = "valid"
-    dilation: spec.Sizes = 1
+    stride: ops.Counts = 1
+    padding: ops.Padding = "valid"
+    dilation: ops.Counts = 1
 
 
 def conv(net: Wiring, x: ir.Value, path: str, slide: Slide) -> ir.Value:
-    entry = spec.Conv(weights=path, stride=slide.stride, padding=slide.padding, dilation=slide.dilation)
-    return net.add(entry, x)
+    return net.layer("conv", x, weights=path, **asdict(slide))
 
 
 def norm(net: Wiring, x: ir.Value, layer: Layer) -> ir.Value:
     """A batch or layer norm, with the framework's default epsilon."""
-    if layer.kind == "batch_norm":
-        return net.add(spec.BatchNorm(weights=layer.path), x)
-    if layer.kind == "layer_norm":
-        return net.add(spec.LayerNorm(weights=layer.path), x)
+    if layer.kind in ("batch_norm", "layer_norm"):
+        return net.layer(layer.kind, x, weights=layer.path)
     raise unknown("layer", layer.path, net.weights.name)
 
 

@@ -1,21 +1,15 @@
-"""Statistics and bounds of observations."""
+"""Statistics of observations."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ... import ir
 from ...errors import RefusedError
-from ...ir import ops
 from ...ir.tensor import Array, Tensor, derive
 
 
-def clipped(x: ir.Value, low: float, high: float) -> ir.Value:
-    return ir.apply(ops.Clip(Tensor.of(float(low)), Tensor.of(float(high))), x)
-
-
 def deviation(variance: Tensor, inside: float = 0, outside: float = 0) -> Tensor:
-    """sqrt(variance + inside) + outside, since each library puts its epsilon somewhere else."""
+    """sqrt(variance + inside) + outside, since each trainer puts its epsilon somewhere else."""
     return derive(variance.shape, lambda values: np.sqrt(values + inside) + outside, variance)
 
 
@@ -29,7 +23,7 @@ def as_spread(stored: Tensor, name: str) -> Tensor:
                 f"'{name}' holds NaN or negative values, so training diverged or the file is damaged. "
                 "Export an earlier checkpoint."
             )
-        # The libraries normalise in float32, where anything larger is infinite too.
+        # The trainers normalise in float32, where anything larger is infinite too.
         return np.where(values > np.finfo(np.float32).max, np.inf, values)
 
     return Tensor(stored.shape, stored.dtype, load, (name,))

@@ -13,16 +13,16 @@ from ...errors import RefusedError, ShapeError, listing
 from ...formats.containers.checkpoint import Checkpoint, Data
 from ...formats.weights.layers import Layer, Weights
 from ...formats.weights.models import contents, weights_of
-from ...ir import ops
+from ...ir import ops, sizes
+from ...ir.formulas import arithmetic, views
 from ...ir.shapes import show
 from ...ir.spaces import Box, Discrete, Space
 from ...ir.tensor import Tensor, derive
 from ...reading import Reading, Request
-from ...spec import spec
 from ...wiring.assemble import Assembly, Wiring
-from ...wiring.from_spec import follow
+from ...wiring.from_spec import declared_inputs, follow
 from .actions import Steps
-from .observations import as_spread, clipped
+from .observations import as_spread
 from .settings import Claims, unknown
 
 
@@ -46,10 +46,10 @@ class PolicyBuilder(Wiring):
         if (note := ir.Note(kind, stage, text)) not in self.notes:
             self.notes.append(note)
 
-    def observe(self, name: str, space: Space, dtype: str = "float32") -> ir.Value:
+    def observe(self, name: str, space: Space, dtype: ir.Dtype = "float32") -> ir.Value:
         """A graph input for one part of the observation."""
-        value = ir.apply(ops.Input(space.shape, "int64" if isinstance(space, Discrete) else dtype, space))
-        self.observations.append(ir.Port(name, value, f"the raw observation, {space}"))
+        value = ir.Row(space.shape, "int64" if isinstance(space, Discrete) else dtype).input(name)
+        self.observations.append(ir.Port(name, value, f"the raw observation, {space}", space=space))
         return value
 
     def encode(self, x: ir.Value, space: Space, from_start: bool = True) -> ir.Value:
@@ -57,7 +57,7 @@ class PolicyBuilder(Wiring):
         if isinstance(space, Discrete):
             self.note("inside", "observation", "one-hot encoding of discrete observations")
             return ir.apply(ops.OneHot(space.sizes, space.start if from_start else 0), x)
-        return ir.apply(ops.Reshape((-1,)), ir.apply(ops.ToFloat(), x))
+        return views.flatten(arithmetic.as_float(x))
 
     def spread(self, path: str) -> Tensor:
         """The variance or deviation of an observation normaliser, which may hold +inf."""
@@ -67,13 +67,9 @@ class PolicyBuilder(Wiring):
         self, x: ir.Value, mean: Tensor, deviation: Tensor, clip: float | None, what: str
     ) -> ir.Value:
         """clip((x - mean) / deviation). `what` names the statistics."""
-        if (
-            mean.size != deviation.size
-            or mean.size != np.prod(np.array(x.shape))
-            or mean.ndim > max(len(x.shape), 2)
-        ):
+        if not mean.size == deviation.size == sizes.product(x.row) or mean.ndim > max(len(x.row), 2):
             raise RefusedError(
-                f"{what} has statistics for {show(mean.shape)}, but the policy observes {show(x.shape)}. "
+                f"{what} has statistics for {show(mean.shape)}, but the policy observes {show(x.row)}. "
                 "Use the statistics that were saved with this policy."
             )
         if ignored := np.flatnonzero(np.isposinf(deviation.read())).tolist():
@@ -83,34 +79,44 @@ class PolicyBuilder(Wiring):
                 f"{what} has an infinite variance at {listing(ignored)} of the observation, so those inputs "
                 "count as 0, as they do in the library",
             )
-        shape = tuple(size or 0 for size in x.shape)
-        scale = derive(shape, np.reciprocal, deviation)
-        x = ir.apply(ops.Affine(mean.reshape(*shape), scale), ir.apply(ops.ToFloat(), x))
+        row = tuple(map(int, x.row))
+        factor = derive(row, np.reciprocal, deviation)
+        x = ir.apply(ops.Scale(), x, ir.constant(mean.reshape(*row), "float32"), ir.constant(factor))
         if clip is None or clip == np.inf:
             self.note("inside", "observation", f"observation normalisation ({what})")
             return x
         self.note("inside", "observation", f"observation normalisation ({what}), clipped to +-{clip:g}")
-        return clipped(x, -clip, clip)
+        return arithmetic.clip(x, -clip, clip)
 
     def network(self, inputs: Mapping[str, ir.Value], stored: Callable[[], None]) -> ir.Value:
-        """The bare network from the user's spec, or else as the library builds it. Gives the logits."""
+        """The bare network from the user's spec, or else as `stored` builds it on `self.inputs`.
+
+        Gives the logits.
+        """
         for name, value in inputs.items():
             self.input(name, value)
         if self.request.spec:
             follow(self, self.request.spec, self.request.spec_name, is_policy=True)
         else:
-            stored()
+            try:
+                stored()
+            except ShapeError as error:
+                raise ShapeError(
+                    f"the layers of {self.weights.name} do not fit as its trainer joins them: "
+                    f"{str(error).removesuffix('.')}. Check --config and --input, or describe the network "
+                    "with --spec."
+                ) from error
         self.value = self.outputs.get("value")
         return self.outputs["logits"]
 
     def dense(self, x: ir.Value, path: str) -> ir.Value:
-        return self.add(spec.Dense(weights=path), x)
+        return self.layer("dense", x, weights=path)
 
     def recur(self, x: ir.Value, path: str) -> ir.Value:
         """One step of the LSTM or GRU at a path, if there is one."""
         if (layer := self.weights.layers.get(path)) is None:
             return x
-        return self.add((spec.Gru if layer.kind == "gru" else spec.Lstm)(weights=path), x)
+        return self.layer("gru" if layer.kind == "gru" else "lstm", x, weights=path)
 
     def mlp(
         self,
@@ -123,7 +129,7 @@ class PolicyBuilder(Wiring):
         """Dense layers with an activation after each. Layer norms are taken only if `epsilon` is given."""
         for index, layer in enumerate(layers):
             if layer.kind == "layer_norm" and epsilon:
-                x = self.add(spec.LayerNorm(weights=layer.path, epsilon=epsilon), x)
+                x = self.layer("layer_norm", x, weights=layer.path, epsilon=epsilon)
             elif layer.kind == "dense":
                 x = self.dense(x, layer.path)
             else:
@@ -136,7 +142,7 @@ class PolicyBuilder(Wiring):
 
     def discrete(self, name: str, space: Discrete, scores: ir.Value, offset: int = 0) -> None:
         """The best choice of each section."""
-        action = ir.apply(ops.ArgMax(space.sizes, space.is_scalar), scores)
+        action = ir.apply(ops.BestChoice(space.sizes, space.is_scalar), scores)
         self.heads.append(ir.Head(name, space, scores, action, action, offset))
         self.note("inside", "action", "argmax")
         if space.start:
@@ -146,21 +152,17 @@ class PolicyBuilder(Wiring):
 
     def continuous(self, name: str, space: Box, mean: ir.Value, steps: Steps, offset: int = 0) -> None:
         """A Box action: the mean, through each of the steps."""
-        if mean.shape != (space.width,):
-            raise ShapeError(f"the head gives {show(mean.shape)} but the action space is {space}")
+        if mean.row != (space.width,):
+            raise ShapeError(f"the head gives {show(mean.row)} but the action space is {space}")
+        head = ir.Head(name, space, mean, mean, mean, offset, tuple(steps.made))
         action = unclipped = mean
-        squashed = max(
-            (i for i, (_, op) in enumerate(steps.made) if isinstance(op, ops.Activation)), default=-1
-        )
-        for index, (text, op) in enumerate(steps.made):
-            self.note("inside", "action", text)
-            action = ir.apply(op, action)
-            is_final_clip = isinstance(op, ops.Clip) and index > squashed
-            if not is_final_clip:
-                unclipped = ir.apply(op, unclipped)
-        shaped = ops.Reshape(space.shape)
-        action, unclipped = ir.apply(shaped, action), ir.apply(shaped, unclipped)
-        self.heads.append(ir.Head(name, space, mean, action, unclipped, offset, tuple(steps.made)))
+        for index, step in enumerate(head.steps):
+            self.note("inside", "action", step.text)
+            action = step.after(action)
+            if index < len(head.squashing) or not isinstance(step.op, ops.Clip):
+                unclipped = step.after(unclipped)
+        action, unclipped = (views.regroup(x, 1, 2, space.shape) for x in (action, unclipped))
+        self.heads.append(replace(head, action=action, unclipped=unclipped))
 
     def whole(self, act: Callable[[], None]) -> Assembly:
         """Add the action and finish. A spec that does not ask for the action need not be able to give it."""
@@ -190,28 +192,27 @@ class PolicyBuilder(Wiring):
         self.missing.setdefault("value", "the checkpoint has no state-value critic")
         self.note("unknown", "observation", "what the environment's wrappers did to observations and actions")
         network = ir.Network(
-            tuple(self.observations),
-            (*actions, *bare),
-            (),
-            default,
-            heads,
-            needs_mask=self.needs_mask,
-            bare_input=self.bare_input,
+            inputs=tuple(self.observations),
+            outputs=(*actions, *bare),
+            default=default,
+            policy=ir.Policy(heads, self.needs_mask, self.bare_input),
         )
         return self.finish(network)
 
 
 def reading(
-    library: str,
+    trainer: str,
     checkpoint: Checkpoint,
     tree: Data,
     request: Request,
     build: Callable[[PolicyBuilder], Assembly],
 ) -> Reading:
-    """The reading of a library whose weights are `tree`, a part of the checkpoint's."""
+    """The reading of a trainer whose weights are `tree`, a part of the checkpoint's."""
+    if request.spec and request.spec.inputs:  # refuses shapes that lack the batch
+        declared_inputs(request.spec, request.spec_name, request.batch_size)
     weights = weights_of(tree, checkpoint.name)
     if isinstance(tree, dict) and isinstance(checkpoint.tree, dict) and tree.keys() < checkpoint.tree.keys():
         rest = {key: value for key, value in checkpoint.tree.items() if key not in tree}
         weights = replace(weights, outside=tuple(contents(rest, checkpoint.name).tensors))
     stored = contents(tree, checkpoint.name).tensors
-    return Reading(weights, lambda choose: build(PolicyBuilder(weights, choose, request, stored)), library)
+    return Reading(weights, lambda choose: build(PolicyBuilder(weights, choose, request, stored)), trainer)

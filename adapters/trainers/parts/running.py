@@ -1,9 +1,9 @@
 """RunningMeanStd, which rl_games and Sample Factory both put on observations and on values."""
 
 from ... import ir
-from ...ir import ops
+from ...ir.formulas import arithmetic
 from ...ir.tensor import Tensor
-from .observations import clipped, deviation
+from .observations import deviation
 from .policy import PolicyBuilder
 
 _EPSILON = 1e-5
@@ -34,5 +34,5 @@ def denormalise_value(net: PolicyBuilder, path: str) -> None:
         net.leave_out("the critic's normaliser", path)
         return
     scale = deviation(net.weights.tensor(f"{path}/running_var"), inside=_EPSILON)
-    net.value = ir.apply(ops.Affine(None, scale, mean), clipped(net.value, -_CLIP, _CLIP))
+    net.value = arithmetic.clip(net.value, -_CLIP, _CLIP) * ir.constant(scale) + ir.constant(mean)
     net.note("inside", "value", "the inverse of the value normaliser")

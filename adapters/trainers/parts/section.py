@@ -63,15 +63,15 @@ class Section(Struct, frozen=True):
         """A setting's place, for a message."""
         return f"{self._path(key)} in {self.config.name}" if self.config else self._path(key)
 
-    def activation(self, key: str, default: str, library: str) -> Claims:
-        """The activation at a key. Where there is none, the library's default is an assumption."""
-        return configured(self.config, self._path(key), default, library)
+    def activation(self, key: str, default: str, trainer: str) -> Claims:
+        """The activation at a key. Where there is none, the trainer's default is an assumption."""
+        return configured(self.config, self._path(key), default, trainer)
 
-    def activation_or_default(self, key: str, default: str, library: str) -> Claims:
-        """As `activation`, for a library that builds its default when the section leaves the key out."""
+    def activation_or_default(self, key: str, default: str, trainer: str) -> Claims:
+        """As `activation`, for a trainer that builds its default when the section leaves the key out."""
         if self.exists and not self.has(key):
-            return [Claim(activations.parse(default, library), self.basis, f"{library}'s default")]
-        return self.activation(key, default, library)
+            return [Claim(activations.parse(default, trainer), self.basis, f"{trainer}'s default")]
+        return self.activation(key, default, trainer)
 
     def check_sizes(self, key: str, layers: Sequence[Layer], source: str) -> None:
         check_sizes(self.config, self._path(key), layers, source)

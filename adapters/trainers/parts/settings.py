@@ -1,4 +1,4 @@
-"""What a library's checkpoint or config says of its network."""
+"""What a trainer's checkpoint or config says of its network."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ def recorded(name: Data, where: str, dialect: str = "torch") -> Claims:
     return Config("the checkpoint", Basis.CHECKPOINT, {}).claim(where, str(name or "identity"), dialect)
 
 
-def configured(config: Config | None, key: str, default: str, library: str) -> Claims:
-    """The activation in a run's config, above the library's default."""
-    why = f"that is {library}'s default and no config says otherwise"
-    claims = [Claim(activations.parse(default, library), Basis.DEFAULT, why)]
-    return [*config.claim(key, config.get(key), library), *claims] if config else claims
+def configured(config: Config | None, key: str, default: str, trainer: str) -> Claims:
+    """The activation in a run's config, above the trainer's default."""
+    why = f"that is {trainer}'s default and no config says otherwise"
+    claims = [Claim(activations.parse(default, trainer), Basis.DEFAULT, why)]
+    return [*config.claim(key, config.get(key), trainer), *claims] if config else claims
 
 
 def check_sizes(config: Config | None, key: str, layers: Iterable[Layer], name: str) -> None:

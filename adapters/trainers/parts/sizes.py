@@ -6,26 +6,25 @@ from collections.abc import Callable
 
 from ... import ir
 from ...errors import RefusedError
-from ...ir import ops, shapes
+from ...ir import shapes, sizes
+from ...ir.shapes import Shape
 from ...ir.spaces import Box
 from ...ir.tensor import Tensor
-from ...spec import spec
 from ...wiring.assemble import Wiring
 from .policy import PolicyBuilder
 
 
-def given_shape(net: PolicyBuilder, name: str, rank: int) -> ops.Shape | None:
+def given_shape(net: PolicyBuilder, name: str, rank: int) -> Shape | None:
     """The shape that the user gave an input: in the spec, with --input, or by samples."""
     written = net.request.spec
-    if written and name in written.inputs:
-        declared = written.inputs[name]
-        return tuple(declared.shape if isinstance(declared, spec.Input) else declared)
+    if written and (declared := written.row(name)):
+        return declared.named(name)
     if example := net.request.examples.get(name):
-        return example.shape if net.request.examples_are_stated else example.shape[-rank:]
+        return example.named(name) if net.request.examples_are_stated else example.named(name)[-rank:]
     return None
 
 
-def flat_shape(net: PolicyBuilder, name: str, mean: Tensor | None, width: Callable[[], int]) -> ops.Shape:
+def flat_shape(net: PolicyBuilder, name: str, mean: Tensor | None, width: Callable[[], int]) -> Shape:
     """The shape of a flat observation: as wide as its normaliser's `mean`, or else as `width` says.
 
     A spec may give the same numbers another shape, as its own layers need.
@@ -33,15 +32,14 @@ def flat_shape(net: PolicyBuilder, name: str, mean: Tensor | None, width: Callab
     declared = given_shape(net, name, 1) if net.request.spec else None
     if mean is None:
         return declared or (width(),)
-    return declared if declared and shapes.size(declared) == mean.size else (mean.size,)
+    return declared if declared and sizes.product(declared) == mean.size else (mean.size,)
 
 
-def observe_shape(net: PolicyBuilder, name: str, shape: ops.Shape, dtype: str = "float32") -> ir.Value:
+def observe_shape(net: PolicyBuilder, name: str, shape: Shape, dtype: ir.Dtype = "float32") -> ir.Value:
     """A graph input without bounds, some of whose sizes may be left open."""
-    known = [size for size in shape if size is not None]
-    if len(known) == len(shape):
-        return net.observe(name, Box.unbounded(*known), dtype)
-    value = ir.apply(ops.Input(shape, dtype))
+    if shapes.is_known(shape):
+        return net.observe(name, Box.unbounded(*shapes.known(shape)), dtype)
+    value = ir.Row(shape, dtype).input(name)
     net.observations.append(ir.Port(name, value, "the raw observation, whose size is not saved"))
     return value
 

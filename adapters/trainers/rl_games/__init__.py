@@ -9,12 +9,12 @@ from ...decisions import Basis, Claim, Decision
 from ...formats.configs.config import Config
 from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...formats.weights.models import path_of
-from ...ir import activations, ops
+from ...ir import activations
+from ...ir.formulas import arithmetic
 from ...ir.spaces import Box, Discrete
-from ...ir.tensor import Tensor
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
-from .. import isaac, parts
+from .. import Trainer, isaac, parts
 from ..parts import PolicyBuilder, Steps, outside, running, sizes
 from ..parts.section import Section
 from .network import NET, ActorCritic, mlp
@@ -87,7 +87,7 @@ def _actor_critic(params: Section, net: PolicyBuilder) -> Assembly:
         name: _preprocess(net, params, _observe(net, name, normaliser, network), normaliser)
         for name, normaliser in _normalisers(net).items()
     }
-    logits = net.network(inputs, lambda: network.add(inputs["obs"]))
+    logits = net.network(inputs, lambda: network.add(net.inputs["obs"]))
     running.denormalise_value(net, _VALUE_NORMALISER)
     if params.at("config.central_value_config").exists:
         text = "training used a central critic with inputs of its own; `value` is the policy's own value head"
@@ -112,7 +112,7 @@ def _sac(params: Section, is_recent: bool, net: PolicyBuilder) -> Assembly:
             raise parts.custom("network", name, net.weights.name)
         params.check_sizes("network.mlp.units", layers[:-1], net.weights.name)
         claims = params.activation("network.mlp.activation", "relu", "rl_games")
-        net.outputs["logits"] = net.dense(mlp(net, x, layers[:-1], claims), layers[-1].path)
+        net.outputs["logits"] = net.dense(mlp(net, net.inputs["obs"], layers[:-1], claims), layers[-1].path)
 
     def act() -> None:
         steps, limit = Steps().tanh(), _action_limit(params)
@@ -157,8 +157,7 @@ def _observe(net: PolicyBuilder, name: str, normaliser: str, network: ActorCriti
     example = net.request.examples.get(name)
     if example and example.dtype == "uint8":
         net.note("inside", "observation", "division of uint8 observations by 255")
-        pixels = ir.apply(ops.ToFloat(), sizes.observe_shape(net, name, shape, "uint8"))
-        return ir.apply(ops.Affine(scale=Tensor.of(1 / 255)), pixels)
+        return sizes.observe_shape(net, name, shape, "uint8") * (1 / 255)
     if len(shape) > 1:
         text = f"divide '{name}' by 255 if the environment gives it as uint8, which is not recorded"
         net.note("caller", "observation", text)
@@ -168,7 +167,7 @@ def _observe(net: PolicyBuilder, name: str, normaliser: str, network: ActorCriti
 def _preprocess(net: PolicyBuilder, params: Section, x: ir.Value, normaliser: str) -> ir.Value:
     """The clip of Isaac Lab's wrapper or of an IsaacGymEnvs task, then the normaliser."""
     if np.isfinite(limit := _observation_limit(params)):
-        x = parts.clipped(x, -limit, limit)
+        x = arithmetic.clip(x, -limit, limit)
         text = f"clipping of the raw observation to +-{limit:g} (clip_observations)"
         net.note("inside", "observation", text)
     if params.get("config.normalize_input") is True and not net.weights.under(_INPUT_NORMALISER):
@@ -209,7 +208,7 @@ def _clamp(net: PolicyBuilder, params: Section, mean: ir.Value) -> None:
     key = "network.space.continuous.mu_activation"
     squash = activations.parse(params.get(key, "None"), params.where(key))
     if squash != activations.IDENTITY:
-        steps.then(f"{squash.kind} of the mean", squash)
+        steps.then(ir.Step(f"{squash.kind} of the mean", squash))
     if params.flag("config.clip_actions", default=True):
         _onto_bounds(net, params, steps.clip(-1.0, 1.0, "clipping of the mean to +-1"))
     else:
@@ -231,3 +230,6 @@ def _onto_bounds(net: PolicyBuilder, params: Section, steps: Steps) -> None:
 def _environments_clip(params: Section, steps: Steps) -> None:
     limit = _action_limit(params)
     steps.clip(-limit, limit, f"clipping of the action to +-{limit:g} (clip_actions)")
+
+
+TRAINER = Trainer(matches, read, surround)

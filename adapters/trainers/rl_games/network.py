@@ -9,7 +9,7 @@ from ...decisions import Basis, Claim, Decision
 from ...errors import RefusedError
 from ...formats.weights.layers import Layer
 from ...ir import activations
-from ...spec import spec
+from ...ir.formulas import views
 from .. import isaac, parts
 from ..parts import PolicyBuilder
 from ..parts.section import Section
@@ -113,14 +113,14 @@ class ActorCritic:
         net = self.net
         self.settings.check_sizes("mlp.units", self.actor.mlp, net.weights.name)
         if self.image_rank == 3 and self._is_channel_last:
-            x = net.add(spec.Transpose(axes=[2, 0, 1]), x)
+            x = views.move_axis(x, -1, 1)
         actor = self._tower(x, self.actor)
         is_separate = bool(self.critic.cnn or self.critic.mlp or self.critic.rnn)
         critic = self._tower(x, self.critic) if is_separate else actor
-        net.outputs["logits"] = net.add(spec.Concat(), *(net.dense(actor, head.path) for head in self.heads))
+        net.outputs["logits"] = views.concat([net.dense(actor, head.path) for head in self.heads], 1)
         named = self.settings.get("value_activation", "None")
         activation = activations.parse(named, self.settings.where("value_activation"))
-        net.outputs["value"] = net.fixed(net.dense(critic, f"{NET}/value"), activation)
+        net.outputs["value"] = ir.apply(activation, net.dense(critic, f"{NET}/value"))
 
     @property
     def _is_channel_last(self) -> bool:
@@ -140,12 +140,12 @@ class ActorCritic:
         placement = self._placement(features.width)
         x = features if placement.before_mlp else self._mlp(features, tower)
         if placement.concat_input:
-            x = net.add(spec.Concat(), x, features)
+            x = views.concat([x, features], 1)
         x = net.recur(x, tower.rnn[0].path)
         for layer in tower.rnn_norm:
             x = parts.norm(net, x, layer)
         if placement.concat_output:
-            x = net.add(spec.Concat(), x, features)
+            x = views.concat([x, features], 1)
         return self._mlp(x, tower) if placement.before_mlp else x
 
     def _convolve(self, x: ir.Value, layers: list[Layer]) -> ir.Value:
@@ -153,7 +153,7 @@ class ActorCritic:
         convs = [cnn.at(f"convs.{index}") for index in range(len(cnn.at("convs").tree))]
         slides = [parts.Slide(conv.get("strides", 1), conv.get("padding", 0)) for conv in convs]
         x = parts.conv_stack(self.net, x, layers, slides, cnn.activation("activation", "relu", "rl_games"))
-        return self.net.add(spec.Flatten(), x)
+        return views.flatten(x)
 
     def _mlp(self, x: ir.Value, tower: _Tower) -> ir.Value:
         net = self.net
@@ -174,7 +174,7 @@ class ActorCritic:
         first, *later = linears
         x = normed(net.activate(net.dense(features, first.path), claims), first)
         for linear in later:
-            joined = net.add(spec.Concat(), x, features)
+            joined = views.concat([x, features], 1)
             x = net.activate(normed(net.dense(joined, linear.path), linear), claims)
         return x
 

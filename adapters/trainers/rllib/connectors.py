@@ -6,7 +6,7 @@ from ... import ir
 from ...decisions import assume
 from ...errors import RefusedError, listing
 from ...formats.containers.checkpoint import Data, Instance, class_name, dig
-from ...ir import ops
+from ...ir.formulas import views
 from ...ir.spaces import Box, Discrete, Space, Spaces
 from .. import gym_spaces, parts
 from ..parts import PolicyBuilder, outside
@@ -47,14 +47,14 @@ def observe(net: PolicyBuilder, module_space: Data, around: Data) -> ir.Value:
         if connector.name == "FlattenObservations":
             removed = dig(connector.settings, "keys_to_remove", default=[])
             kept = [name for name in spaces if name.partition(".")[0] not in removed]
-            flat = ir.apply(ops.Concat(0), *(_flatten(net, values[name], spaces[name]) for name in kept))
+            flat = views.concat([_flatten(net, values[name], spaces[name]) for name in kept], 1)
             values, spaces = {"obs": flat}, {"obs": Box.unbounded(flat.width)}
         elif not net.request.no_normalizer:
             filtered = _filter(net, around).apply(net, list(values.values()), list(spaces.values()))
             values = dict(zip(values, filtered, strict=True))
     if image:
         return next(iter(values.values()))
-    return ir.apply(ops.Concat(0), *map(net.encode, values.values(), spaces.values()))
+    return views.concat(list(map(net.encode, values.values(), spaces.values())), 1)
 
 
 def action_mapping(net: PolicyBuilder, spaces: Spaces, around: Data) -> actions.Mapping:
@@ -133,15 +133,7 @@ def _flatten(net: PolicyBuilder, x: ir.Value, space: Space) -> ir.Value:
     flat = net.encode(x, space)
     if not isinstance(space, Discrete) or not space.start:
         return flat
-    pieces, begin = [], 0
-    for size in space.sizes:
-        end = begin + size
-        zero = begin + (-space.start) % size
-        pieces.append(parts.columns(flat, zero, end))
-        if zero > begin:
-            pieces.append(parts.columns(flat, begin, zero))
-        begin = end
-    return ir.apply(ops.Concat(0), *pieces)
+    return views.concat([views.roll(part, 1, space.start) for part in views.split(flat, space.sizes, 1)], 1)
 
 
 def _filter(net: PolicyBuilder, around: Data) -> observations.Filter:

@@ -8,8 +8,7 @@ from ... import ir
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data, Global, dig, stated
 from ...formats.weights.layers import Layer
-from ...ir import activations
-from ...spec import spec
+from ...ir.formulas import reductions, views
 from .. import parts, pickled_activations
 from ..parts import PolicyBuilder
 from ..pickled_activations import Nonlinearity
@@ -53,11 +52,10 @@ def convolve(
         is_padded = padding in ([], ["same"]) and (pad_last or layer is not layers[-1])
         strides = _pair(stride)
         if is_padded and not is_tensorflow(net):
-            x = _cropped(net, x, _kernel(net, layer), strides)
-        conv = spec.Conv(
-            weights=layer.path, stride=strides, padding="same" if is_padded else "valid", channels="last"
-        )
-        x = net.activate(net.add(conv, x), claims)
+            x = _cropped(x, _kernel(net, layer), strides)
+        mode = "same" if is_padded else "valid"
+        x = net.layer("conv", x, weights=layer.path, stride=strides, padding=mode, channels="last")
+        x = net.activate(x, claims)
     return x
 
 
@@ -72,7 +70,7 @@ def _pair(size: Data) -> list[int]:
 
 def _filters(net: PolicyBuilder, x: ir.Value, layers: Sequence[Layer], model: Data) -> Data:
     """The filters' settings, checked against the weights, since only they tell the strides."""
-    side = x.shape[1] or 0
+    side = int(x.shape[2])
     filters = dig(model, "conv_filters") or _DEFAULT_FILTERS.get(side, ())
     kernels = [_kernel(net, layer) for layer in layers]
     if kernels != [_pair(settings[1]) for settings in filters]:
@@ -83,12 +81,11 @@ def _filters(net: PolicyBuilder, x: ir.Value, layers: Sequence[Layer], model: Da
     return filters
 
 
-def _cropped(net: PolicyBuilder, x: ir.Value, kernel: Sequence[int], strides: Sequence[int]) -> ir.Value:
+def _cropped(x: ir.Value, kernel: Sequence[int], strides: Sequence[int]) -> ir.Value:
     """Where a stride is longer than its kernel, RLlib's torch padding is negative and cuts the image."""
-    for axis in (0, 1):
-        padding = kernel[axis] - 1 - ((x.shape[axis] or 1) - 1) % strides[axis]
-        if padding < 0:
-            x = net.add(spec.Slice(start=-(padding // 2), axis=axis), x)
+    for axis, (size, stride) in enumerate(zip(kernel, strides, strict=True), start=1):
+        if (padding := size - 1 - (x.shape[axis] - 1) % stride) < 0:
+            x = views.cut(x, axis, -(padding // 2))
     return x
 
 
@@ -99,14 +96,17 @@ def atoms_of(net: PolicyBuilder, config: Data) -> int:
     return int(dig(config, "num_atoms", default=1))
 
 
-def centred(net: PolicyBuilder, scores: ir.Value) -> ir.Value:
-    """Scores of [actions, atoms], less their mean over the actions."""
-    return net.add(spec.Subtract(), scores, net.add(spec.Mean(axis=0), scores))
+def by_action(q: ir.Value, atoms: int) -> ir.Value:
+    """A head's scores as [batch, actions, atoms]."""
+    return views.regroup(q, 1, 2, [-1, atoms])
 
 
-def expected_value(net: PolicyBuilder, scores: ir.Value, config: Data) -> ir.Value:
-    """Each action's Q value, from scores of [actions, atoms] over the support from v_min to v_max."""
-    support = np.linspace(dig(config, "v_min"), dig(config, "v_max"), scores.width)
-    probabilities = net.fixed(scores, activations.make("softmax"))
-    terms = net.add(spec.Scale(factor=(support * scores.width).tolist()), probabilities)
-    return net.add(spec.Flatten(), net.add(spec.Mean(), terms))
+def centred(scores: ir.Value) -> ir.Value:
+    """The scores of each atom, less their mean over the actions."""
+    return scores - reductions.reduce("mean", scores, [1], keep=True)
+
+
+def expected_value(scores: ir.Value, config: Data) -> ir.Value:
+    """Each action's Q value, from the scores of its atoms, which lie from v_min to v_max."""
+    support = ir.literal(np.linspace(dig(config, "v_min"), dig(config, "v_max"), scores.width))
+    return reductions.reduce("sum", reductions.softmax(scores, -1) * support, [-1])

@@ -6,11 +6,11 @@ from functools import partial
 from ... import ir
 from ...formats.containers.checkpoint import Checkpoint, Data, Global, class_name
 from ...guessing.dueling import dueling
+from ...ir.formulas import arithmetic, views
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request
-from ...spec import spec
 from ...wiring.assemble import Assembly
-from .. import gym_spaces, parts
+from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder, outside
 from . import actions, connectors, layers
 
@@ -88,7 +88,7 @@ def _encode(net: PolicyBuilder, part: str, model: Data) -> ir.Value:
             raise parts.unknown("encoder layer", layer.path, net.weights.name)
     stack = f"{part}/tokenizer" if under(f"{part}/tokenizer") else part
     if convolutions := [layer for layer in under(f"{stack}/net/0/cnn") if layer.kind == "conv"]:
-        x = net.add(spec.Flatten(), layers.convolve(net, x, convolutions, model, pad_last=True))
+        x = views.flatten(layers.convolve(net, x, convolutions, model, pad_last=True))
     else:
         activation = layers.activation(net, model, "fcnet_activation")
         x = activation.mlp(net, x, under(f"{stack}/net/mlp"), True, _LAYER_NORM_EPSILON)
@@ -101,10 +101,10 @@ def _policy(net: PolicyBuilder, model: Data, spaces: Spaces, is_sac: bool) -> No
     head = "_pi_head" if under("_pi_head") else "pi"
     logits = _head(net, features, head, model)
     if f"{head}/log_std" in net.weights.tensors:
-        logits = net.add(spec.Concat(), logits, net.add(spec.Constant(weights=f"{head}/log_std"), logits))
+        logits = parts.with_log_std(net, logits, f"{head}/log_std")
     bound = net.weights.tensors.get(f"{head}/log_std_clip_param_const")
     if bound and not is_sac and isinstance(spaces.get("action"), Box):  # SAC's head never applies its bound
-        logits = _clip_log_std(net, logits, float(bound.read().item()))
+        logits = _clip_log_std(logits, float(bound.read().item()))
     net.outputs["logits"] = logits
     if under("vf/net"):
         if critic := next(filter(under, _CRITIC_ENCODERS), None):
@@ -112,10 +112,10 @@ def _policy(net: PolicyBuilder, model: Data, spaces: Spaces, is_sac: bool) -> No
         net.outputs["value"] = _head(net, features, "vf", model)
 
 
-def _clip_log_std(net: PolicyBuilder, logits: ir.Value, limit: float) -> ir.Value:
+def _clip_log_std(logits: ir.Value, limit: float) -> ir.Value:
     half = logits.width // 2
-    log_std = net.add(spec.Clip(low=-limit, high=limit), net.add(spec.Slice(start=half), logits))
-    return net.add(spec.Concat(), net.add(spec.Slice(stop=half), logits), log_std)
+    log_std = arithmetic.clip(views.cut(logits, 1, half), -limit, limit)
+    return views.concat([views.cut(logits, 1, 0, half), log_std], 1)
 
 
 def _dqn(net: PolicyBuilder, model: Data, centres_actions: bool) -> None:
@@ -128,10 +128,13 @@ def _dqn(net: PolicyBuilder, model: Data, centres_actions: bool) -> None:
     q = _head(net, features, "af", model)
     if atoms > 1:
         net.leave_out("it shifts all atoms alike, which their softmax ignores", "vf")
-        scores = net.add(spec.Reshape(shape=[-1, atoms]), q)
+        scores = layers.by_action(q, atoms)
         if is_dueling and centres_actions:
-            scores = layers.centred(net, scores)
-        q = layers.expected_value(net, scores, model)
+            scores = layers.centred(scores)
+        q = layers.expected_value(scores, model)
     elif is_dueling:
-        q = dueling(net, q, _head(net, features, "vf", model))
+        q = dueling(q, _head(net, features, "vf", model))
     net.outputs["logits"] = q
+
+
+TRAINER = Trainer(matches, read, surround, policies)

@@ -5,10 +5,9 @@ import numpy as np
 from ... import ir
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data
-from ...ir import ops
+from ...ir.formulas import arithmetic
 from ...ir.spaces import Box, Discrete, MultiBinary, Space, Spaces
 from ...ir.tensor import Tensor
-from ...spec import spec
 from .. import gym_spaces, parts
 from ..parts import PolicyBuilder
 
@@ -22,14 +21,13 @@ def lone_image(net: PolicyBuilder, spaces: Spaces) -> ir.Value | None:
     if others or not isinstance(space, Box) or len(space.shape) < 2:
         return None
     if net.request.spec:
-        declared = net.request.spec.inputs.get("obs", [])
-        shape = declared.shape if isinstance(declared, spec.Input) else declared
-        if tuple(shape) != space.shape:
+        declared = net.request.spec.row("obs")
+        if declared is None or declared.shape != space.shape:
             return None
     elif len(space.shape) != 3:
         return None
     net.note("caller", "observation", f"give '{name}' in the saved space's layout, {list(space.shape)}")
-    return ir.apply(ops.ToFloat(), net.observe(name, space, "uint8" if space.dtype == "uint8" else "float32"))
+    return arithmetic.as_float(net.observe(name, space, "uint8" if space.dtype == "uint8" else "float32"))
 
 
 class Filter:
@@ -64,6 +62,6 @@ class Filter:
         else:
             deviation = Tensor.of(np.ones_like(mean))
         centre = Tensor.of(mean if self._demean else np.zeros_like(mean)).as_weight("the filter's mean")
-        if centre.ndim > 2 and centre.shape != x.shape:  # an image that was flattened first
+        if centre.ndim > 2 and centre.shape != x.row:  # an image that was flattened first
             centre, deviation = centre.reshape(centre.size), deviation.reshape(deviation.size)
         return net.normalise(x, centre, deviation, self._clip, "MeanStdFilter")

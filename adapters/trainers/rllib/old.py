@@ -7,12 +7,11 @@ from ... import ir
 from ...decisions import Basis, Claim, Decision
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Checkpoint, Data, Global, class_name, dig
-from ...ir import ops
+from ...ir.formulas import views
 from ...ir.spaces import Box, Discrete, Space, Spaces
-from ...ir.tensor import Tensor
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
-from .. import gym_spaces, parts
+from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder, outside
 from . import actions, observations, old_algorithms, old_models
 
@@ -172,11 +171,11 @@ def _observe(
         values = [_flat(net, name, space, is_preprocessed) for name, space in spaces.items()]
     filtered = list(spaces.values())
     if is_preprocessed:
-        values = [ir.apply(ops.Concat(0), *values)]
+        values = [views.concat(values, 1)]
         filtered = [Box.unbounded(values[0].width)]
     if mean_std:
         values = mean_std.apply(net, values, filtered)
-    return ir.apply(ops.Concat(0), *values)
+    return views.concat(values, 1)
 
 
 def _flat(net: PolicyBuilder, name: str, space: Space, is_preprocessed: bool) -> ir.Value:
@@ -184,7 +183,7 @@ def _flat(net: PolicyBuilder, name: str, space: Space, is_preprocessed: bool) ->
     x = net.encode(net.observe(name, space), space, from_start=is_preprocessed or bool(net.request.spec))
     if is_preprocessed and space.shape == _ATARI_RAM and not isinstance(space, Discrete):
         net.note("inside", "observation", "(x - 128) / 128, as RLlib takes 128 numbers for Atari RAM")
-        return ir.apply(ops.Affine(Tensor.of(128.0), Tensor.of(1 / 128)), x)
+        return (x - 128) / 128
     return x
 
 
@@ -198,3 +197,6 @@ def _filter(net: PolicyBuilder, config: Data, connectors: Data) -> observations.
             "observations yourself."
         )
     return None
+
+
+TRAINER = Trainer(matches, read, surround, policies)

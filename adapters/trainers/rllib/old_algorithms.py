@@ -7,8 +7,8 @@ from ...guessing.arrange import arrange_layers
 from ...guessing.dueling import dueling
 from ...guessing.infer import Evidence
 from ...ir import activations
+from ...ir.formulas import arithmetic
 from ...ir.spaces import Spaces
-from ...spec import spec
 from .. import parts
 from ..parts import PolicyBuilder
 from . import layers, old_models
@@ -48,13 +48,12 @@ def dqn(net: PolicyBuilder, config: Data, spaces: Spaces) -> None:
     x = old_models.default_model(net, dig(config, "model"), spaces).logits()
     q = _stream(net, x, "advantage_module", "A")
     if atoms > 1:
-        scores = net.add(spec.Reshape(shape=[-1, atoms]), q)
+        scores = layers.by_action(q, atoms)
         if dig(config, "dueling"):
-            value = net.add(spec.Reshape(shape=[1, atoms]), _stream(net, x, "value_module", "V"))
-            scores = net.add(spec.Add(), value, layers.centred(net, scores))
-        q = layers.expected_value(net, scores, config)
+            scores = layers.by_action(_stream(net, x, "value_module", "V"), atoms) + layers.centred(scores)
+        q = layers.expected_value(scores, config)
     elif dig(config, "dueling"):
-        q = dueling(net, q, _stream(net, x, "value_module", "V"))
+        q = dueling(q, _stream(net, x, "value_module", "V"))
     net.outputs["logits"] = q
 
 
@@ -67,7 +66,7 @@ def custom(net: PolicyBuilder, config: Data) -> None:
 def _stream(net: PolicyBuilder, x: ir.Value, module: str, letter: str) -> ir.Value:
     """One of DQN's two heads. With `hiddens=[]` it is empty, and the model's output is Q itself."""
     for index, layer in enumerate(old_models.named(net, module, r"dueling_.*")):
-        x = net.fixed(net.dense(x, layer.path), activations.RELU)
+        x = arithmetic.activate(net.dense(x, layer.path), "relu")
         if (norm := f"{module}/LayerNorm_{letter}_{index}") in net.weights.layers:  # for ParameterNoise
-            x = net.add(spec.LayerNorm(weights=norm), x)
+            x = net.layer("layer_norm", x, weights=norm)
     return old_models.linear(net, x, module, rf"{letter}/.*")

@@ -9,8 +9,8 @@ from msgspec import Struct
 from ... import ir
 from ...formats.containers.checkpoint import Data, dig
 from ...formats.weights.layers import Layer, join
+from ...ir.formulas import views
 from ...ir.spaces import Spaces
-from ...spec import spec
 from .. import parts
 from ..parts import PolicyBuilder
 from . import layers
@@ -65,7 +65,7 @@ def default_model(net: PolicyBuilder, model: Data, spaces: Spaces, root: str = "
     if has_towers(net):
         require_torch(net, "ComplexInputNetwork")
         return _complex_input(net, model, spaces, root)
-    if len(net.inputs["obs"].shape) == 3:
+    if len(net.inputs["obs"].row) == 3:
         return _tensorflow_vision(net, model) if layers.is_tensorflow(net) else _vision(net, model, root)
     return _fully_connected(net, model, root)
 
@@ -84,8 +84,7 @@ def _fully_connected(net: PolicyBuilder, model: Data, root: str) -> Model:
         x = activation.mlp(net, features, head, activate_last=bool(dig(model, "no_final_linear")))
         if dig(model, "free_log_std"):
             own = join(root, "_append_free_log_std/log_std")
-            log_std = spec.Constant(weights=own if own in net.weights.tensors else "log_std")
-            x = net.add(spec.Concat(), x, net.add(log_std, x))
+            x = parts.with_log_std(net, x, own if own in net.weights.tensors else "log_std")
         return x
 
     def value() -> ir.Value:
@@ -101,19 +100,19 @@ def _convolutions(net: PolicyBuilder, image: ir.Value, found: list[Layer], model
     return layers.convolve(net, image, convolutions, model, pad_last=False)
 
 
-def _flattened(net: PolicyBuilder, image: ir.Value) -> ir.Value:
+def _flattened(image: ir.Value) -> ir.Value:
     """The old stack flattens with the channels first."""
-    return net.add(spec.Flatten(), net.add(spec.Transpose(axes=[2, 0, 1]), image))
+    return views.flatten(views.move_axis(image, -1, 1))
 
 
 def _pointwise(net: PolicyBuilder, image: ir.Value, head: Layer) -> ir.Value:
-    return _flattened(net, net.add(spec.Conv(weights=head.path, channels="last"), image))
+    return _flattened(net.layer("conv", image, weights=head.path, channels="last"))
 
 
 def _vision(net: PolicyBuilder, model: Data, root: str) -> Model:
     obs, stack = net.inputs["obs"], named(net, root, r"_convs/.*")
     image = _convolutions(net, obs, stack, model)
-    features = _flattened(net, image)
+    features = _flattened(image)
 
     def logits() -> ir.Value:
         head = named(net, root, r"_logits/.*")
@@ -140,8 +139,8 @@ def _tensorflow_vision(net: PolicyBuilder, model: Data) -> Model:
     activation = layers.activation(net, model, "post_fcnet_activation")
     image = _convolutions(net, obs, [*filters, conv_out] if is_all_activated else filters, model)
     if later and not is_all_activated:
-        image = net.activate(net.add(spec.Conv(weights=conv_out.path), image), activation.claims)
-    features = activation.mlp(net, _flattened(net, image), later[:-1], activate_last=True)
+        image = net.activate(net.layer("conv", image, weights=conv_out.path), activation.claims)
+    features = activation.mlp(net, _flattened(image), later[:-1], activate_last=True)
 
     def logits() -> ir.Value:
         if later or is_all_activated:
@@ -159,20 +158,19 @@ def _tensorflow_vision(net: PolicyBuilder, model: Data) -> Model:
 def _complex_input(net: PolicyBuilder, model: Data, spaces: Spaces, root: str) -> Model:
     """Each part of the observation goes through a network of its own, and their results are joined."""
     net.leave_out("a second name of a sub-network", *(join(root, n) for n in ("cnns", "one_hot", "flatten")))
-    towers, start = [], 0
-    for index, space in enumerate(spaces.values()):
-        x = net.add(spec.Slice(start=start, stop=start + space.width), net.inputs["obs"])
-        start += space.width
+    towers = []
+    pieces = views.split(net.inputs["obs"], [space.width for space in spaces.values()], 1)
+    for index, (space, x) in enumerate(zip(spaces.values(), pieces, strict=True)):
         if stack := named(net, root, rf"cnn_{index}/_convs/.*"):
-            image = net.add(spec.Reshape(shape=list(space.shape)), x)
-            towers.append(_flattened(net, _convolutions(net, image, stack, model)))
+            image = views.regroup(x, 1, 2, space.shape)
+            towers.append(_flattened(_convolutions(net, image, stack, model)))
         else:
             hidden = named(net, root, rf"(one_hot|flatten)_{index}/_hidden_layers/.*")
             towers.append(layers.activation(net, model, "fcnet_activation").mlp(net, x, hidden, True))
         for kind in ("cnn", "one_hot", "flatten"):
             leave_out_critic(net, join(root, f"{kind}_{index}"))
     leave_out_critic(net, join(root, "post_fc_stack"))
-    joined = net.add(spec.Concat(), *towers) if len(towers) > 1 else towers[0]
+    joined = views.concat(towers, 1)
     hidden = named(net, root, r"post_fc_stack/_hidden_layers/.*")
     features = layers.activation(net, model, "post_fcnet_activation").mlp(net, joined, hidden, True)
     head = partial(linear, net, features, root)

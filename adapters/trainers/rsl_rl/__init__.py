@@ -13,7 +13,7 @@ from ...ir import shapes
 from ...ir.tensor import derive
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
-from .. import isaac, parts
+from .. import Trainer, isaac, parts
 from ..parts import PolicyBuilder, outside, sizes
 from ..parts.section import Section
 from . import cnn, distributions, genesis, mlp
@@ -96,10 +96,10 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
 
     def value() -> ir.Value:
         _check_class(net, critic.settings)
-        return mlp.run(net, cnn.join(net, critic, inputs.get("critic_obs"), images), critic)
+        return mlp.run(net, cnn.join(net, critic, "critic_obs"), critic)
 
     def stored() -> None:
-        net.outputs["logits"] = mlp.run(net, cnn.join(net, actor, inputs.get("obs"), images), actor)
+        net.outputs["logits"] = mlp.run(net, cnn.join(net, actor, "obs"), actor)
         if has_critic:
             isaac.optional_value(net, value, *critic.paths)
 
@@ -199,7 +199,10 @@ def _has_critic(
 
 def _takes_vector(net: PolicyBuilder, critic: Tower, vector: ir.Value | None) -> bool:
     """Whether the critic's normaliser and first layer have room for exactly the policy's 1-D observation."""
-    width = shapes.size(vector.shape) if vector else 0
+    width = shapes.count(vector.shape) if vector else 0
     if (mean := critic.statistic(net, "_mean")) and mean.size != width:
         return False
     return bool(critic.images) or mlp.critic_width(net, critic) == width
+
+
+TRAINER = Trainer(matches, read, surround)

@@ -1,13 +1,12 @@
 """rsl_rl's CNN encoders, one for each observation group that is an image."""
 
 import math
-from typing import Literal
 
 from ... import ir
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.layers import Layer
-from ...spec import spec
+from ...ir.formulas import views
 from ...wiring.assemble import Wiring
 from .. import parts
 from ..parts import PolicyBuilder, sizes
@@ -16,13 +15,13 @@ from . import mlp
 from .towers import Tower
 
 _AXES = "CHANNELS,HEIGHT,WIDTH"
-_PADDINGS: dict[str, Literal["constant", "reflect", "edge", "wrap"]] = {
+_PADDINGS: dict[str, views.PadMode] = {
     "zeros": "constant",
     "reflect": "reflect",
     "replicate": "edge",
     "circular": "wrap",
 }
-_GLOBAL_POOLS = {"max": spec.GlobalMaxPool, "avg": spec.GlobalAveragePool}
+_GLOBAL_POOLS = {"max": "global_max_pool", "avg": "global_average_pool"}
 
 
 def observe(net: PolicyBuilder, tower: Tower, group: str) -> ir.Value:
@@ -33,14 +32,15 @@ def observe(net: PolicyBuilder, tower: Tower, group: str) -> ir.Value:
     is_pooled = _settings(net, tower, group).get("global_pool") in _GLOBAL_POOLS
     if not is_pooled or any(layer.kind == "layer_norm" for layer in layers):
         raise sizes.no_shape(net, group, _AXES)
-    return sizes.observe_shape(net, group, (layers[0].tensor("weight").shape[1], None, None))
+    row = ir.Row((layers[0].tensor("weight").shape[1], None, None))
+    return sizes.observe_shape(net, group, row.named(group))
 
 
 def vector_width(net: PolicyBuilder, tower: Tower, images: dict[str, ir.Value]) -> int:
     """The width of the 1-D groups: what the MLP reads besides the images' features."""
     if net.request.spec and net.request.spec.inputs:
         declared = sizes.given_shape(net, "obs", 1)
-        return (declared[0] or 0) if declared else 0
+        return declared[0] if declared and isinstance(declared[0], int) else 0
     trial = Wiring(net.weights, lambda decision: decision.claims[0].value)
     features = sum(_encode(trial, trial.input(group, x), tower, group).width for group, x in images.items())
     width = mlp.input_width(net, tower) - features
@@ -52,11 +52,11 @@ def vector_width(net: PolicyBuilder, tower: Tower, images: dict[str, ir.Value]) 
     return width
 
 
-def join(net: PolicyBuilder, tower: Tower, vector: ir.Value | None, images: dict[str, ir.Value]) -> ir.Value:
-    """The normalised vector, then the features of each image."""
-    joined = [vector] if vector else []
-    joined += [_encode(net, images[group], tower, group) for group in tower.images]
-    return net.add(spec.Concat(), *joined) if len(joined) > 1 else joined[0]
+def join(net: PolicyBuilder, tower: Tower, vector: str) -> ir.Value:
+    """The input named `vector`, if there is one, then the features of each image."""
+    joined = [net.inputs[vector]] if vector in net.inputs and vector not in tower.images else []
+    joined += [_encode(net, net.inputs[group], tower, group) for group in tower.images]
+    return views.concat(joined, 1)
 
 
 def _settings(net: Wiring, tower: Tower, group: str) -> Section:
@@ -82,10 +82,10 @@ def _encode(net: Wiring, x: ir.Value, tower: Tower, group: str) -> ir.Value:
             x = parts.norm(net, x, norm)
         x = net.activate(x, claims)
         if _of_layer(settings, "max_pool", index, False):
-            x = net.add(spec.MaxPool(size=3, stride=2, padding=1), x)
+            x = net.layer("max_pool", x, size=3, stride=2, padding=1)
     if pool := _GLOBAL_POOLS.get(settings.get("global_pool")):
-        return net.add(pool(), x)
-    return net.add(spec.Flatten(), x)
+        return net.layer(pool, x)
+    return views.flatten(x)
 
 
 def _of_layer(settings: Section, key: str, index: int, default: Data) -> Data:
@@ -101,13 +101,13 @@ def _convolve(net: Wiring, x: ir.Value, layer: Layer, settings: Section, index: 
         return parts.conv(net, x, layer.path, parts.Slide(stride, "valid", dilation))
     reach = dilation * (layer.tensor("weight").shape[-1] - 1) + 1
     pads: list[int] = []
-    for size in x.shape[1:]:
-        remainders = range(stride) if size is None else [size % stride]
+    for size in x.shape[2:]:
+        remainders = [size % stride] if isinstance(size, int) else range(stride)
         options = {math.ceil((reach - stride - remainder) / 2) for remainder in remainders}
         if len(options) > 1:
             raise sizes.no_shape(net, group, _AXES)
         pads.append(options.pop())
     if mode != "zeros":
-        x = net.add(spec.Pad(pads=[[pad, pad] for pad in pads], mode=_PADDINGS[mode]), x)
+        x = views.pad(x, {axis: (pad, pad) for axis, pad in enumerate(pads, 2)}, _PADDINGS[mode])
         return parts.conv(net, x, layer.path, parts.Slide(stride, "valid", dilation))
-    return parts.conv(net, x, layer.path, parts.Slide(stride, [*pads], dilation))
+    return parts.conv(net, x, layer.path, parts.Slide(stride, tuple(pads), dilation))

@@ -4,9 +4,8 @@ import numpy as np
 
 from ... import ir
 from ...decisions import Claim, Decision
-from ...ir import activations, ops
+from ...ir.formulas import arithmetic
 from ...ir.spaces import Box
-from ...ir.tensor import Tensor
 from .. import parts
 from ..parts import PolicyBuilder, Steps
 from ..parts.section import Section
@@ -23,15 +22,15 @@ def act(net: PolicyBuilder, logits: ir.Value, tower: Tower, settings: Section) -
     width = logits.width if kind == "Gaussian" else logits.width // 2
     mean = parts.columns(logits, 0, width)
     if kind == "SquashedGaussian":
-        stored = (net.weights.tensor(f"distribution/range_{part}") for part in ("scale", "offset"))
-        steps.tanh().then("rescaling to the action range", ops.Affine(None, *stored))
+        stored = (net.leaves.at(f"distribution/range_{part}") for part in ("scale", "offset"))
+        steps.tanh().then(parts.scaling("rescaling to the action range", *stored))
     elif kind == "Beta":
-        plus_one = ir.apply(ops.Affine(shift=Tensor.of(1.0)), ir.apply(activations.make("softplus"), logits))
+        plus_one = arithmetic.activate(logits, "softplus") + 1
         a, b = parts.columns(plus_one, 0, width), parts.columns(plus_one, width, 2 * width)
-        mean = ir.apply(ops.Combine("divide"), a, ir.apply(ops.Combine("add"), a, b))
+        mean = a / (a + b)
         low, high = np.asarray(tower.settings.get("distribution_cfg.action_range", [-1, 1]), float)
-        onto_range = ops.Affine(None, Tensor.of(high - low), Tensor.of(low))
-        steps.then("the Beta mean, mapped onto the action range", onto_range)
+        text = "the Beta mean, mapped onto the action range"
+        steps.then(parts.scaling(text, ir.literal(high - low), ir.literal(low)))
     limit = action_limit(settings)
     steps.clip(-limit, limit, f"clipping of the action to +-{limit:g} (clip_actions)")
     net.continuous("action", Box.unbounded(width), mean, steps)

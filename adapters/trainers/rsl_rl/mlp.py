@@ -7,7 +7,6 @@ from ...decisions import Claim
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Global
 from ...ir import activations
-from ...spec import spec
 from .. import isaac, parts
 from ..parts import PolicyBuilder
 from ..parts.section import Section
@@ -48,7 +47,7 @@ def run(net: PolicyBuilder, x: ir.Value, tower: Tower) -> ir.Value:
     if custom.exists:
         x = _mlp(net, x, tower.mlp, custom, "hidden_dims")
         last = custom.get("last_activation", "identity")
-        return net.fixed(x, activations.parse(last, custom.where("last_activation"), "rsl_rl"))
+        return ir.apply(activations.parse(last, custom.where("last_activation"), "rsl_rl"), x)
     return _mlp(net, x, tower.mlp, tower.settings, f"{tower.prefix}hidden_dims")
 
 
@@ -66,15 +65,15 @@ def _mlp(net: PolicyBuilder, x: ir.Value, path: str, settings: Section, sizes: s
 
 
 def _residual(net: PolicyBuilder, x: ir.Value, path: str) -> ir.Value:
-    x = net.dense(net.add(spec.BatchNorm(weights=f"{path}/input_norm"), x), f"{path}/input_layer")
+    x = net.dense(net.layer("batch_norm", x, weights=f"{path}/input_norm"), f"{path}/input_layer")
     for layer in net.weights.under(f"{path}/blocks"):
         block, _, name = layer.path.rpartition("/")
         if name == "linear1":
             inner = x
             for half in (1, 2):
                 inner = net.dense(inner, f"{block}/linear{half}")
-                inner = net.add(spec.BatchNorm(weights=f"{block}/norm{half}"), inner)
+                inner = net.layer("batch_norm", inner, weights=f"{block}/norm{half}")
                 inner = net.stated(inner, activations.RELU)
-            x = net.add(spec.Add(), x, inner)
-    x = net.add(spec.RmsNorm(weights=f"{path}/output_norm", epsilon=1e-6), x)
+            x = x + inner
+    x = net.layer("rms_norm", x, weights=f"{path}/output_norm", epsilon=1e-6)
     return net.dense(x, f"{path}/output_layer")

@@ -7,13 +7,12 @@ from ...decisions import Basis, Claim, Decision, assume
 from ...formats.configs.config import Config
 from ...formats.containers.checkpoint import Checkpoint, dig
 from ...formats.weights.models import path_of
-from ...ir import activations, ops
+from ...ir.formulas import arithmetic, views
 from ...ir.spaces import Box, Discrete
-from ...ir.tensor import Tensor
 from ...reading import Reading, Request, stated_sizes
-from ...spec import spec
+from ...spec.document import Spec
 from ...wiring.assemble import Assembly
-from .. import parts
+from .. import Trainer, parts
 from ..parts import PolicyBuilder, Steps, outside, running
 from ..parts.section import Section
 from . import encoders
@@ -52,7 +51,7 @@ def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading
     return outside.doubted(bare, request, steps)
 
 
-def _replaces_normaliser(written: spec.Spec) -> bool:
+def _replaces_normaliser(written: Spec) -> bool:
     """A spec that asks for no action and sets the normaliser aside describes the whole graph."""
     set_aside = any("obs_normalizer" in path and not path.endswith("count") for path in written.unused)
     return set_aside and "action" not in written.outputs
@@ -71,8 +70,10 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
     claims = settings.activation("nonlinearity", "elu", "Sample Factory")
 
     def tower(prefix: str) -> ir.Value:
-        encoded = [encoders.encode(net, settings, inputs[part.port], part, prefix) for part in observations]
-        x = net.recur(net.add(spec.Concat(), *encoded), f"{prefix}core/core")
+        encoded = [
+            encoders.encode(net, settings, net.inputs[part.port], part, prefix) for part in observations
+        ]
+        x = net.recur(views.concat(encoded, 1), f"{prefix}core/core")
         decoder = net.weights.under(f"{prefix}decoder/mlp")
         settings.check_sizes("decoder_mlp_layers", decoder, net.weights.name)
         return net.mlp(x, decoder, claims, activate_last=True)
@@ -84,7 +85,7 @@ def _build(settings: Section, net: PolicyBuilder) -> Assembly:
 
     logits = net.network(inputs, stored)
     running.denormalise_value(net, "returns_normalizer")
-    sees_images = any(len(x.shape) > 1 for x in inputs.values())
+    sees_images = any(x.rank > 2 for x in inputs.values())
     return net.whole(lambda: _act(net, settings, logits, sees_images))
 
 
@@ -93,9 +94,8 @@ def _action_logits(net: PolicyBuilder, settings: Section, head: ir.Value) -> ir.
     if _DEVIATION not in net.weights.tensors:
         return head
     if (scale := settings.number("continuous_tanh_scale", 0)) > 0:
-        squashed = net.fixed(net.add(spec.Scale(factor=1 / scale), head), activations.TANH)
-        head = net.add(spec.Scale(factor=scale), squashed)
-    return net.add(spec.Concat(), head, net.add(spec.Constant(weights=_DEVIATION), head))
+        head = arithmetic.activate(head / scale, "tanh") * scale
+    return parts.with_log_std(net, head, _DEVIATION)
 
 
 def _act(net: PolicyBuilder, settings: Section, logits: ir.Value, sees_images: bool) -> None:
@@ -104,8 +104,8 @@ def _act(net: PolicyBuilder, settings: Section, logits: ir.Value, sees_images: b
         width = deviation.size
         scale = settings.number("continuous_tanh_scale", 0)
         if scale > 0 and logits.width == width:  # a spec that ends at the head
-            steps.then("division by continuous_tanh_scale", ops.Affine(scale=Tensor.of(1 / scale))).tanh()
-            steps.then("multiplication by continuous_tanh_scale", ops.Affine(scale=Tensor.of(scale)))
+            steps.then(parts.scaling("division by continuous_tanh_scale", 1 / scale)).tanh()
+            steps.then(parts.scaling("multiplication by continuous_tanh_scale", scale))
     elif choices := _choices(net, settings, logits.width, sees_images):
         net.discrete("action", Discrete(choices, is_scalar=len(choices) == 1), logits)
         return
@@ -134,3 +134,6 @@ def _choices(net: PolicyBuilder, settings: Section, width: int, sees_images: boo
         "action_space", "", claims, _SPACE_REMEDY, lambda: options, "action", flags=parts.ACTIONS
     )
     return () if net.choose(decision) == _BOX else (width,)
+
+
+TRAINER = Trainer(matches, read, surround)

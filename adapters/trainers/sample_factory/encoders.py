@@ -6,8 +6,8 @@ from ... import ir
 from ...errors import RefusedError
 from ...formats.weights.layers import Layer
 from ...ir import ops
-from ...ir.tensor import Tensor
-from ...spec import spec
+from ...ir.formulas import views
+from ...ir.shapes import Shape
 from .. import isaac, parts
 from ..parts import PolicyBuilder, running, sizes
 from ..parts.section import Section
@@ -26,7 +26,7 @@ class Observation(Struct, frozen=True):
     key: str
     port: str
     encoder: str
-    shape: ops.Shape
+    shape: Shape
 
 
 def observations(net: PolicyBuilder, settings: Section, prefix: str) -> list[Observation]:
@@ -59,7 +59,7 @@ def _encoders(net: PolicyBuilder, settings: Section, prefix: str) -> dict[str, s
     return {key: f"encoder/encoders/{key}" for key in sorted(keys or {"obs"})}
 
 
-def _shape(net: PolicyBuilder, key: str, port: str, encoder: str, prefix: str) -> ops.Shape:
+def _shape(net: PolicyBuilder, key: str, port: str, encoder: str, prefix: str) -> Shape:
     if mean := running.running_mean(net, f"{_NORMALISERS}/{key}"):
         return mean.shape
     layers = net.weights.under(encoder)
@@ -83,7 +83,7 @@ def preprocess(net: PolicyBuilder, settings: Section, part: Observation) -> ir.V
     x = sizes.observe_shape(net, part.port, part.shape)
     mean, scale = fixed_scaling(settings)
     if part.key == "obs" and (mean, scale) != (0, 1):
-        x = ir.apply(ops.Affine(Tensor.of(mean), Tensor.of(1 / scale)), x)
+        x = ir.apply(ops.Scale(), x, mean, 1 / scale)
         net.note("inside", "observation", f"(obs - {mean:g}) / {scale:g} (obs_subtract_mean, obs_scale)")
     is_expected = settings.get("normalize_input") is True and settings.get("normalize_input_keys") is None
     if is_expected and not net.weights.under("obs_normalizer"):
@@ -106,7 +106,7 @@ def encode(net: PolicyBuilder, settings: Section, x: ir.Value, part: Observation
         x = _resnet(net, x, convs, claims)
     else:
         x = parts.conv_stack(net, x, convs, _slides(net, settings, convs), claims)
-    return net.mlp(net.add(spec.Flatten(), x), dense, claims, activate_last=True)
+    return net.mlp(views.flatten(x), dense, claims, activate_last=True)
 
 
 def _slides(net: PolicyBuilder, settings: Section, convs: list[Layer]) -> list[parts.Slide]:
@@ -130,7 +130,7 @@ def _resnet(net: PolicyBuilder, x: ir.Value, convs: list[Layer], claims: parts.C
         if "/res_block_core/" in layer.path:
             inner = parts.conv(net, net.activate(x, claims), layer.path, padded)
             inner = parts.conv(net, net.activate(inner, claims), next(remaining).path, padded)
-            x = net.add(spec.Add(), inner, x)
+            x = inner + x
         else:
-            x = net.add(spec.MaxPool(size=3, stride=2, padding=1), parts.conv(net, x, layer.path, padded))
+            x = net.layer("max_pool", parts.conv(net, x, layer.path, padded), size=3, stride=2, padding=1)
     return net.activate(x, claims)

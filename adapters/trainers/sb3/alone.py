@@ -10,13 +10,11 @@ from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
-from .. import gym_spaces, parts
+from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder
 from . import policy, traced
 from .finding import find_normalizer
 from .normalizer import Normalizer
-
-TAKES_NORMALIZER = True
 
 # An actor or a Q network can be saved by itself too. These are its first names, with its place in a policy.
 _PARTS = {"latent_pi": "actor", "mu": "actor", "q_net": "q_net", "quantile_net": "quantile_net"}
@@ -104,3 +102,6 @@ def _ars_squashes(net: PolicyBuilder) -> bool:
         "action_settings", "", (claim,), _REMEDY, lambda: options, "action", flags=parts.EXPECT
     )
     return net.choose(decision) == options[0]
+
+
+TRAINER = Trainer(matches, read, surround, takes_normalizer=True)

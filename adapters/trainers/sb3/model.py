@@ -5,13 +5,11 @@ from functools import partial
 from ...formats.containers.checkpoint import Checkpoint, Data, class_name, dig
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
-from .. import gym_spaces, parts
+from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder
 from . import policy, traced
 from .finding import find_normalizer
 from .normalizer import Normalizer
-
-TAKES_NORMALIZER = True
 
 
 def matches(checkpoint: Checkpoint) -> bool:
@@ -46,3 +44,6 @@ def _build(data: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
     settings |= dig(data, "policy_kwargs", default={})
     net.needs_mask = "Maskable" in class_name(kind)
     return policy.build(net, settings, gym_spaces.leaves(data["observation_space"], "obs"), normalizer)
+
+
+TRAINER = Trainer(matches, read, surround, takes_normalizer=True)

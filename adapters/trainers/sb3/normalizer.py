@@ -46,7 +46,7 @@ class Normalizer(Struct, frozen=True):
             return x
         mean = dig(running, "mean").as_weight(f"{self.name}: mean")
         variance = parts.as_spread(dig(running, "var"), f"{self.name}: var")
-        if mean.shape != x.shape:
+        if mean.shape != x.row:
             repeats = self._stacking(net, key, mean.shape, space)
             mean, variance = _tiled(mean, repeats), _tiled(variance, repeats)
         deviation = parts.deviation(variance, inside=statistics.epsilon(self.state))

@@ -6,10 +6,9 @@ from ... import ir
 from ...errors import ShapeError
 from ...formats.containers.checkpoint import Data, Global, class_name, dig
 from ...formats.weights.layers import Layer, clean_path
-from ...ir import activations, ops
+from ...ir import ops
+from ...ir.formulas import arithmetic, reductions, views
 from ...ir.spaces import Box, Discrete, MultiBinary, Space, Spaces
-from ...ir.tensor import Tensor
-from ...spec import spec
 from ...wiring.assemble import Assembly
 from .. import gym_spaces, parts, pickled_activations
 from ..parts import PolicyBuilder, Steps
@@ -71,8 +70,8 @@ def _observe(net: PolicyBuilder, name: str, space: Space, settings: Data, normal
     x = raw_observation(net, name, space, normalizer)
     if is_image(space) and settings.get("normalize_images", True):
         net.note("inside", "observation", "division of images by 255")
-        x = ir.apply(ops.Affine(scale=Tensor.of(1 / 255)), ir.apply(ops.ToFloat(), x))
-    return ir.apply(ops.ToFloat(), x) if len(space.shape) == 3 else net.encode(x, space, from_start=False)
+        x = x * (1 / 255)
+    return arithmetic.as_float(x) if len(space.shape) == 3 else net.encode(x, space, from_start=False)
 
 
 def _stored_network(net: PolicyBuilder, settings: Data) -> None:
@@ -99,10 +98,10 @@ def _features(net: PolicyBuilder, extractor: str) -> ir.Value:
         places = (f"{extractor}/extractors/{clean_path(name)}", extractor)
         if cnn := next((place for place in places if f"{place}/cnn/0" in net.weights.layers), None):
             for layer, stride in zip(net.weights.under(f"{cnn}/cnn"), NATURE_STRIDES, strict=True):
-                x = net.fixed(net.add(spec.Conv(weights=layer.path, stride=stride), x), activations.RELU)
-            x = net.fixed(net.dense(net.add(spec.Flatten(), x), f"{cnn}/linear/0"), activations.RELU)
-        features.append(net.add(spec.Flatten(), x) if len(x.shape) > 1 else x)
-    return net.add(spec.Concat(), *features) if len(features) > 1 else features[0]
+                x = arithmetic.activate(net.layer("conv", x, weights=layer.path, stride=stride), "relu")
+            x = arithmetic.activate(net.dense(views.flatten(x), f"{cnn}/linear/0"), "relu")
+        features.append(views.flatten(x))
+    return views.concat(features, 1)
 
 
 def _actor_critic(net: PolicyBuilder, activation: Nonlinearity, is_shared: bool) -> None:
@@ -131,8 +130,7 @@ def _q_network(net: PolicyBuilder, activation: Nonlinearity, choices: int) -> No
     x = _features(net, f"{name}/features_extractor")
     x = activation.mlp(net, x, net.weights.under(f"{name}/{name}"), activate_last=False)
     if name == "quantile_net":
-        quantiles = net.add(spec.Reshape(shape=[-1, choices]), x)
-        x = net.add(spec.Flatten(), net.add(spec.Mean(axis=0), quantiles))
+        x = reductions.reduce("mean", views.regroup(x, 1, 2, [-1, choices]), [1])
     net.outputs["logits"] = x
 
 
@@ -147,7 +145,7 @@ def _actor(net: PolicyBuilder, activation: Nonlinearity, renorm_epsilon: float) 
         if are_renorms:
             (renorm,) = layers
             roles = {role: f"{renorm.path}/{name}" for role, name in _RENORM_ROLES.items()}
-            x = net.add(spec.BatchNorm(weights=roles, epsilon=renorm_epsilon), x)
+            x = net.layer("batch_norm", x, weights=roles, epsilon=renorm_epsilon)
         else:
             x = activation.mlp(net, x, list(layers), activate_last=True)
     net.outputs["logits"] = activation.mlp(net, x, net.weights.under("actor/mu"), activate_last=False)
@@ -161,7 +159,7 @@ def _act(net: PolicyBuilder, logits: ir.Value, settings: Data, is_off_policy: bo
         net.discrete("action", space, logits)
     elif isinstance(space, Box):
         net.continuous("action", space, logits, _steps(net, space, settings, is_off_policy))
-    elif logits.shape == space.shape:
+    elif logits.row == space.shape:
         action = ir.apply(ops.Positive(), logits)
         net.note("inside", "action", "1 where a logit is positive")
         net.heads.append(ir.Head("action", space, logits, action, action))

@@ -50,7 +50,7 @@ def surround(normalizer: Normalizer, spaces: Spaces, request: Request, bare: Rea
 
 def _port(network: ir.Network, key: str, spaces: Spaces) -> ir.Port | None:
     """The one input that takes this observation: by its name, or the lone observation by its shape."""
-    fitting = [x for x in network.inputs if (x.value.shape, x.value.dtype) == (spaces[key].shape, "float32")]
+    fitting = [x for x in network.inputs if (x.value.row, x.value.dtype) == (spaces[key].shape, "float32")]
     named = [port for port in fitting if port.name == key or port.name.endswith((f".{key}", f"_{key}"))]
     found = named or (fitting if len(spaces) == 1 else [])
     return found[0] if len(found) == 1 else None
@@ -80,8 +80,8 @@ def _holds(network: ir.Network, mean: Array, variance: Array) -> bool:
         forms = (np.abs(mean), variance, variance**0.5, variance**-0.5)
     return any(
         np.allclose(np.abs(tensor.exact()).ravel(), form.ravel(), rtol=1e-2, atol=1e-4)
-        for node in network.nodes()
-        for tensor in node.op.tensors()
+        for node in ir.whole_order(port.value for port in network.all_outputs)
+        for tensor in ir.weights_of(node)
         if tensor.size == mean.size
         for form in forms
     )

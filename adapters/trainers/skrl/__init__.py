@@ -10,7 +10,7 @@ from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...ir.spaces import Box, Discrete
 from ...reading import Reading, Request
 from ...wiring.assemble import Assembly
-from .. import isaac, parts
+from .. import Trainer, isaac, parts
 from ..parts import PolicyBuilder, Steps, outside, sizes
 from ..parts.section import Section
 from . import expressions
@@ -85,10 +85,10 @@ def _build(settings: Section, is_one_of_many: bool, net: PolicyBuilder) -> Assem
     def value() -> ir.Value:
         _class_of(net, critic)
         scalers.check_class("value")
-        return critic.run(x)
+        return critic.run(net.inputs["obs"])
 
     def stored() -> None:
-        net.outputs["logits"] = actor.run(x)
+        net.outputs["logits"] = actor.run(net.inputs["obs"])
         if critic.layers and _reads_policy_input(net, settings, actor, critic, scalers):
             isaac.optional_value(net, value, "value")
 
@@ -126,9 +126,9 @@ def _finish_value(net: PolicyBuilder, critic: Model, scalers: Scalers) -> None:
     """The value's output expression, then the inverse of its scaler."""
     if net.value:
         try:
-            for text, op in critic.output_steps():
-                net.value = ir.apply(op, net.value)
-                net.note("inside", "value", text)
+            for step in critic.output_steps():
+                net.value = step.after(net.value)
+                net.note("inside", "value", step.text)
         except RefusedError as error:
             net.missing["value"], net.value = str(error).removesuffix("."), None
             del net.outputs["value"]
@@ -140,10 +140,10 @@ def _act(net: PolicyBuilder, logits: ir.Value, actor: Model) -> None:
     if space == "MultiDiscrete":
         net.missing["action"] = "MultiCategoricalMixin does not save the sizes of its MultiDiscrete action"
     elif space == "Discrete":
-        if not all(expressions.keeps_order(op) for _, op in output):
-            for text, op in output:
-                logits = ir.apply(op, logits)
-                net.note("inside", "action", text)
+        if not all(map(expressions.keeps_order, output)):
+            for step in output:
+                logits = step.after(logits)
+                net.note("inside", "action", step.text)
         net.discrete("action", Discrete((logits.width,), is_scalar=True), logits)
     else:
         is_deterministic = str(actor.settings.get("class")).lower() == "deterministicmixin"
@@ -176,3 +176,6 @@ def _space(net: PolicyBuilder, actor: Model) -> str:
     return net.choose(
         Decision("action_space", "", tuple(claims), remedy, lambda: options, "action", flags=parts.ACTIONS)
     )
+
+
+TRAINER = Trainer(matches, read, surround, policies)

@@ -1,14 +1,13 @@
 """The blocks of a config's `network`: each has an input expression, and layers in a container of its own."""
 
 import re
-from typing import cast
 
 from msgspec import Struct
 
 from ... import ir
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.layers import Layer
-from ...spec import spec
+from ...ir.formulas import views
 from .. import parts
 from ..parts import PolicyBuilder
 from ..parts.section import Section
@@ -50,7 +49,7 @@ class Block(Struct, frozen=True):
     def run(self, net: PolicyBuilder, values: dict[str, ir.Value], stage: ir.Stage) -> ir.Value:
         """Add the block, which reads some of the values and becomes one of them."""
         with expressions.refusing("network input", self.source, net.weights.name):
-            x = expressions.evaluate_input(net, expressions.parse(self.source), values)
+            x = expressions.evaluate_input(expressions.parse(self.source), values)
         claims = hidden.named_claims(net, self.settings, self.layers, self.activations, stage)
         remaining = zip(self.layers, claims, strict=True)
         for entry in self.entries:
@@ -74,7 +73,7 @@ def _flatten(net: PolicyBuilder, x: ir.Value, entry: Data) -> ir.Value:
         arguments = dict(zip(("start_dim", "end_dim"), arguments, strict=False))
     if (arguments.get("start_dim", 1), arguments.get("end_dim", -1)) != (1, -1):
         raise parts.unknown("layer", entry, net.weights.name)
-    return x if len(x.shape) == 1 else net.add(spec.Flatten(), x)
+    return views.flatten(x)
 
 
 def _convolve(net: PolicyBuilder, x: ir.Value, layer: Layer, entry: Data) -> ir.Value:
@@ -84,11 +83,12 @@ def _convolve(net: PolicyBuilder, x: ir.Value, layer: Layer, entry: Data) -> ir.
     if others := arguments.keys() - set(_CONV_KEYS):
         raise parts.unknown("conv2d setting", min(others), net.weights.name)
     padding = arguments.get("padding", 0)
-    convolution = spec.Conv(
+    return net.layer(
+        "conv",
+        x,
         weights=layer.path,
         stride=arguments.get("stride", arguments.get("strides", 1)),
-        padding=cast(spec.Padding, padding.lower()) if isinstance(padding, str) else padding,
+        padding=padding.lower() if isinstance(padding, str) else padding,
         dilation=arguments.get("dilation", 1),
         groups=arguments.get("groups", 1),
     )
-    return net.add(convolution, x)

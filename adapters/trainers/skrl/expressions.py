@@ -5,31 +5,23 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any
 
 from ... import ir
+from ...errors import UnsupportedError
 from ...ir import activations, ops
-from ...ir.tensor import Tensor
-from ...spec import spec
-from ...wiring.assemble import Wiring
+from ...ir.formulas import views
 from .. import parts
 
 # The activations that skrl knows by name. In a list of layers, it silently skips any other.
 ACTIVATIONS = ("elu", "leaky_relu", "relu", "selu", "sigmoid", "softmax", "softplus", "softsign", "tanh")
-_ARITHMETIC: dict[type[ast.operator], Callable[[float, float], float]] = {
+_ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
-_JOINS = {ast.Add: spec.Add, ast.Sub: spec.Subtract, ast.Mult: spec.Multiply, ast.Div: spec.Divide}
 _RISING = ("elu", "leaky_relu", "selu", "sigmoid", "softmax", "softplus", "softsign", "tanh")
-
-Step: TypeAlias = tuple[str, ops.Op]
-
-
-class UnsupportedError(Exception):
-    """An expression has a part that is not read."""
 
 
 @contextmanager
@@ -52,7 +44,7 @@ def names(node: ast.expr) -> set[str]:
     return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
-def output_steps(node: ast.expr, variable: str) -> list[Step]:
+def output_steps(node: ast.expr, variable: str) -> list[ir.Step]:
     """What an output expression does to its one variable, innermost first."""
     match node:
         case ast.Name(name) if name == variable:
@@ -61,7 +53,7 @@ def output_steps(node: ast.expr, variable: str) -> list[Step]:
             return [*output_steps(inner, variable), _scaled(-1)]
         case ast.Call(function, [inner], []):
             activation = _activation(function)
-            return [*output_steps(inner, variable), (f"{activation.kind} of the output", activation)]
+            return [*output_steps(inner, variable), ir.Step(f"{activation.kind} of the output", activation)]
         case ast.Call(function, [inner, *bounds], keywords) if _is_clamp(function):
             return [*output_steps(inner, variable), _clamped(bounds, keywords)]
         case ast.BinOp(left, operation, right) if variable in names(left):
@@ -73,34 +65,33 @@ def output_steps(node: ast.expr, variable: str) -> list[Step]:
     raise UnsupportedError
 
 
-def keeps_order(op: ops.Op) -> bool:
+def keeps_order(step: ir.Step) -> bool:
     """Whether the best of several scores is still the best after this step."""
-    if isinstance(op, ops.Affine):
-        return op.scale is None or bool(op.scale.read() > 0)
-    return isinstance(op, ops.Activation) and op.kind in _RISING
+    if isinstance(step.op, ops.Scale):
+        factor = step.constants[1].constant
+        return bool(factor and factor.read() > 0)
+    return isinstance(step.op, ops.Activation) and step.op.kind in _RISING
 
 
-def evaluate_input(net: Wiring, node: ast.expr, values: Mapping[str, ir.Value]) -> ir.Value:
-    """Add a block's input: named values, joined, permuted, cut to some columns, or combined elementwise."""
+def evaluate_input(node: ast.expr, values: Mapping[str, ir.Value]) -> ir.Value:
+    """A block's input: named values, joined, permuted, cut to some columns, or combined elementwise."""
     match node:
         case ast.Name(name) if name in values:
             return values[name]
         case ast.Call(ast.Name("concatenate"), [ast.List(items) | ast.Tuple(items)], []):
-            return net.add(spec.Concat(), *(evaluate_input(net, item, values) for item in items))
+            return views.concat([evaluate_input(item, values) for item in items], 1)
         case ast.Call(ast.Name("permute"), [inner, ast.List(axes) | ast.Tuple(axes)], []):
-            batch, *others = (int(_number(axis)) - 1 for axis in axes)
-            if batch == -1:
-                return net.add(spec.Transpose(axes=others), evaluate_input(net, inner, values))
+            if axes and _number(axes[0]) == 0:
+                return views.permute(evaluate_input(inner, values), [int(_number(axis)) for axis in axes])
         case ast.Call(ast.Name() as function, [inner], []):
-            return net.fixed(evaluate_input(net, inner, values), _activation(function))
+            return ir.apply(_activation(function), evaluate_input(inner, values))
         case ast.Subscript(inner, ast.Tuple([ast.Slice(None, None, None), ast.Slice(start, stop, None)])):
-            columns = spec.Slice(
-                start=int(_number(start)) if start else 0, stop=int(_number(stop)) if stop else None
-            )
-            return net.add(columns, evaluate_input(net, inner, values))
-        case ast.BinOp(left, operation, right) if type(operation) in _JOINS:
-            sides = [evaluate_input(net, side, values) for side in (left, right)]
-            return net.add(_JOINS[type(operation)](), *sides)
+            first, last = (int(_number(end)) if end else None for end in (start, stop))
+            return views.cut(evaluate_input(inner, values), 1, first or 0, last)
+        case ast.BinOp(left, operation, right) if type(operation) in _ARITHMETIC:
+            sides = (evaluate_input(side, values) for side in (left, right))
+            combined: ir.Value = _ARITHMETIC[type(operation)](*sides)
+            return combined
     raise UnsupportedError
 
 
@@ -118,15 +109,15 @@ def _is_clamp(function: ast.expr) -> bool:
     return ast.unparse(function) in ("torch.clamp", "torch.clip")
 
 
-def _clamped(bounds: list[ast.expr], keywords: list[ast.keyword]) -> Step:
+def _clamped(bounds: list[ast.expr], keywords: list[ast.keyword]) -> ir.Step:
     given = dict(zip(("min", "max"), bounds, strict=False)) | {str(k.arg): k.value for k in keywords}
     if given.keys() != {"min", "max"}:
         raise UnsupportedError
     low, high = _number(given["min"]), _number(given["max"])
-    return f"clamping of the output to [{low:g}, {high:g}]", activations.make("hard_tanh", low, high)
+    return ir.Step(f"clamping of the output to [{low:g}, {high:g}]", activations.make("hard_tanh", low, high))
 
 
-def _then(operation: ast.operator, number: float) -> Step:
+def _then(operation: ast.operator, number: float) -> ir.Step:
     match operation:
         case ast.Add():
             return _shifted(number)
@@ -139,12 +130,12 @@ def _then(operation: ast.operator, number: float) -> Step:
     raise UnsupportedError
 
 
-def _scaled(factor: float) -> Step:
-    return f"multiplication of the output by {factor:g}", ops.Affine(scale=Tensor.of(float(factor)))
+def _scaled(factor: float) -> ir.Step:
+    return parts.scaling(f"multiplication of the output by {factor:g}", factor)
 
 
-def _shifted(shift: float) -> Step:
-    return f"addition of {shift:g} to the output", ops.Affine(shift=Tensor.of(shift))
+def _shifted(shift: float) -> ir.Step:
+    return parts.scaling(f"addition of {shift:g} to the output", shift=shift)
 
 
 def _number(node: ast.expr) -> float:
@@ -156,5 +147,5 @@ def _number(node: ast.expr) -> float:
         case ast.UnaryOp(ast.USub(), inner):
             return -_number(inner)
         case ast.BinOp(left, operation, right) if type(operation) in _ARITHMETIC:
-            return _ARITHMETIC[type(operation)](_number(left), _number(right))
+            return float(_ARITHMETIC[type(operation)](_number(left), _number(right)))
     raise UnsupportedError

@@ -9,7 +9,7 @@ from ...formats.weights import names
 from ...formats.weights.layers import Layer
 from ...guessing.orders import likely_orders
 from ...guessing.units import from_layers
-from ...ir import ops
+from ...ir.shapes import Shape
 from ...ir.tensor import Tensor
 from .. import isaac, parts
 from ..parts import PolicyBuilder, sizes
@@ -49,7 +49,7 @@ class Model:
         texts = [block.source for block in self.blocks] or [str(self.trunk.get("input_shape"))]
         return {word for text in texts for word in re.findall("OBSERVATIONS|STATES", text)}
 
-    def input_shape(self, mean: Tensor | None) -> ops.Shape:
+    def input_shape(self, mean: Tensor | None) -> Shape:
         """The observation's shape. A scaler's `mean` is flat, so it does not show an image's."""
         net = self.net
         if not net.request.spec:
@@ -67,7 +67,7 @@ class Model:
     def takes(self, x: ir.Value) -> bool:
         """False if the model is known to read another width."""
         try:
-            return len(x.shape) > 1 or self._input_width() == x.width
+            return x.rank > 2 or self._input_width() == x.width
         except RefusedError:
             return True
 
@@ -92,7 +92,7 @@ class Model:
                 x = net.activate(x, claims[layer])
         return x
 
-    def output_steps(self) -> list[expressions.Step]:
+    def output_steps(self) -> list[ir.Step]:
         """The output expression, whose variable is the head, or the last block if there is no head."""
         text = self._output()
         with expressions.refusing("output expression", text, self.net.weights.name):
@@ -130,7 +130,7 @@ class Model:
             if layers and block.source in ("OBSERVATIONS", "STATES"):
                 return isaac.first_width(self.net, layers)
         given = sizes.given_shape(self.net, "obs", 1)
-        if not given or given[0] is None:
+        if not given or not isinstance(given[0], int):
             raise sizes.no_shape(self.net, "obs", "WIDTH")
         return given[0]
 

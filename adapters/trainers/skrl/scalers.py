@@ -5,7 +5,7 @@ observation, and keeps `state_preprocessor` for a separate input that mostly onl
 """
 
 from ... import ir
-from ...ir import ops
+from ...ir.formulas import arithmetic
 from ...ir.tensor import Tensor
 from .. import isaac, parts
 from ..parts import PolicyBuilder
@@ -75,7 +75,7 @@ class Scalers:
             return
         deviation = parts.deviation(net.weights.tensor("value_preprocessor/running_variance"))
         limit = self.agent.number("value_preprocessor_kwargs.clip_threshold", 5.0)
-        net.value = ir.apply(ops.Affine(None, deviation, mean), parts.clipped(net.value, -limit, limit))
+        net.value = arithmetic.clip(net.value, -limit, limit) * ir.constant(deviation) + ir.constant(mean)
         net.note("inside", "value", "the inverse of the value scaler")
 
     def _is_asked(self, name: str) -> bool:
