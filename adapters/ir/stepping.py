@@ -29,7 +29,7 @@ def step_through(
     carried = {old: first for (old, _), first in state.items()}
     history = []
     for t in range(len(next(iter(feeds.values())))):
-        now = {end: values[t] for end, values in feeds.items()}
+        now = {end: values[t, ...] for end, values in feeds.items()}
         results = dict(zip(asked, call(asked, now | carried), strict=True))
         carried = {old: results[new] for old, new in state}
         history.append(results)

@@ -51,7 +51,7 @@ class Graph:
         self.nodes: list[NodeProto] = []
         self.initializers: list[Initializer] = []
         self.initializer_names: set[str] = set()
-        self._storage = storage
+        self.storage = storage
         self._reserved = set(reserved)
         self._counts: Counter[str] = Counter()
         self._known: dict[object, str] = {}
@@ -161,13 +161,13 @@ class Graph:
 
     def matrix(self, weight: tensor.Tensor, axis: int) -> str:
         """A weight in the chosen precision, decoded to float32. `axis` has its output channels."""
-        key = weight, axis if self._storage == "int8" else 0
+        key = weight, axis if self.storage == "int8" else 0
         if key not in self._stored:
             self._stored[key] = self._store(weight, axis)
         if key not in self._decoded:
             # onnxruntime would fuse a DequantizeLinear with its dense layer, and round that layer's input.
             name, *scales = self._stored[key]
-            name = name if self._storage == "fp32" else self.cast(name, "float32")
+            name = name if self.storage == "fp32" else self.cast(name, "float32")
             self._decoded[key] = self.add("Mul", name, *scales) if scales else name
         return self._decoded[key]
 
@@ -202,9 +202,9 @@ class Graph:
     def _store(self, weight: tensor.Tensor, axis: int) -> list[str]:
         """A weight's initializer and, for int8, that of its scales."""
         name = self._name_of(weight, "weight")
-        if self._storage == "fp32":
+        if self.storage == "fp32":
             return [self._initializer(name, "float32", weight.shape, lambda: as_float32(weight), True)]
-        if self._storage == "fp16":
+        if self.storage == "fp16":
             half = self._initializer(
                 name,
                 "float16",

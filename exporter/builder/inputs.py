@@ -5,7 +5,6 @@ from collections.abc import Callable
 from ..adapters import errors, ir
 from ..adapters.ir import ops
 from .graph import Graph
-from .precision import is_stored_as_matrix
 
 # These take every dtype as it is.
 _OF_ANY_DTYPE = (
@@ -59,8 +58,9 @@ class Inputs:
         if value.constant is None or not is_written_out(value, self._g.portable or place in op.matrices()):
             name = self._name_of(value)
             return name if dtype == value.dtype else self._g.cast(name, dtype)
-        if is_stored_as_matrix(self.node, place):
-            return self._g.matrix(value.constant, op.matrices()[place])
+        if place in op.matrices() and (dtype == "float32" or self._g.storage != "fp32"):
+            name = self._g.matrix(value.constant, op.matrices()[place])
+            return name if dtype == "float32" else self._g.cast(name, dtype)
         role = [*op.roles, "constant"][min(place - 1, len(op.roles))]
         is_factor = bool(op.roles) or op.name in ("multiply", "subtract")
         return self._g.numbers(

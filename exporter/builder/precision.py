@@ -32,13 +32,6 @@ def to_int8(weight: tensor.Array, axis: int) -> tensor.Array:
     return np.asarray(np.rint(weight.astype(np.float32) / int8_scales(weight, axis)), np.int8)
 
 
-def is_stored_as_matrix(node: ir.Node, place: int) -> bool:
-    """Whether an input of a node is stored in the chosen precision."""
-    weight = node.inputs[place]
-    is_float32 = weight.dtype == "float32" or node.op.needs_float32
-    return place in node.op.matrices() and weight.constant is not None and is_float32
-
-
 def rounded(graph: ir.Graph, precision: str) -> ir.Graph:
     """The graph whose weights are what the stored ones decode to."""
 
@@ -54,7 +47,7 @@ def rounded(graph: ir.Graph, precision: str) -> ir.Graph:
     def rule(node: ir.Node, inputs: Sequence[ir.Value]) -> Sequence[ir.Value]:
         inputs = list(inputs)
         for place, axis in node.op.matrices().items():
-            if (weight := inputs[place].constant) and is_stored_as_matrix(node, place):
+            if weight := inputs[place].constant:
                 inputs[place] = ir.constant(decoded(weight, axis), inputs[place].dtype)
         return rebuilding.reapplied(node, inputs)
 
