@@ -25,7 +25,8 @@ class ReadingKeywords(TypedDict, total=False):
     expect: PathLike | None
     reference: object
     loader: str
-    input: Mapping[str, str | int | Sequence[int]] | Names | None
+    input: Mapping[str, str | int | Sequence[int | str]] | Names | None
+    batch_size: int | None
     example_inputs: object
 
 
@@ -37,7 +38,6 @@ class Keywords(ReadingKeywords, total=False):
     action_mask: bool
     target: str | None
     rename: Pairs | None
-    batch_size: int | None
     opset: int
     precision: str
     portable: bool

@@ -155,6 +155,10 @@ class Options(Struct, frozen=True):
             "repeated",
         ),
     ] = ()
+    batch_size: Annotated[
+        int | None,
+        Option("reading", "N", "a fixed batch in place of a dynamic one", values.at_least(1), "number"),
+    ] = None
     example_inputs: Annotated[
         object, Option("python", None, "inputs to run a live model on", is_recorded=False)
     ] = None
@@ -190,10 +194,6 @@ class Options(Struct, frozen=True):
         Mapping[str, str],
         Option("writing", "OLD=NEW", "rename a port; repeatable", values.renames, "repeated"),
     ] = field(default_factory=dict)
-    batch_size: Annotated[
-        int | None,
-        Option("writing", "N", "a fixed batch in place of a dynamic one", values.at_least(1), "number"),
-    ] = None
     opset: Annotated[
         int,
         Option(
@@ -281,6 +281,11 @@ class Options(Struct, frozen=True):
         return Interface(
             self.target, self.outputs, self.action_mask, self.rename, self.portable, self.actions
         )
+
+    @property
+    def fixed_batch(self) -> int | None:
+        """The batch that --batch-size or the target asks for."""
+        return self.batch_size or (targets.TARGETS[self.target].batch_size if self.target else None)
 
     def paths(self) -> dict[str, Path]:
         """The options that name a file."""

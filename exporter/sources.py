@@ -115,7 +115,7 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         files=read,
         config=options.config,
         no_config=options.no_config,
-        batch_size=options.batch_size,
+        batch_size=options.fixed_batch,
         spec=spec_files.read(options.spec, read) if options.spec else None,
         spec_name=options.spec.name if options.spec else "",
         weights=options.weights,

@@ -85,10 +85,13 @@ def _of_the_file(record: manifest.Manifest, model: onnx.ModelProto) -> Iterator[
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     for key in sorted({*metadata, *record.metadata}):
         yield f"metadata '{key}'", metadata.get(key), record.metadata.get(key)
-    stored = {_dtype(tensor.data_type) for tensor in graph.initializer}
+    widened = {node.input[0] for node in graph.node if node.op_type in ("Cast", "DequantizeLinear")}
+    # A model may compute with int8 numbers of its own.
+    kept = (x for x in graph.initializer if x.name in widened or x.data_type != onnx.TensorProto.INT8)
+    stored = {_dtype(tensor.data_type) for tensor in kept}
     if narrow := sorted(stored & {"float16", "int8"}):
         yield "dtype", narrow[0], record.dtype
-    elif _dense_widths(graph):
+    elif _dense_widths(graph) and "float64" not in stored:
         yield "dtype", "float32", record.dtype
     else:  # it may have no matrix to store
         yield "dtype", DTYPES.get(str(record.options.get("precision", "fp32"))), record.dtype

@@ -13,13 +13,13 @@ from msgspec import Struct
 from .. import os_errors, urls
 from ..adapters import errors, files, printing
 from ..adapters.formats.containers import samples_file
-from ..adapters.ir import shapes, tensor
+from ..adapters.ir import tensor
 from ..checks.inputs import STEPS
 from ..options import PathLike, as_path
 from .foreign_inputs import draw
-from .foreign_model import Model, Port, load
+from .foreign_model import Model, Port, gap, load, shown
 
-_ROWS = 256
+_ROWS, _FEWEST_ROWS = 256, 4
 _MOST_NUMBERS = 1 << 20  # in one input at one step
 _SYMBOLIC_SIZES = (8, *range(1, 8), *range(9, 257))
 _SCORES = re.compile("logit|prob|q_?val|^output$")  # outputs whose largest entry is the action
@@ -132,7 +132,6 @@ def _exceeded(
 
 def _answers(old: Model, new: Model, samples: Path | None) -> tuple[int, dict[str, _Difference]]:
     """The number of rows that were run, and the difference in each output that both models have."""
-    old_rows, new_rows = ({name: port.shape[1:] for name, port in x.fed.items()} for x in (old, new))
     names = [
         name
         for name, port in old.outputs.items()
@@ -140,55 +139,61 @@ def _answers(old: Model, new: Model, samples: Path | None) -> tuple[int, dict[st
         and name in new.outputs
         and new.outputs[name].shape[1:] == port.shape[1:]
     ]
-    if not (old_rows and old_rows == new_rows and names):
+    if not (old.fed and _row_shapes(old) == _row_shapes(new) and names):
         return 0, {}
-    feeds = _recorded(samples, old_rows) if samples else _seeded(old, names)
-    before, after = _run(old, feeds, names), _run(new, feeds, names)
-    steps, batch = next(iter(feeds.values())).shape[:2]
-    return steps * batch, {name: _difference(name, before[name], after[name]) for name in names}
+    feeds = _recorded(samples, old) if samples else _seeded(old, names)
+    # Where rows affect each other, both models must see the same ones together.
+    before, after = (_run(model, feeds, names, old.batch or new.batch) for model in (old, new))
+    rows = len(next(iter(feeds.values()))) * old.rows_in(feeds)
+    return rows, {name: _difference(name, before[name], after[name]) for name in names}
 
 
-def _run(model: Model, feeds: Mapping[str, tensor.Array], names: Sequence[str]) -> dict[str, tensor.Array]:
+def _row_shapes(model: Model) -> dict[str, tuple[int | None, ...]]:
+    return {name: port.shape[1:] if name in model.batched else port.shape for name, port in model.fed.items()}
+
+
+def _run(
+    model: Model, feeds: Mapping[str, tensor.Array], names: Sequence[str], turn: int | None = None
+) -> dict[str, tensor.Array]:
     with errors.parsing(
         f"{model.path.name}, run on these inputs,", "Give inputs that it takes with --samples."
     ):
-        return model.run(feeds, names)
+        return model.run(feeds, names, turn)
 
 
-def _recorded(path: Path, wanted: Mapping[str, tuple[int | None, ...]]) -> dict[str, tensor.Array]:
-    arrays = samples_file.read_arrays(path, files.Files())
-    for name, row in wanted.items():
-        if name not in arrays or arrays[name].ndim - len(row) not in (1, 2) or not arrays[name].size:
-            raise errors.RefusedError(
-                f"{path.name} needs an array '{name}' whose rows are {shapes.show(row)}. Add it."
-            )
-    return {
-        name: arrays[name] if arrays[name].ndim == len(row) + 2 else arrays[name][None]
-        for name, row in wanted.items()
-    }
+def _recorded(path: Path, model: Model) -> dict[str, tensor.Array]:
+    arrays, feeds = samples_file.read_arrays(path, files.Files()), {}
+    for name, row in _row_shapes(model).items():
+        rank = len(model.inputs[name].shape)
+        if name not in arrays or arrays[name].ndim - rank not in (0, 1) or not arrays[name].size:
+            shape = f"whose rows are {shown(row)}" if name in model.batched else f"of {shown(row)}"
+            raise errors.RefusedError(f"{path.name} needs an array '{name}' {shape}. Add it.")
+        feeds[name] = arrays[name] if arrays[name].ndim > rank else arrays[name][None]
+    return feeds
 
 
 def _seeded(model: Model, names: Sequence[str]) -> dict[str, tensor.Array]:
     """Symbolic sizes get the first value that the model accepts."""
-    if any(None in port.shape[1:] for port in model.fed.values()):
+    if any(None in row for row in _row_shapes(model).values()):
         for size in _SYMBOLIC_SIZES:
-            feeds = _drawn(model, size)
             try:
-                _run(model, {name: x[:1, :1] for name, x in feeds.items()}, names)
+                _run(model, {name: x[:1] for name, x in _drawn(model, size, _FEWEST_ROWS).items()}, names)
             except errors.RefusedError:
                 continue
-            return feeds
-    return _drawn(model, _SYMBOLIC_SIZES[0])
+            return _drawn(model, size, _ROWS)
+    return _drawn(model, _SYMBOLIC_SIZES[0], _ROWS)
 
 
-def _drawn(model: Model, symbolic_size: int) -> dict[str, tensor.Array]:
+def _drawn(model: Model, symbolic_size: int, most_rows: int) -> dict[str, tensor.Array]:
     random = np.random.RandomState(0)
-    rows = {name: [n or symbolic_size for n in port.shape[1:]] for name, port in model.fed.items()}
+    rows = {name: [n or symbolic_size for n in row] for name, row in _row_shapes(model).items()}
     steps = STEPS if model.state else 1
-    batch = max(4, min(_ROWS // steps, _MOST_NUMBERS // max(map(math.prod, rows.values()))))
+    batch = max(_FEWEST_ROWS, min(most_rows // steps, _MOST_NUMBERS // max(map(math.prod, rows.values()))))
+    whole = {
+        name: (steps, batch, *row) if name in model.batched else (steps, *row) for name, row in rows.items()
+    }
     return {
-        name: draw(random, model.graph, name, port.dtype, (steps, batch, *rows[name]))
-        for name, port in model.fed.items()
+        name: draw(random, model.graph, name, port.dtype, whole[name]) for name, port in model.fed.items()
     }
 
 
@@ -198,8 +203,7 @@ def _difference(name: str, old: tensor.Array, new: tensor.Array) -> _Difference:
     is_scores = not is_exact and old.ndim > 2 and old.shape[-1] > 1 and bool(_SCORES.search(name))
     if old.shape != new.shape:
         return _Difference(None, 1.0 if is_exact or is_scores else None)
-    with np.errstate(invalid="ignore"):
-        largest = float(np.where(old == new, 0, np.abs(old.astype(np.float64) - new)).max(initial=0))
+    largest = float(gap(old, new).max(initial=0))
     share = None
     if is_exact or is_scores:
         changed = old != new if is_exact else _choices(old) != _choices(new)

@@ -6,6 +6,8 @@ import onnx
 from ..adapters.ir import tensor
 
 _PASS_THROUGH = ("Cast", "Flatten", "Reshape", "Identity", "Clip")
+_WRAPPING = ("Mod", "BitwiseAnd")
+_LARGE = 1 << 40  # far more digits than a float32 has
 
 
 def draw(
@@ -28,6 +30,8 @@ def draw(
     if "mask" in name or dtype == "bool":
         return random.random_sample(shape) < 0.7
     if not dtype.startswith("float"):
+        if _is_hashed(graph, name):
+            return random.randint(0, min(np.iinfo(dtype).max, _LARGE), shape, np.int64)
         choices = 256 if dtype == "uint8" else int(constants.get("Equal", np.ones(1)).max()) + 1
         limit = sizes[0] if sizes else choices
         return random.randint(0, max(limit, 1), shape)
@@ -37,3 +41,16 @@ def draw(
         rows = mean + noise.reshape(*shape[:2], -1) * deviation / np.where(gain == 0, 1, gain)
         return rows.reshape(shape)
     return noise
+
+
+def _is_hashed(graph: onnx.GraphProto, name: str) -> bool:
+    """Whether an integer input is wrapped round before it indexes anything, so that any number will do."""
+    growing, is_wrapped = {name}, False
+    for node in (node for node in graph.node if growing.intersection(node.input)):
+        if node.op_type.startswith(("Gather", "Scatter")) and node.input[1] in growing:
+            return False
+        if node.op_type in _WRAPPING:
+            is_wrapped = True
+        elif node.op_type != "Shape":
+            growing.update(node.output)
+    return is_wrapped

@@ -22,7 +22,11 @@ class Port(NamedTuple):
     shape: tuple[int | None, ...]
 
     def __str__(self) -> str:
-        return f"{self.dtype} {shapes.show(self.shape)}"
+        return f"{self.dtype} {shown(self.shape)}"
+
+
+def shown(shape: Sequence[int | None]) -> str:
+    return shapes.show(["?" if size is None else size for size in shape])
 
 
 class Model(Struct, frozen=True):
@@ -38,21 +42,57 @@ class Model(Struct, frozen=True):
         """The inputs that are not state."""
         return {name: port for name, port in self.inputs.items() if name not in self.state}
 
-    def run(self, feeds: Mapping[str, tensor.Array], names: Sequence[str]) -> dict[str, tensor.Array]:
-        """Run [time, batch, ...] inputs from a zero state. A fixed batch takes the rows in turns."""
+    @property
+    def batch(self) -> int | None:
+        """The fixed size of its batch. None if any input's first size is symbolic."""
+        sizes = [port.shape[0] for port in self.fed.values() if port.shape]
+        return None if None in sizes or not sizes else sizes[0]
+
+    @property
+    def batched(self) -> list[str]:
+        """The inputs that have the batch first. All rows share the others."""
+        return [name for name, port in self.fed.items() if port.shape[:1] == (self.batch,)]
+
+    def rows_in(self, feeds: Mapping[str, tensor.Array]) -> int:
+        return next((int(feeds[name].shape[1]) for name in self.batched), 1)
+
+    def run(
+        self, feeds: Mapping[str, tensor.Array], names: Sequence[str], turn: int | None = None
+    ) -> dict[str, tensor.Array]:
+        """Run [time, *shape] inputs from a zero state. A fixed batch, or `turn`, takes the rows in turns."""
         feeds = {name: feeds[name].astype(port.dtype) for name, port in self.fed.items()}
-        first = next(iter(feeds))
-        size = self.inputs[first].shape[0] or feeds[first].shape[1]
+        total = self.rows_in(feeds)
+        size = self.batch or turn or total
+        if size == total:
+            return self._run(feeds, names, size)
+        parts = []
+        for start in range(0, total, size):
+            rows = np.arange(start, start + size) % total  # the last turn is filled up with the first rows
+            results = self._run(feeds | {name: feeds[name][:, rows] for name in self.batched}, names, size)
+            parts.append(
+                {name: x[:, : total - start] if x.shape[1] == size else x for name, x in results.items()}
+            )
+        return {name: np.concatenate([part[name] for part in parts], 1) for name in names}
+
+    def _run(
+        self, feeds: Mapping[str, tensor.Array], names: Sequence[str], rows: int
+    ) -> dict[str, tensor.Array]:
         state = {
-            (old, new): stepping.zero_state(self.inputs[old].shape, size, self.inputs[old].dtype)
+            (old, new): stepping.zero_state(self.inputs[old].shape, rows, self.inputs[old].dtype)
             for old, new in self.state.items()
         }
+        results = stepping.step_through(self.engine, names, feeds, state)
+        return {name: x if x.ndim > 1 else x[:, None] for name, x in results.items()}
 
-        def turn(part: Mapping[str, tensor.Array]) -> dict[str, tensor.Array]:
-            results = stepping.step_through(self.engine, names, part, state)
-            return {name: np.atleast_2d(x) for name, x in results.items()}
 
-        return engines.in_turns(turn, feeds, size)
+def gap(a: tensor.Array, b: tensor.Array) -> tensor.Array:
+    """How far apart two results are. Equal infinities have no gap, and unequal integers have at least 1."""
+    with np.errstate(invalid="ignore"):
+        if a.dtype.kind != "f" and b.dtype.kind != "f":
+            return (np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)).astype(
+                np.float64
+            )
+        return np.where(a == b, 0, np.abs(a.astype(np.float64) - b))
 
 
 def load(path: Path, state: Mapping[str, str] | None = None) -> Model:

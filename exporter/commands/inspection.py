@@ -83,7 +83,7 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
         found["config"] = next(
             (file.name for file in policy.read.seen.values() if file.role == "config"), None
         )
-        found |= _resolved(resolution, policy.reading.weights)
+        found |= _resolved(resolution, policy.reading.weights, parsed.batch_size)
     except errors.ExportError as error:
         if write_spec is not None and policy is None:
             raise
@@ -122,16 +122,16 @@ def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -
     publish.write_one(path, content)
 
 
-def _resolved(resolution: Resolution, weights: layers.Weights) -> dict[str, Any]:
+def _resolved(resolution: Resolution, weights: layers.Weights, batch_size: int | None) -> dict[str, Any]:
     network = resolution.network
     described = {
         "network": outline.outline(network),
         "evidence": resolution.evidence,
         "needs_guess": resolution.needs_guess,
-        "inputs": describe.ports(network.all_inputs, None),
-        "outputs": describe.ports(network.all_outputs, None),
-        "sizes": describe.open_sizes(network, None),
-        "conditions": describe.conditions(network, None),
+        "inputs": describe.ports(network.all_inputs, batch_size),
+        "outputs": describe.ports(network.all_outputs, batch_size),
+        "sizes": describe.open_sizes(network, batch_size),
+        "conditions": describe.conditions(network, batch_size),
         "layers": tabulate(network).rows,
         "decisions": describe.decisions(resolution),
         "assumptions": [{"code": code, "message": text} for code, text in resolution.assumptions],

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from ..adapters import errors, files
 from ..adapters.formats.containers import samples_file
-from ..adapters.ir import tensor
 from ..checks import engines
 from ..release import manifest
 from . import foreign_model
@@ -36,18 +35,14 @@ def _run(model: foreign_model.Model, record: manifest.Manifest, folder: Path) ->
     names = [key for key in arrays if key not in model.inputs]
     with errors.parsing(f"{record.model_file} or {name}", "Export again."):
         results = model.run(arrays, names)
-        gaps = {key: _gap(results[key], arrays[key]) for key in names}
+        gaps = {
+            key: foreign_model.gap(results[key], arrays[key].reshape(results[key].shape)) for key in names
+        }
     checks, failures = record.checks, []
     for key, gap in gaps.items():
         is_float = arrays[key].dtype.kind == "f"  # integers and bools must be equal
-        scale = np.where(np.isinf(arrays[key]), 0, np.abs(arrays[key]))
+        scale = np.where(np.isinf(arrays[key]), 0, np.abs(arrays[key])).reshape(gap.shape)
         allowed = checks.error_scale * (checks.atol + checks.rtol * scale) if is_float else 0
         if not (gap <= allowed).all():
             failures.append(f"'{key}' is off by up to {gap.max():.3g} on the test vectors")
     return max((float(gap.max()) for gap in gaps.values()), default=0.0), failures
-
-
-def _gap(got: tensor.Array, wanted: tensor.Array) -> tensor.Array:
-    """A masked score is -inf in both, and so has no difference."""
-    with np.errstate(invalid="ignore"):
-        return np.where(got == wanted, 0, np.abs(got - wanted.astype(np.float64)))

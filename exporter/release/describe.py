@@ -1,7 +1,7 @@
 """A resolved network in the terms of the manifest, which `inspect` uses too."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 
 from ..adapters import ir
@@ -85,13 +85,15 @@ def left_out(resolution: Resolution, weights: layers.Weights) -> list[manifest.L
     return [manifest.LeftOut(reason, names) for reason, names in reasons.items()]
 
 
-def sizes(resolution: Resolution) -> tuple[int | None, int | None, int | None, int | None]:
+def sizes(
+    resolution: Resolution, batch_size: int | None
+) -> tuple[int | None, int | None, int | None, int | None]:
     """The input's width, the head's, the hidden layers' and their number, where one number fits."""
     whole, exported = resolution.assembly.network, resolution.network
-    inputs = [x.value for x in exported.inputs if x.stage != "action" and not exported.is_idle(x)]
+    inputs = [x for x in exported.inputs if x.stage != "action" and not exported.is_idle(x)]
     head = whole.output("logits") or (whole.outputs[0] if len(whole.outputs) == 1 else None)
     layers = _layers(head.value) if head else []
-    dense = [node for node in layers if isinstance(node.op, ops.Dense)]
+    dense = [node for node in layers if isinstance(node.op, ops.Dense) and node.inputs[1].constant]
     is_chain = (
         bool(dense)
         and len(dense) == len(layers)
@@ -99,24 +101,24 @@ def sizes(resolution: Resolution) -> tuple[int | None, int | None, int | None, i
     )
     widths = {node.results[0].size(-1) for node in dense[:-1]}
     return (
-        _lone_width(inputs),
-        _lone_width([head.value]) if head else None,
+        _width(inputs[0], batch_size) if len(inputs) == 1 else None,
+        _width(head, batch_size) if head else None,
         _number(widths.pop()) if is_chain and len(widths) == 1 else None,
         len(dense) - 1 if is_chain else None,
     )
 
 
-def _lone_width(values: Sequence[ir.Value]) -> int | None:
-    return _number(values[0].shape[1]) if len(values) == 1 and values[0].rank == 2 else None
+def _width(port: ir.Port, batch_size: int | None) -> int | None:
+    return _number(port.dimensions(batch_size)[1]) if port.value.rank == 2 else None
 
 
-def _number(size: ir.Size) -> int | None:
+def _number(size: object) -> int | None:
     return size if isinstance(size, int) else None
 
 
 def _layers(value: ir.Value) -> list[ir.Node]:
     return [
         node
-        for node in ir.order([value])
+        for node in filter(ir.is_step, ir.order([value]))
         if isinstance(node.op, ops.Dense | ops.Conv | ops.Recurrent | ops.Embedding)
     ]

@@ -43,7 +43,7 @@ def make(
     loss: manifest.Loss | None,
 ) -> manifest.Manifest:
     network, options, samples = resolution.network, policy.options, resolution.samples
-    observation_size, action_size, hidden_size, num_layers = describe.sizes(resolution)
+    observation_size, action_size, hidden_size, num_layers = describe.sizes(resolution, batch_size)
     made = manifest.Manifest(
         format=manifest.FORMAT,
         model_file=written[0].name,

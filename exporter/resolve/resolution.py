@@ -9,7 +9,7 @@ from ..adapters import decisions, errors, ir, reading
 from ..adapters.ir import ops
 from ..adapters.wiring import assemble
 from ..options import Options
-from ..targets import shaping
+from ..targets import shaping, sizes
 from . import evidence, guesses
 from .choices import SOURCES, Answer, Given, Realised, realise, show, slots
 from .samples import Finding, Samples
@@ -59,6 +59,8 @@ def resolve(
             given.pop(decisions.FORWARD, None)
         realised = build(given)
     network = shaping.shape(realised.assembly.network, options.interface)
+    if options.fixed_batch:
+        sizes.check_batch(network, options.fixed_batch)
     realised.assembly.confirm()
     answers = _relevant(realised, network)
     for answer in answers:

@@ -36,6 +36,15 @@ def fixed(read: reading.Reading, stated: Sequence[Stated]) -> reading.Reading:
     return replace(read, build=lambda choose: _sized(read.build(choose), stated, read.weights.name))
 
 
+def check_batch(network: ir.Network, batch_size: int) -> None:
+    for condition in sizing.conditions(network):
+        if condition.resolved({ir.BATCH.text: batch_size}).verdict() is False:
+            raise errors.ShapeError(
+                f"a batch of {batch_size} does not fit the model, which holds only where {condition}. "
+                "Give such a --batch-size."
+            )
+
+
 def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -> assemble.Assembly:
     flags = " ".join(f"--input {each}" for each in stated)
     values: dict[str, ir.Size] = {}
