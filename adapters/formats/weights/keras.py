@@ -13,6 +13,8 @@ from ...ir.tensor import Array, Tensor, derive
 from ..containers.checkpoint import Checkpoint, Data, Keys, dig, leaves, natural
 from . import keras1
 from .keras_config import (
+    BIN_BOUNDS,
+    POWER_ITERATION,
     RENORM_STATISTICS,
     Described,
     config_layers as config_layers,
@@ -52,7 +54,11 @@ _VARIABLES = {
 # These are named only where a config describes them, since by their shapes they would pass for other layers.
 _DESCRIBED_VARIABLES = {
     **_VARIABLES,
-    **dict.fromkeys(("einsum_dense", "conv1d_transpose", "conv2d_transpose"), ("kernel", "bias")),
+    **dict.fromkeys(
+        ("einsum_dense", "conv3d", *(f"conv{n}d_transpose" for n in (1, 2, 3))), ("kernel", "bias")
+    ),
+    **dict.fromkeys((f"conv_lstm{n}d" for n in (1, 2, 3)), _VARIABLES["rnn"]),
+    "spectral_normalization": POWER_ITERATION,
     **dict.fromkeys(("depthwise_conv1d", "depthwise_conv2d"), ("depthwise_kernel", "bias")),
     **dict.fromkeys(
         ("separable_conv1d", "separable_conv2d"), ("depthwise_kernel", "pointwise_kernel", "bias")
@@ -243,13 +249,18 @@ def _stored_kind(keys: Keys, tensors: list[Tensor]) -> str:
 
 
 def with_stated_statistics(weights: Weights, model: Data) -> Weights:
-    """Add the Normalization layers whose mean and variance are in the config, so a spec can name them."""
-    stated = {}
+    """Add what `adapt` may have learned but only the config holds, so that a spec can name it."""
+    stated, bounds = {}, {}
     for path, layer in named_layers(model):
-        if layer["class_name"] == "Normalization" and layer["config"].get("mean") is not None:
-            tensors = {role: _stated_tensor(layer["config"][role]) for role in ("mean", "variance")}
+        kind, config = layer["class_name"], layer["config"]
+        if kind == "Normalization" and config.get("mean") is not None:
+            tensors = {role: _stated_tensor(config[role]) for role in ("mean", "variance")}
             stated[path] = Layer(path, "standardize", tensors)
-    return replace(weights, layers={**weights.layers, **stated})
+        elif kind == "Discretization" and config.get("bin_boundaries"):
+            bounds[join(path, BIN_BOUNDS)] = _stated_tensor(config["bin_boundaries"])
+    return replace(
+        weights, tensors={**weights.tensors, **_checked(bounds)}, layers={**weights.layers, **stated}
+    )
 
 
 def _stated_tensor(written: Data) -> Tensor:

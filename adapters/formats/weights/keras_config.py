@@ -12,6 +12,10 @@ Release: TypeAlias = tuple[int, ...]
 
 MODELS = ("Sequential", "Functional", "Model", "Pipeline")
 RENORM_STATISTICS = ("moving_stddev", "renorm_mean", "renorm_stddev")
+# What SpectralNormalization stores: the kernel that it wraps once more, and a singular vector.
+POWER_ITERATION = ("wrapped_kernel", "vector_u")
+# The name under which the boundaries in a Discretization's config count as a stored tensor.
+BIN_BOUNDS = "bounds"
 
 # The attributes of an attention layer that hold its dense parts, with the names of those parts.
 _PROJECTIONS = {
@@ -106,6 +110,9 @@ def _with_parts(layer: Data, stored: str, path: str, written_by: Release) -> Ite
         inner = config["layer"]
         own = join(path, name_of(inner)) if inner["class_name"] in MODELS else path
         yield from _with_parts(inner, f"{stored}/layer", own, written_by)
+    elif kind == "spectral_normalization":
+        inner = config["layer"]
+        yield from _with_parts(inner, f"{stored}/layer", join(path, name_of(inner)), written_by)
     elif kind == "bidirectional":
         both = directions(config["layer"], config.get("backward_layer"), written_by)
         for attribute, inner in zip(("forward_layer", "backward_layer"), both, strict=True):

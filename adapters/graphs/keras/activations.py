@@ -3,13 +3,11 @@
 import math
 
 from ...formats.containers.checkpoint import Data
-from ...ir import activations
-from ...spec import spec
-from ..flow import arithmetic, views
-from ..flow.flow import Flow
+from ...ir import Value, activations, ops
+from ...ir.formulas import arithmetic, layers, reductions, views
+from ...ir.formulas.arithmetic import activate, compare, where
 from . import formulas
 from .call import GIVE_THE_CODE, KERAS_PACKAGES, Call, Function, Table
-from .formulas import add, divide, fixed, multiply, subtract
 
 # The names that the IR has an activation for.
 PLAIN = (
@@ -28,17 +26,17 @@ _OTHER_DEFAULTS = {
 }
 
 
-def apply(call: Call, x: Flow, setting: Data) -> Flow:
+def apply(call: Call, x: Value, setting: Data) -> Value:
     """A layer's `activation`: a name, a function or a layer. `linear` adds nothing."""
     if setting in (None, "linear"):
         return x
-    y: Flow
+    y: Value
     if layer := _as_layer(setting):
-        y = call.inner(layer, x)
+        y = call.inner(layer, x).value
     elif (name := _own_name(call, setting)) in COMPOSED:
         y = COMPOSED[name](call, x)
     else:
-        y = _stated(call, x, text(call, setting))
+        y = _stated(x, text(call, setting))
     return y
 
 
@@ -53,7 +51,7 @@ def text(call: Call, setting: Data) -> str:
     for (package, function), meaning in _OTHER_DEFAULTS.items():
         if name == function and f"{module}.".startswith(f"{package}."):
             return meaning
-    return activations.show(activations.parse(name, "it", call.g.net.weights.framework.dialect))
+    return activations.show(activations.parse(name, "it", call.net.weights.framework.dialect))
 
 
 def _as_layer(setting: Data) -> Data:
@@ -82,10 +80,9 @@ def _own_name(call: Call, setting: Data) -> str:
     return known
 
 
-def _stated(call: Call, x: Flow, spelled: str) -> Flow:
-    if activations.parse(spelled, "it").reads_last_axis:
-        x, _ = arithmetic.along(call.g, x, [-1], "a softmax")
-    return call.g.add(spec.Activation(activation=spelled), x)
+def _stated(x: Value, spelled: str) -> Value:
+    activation = activations.parse(spelled, "it")
+    return activate(x, activation.kind, *activation.parameters)
 
 
 # Layers
@@ -114,32 +111,34 @@ def _spelled(call: Call) -> str:
     return str(call.apply(_SPELLINGS[call.kind], [], call.config))
 
 
-def _spelled_layer(call: Call, inputs: Flow, **settings: Data) -> Flow:
-    return _stated(call, inputs, _spelled(call))
+def _spelled_layer(call: Call, inputs: Value, **settings: Data) -> Value:
+    return _stated(inputs, _spelled(call))
 
 
-def activation_layer(call: Call, inputs: Flow, activation: Data) -> Flow:
-    if activation in (None, "linear"):
-        return _stated(call, inputs, "identity")
+def activation_layer(call: Call, inputs: Value, activation: Data) -> Value:
+    if activation in (None, "linear") and inputs.is_float:
+        return _stated(inputs, "identity")
+    if layer := _as_layer(activation):  # which sees the mask
+        y: Value = call.inner(layer, call.given["inputs"]).value
+        return y
     return apply(call, inputs, activation)
 
 
-def softmax_layer(call: Call, inputs: Flow, mask: Data = None, axis: Data = -1) -> Flow:
+def softmax_layer(call: Call, inputs: Value, mask: Data = None, axis: Data = -1) -> Value:
     if mask is None:
         return softmax(call, inputs, axis)
     allowed = call.tensor(mask)
-    if allowed.kind != "bool":
-        allowed = arithmetic.compare(call.g, "greater", allowed, 0.5)
-    dims = formulas.dims_of(inputs, axis)
-    return formulas.masked_softmax(call.g, inputs, dims, [allowed], zeroes_masked_scores(call))
+    if allowed.dtype != "bool":
+        allowed = compare("greater", allowed, 0.5)
+    return formulas.softmax(inputs, formulas.axes_of(inputs, axis), [allowed], zeroes_masked_scores(call))
 
 
 def zeroes_masked_scores(call: Call) -> bool:
     return call.release >= (3, 11)
 
 
-def prelu(call: Call, inputs: Flow) -> Flow:
-    return call.each_row(spec.PRelu(weights=call.weights()), inputs)
+def prelu(call: Call, inputs: Value) -> Value:
+    return layers.with_roles(ops.PRelu(), inputs, call.stored("alpha"))
 
 
 LAYERS: Table = {
@@ -154,72 +153,64 @@ LAYERS: Table = {
 
 
 def plain(spelled: str) -> Function:
-    return lambda call, x: _stated(call, x, spelled)
+    return lambda call, x: _stated(x, spelled)
 
 
-def softmax(call: Call, x: Flow, axis: Data = -1) -> Flow:
-    dims = formulas.dims_of(x, axis)
-    return arithmetic.softmax(call.g, x, dims[0]) if len(dims) == 1 else formulas.softmax(call.g, x, dims)
+def softmax(call: Call, x: Value, axis: Data = -1) -> Value:
+    return formulas.softmax(x, formulas.axes_of(x, axis))
 
 
-def log_softmax(call: Call, x: Flow, axis: int = -1) -> Flow:
-    return arithmetic.softmax(call.g, x, axis, log=True)
+def log_softmax(call: Call, x: Value, axis: int = -1) -> Value:
+    return reductions.softmax(x, axis, log=True)
 
 
-def gelu(call: Call, x: Flow, approximate: bool = True) -> Flow:
-    return _stated(call, x, "gelu_tanh" if approximate else "gelu")
+def gelu(call: Call, x: Value, approximate: bool = True) -> Value:
+    return activate(x, "gelu_tanh" if approximate else "gelu")
 
 
-def glu(call: Call, x: Flow, axis: int = -1) -> Flow:
-    value, gate = views.split(call.g, x, [x.size(axis) // 2] * 2, axis)
-    return multiply(call.g, value, fixed(call.g, gate, "sigmoid"))
+def glu(call: Call, x: Value, axis: int = -1) -> Value:
+    value, gate = views.split(x, [x.size(axis) // 2] * 2, axis)
+    return value * activate(gate, "sigmoid")
 
 
-def hard_shrink(call: Call, x: Flow, threshold: float = 0.5) -> Flow:
-    g = call.g
-    return arithmetic.where(
-        g, arithmetic.compare(g, "greater", arithmetic.function(g, "abs", x), threshold), x, 0
-    )
+def hard_shrink(call: Call, x: Value, threshold: float = 0.5) -> Value:
+    return where(compare("greater", arithmetic.absolute(x), threshold), x, 0)
 
 
-def soft_shrink(call: Call, x: Flow, threshold: float = 0.5) -> Flow:
-    return subtract(call.g, x, arithmetic.clip(call.g, x, -threshold, threshold))
+def soft_shrink(call: Call, x: Value, threshold: float = 0.5) -> Value:
+    return x - arithmetic.clip(x, -threshold, threshold)
 
 
-def tanh_shrink(call: Call, x: Flow) -> Flow:
-    return subtract(call.g, x, fixed(call.g, x, "tanh"))
+def tanh_shrink(call: Call, x: Value) -> Value:
+    return x - activate(x, "tanh")
 
 
-def log_sigmoid(call: Call, x: Flow) -> Flow:
-    return multiply(call.g, fixed(call.g, multiply(call.g, x, -1), "softplus"), -1)
+def log_sigmoid(call: Call, x: Value) -> Value:
+    return -activate(-x, "softplus")
 
 
-def sparse_sigmoid(call: Call, x: Flow) -> Flow:
-    return fixed(call.g, x, "hard_sigmoid", 0.5)
+def sparse_sigmoid(call: Call, x: Value) -> Value:
+    return activate(x, "hard_sigmoid", 0.5)
 
 
-def sparse_plus(call: Call, x: Flow) -> Flow:
+def sparse_plus(call: Call, x: Value) -> Value:
     ramp = sparse_sigmoid(call, x)
-    return add(call.g, multiply(call.g, ramp, ramp), fixed(call.g, subtract(call.g, x, 1), "relu"))
+    return ramp * ramp + activate(x - 1, "relu")
 
 
-def squareplus(call: Call, x: Flow, b: float = 4) -> Flow:
-    g = call.g
-    return divide(g, add(g, x, formulas.sqrt(g, add(g, multiply(g, x, x), b))), 2)
+def squareplus(call: Call, x: Value, b: float = 4) -> Value:
+    return (x + arithmetic.sqrt(x * x + b)) / 2
 
 
-def sparsemax(call: Call, x: Flow, axis: int = -1) -> Flow:
-    """x less a threshold: the largest (sum - 1) / count over the sets of entries above some entry."""
-    g, dim = call.g, x.dim(axis)
-    others = views.unsqueeze(g, x, dim)
-    is_above = arithmetic.compare(g, "greater_equal", others, views.unsqueeze(g, x, dim + 1))
-    sums = arithmetic.reduce(g, "sum", multiply(g, others, is_above), [dim + 1])
-    candidates = divide(g, subtract(g, sums, 1), arithmetic.reduce(g, "sum", is_above, [dim + 1]))
-    return fixed(g, subtract(g, x, arithmetic.reduce(g, "max", candidates, [dim], keep=True)), "relu")
+def sparsemax(call: Call, x: Value, axis: int = -1) -> Value:
+    """x less a threshold: the largest (sum - 1) / count over the sets of its largest entries."""
+    falling, _ = reductions.top_k(x, x.size(axis), axis)
+    candidates = (reductions.running_sum(falling, axis) - 1) / (views.positions(x, axis) + 1)
+    return activate(x - reductions.reduce("max", candidates, [axis], keep=True), "relu")
 
 
-def threshold(call: Call, x: Flow, threshold: float, default_value: float) -> Flow:
-    return arithmetic.where(call.g, arithmetic.compare(call.g, "greater", x, threshold), x, default_value)
+def threshold(call: Call, x: Value, threshold: float, default_value: float) -> Value:
+    return where(compare("greater", x, threshold), x, default_value)
 
 
 COMPOSED: Table = {
@@ -243,10 +234,10 @@ OPERATIONS: Table = {
             "softplus", "softsign", "tanh",
         )
     },
-    "Celu": lambda call, x, alpha=1.0: _stated(call, x, f"celu:{alpha}"),
-    "Elu": lambda call, x, alpha=1.0: _stated(call, x, f"elu:{alpha}"),
+    "Celu": lambda call, x, alpha=1.0: _stated(x, f"celu:{alpha}"),
+    "Elu": lambda call, x, alpha=1.0: _stated(x, f"elu:{alpha}"),
     "Gelu": gelu,
-    "LeakyRelu": lambda call, x, negative_slope=0.2: _stated(call, x, f"leaky_relu:{negative_slope}"),
+    "LeakyRelu": lambda call, x, negative_slope=0.2: _stated(x, f"leaky_relu:{negative_slope}"),
     "LogSoftmax": log_softmax,
     "Softmax": softmax,
     "Threshold": threshold,

@@ -1,203 +1,201 @@
 """The operations of keras.ops that move, pick or repeat numbers."""
 
 from itertools import pairwise
+from typing import Literal, get_args
 
 import numpy as np
 
+from ... import ir, limits
+from ...errors import UnsupportedError
 from ...formats.containers.checkpoint import Data
-from ...ir import shapes
-from ...spec import spec
-from ..flow import arithmetic, indexing, joining, views
-from ..flow.flow import AcrossBatchError, Flow, UnsupportedError
+from ...ir import Value, consulting, dtypes, forward, ops, shapes
+from ...ir.formulas import arithmetic, indexing, views
+from ...ir.tensor import Array
 from . import formulas
-from .call import Call, Table, listed
+from .call import Call, Function, Table, listed
+
+_ON_SIZES = (ops.Combine, ops.Concat, ops.Reduce, ops.Reshape, ops.Slice, ops.Take)
 
 
-def integers(call: Call, given: Data) -> Data:
-    """An argument that decides a shape, as plain numbers. Keras 2 can compute one in the graph."""
+def integers(given: Data) -> Data:
+    """An argument that decides a shape, as sizes. Keras 2 can compute one in the graph, from tf.shape."""
     if isinstance(given, list):
-        return [integers(call, item) for item in given]
-    if isinstance(given, Flow):
-        given = call.g.read(given, "a shape")
+        return list(map(integers, given))
+    if isinstance(given, Value):
+        return _sizes(given).tolist()
     return given.astype(np.int64).tolist() if isinstance(given, np.ndarray) else given
 
 
-def _shape(call: Call, given: Data, x: Flow) -> list[int | None]:
-    """A shape whose first size may spell out the batch that the model fixed."""
-    first, *rest = listed(integers(call, given))
-    return [x.shape[0] if first is not None and first == call.stated_batch and x.batch else first, *rest]
+def _sizes(x: Value) -> Array:
+    """An array of Python's integers and open sizes, on which NumPy computes with their own operators."""
+    found: dict[Value, Array] = {}
+    for node in ir.order([x]):
+        y, inputs = node.results[0], [found[each] for each in node.inputs]
+        if isinstance(node.op, ops.SizeOf):
+            found[y] = np.array(node.op.size, object)
+        elif y.constant or y.is_float or not isinstance(node.op, (ops.Cast, *_ON_SIZES)):
+            found[y] = consulting.read(y, "a shape").astype(np.int64).astype(object)
+        elif isinstance(node.op, ops.Take):
+            found[y] = np.array(inputs[0].take(inputs[1].astype(np.int64), node.op.axis), object)
+        else:
+            found[y] = (
+                inputs[0] if isinstance(node.op, ops.Cast) else forward.run(node.op, inputs)[0].astype(object)
+            )
+    return found[x]
 
 
-def reshape(call: Call, x: Flow, newshape: Data) -> Flow:
-    shape = _shape(call, newshape, x)
-    if None in x.shape and shape[0] == x.shape[0]:
-        return call.each_row(spec.Reshape(shape=shapes.spelled(shape[1:])), x)
-    return views.reshape(call.g, x, shape)
+def along(x: Value, axis: int | None) -> tuple[Value, int]:
+    """Without an axis, an operation works on all entries as one vector."""
+    return (views.reshape(x, [-1]), 0) if axis is None else (x, axis)
 
 
-def broadcast_to(call: Call, x: Data, shape: Data) -> Flow:
-    return views.expand(call.g, call.tensor(x), _shape(call, shape, call.tensor(x)))
+def _shape(call: Call, given: Data, x: Value) -> list[ir.Size]:
+    """A shape whose first size may spell out the batch that the model fixed. None keeps a size."""
+    shape = [-1 if size is None else size for size in listed(integers(given))]
+    if shape[:1] == [call.walk.stated_batch] and x.shape[:1] == (ir.BATCH,):
+        shape[0] = ir.BATCH
+    return shape
 
 
-def transpose(call: Call, x: Flow, axes: Data = None) -> Flow:
-    return views.permute(call.g, x, range(x.rank)[::-1] if axes is None else axes)
+def reshape(call: Call, x: Value, newshape: Data) -> Value:
+    return views.reshape(x, _shape(call, newshape, x))
 
 
-def moveaxis(call: Call, x: Flow, source: Data, destination: Data) -> Flow:
-    moves = sorted(zip(map(x.dim, listed(destination)), map(x.dim, listed(source)), strict=True))
-    order = [dim for dim in range(x.rank) if dim not in map(x.dim, listed(source))]
-    for place, dim in moves:
-        order.insert(place, dim)
-    return views.permute(call.g, x, order)
+def broadcast_to(call: Call, x: Data, shape: Data) -> Value:
+    return views.expand(call.tensor(x), _shape(call, shape, call.tensor(x)))
 
 
-def expand_dims(call: Call, x: Flow, axis: Data) -> Flow:
+def transpose(call: Call, x: Value, axes: Data = None) -> Value:
+    return views.permute(x, range(x.rank)[::-1] if axes is None else axes)
+
+
+def moveaxis(call: Call, x: Value, source: Data, destination: Data) -> Value:
+    moves = sorted(zip(map(x.axis, listed(destination)), map(x.axis, listed(source)), strict=True))
+    order = [axis for axis in range(x.rank) if axis not in map(x.axis, listed(source))]
+    for place, axis in moves:
+        order.insert(place, axis)
+    return views.permute(x, order)
+
+
+def expand_dims(call: Call, x: Value, axis: Data) -> Value:
     rank = x.rank + len(listed(axis))
-    for dim in sorted(each % rank for each in listed(axis)):
-        x = views.unsqueeze(call.g, x, dim)
+    for place in sorted(each % rank for each in listed(axis)):
+        x = views.unsqueeze(x, place)
     return x
 
 
-def squeeze(call: Call, x: Flow, axis: Data = None) -> Flow:
-    return views.squeeze(call.g, x, formulas.dims_of(x, axis))
+def squeeze(call: Call, x: Value, axis: Data = None) -> Value:
+    return views.squeeze(x, formulas.axes_of(x, axis))
 
 
-def concatenate(call: Call, xs: Data, axis: int = 0) -> Flow:
-    return joining.concat(call.g, list(map(call.tensor, listed(xs))), axis)
+def concatenate(call: Call, xs: Data, axis: int = 0) -> Value:
+    return views.concat(call.promoted(*listed(xs)), axis)
 
 
-def stack(call: Call, x: Data, axis: int = 0) -> Flow:
-    return joining.stack(call.g, list(map(call.tensor, x)), axis)
+def stack(call: Call, x: Data, axis: int = 0) -> Value:
+    return views.stack(call.promoted(*x), axis)
 
 
-def hstack(call: Call, xs: list[Flow]) -> Flow:
+def hstack(call: Call, xs: list[Value]) -> Value:
     return concatenate(call, xs, 1 if xs[0].rank > 1 else 0)
 
 
-def unstack(call: Call, x: Flow, num: int | None = None, axis: int = 0) -> list[Flow]:
-    x, _ = arithmetic.along(call.g, x, [axis], "a split")
-    return [views.select(call.g, x, axis, index) for index in range(num or x.size(axis))]
+def unstack(call: Call, x: Value, num: int | None = None, axis: int = 0) -> list[Value]:
+    return [views.select(x, axis, index) for index in range(num or x.size(axis))]
 
 
-def split(call: Call, x: Flow, indices_or_sections: Data, axis: int = 0) -> list[Flow]:
-    x, _ = arithmetic.along(call.g, x, [axis], "a split")
-    cuts = integers(call, indices_or_sections)
+def split(call: Call, x: Value, indices_or_sections: Data, axis: int = 0) -> list[Value]:
+    cuts = integers(indices_or_sections)
     if isinstance(cuts, int):
-        return views.split(call.g, x, [x.size(axis) // cuts] * cuts, axis)
-    return [views.cut(call.g, x, axis, start, stop) for start, stop in pairwise([0, *cuts, x.size(axis)])]
+        return views.split(x, [x.size(axis) // cuts] * cuts, axis)
+    return [views.cut(x, axis, start or 0, stop) for start, stop in pairwise([0, *cuts, None])]
 
 
-def flip(call: Call, x: Flow, axis: Data = None) -> Flow:
-    for dim in formulas.dims_of(x, axis):
-        x = views.reverse(call.g, x, dim)
+def flip(call: Call, x: Value, axis: Data = None) -> Value:
+    for place in formulas.axes_of(x, axis):
+        x = views.reverse(x, place)
     return x
 
 
-def roll(call: Call, x: Flow, shift: Data, axis: Data = None) -> Flow:
-    if axis is None:
-        raise AcrossBatchError("a roll")
-    for by, dim in np.broadcast(shift, axis):
-        x, _ = arithmetic.along(call.g, x, [int(dim)], "a roll")
-        x = take(call, x, np.roll(np.arange(x.size(int(dim))), by), int(dim))
-    return x
+def roll(call: Call, x: Value, shift: Data, axis: Data = None) -> Value:
+    y = along(x, axis)[0]
+    for by, each in np.broadcast(shift, axis or 0):
+        y = views.roll(y, int(each), int(by))
+    return views.reshape(y, x.shape)
 
 
-def tile(call: Call, x: Data, repeats: Data) -> Flow:
-    tiled, counts = call.tensor(x), listed(integers(call, repeats))
-    while tiled.rank < len(counts):
-        tiled = views.unsqueeze(call.g, tiled, 0)
-    for dim, times in enumerate(counts, tiled.rank - len(counts)):
-        tiled = views.repeat(call.g, tiled, dim, times)
+def tile(call: Call, x: Data, repeats: Data) -> Value:
+    tiled, counts = call.tensor(x), listed(integers(repeats))
+    tiled = views.with_rank(tiled, len(counts))
+    for place, times in enumerate(counts, tiled.rank - len(counts)):
+        tiled = views.repeat(tiled, place, times)
     return tiled
 
 
-def repeat(call: Call, x: Flow, repeats: Data, axis: int | None = None) -> Flow:
-    if axis is None:
-        raise AcrossBatchError("a repetition")
-    if isinstance(counts := integers(call, repeats), int):
-        return views.repeat(call.g, x, axis, counts, is_interleaved=True)
-    x, _ = arithmetic.along(call.g, x, [axis], "a repetition")
-    return take(call, x, np.repeat(np.arange(x.size(axis)), counts), axis)
+def repeat(call: Call, x: Value, repeats: Data, axis: int | None = None) -> Value:
+    (x, axis), counts = along(x, axis), listed(integers(repeats))
+    if len(counts) == 1:
+        return views.repeat(x, axis, counts[0], is_interleaved=True)
+    shapes.require(
+        shapes.agree(x.size(axis), len(counts)), f"it has {len(counts)} counts for {x.size(axis)} entries"
+    )
+    limits.VALUE_SIZE.check(sum(counts), "a repetition")
+    return take(call, x, np.repeat(np.arange(len(counts)), counts), axis)
 
 
-def pad(call: Call, x: Flow, pad_width: Data, mode: Data = "constant", constant_values: Data = None) -> Flow:
-    first, *pairs = np.broadcast_to(integers(call, pad_width), (x.rank, 2)).tolist()
-    if any(first):
-        raise AcrossBatchError("padding")
-    if mode.lower() not in ("constant", "reflect", "symmetric", "edge", "wrap"):
+def pad(
+    call: Call, x: Value, pad_width: Data, mode: Data = "constant", constant_values: Data = None
+) -> Value:
+    pairs = np.broadcast_to(np.array(integers(pad_width), object), (x.rank, 2)).tolist()
+    if mode.lower() not in get_args(views.PadMode):
         raise UnsupportedError(f"padding of the mode {mode}")
-    fill = 0.0 if constant_values is None else call.g.read(call.tensor(constant_values), "padding").item()
-    return call.each_row(spec.Pad(pads=pairs, mode=mode.lower(), fill=fill), x)
+    fill = consulting.read(call.tensor(0 if constant_values is None else constant_values, x.dtype), "padding")
+    return views.pad(x, dict(enumerate(pairs)), mode.lower(), float(fill.item()))
 
 
-def _indices(call: Call, given: Data) -> Flow:
-    indices = call.tensor(given)
-    return indices if indices.kind == "bool" else arithmetic.cast(call.g, indices, "int")
+def take(call: Call, x: Data, indices: Data, axis: int | None = None) -> Value:
+    return indexing.take(*along(call.tensor(x), axis), call.tensor(indices, "int64"))
 
 
-def take(call: Call, x: Data, indices: Data, axis: int | None = None) -> Flow:
-    source = call.tensor(x)
-    if axis is None:
-        source = views.reshape(call.g, source, [-1])
-    return indexing.take(call.g, source, axis or 0, _indices(call, indices))
+def take_along_axis(call: Call, x: Data, indices: Data, axis: int | None = None) -> Value:
+    return indexing.take_along_axis(*along(call.tensor(x), axis), call.tensor(indices, "int64"))
 
 
-def take_along_axis(call: Call, x: Flow, indices: Data, axis: int | None = None) -> Flow:
-    if axis is None:
-        raise AcrossBatchError("a gather")
-    picks = _indices(call, indices)
-    spread = [None if dim == x.dim(axis) or picks.shape[dim] != 1 else n for dim, n in enumerate(x.shape)]
-    return indexing.gather(call.g, x, axis, views.expand(call.g, picks, spread))
-
-
-def get_item(call: Call, x: Data, key: Data) -> Data:
+def get_item(call: Call, x: Value, key: Data) -> Value:
     """x[key]. A slice is a mapping of its start, stop and step."""
-    if isinstance(x, list):  # the sizes from tf.shape
-        return x[_slice(call, key)] if isinstance(key, dict) else x[key]
-    g, items = call.g, listed(key)
+    items = listed(key)
     picks = [item for item in items if item is not None and item is not Ellipsis]
     arrays = [item for item in picks if not isinstance(item, int | dict)]
     if arrays and sum(not isinstance(item, dict) for item in picks) > 1:
         raise UnsupportedError("an array as an index beside another index")
-    dim, skipped = 0, x.rank - len(picks)
+    axis, skipped = 0, x.rank - len(picks)
     for item in items:
         rank = x.rank
         if item is Ellipsis:
-            dim += skipped
+            axis += skipped
             continue
         if item is None:
-            x = views.unsqueeze(g, x, dim)
+            x = views.unsqueeze(x, axis)
         elif isinstance(item, dict):
-            part = _slice(call, item)
-            first = 0 if (part.step or 1) > 0 else -1
-            x = views.cut(g, x, dim, first if part.start is None else part.start, part.stop, part.step or 1)
+            start, stop, step = integers([item["start"], item["stop"], item["step"] or 1])
+            x = views.cut(x, axis, (0 if step > 0 else -1) if start is None else start, stop, int(step))
         elif isinstance(item, int):
-            x = views.select(g, x, dim, item)
+            x = views.select(x, axis, item)
         else:
-            x = indexing.index(g, x, [*[None] * dim, _indices(call, item)])
-        dim += 1 if item is None else 1 + x.rank - rank
+            indices = call.tensor(item)
+            indices = indices if indices.dtype == "bool" else arithmetic.cast(indices, "int64")
+            x = indexing.index(x, [*[None] * axis, indices])
+        axis += 1 if item is None else 1 + x.rank - rank
     return x
 
 
-def _slice(call: Call, bounds: dict[str, Data]) -> slice:
-    return slice(*(integers(call, bounds[name]) for name in ("start", "stop", "step")))
+def _triangle(kind: Literal["tril", "triu"]) -> Function:
+    return lambda call, x, k=0: ir.apply(ops.Triangle(kind, k), x)
 
 
-def triangle(call: Call, x: Flow, k: int, is_lower: bool) -> Flow:
-    g = call.g
-    x, _ = arithmetic.along(g, x, [-2, -1], "a triangle")
-    ahead = formulas.subtract(
-        g, views.arange(g, x.size(-1)), views.unsqueeze(g, views.arange(g, x.size(-2)), 1)
-    )
-    return arithmetic.where(
-        g, arithmetic.compare(g, "less_equal" if is_lower else "greater_equal", ahead, k), x, 0
-    )
-
-
-def one_hot(call: Call, x: Flow, num_classes: int, axis: int | None = -1) -> Flow:
-    g = call.g
-    hits = arithmetic.compare(g, "equal", views.unsqueeze(g, x, -1), views.arange(g, num_classes))
-    return views.move_axis(g, arithmetic.cast(g, hits, "float"), -1, -1 if axis is None else axis)
+def one_hot(call: Call, x: Value, num_classes: int, axis: int | None = -1, dtype: str | None = None) -> Value:
+    hits = arithmetic.cast(indexing.one_hot(x, num_classes), dtypes.of(dtype or "float32"))
+    return views.move_axis(hits, -1, -1 if axis is None else axis)
 
 
 OPERATIONS: Table = {
@@ -216,12 +214,12 @@ OPERATIONS: Table = {
     "Split": split,
     "Squeeze": squeeze,
     "Stack": stack,
-    "Swapaxes": lambda call, x, axis1, axis2: views.swap_axes(call.g, x, axis1, axis2),
+    "Swapaxes": lambda call, x, axis1, axis2: views.swap_axes(x, axis1, axis2),
     "Take": take,
     "TakeAlongAxis": take_along_axis,
     "Tile": tile,
     "Transpose": transpose,
-    "Tril": lambda call, x, k=0: triangle(call, x, k, is_lower=True),
-    "Triu": lambda call, x, k=0: triangle(call, x, k, is_lower=False),
+    "Tril": _triangle("tril"),
+    "Triu": _triangle("triu"),
     "Unstack": unstack,
 }

@@ -4,19 +4,18 @@ import math
 from collections.abc import Sequence
 
 from ...formats.containers.checkpoint import Data
-from ...ir import shapes
-from ..flow import arithmetic, products, views
-from ..flow.flow import Flow, Graph
+from ...ir import Value, sizes
+from ...ir.formulas import arithmetic, products, reductions, views
+from ...ir.formulas.arithmetic import activate, cast, compare
 from . import activations, formulas
-from .call import Call, Table, listed
-from .formulas import add, fixed, multiply, sizes, truth
+from .call import Call, Masked, Table, listed
 
 
 def multi_head_attention(
     call: Call,
-    query: Flow,
-    value: Flow,
-    key: Flow | None = None,
+    query: Value,
+    value: Value,
+    key: Value | None = None,
     query_mask: Data = None,
     value_mask: Data = None,
     key_mask: Data = None,
@@ -30,115 +29,102 @@ def multi_head_attention(
     dropout: float = 0,
 ) -> Data:
     """GroupedQueryAttention is the same, with fewer heads for the keys and values."""
-    g, key, passed_on = call.g, key or value, call.masks.get(query)
-    given = zip((query, value, key), (query_mask, value_mask, key_mask), strict=True)
-    of_query, *of_keys = (call.masks.get(x) if mask is None else call.tensor(mask) for x, mask in given)
+    key, tensors = key or value, [call.given[name] for name in ("query", "value", "key" if key else "value")]
+    passed_on, given = tensors[0].mask, zip(tensors, (query_mask, value_mask, key_mask), strict=True)
+    of_query, *of_keys = (x.mask if mask is None else call.tensor(mask) for x, mask in given)
     if call.kind == "MultiHeadAttention" and call.release >= (3, 7):
         # It takes the masks off its inputs, so the layers that read those later see none.
         of_query = passed_on
-        for x in (query, value, key):
-            call.masks.pop(x, None)
-
-    dims = (
+        for x in tensors:
+            x.mask = None
+    axes = (
         list(range(1, query.rank - 1))
         if attention_axes is None
-        else list(map(query.dim, listed(attention_axes)))
+        else list(map(query.axis, listed(attention_axes)))
     )
-    order = [*(dim for dim in range(query.rank) if dim not in dims), *dims, query.rank]
-    start = query.rank - len(dims)  # of the attended axes, which follow that of the heads
+    order = [*(axis for axis in range(query.rank) if axis not in axes), *axes, query.rank]
+    start = query.rank - len(axes)  # of the attended axes, which follow that of the heads
 
-    def heads(x: Flow, part: str) -> Flow:
-        y = views.permute(g, _project(call, x, part), order)
-        return views.regroup(g, y, start, y.rank - 1, [-1]) if len(dims) > 1 else y
+    def heads(x: Value, part: str) -> Value:
+        y = views.permute(_project(call, x, part), order)
+        return views.regroup(y, start, y.rank - 1, [-1]) if len(axes) > 1 else y
 
     q, k, v = heads(query, "query"), heads(key, "key"), heads(value, "value")
-    k, v = (views.repeat(g, x, -3, q.size(-3) // x.size(-3), is_interleaved=True) for x in (k, v))
-    masks = [_step_mask(g, mask, -2) for mask in of_keys if mask]
-    masks += [_step_mask(g, of_query, -1)] if of_query else []
-    masks += order_masks(g, q, k, use_causal_mask, sliding_window)
+    k, v = (views.repeat(x, -3, q.size(-3) // x.size(-3), is_interleaved=True) for x in (k, v))
+    masks = [_step_mask(mask, -2) for mask in of_keys if mask]
+    masks += [_step_mask(of_query, -1)] if of_query else []
+    masks += order_masks(q, k, use_causal_mask, sliding_window)
     if masks and query.rank != 3:
         raise call.refusal("masks the steps of inputs that are not [batch, time, n], which is not supported")
-    attended = [[x.shape[dim] for dim in dims] for x in (query, key)]
+    attended = [[x.shape[axis] for axis in axes] for x in (query, key)]
     if attention_mask is not None:
-        masks.append(_given_mask(g, call.tensor(attention_mask), q.rank, attended))
+        masks.append(_given_mask(call.tensor(attention_mask), q.rank, attended))
 
     if not masks and not return_attention_scores:
-        y = products.attention(g, q, k, v)
+        y = products.attention(q, k, v)
     else:
         # Keras hands the plain case to its back end, which gives no zeros to a query that may look nowhere.
         is_fused = call.release >= (3, 7) and not (dropout or return_attention_scores or query.rank != 3)
         gives_zeros = activations.zeroes_masked_scores(call) and not is_fused
-        shares = formulas.masked_softmax(g, scaled_scores(g, q, k), [q.rank - 1], masks, gives_zeros)
-        y = products.matmul(g, shares, v)
-    if len(dims) > 1:
-        y = views.regroup(g, y, start, start + 1, shapes.known(attended[0]))
-    y = views.permute(g, y, [order.index(dim) for dim in range(y.rank)])
+        shares = formulas.softmax(scaled_scores(q, k), [q.rank - 1], masks, gives_zeros)
+        y = products.matmul(shares, v)
+    if len(axes) > 1:
+        y = views.regroup(y, start, start + 1, attended[0])
+    y = views.permute(y, [order.index(axis) for axis in range(y.rank)])
     if use_gate:
-        y = multiply(g, y, fixed(g, _project(call, query, "gate"), "sigmoid"))
-    y = call.masked(_project(call, y, "attention_output", summed=2), passed_on)
+        y = y * activate(_project(call, query, "gate"), "sigmoid")
+    result = Masked(_project(call, y, "attention_output", summed=2), passed_on)
     if not return_attention_scores:
-        return y
-    if len(dims) > 1:
-        shares = views.regroup(g, shares, start, start + 2, shapes.known([*attended[0], *attended[1]]))
-    return [y, shares]
+        return result
+    if len(axes) > 1:
+        shares = views.regroup(shares, start, start + 2, [*attended[0], *attended[1]])
+    return [result, shares]
 
 
-def _project(call: Call, x: Flow, part: str, summed: int = 1) -> Flow:
+def _project(call: Call, x: Value, part: str, summed: int = 1) -> Value:
     """One of the layer's dense parts, which reads the last `summed` axes."""
-    g, kernel, bias = call.g, call.stored("kernel", part), call.optional("bias", part)
-    width = math.prod(sizes(kernel, 0, summed))
-    x = views.regroup(g, x, x.rank - summed, x.rank, [width])
-    matrix, offsets = views.reshape(g, kernel, [width, -1]), bias and views.reshape(g, bias, [-1])
-    y = products.dense(g, x, matrix, offsets, "in_out")
-    return views.regroup(g, y, y.rank - 1, y.rank, sizes(kernel, summed))
+    kernel, bias = call.stored("kernel", part), call.optional("bias", part)
+    width = sizes.product(kernel.shape[:summed])
+    x = views.regroup(x, x.rank - summed, x.rank, [width])
+    y = products.dense(x, views.reshape(kernel, [width, -1]), bias and views.reshape(bias, [-1]), "in_out")
+    return views.regroup(y, y.rank - 1, y.rank, kernel.shape[summed:])
 
 
-def _step_mask(g: Graph, mask: Flow, spread: int) -> Flow:
+def _step_mask(mask: Value, spread: int) -> Value:
     """[batch, time] as [batch, 1, queries, keys], in which the axis `spread` has size 1."""
-    return views.unsqueeze(g, views.unsqueeze(g, truth(g, mask), spread), 1)
+    return views.unsqueeze(views.unsqueeze(cast(mask, "bool"), spread), 1)
 
 
-def _positions(g: Graph, x: Flow) -> Flow:
-    """0, 1, ... along the time axis of [..., time, n]."""
-    if (count := x.shape[-2]) is not None:
-        return views.arange(g, count)
-    line = views.select(g, x, -1, 0)
-    for dim in range(1, line.rank - 1):
-        line = views.cut(g, line, dim, 0, 1)
-    return formulas.subtract(g, arithmetic.running_sum(g, formulas.filled_like(g, line, 1.0), -1), 1)
-
-
-def order_masks(g: Graph, q: Flow, k: Flow, is_causal: bool, window: int | None = None) -> list[Flow]:
+def order_masks(q: Value, k: Value, is_causal: bool, window: int | None = None) -> list[Value]:
     if not is_causal and window is None:
         return []
-    rows, columns = views.unsqueeze(g, _positions(g, q), -1), views.unsqueeze(g, _positions(g, k), -2)
-    ago = formulas.subtract(g, rows, columns)
-    masks = [arithmetic.compare(g, "greater_equal", ago, 0)] if is_causal else []
+    queries, keys = views.positions(q, -2), views.arange(k.size(-2))
+    masks = [compare("greater_equal", queries, keys)] if is_causal else []
     if window is not None:
-        masks.append(arithmetic.compare(g, "less", arithmetic.function(g, "abs", ago), window))
+        masks.append(compare("less", arithmetic.absolute(queries - keys), window))
     return masks
 
 
-def _given_mask(g: Graph, mask: Flow, rank: int, attended: Sequence[Sequence[int | None]]) -> Flow:
+def _given_mask(mask: Value, rank: int, attended: Sequence[Sequence[sizes.Size]]) -> Value:
     """A mask on the attended axes of the queries and of the keys, as one on scores of this rank."""
-    mask, count = truth(g, mask), len(attended[0])
+    mask, count = cast(mask, "bool"), len(attended[0])
     if count > 1:
         start = mask.rank - 2 * count
-        mask = views.expand(g, mask, [*[None] * start, *attended[0], *attended[1]])
-        mask = views.regroup(g, mask, start, mask.rank, [math.prod(shapes.known(side)) for side in attended])
+        mask = views.expand(mask, [*[-1] * start, *attended[0], *attended[1]])
+        mask = views.regroup(mask, start, mask.rank, list(map(sizes.product, attended)))
     while mask.rank < rank:
-        mask = views.unsqueeze(g, mask, -3)
+        mask = views.unsqueeze(mask, -3)
     return mask
 
 
-def scaled_scores(g: Graph, q: Flow, k: Flow, scale: float | None = None) -> Flow:
-    scaled = multiply(g, q, 1 / math.sqrt(q.size(-1)) if scale is None else scale)
-    return products.matmul(g, scaled, views.swap_axes(g, k, -1, -2))
+def scaled_scores(q: Value, k: Value, scale: float | None = None) -> Value:
+    scaled = q * (1 / math.sqrt(q.size(-1)) if scale is None else scale)
+    return products.matmul(scaled, views.swap_axes(k, -1, -2))
 
 
 def attention(
     call: Call,
-    inputs: list[Flow],
+    inputs: list[Value],
     mask: Data = None,
     *,
     return_attention_scores: bool = False,
@@ -148,31 +134,51 @@ def attention(
     score_mode: str = "dot",
 ) -> Data:
     """Attention and AdditiveAttention, on [query, value] or [query, value, key]."""
-    g, query, value, key = call.g, inputs[0], inputs[1], inputs[-1]
-    of_query, of_value = (None if x is None else truth(g, call.tensor(x)) for x in (mask or [None, None])[:2])
+    query, value, key = inputs[0], inputs[1], inputs[-1]
+    of_query, of_value = (None if x is None else call.tensor(x, "bool") for x in (mask or [None, None])[:2])
     scores = _scores(call, query, key, call.stored("scale") if use_scale else None, score_mode)
-    masks = [views.unsqueeze(g, of_value, -2)] if of_value else []
-    masks += order_masks(g, query, key, use_causal_mask or causal)
-    shares = formulas.masked_softmax(g, scores, [scores.rank - 1], masks, gives_zeros=call.release >= (3, 16))
-    y = products.matmul(g, shares, value)
-    if of_query:
-        y = call.masked(arithmetic.where(g, views.unsqueeze(g, of_query, -1), y, 0.0), of_query)
-    return [y, shares] if return_attention_scores else y
+    masks = [views.unsqueeze(of_value, -2)] if of_value else []
+    masks += order_masks(query, key, use_causal_mask or causal)
+    shares = formulas.softmax(scores, [scores.rank - 1], masks, gives_zeros=call.release >= (3, 16))
+    y = products.matmul(shares, value)
+    result = Masked(arithmetic.where(views.unsqueeze(of_query, -1), y, 0.0) if of_query else y, of_query)
+    return [result, shares] if return_attention_scores else result
 
 
-def _scores(call: Call, query: Flow, key: Flow, scale: Flow | None, score_mode: str) -> Flow:
-    g = call.g
-
-    def scaled(x: Flow) -> Flow:
-        return multiply(g, x, scale) if scale else x
+def _scores(call: Call, query: Value, key: Value, scale: Value | None, score_mode: str) -> Value:
+    def scaled(x: Value) -> Value:
+        return x * scale if scale else x
 
     if call.kind == "Attention" and score_mode == "dot":
-        return scaled(products.matmul(g, query, views.swap_axes(g, key, -1, -2)))
-    pairs = add(g, views.unsqueeze(g, query, -2), views.unsqueeze(g, key, -3))
+        return scaled(products.matmul(query, views.swap_axes(key, -1, -2)))
+    pairs = views.unsqueeze(query, -2) + views.unsqueeze(key, -3)
     if call.kind == "AdditiveAttention":
-        return arithmetic.reduce(g, "sum", scaled(fixed(g, pairs, "tanh")), [-1])
-    summed = arithmetic.reduce(g, "sum", fixed(g, scaled(pairs), "tanh"), [-1])
-    return multiply(g, summed, call.stored("concat_score_weight"))
+        return reductions.reduce("sum", scaled(activate(pairs, "tanh")), [-1])
+    return reductions.reduce("sum", activate(scaled(pairs), "tanh"), [-1]) * call.stored(
+        "concat_score_weight"
+    )
+
+
+def dot_product_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Data = None,
+    mask: Data = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+) -> Value:
+    """The operation of keras.ops, on [batch, time, heads, n]."""
+    q, k, v = (views.swap_axes(x, 1, 2) for x in (query, key, value))
+    k, v = (views.repeat(x, 1, q.size(1) // x.size(1), is_interleaved=True) for x in (k, v))
+    scores = scaled_scores(q, k, scale)
+    if bias is not None:
+        scores = scores + call.tensor(bias, scores.dtype)
+    masks = order_masks(q, k, is_causal)
+    if mask is not None:
+        masks.append(call.tensor(mask, "bool"))
+    return views.swap_axes(products.matmul(formulas.softmax(scores, [3], masks), v), 1, 2)
 
 
 LAYERS: Table = {

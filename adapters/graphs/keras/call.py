@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -17,12 +18,13 @@ from msgspec.structs import replace
 
 from ... import ir
 from ...errors import RefusedError, listing
-from ...formats.containers.checkpoint import Data
+from ...formats.containers.checkpoint import Data, dig
 from ...formats.weights.keras_config import MODELS, Release, name_of
 from ...formats.weights.layers import Weights, join
-from ...spec import spec
-from ..flow import layers
-from ..flow.flow import Flow, Graph
+from ...ir import Value, dtypes, ops
+from ...ir.formulas import arithmetic, views
+from ...wiring.assemble import Wiring
+from . import nodes
 
 Function: TypeAlias = Callable[..., Data]
 Table: TypeAlias = dict[str, Function]
@@ -57,23 +59,48 @@ class LayerRefusedError(RefusedError):
     """A refusal that already says where in the model it stands."""
 
 
-class Call(Struct, frozen=True):
-    """`release` is the Keras that wrote the file, and `stated_batch` the batch size that it may fix.
+@dataclass(eq=False)
+class Masked:
+    """A tensor with the mask that Keras attaches to it. One value can be several, each with its own mask."""
 
-    `masks` has the mask that Keras attaches to a tensor. `paths` has the layer's own path, then those of
-    the layers that wrap it, since a file may keep its weights under any of them. `kept_masks` has the masks
-    that passed through a step only because it changes nothing, each with that step.
+    value: Value
+    mask: Value | None = None
+
+
+class Walk(Struct):
+    """What all calls of one pass share.
+
+    `release` is the Keras that wrote the file, and `stated_batch` the batch size that it may fix.
+    `kept_masks` has the masks that passed through a step only because it changes nothing, with that step.
     """
 
-    g: Graph
+    net: Wiring
     release: Release
     stated_batch: int | None
     run: Callable[[Call, list[Data], dict[str, Data]], Data]
-    masks: dict[Flow, Flow]
+    kept_masks: dict[Value, str] = field(default_factory=dict)
+    calls: int = 0
+
+
+class Call(Struct, frozen=True):
+    """`paths` has the layer's own path, then those of the layers that wrap it: any may hold its weights.
+
+    A function is given bare values, and `given` has the same arguments by name, with their masks.
+    """
+
+    walk: Walk
     layer: Data
     paths: tuple[str, ...] = ("",)
     is_training: bool = False
-    kept_masks: dict[ir.Value, str] = field(default_factory=dict)
+    given: Mapping[str, Data] = field(default_factory=dict)
+
+    @property
+    def net(self) -> Wiring:
+        return self.walk.net
+
+    @property
+    def release(self) -> Release:
+        return self.walk.release
 
     @property
     def kind(self) -> str:
@@ -92,6 +119,11 @@ class Call(Struct, frozen=True):
     def is_custom(self) -> bool:
         return str(self.layer.get("module") or "keras").partition(".")[0] not in KERAS_PACKAGES
 
+    @property
+    def dtype(self) -> ir.Dtype:
+        """What the layer computes in."""
+        return dtypes.of(policy_of(self.config) or "float32")
+
     def as_kind(self, kind: str, config: dict[str, Data]) -> Call:
         """The same layer with the same weights, read as another class."""
         return replace(self, layer={**self.layer, "class_name": kind, "config": config})
@@ -102,24 +134,40 @@ class Call(Struct, frozen=True):
         return replace(self, layer=layer, paths=(join(self.paths[0], name_of(layer)), *wrappers))
 
     def inner(self, layer: Data, *arguments: Data, **keywords: Data) -> Data:
-        return self.run(self.child(layer), list(arguments), keywords)
+        """Its tensors are `Masked`. Those that it is given may also be bare values."""
+        return self.walk.run(self.child(layer), with_masks(list(arguments)), with_masks(keywords))
 
-    def each_row(self, entry: spec.Entry, x: Flow) -> Flow:
-        """Apply an entry, whose axes leave out the batch."""
-        return layers.apply(self.g, entry, x)
+    def tensor(self, x: Data, dtype: ir.Dtype | None = None) -> Value:
+        """An argument that may also be a number, or a list or an array. As on JAX, those have 32 bits."""
+        if isinstance(x, Value):
+            return ir.as_value(x, dtype)
+        if any(isinstance(item, Value) for item in nodes.leaves(x)):
+            return views.stack([self.tensor(item, dtype) for item in x], 0)
+        numbers = np.asarray(x)
+        is_int32 = numbers.dtype == np.int64 and bool((numbers == numbers.astype(np.int32)).all())
+        return ir.literal(numbers, dtype or ("int32" if is_int32 else None))
 
-    def tensor(self, x: Data) -> Flow:
-        """An argument that may also be a number, or a list or an array of them."""
-        return self.g.literal(np.asarray(x)) if isinstance(x, list | np.ndarray) else self.g.flow(x)
+    def promoted(self, *operands: Data) -> list[Value]:
+        """In one dtype. A Python number adapts to the others, and in Keras 2 any constant does."""
 
-    def masked(self, x: Flow, mask: Flow | None) -> Flow:
-        if mask:
-            self.masks[x] = mask
-        return x
+        def weight(x: Data) -> int:
+            is_weak = isinstance(x, int | float) or (self.is_keras2 and not isinstance(x, Value))
+            return 0 if is_weak else 2
+
+        dtype = dtypes.common((self.tensor(x).dtype, weight(x)) for x in operands)
+        return [self.tensor(x, dtype) for x in operands]
+
+    def cast(self, x: Value, dtype: ir.Dtype) -> Value:
+        """On JAX, a float that a narrow integer cannot hold becomes the nearest one."""
+        if x.is_float and dtypes.is_integer(dtype) and not self.is_keras2:
+            held = np.iinfo(dtype)
+            if held.bits < 32 or held.min == 0:
+                x = arithmetic.clip(x, float(held.min), float(held.max) if held.bits < 32 else None)
+        return arithmetic.cast(x, dtype)
 
     def weights(self, part: str = "") -> str:
         """The path of the layer's weights, or of those of a part of it."""
-        weights = self.g.net.weights
+        weights = self.net.weights
         wanted = [join(self.paths[0], part)] if part else self.paths
         if found := _stored_path(wanted, weights, "shared_object_id" in self.layer):
             return found
@@ -129,21 +177,23 @@ class Call(Struct, frozen=True):
             "so the file is incomplete or the model was never built. Save it again after a call."
         )
 
-    def optional(self, name: str, part: str = "") -> Flow | None:
-        path = join(self.weights(part), name)
-        return self.g.stored(path) if path in self.g.net.weights.tensors else None
+    def optional(self, name: str, part: str = "") -> Value | None:
+        is_held = join(self.weights(part), name) in self.net.weights.tensors
+        return self.stored(name, part) if is_held else None
 
-    def stored(self, name: str, part: str = "") -> Flow:
-        return self.g.stored(join(self.weights(part), name))
+    def stored(self, name: str, part: str = "") -> Value:
+        path = join(self.weights(part), name)
+        self.net.leave_out("not needed for the model's outputs", path)
+        return self.net.leaves.at(path, "float64" if self.dtype == "float64" else None)
 
     def note(self, text: str) -> None:
         """Tell the user something, once."""
-        if (note := ir.Note("caller", "network", text)) not in self.g.net.notes:
-            self.g.net.notes.append(note)
+        if (note := ir.Note("caller", "network", text)) not in self.net.notes:
+            self.net.notes.append(note)
 
     def refusal(self, problem: str, remedy: str = _USE_KERAS) -> RefusedError:
         name = self.paths[0].removesuffix(name_of(self.layer)) + self.config.get("name", "")
-        where = f"the {self.kind} layer '{name}' in {self.g.net.weights.name}"
+        where = f"the {self.kind} layer '{name}' in {self.net.weights.name}"
         return LayerRefusedError(f"{where} {problem}. {remedy}".rstrip())
 
     def refuse_training(self, differs: bool = False) -> None:
@@ -166,10 +216,28 @@ class Call(Struct, frozen=True):
             elif not _is_irrelevant(key, value):
                 raise self.refusal(f"sets {key}, which is not supported")
         try:
-            signature.bind(self, *arguments, **taken)
+            given = signature.bind(self, *arguments, **taken).arguments
         except TypeError as error:
             raise self.refusal(f"is called in a way that is not supported ({error})") from None
-        return function(self, *arguments, **taken)
+        return function(replace(self, given=given), *bare(list(arguments)), **bare(taken))
+
+
+def bare(structure: Data) -> Data:
+    return nodes.mapped(lambda x: x.value if isinstance(x, Masked) else x, structure)
+
+
+def with_masks(structure: Data) -> Data:
+    return nodes.mapped(lambda x: Masked(x) if isinstance(x, Value) else x, structure)
+
+
+def masks_of(structure: Data) -> Data:
+    return nodes.mapped(lambda x: x.mask if isinstance(x, Masked) else None, structure)
+
+
+def policy_of(config: Data) -> str | None:
+    """A layer's `dtype`, which is a dtype or a policy such as mixed_float16."""
+    policy = dig(config, "dtype", "config", "name") or config.get("dtype")
+    return policy if isinstance(policy, str) else None
 
 
 def _is_irrelevant(key: str, value: Data) -> bool:
@@ -205,5 +273,9 @@ def listed(setting: Data) -> list[Data]:
     return setting if isinstance(setting, list) else [setting]
 
 
-def channels(data_format: str | None) -> spec.Channels | None:
-    return "first" if data_format == "channels_first" else None
+def channels(data_format: str | None) -> ops.Channels:
+    return "first" if data_format == "channels_first" else "last"
+
+
+def image_axes(x: Value, data_format: str | None) -> range:
+    return range(2, x.rank) if channels(data_format) == "first" else range(1, x.rank - 1)

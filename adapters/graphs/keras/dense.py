@@ -1,71 +1,68 @@
 """Dense layers and tables, and the low-rank updates that Keras can add to any kernel."""
 
 from ...formats.containers.checkpoint import Data
-from ...ir import ops
-from ...spec import spec
-from ..flow import arithmetic, products
-from ..flow.flow import Flow
+from ...ir import Value, ops
+from ...ir.formulas import arithmetic, indexing, products
 from . import activations
-from .call import Call, Table
-from .formulas import add, multiply
+from .call import Call, Masked, Table
 
 
-def with_lora(call: Call, name: str, rank: int | None, alpha: float | None) -> Flow:
+def with_lora(call: Call, name: str, rank: int | None, alpha: float | None) -> Value:
     """A kernel with its update. A .keras file has merged the two already."""
-    g, kernel = call.g, call.stored(name)
+    kernel = call.stored(name)
     if not rank or not (first := call.optional(f"lora_{name}_a")):
         return kernel
-    update = products.matmul(g, first, call.stored(f"lora_{name}_b"))
-    return add(g, kernel, multiply(g, update, (rank if alpha is None else alpha) / rank))
-
-
-def kernel_and_bias(call: Call, lora_rank: int | None, lora_alpha: float | None) -> str | dict[str, str]:
-    if not lora_rank:
-        return call.weights()
-    return call.g.weights(weight=with_lora(call, "kernel", lora_rank, lora_alpha), bias=call.optional("bias"))
+    update = products.matmul(first, call.stored(f"lora_{name}_b"))
+    return kernel + update * ((rank if alpha is None else alpha) / rank)
 
 
 def dense(
     call: Call,
-    inputs: Flow,
+    inputs: Value,
     activation: Data = None,
     lora_rank: int | None = None,
     lora_alpha: float | None = None,
-) -> Flow:
-    x, _ = arithmetic.along(call.g, inputs, [-1], "a product")
-    y = call.g.add(spec.Dense(weights=kernel_and_bias(call, lora_rank, lora_alpha)), x)
-    return activations.apply(call, y, activation)
+) -> Value:
+    kernel = with_lora(call, "kernel", lora_rank, lora_alpha)
+    return activations.apply(
+        call, products.dense(inputs, kernel, call.optional("bias"), "in_out"), activation
+    )
 
 
 def einsum_dense(
     call: Call,
-    inputs: Flow,
+    inputs: Value,
     equation: str,
     activation: Data = None,
     lora_rank: int | None = None,
     lora_alpha: float | None = None,
-) -> Flow:
-    y = products.einsum(call.g, equation, [inputs, with_lora(call, "kernel", lora_rank, lora_alpha)])
+) -> Value:
+    y = products.einsum(equation, [inputs, with_lora(call, "kernel", lora_rank, lora_alpha)])
     if bias := call.optional("bias"):
-        y = add(call.g, y, bias)
+        y = y + bias
     return activations.apply(call, y, activation)
 
 
 def embedding(
     call: Call,
-    inputs: Flow,
+    inputs: Value,
     mask_zero: bool = False,
     lora_rank: int | None = None,
     lora_alpha: float | None = None,
-) -> Flow:
-    g = call.g
-    rows, tokens = with_lora(call, "embeddings", lora_rank, lora_alpha), inputs
-    if not isinstance(inputs.value.op, ops.Input) or inputs.value.dtype == "float32":
+) -> Masked:
+    """A negative token counts from the table's end, as on JAX."""
+    rows, port = with_lora(call, "embeddings", lora_rank, lora_alpha), inputs
+    while isinstance(port.op, ops.Cast) and port.dtype in ("int32", "float32"):
+        port = port.node.inputs[0]
+    if isinstance(port.op, ops.Input) and port.dtype == "int64":  # those casts change no token
+        inputs = tokens = port
+    else:
         # Nothing else keeps tokens that the graph computes inside the table.
-        tokens = arithmetic.cast(g, arithmetic.clip(g, inputs, 0.0, rows.size(0) - 1.0), "int")
-    table = g.weights(weight=rows)
-    y = g.add(spec.Embedding(weights=table), tokens)
-    return call.masked(y, arithmetic.compare(g, "not_equal", inputs, 0) if mask_zero else None)
+        tokens = inputs if inputs.is_float else arithmetic.cast(inputs, "int64")
+        tokens = arithmetic.cast(arithmetic.clip(tokens, -rows.size(0), rows.size(0) - 1), "int64")
+    return Masked(
+        indexing.take(rows, 0, tokens), arithmetic.compare("not_equal", inputs, 0) if mask_zero else None
+    )
 
 
 LAYERS: Table = {"Dense": dense, "EinsumDense": einsum_dense, "Embedding": embedding}

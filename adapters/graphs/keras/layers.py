@@ -1,10 +1,22 @@
 """The table of Keras's layers, by the class names that a config gives."""
 
 from ...formats.containers.checkpoint import Data
-from ..flow import arithmetic, views
-from ..flow.flow import Flow
-from . import activations, attention, dense, formulas, merges, norms, recurrent, reshaping, windows
-from .call import Call, Table
+from ...ir import Value
+from ...ir.formulas import arithmetic, reductions, views
+from . import (
+    activations,
+    attention,
+    dense,
+    encoding,
+    merges,
+    norms,
+    recurrent,
+    reshaping,
+    resizing,
+    windows,
+    wrappers,
+)
+from .call import Call, Masked, Table
 
 NOISE = (
     "AlphaDropout", "Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D",
@@ -21,13 +33,12 @@ _IDENTITIES = ("ActivityRegularization", "Identity", "InputLayer")
 
 
 def _nothing(call: Call, inputs: Data, **for_training: Data) -> Data:
-    return inputs
+    return call.given["inputs"] if keeps_mask(call) else inputs
 
 
-def masking(call: Call, inputs: Flow, mask_value: Data = 0.0) -> Flow:
-    g = call.g
-    kept = formulas.any_of(g, arithmetic.compare(g, "not_equal", inputs, call.tensor(mask_value)), [-1])
-    return call.masked(arithmetic.where(g, views.unsqueeze(g, kept, -1), inputs, 0.0), kept)
+def masking(call: Call, inputs: Value, mask_value: Data = 0.0) -> Masked:
+    kept = reductions.any_of(arithmetic.compare("not_equal", *call.promoted(inputs, mask_value)), [-1])
+    return Masked(arithmetic.where(views.unsqueeze(kept, -1), inputs, 0), kept)
 
 
 _NO_EFFECT: Table = dict.fromkeys((*NOISE, *AUGMENTATIONS, *_IDENTITIES), _nothing)
@@ -36,11 +47,14 @@ LAYERS: Table = {
     **activations.LAYERS,
     **attention.LAYERS,
     **dense.LAYERS,
+    **encoding.LAYERS,
     **merges.LAYERS,
     **norms.LAYERS,
     **recurrent.LAYERS,
     **reshaping.LAYERS,
+    **resizing.LAYERS,
     **windows.LAYERS,
+    **wrappers.LAYERS,
     "Masking": masking,
 }
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.keras_config import MODELS, Release, config_layers
+from ...ir import dtypes
 
 # A layer's name, and which of its calls.
 Key: TypeAlias = tuple[str, int]
@@ -47,6 +48,13 @@ def leaves(structure: Data) -> Iterator[Data]:
         yield structure
 
 
+def flat(structure: Data) -> list[Data]:
+    """In the order in which Keras numbers the tensors of a structure: a dict's keys are sorted."""
+    if isinstance(structure, dict):
+        structure = [structure[key] for key in sorted(structure)]
+    return [x for item in structure for x in flat(item)] if isinstance(structure, list) else [structure]
+
+
 def mapped(function: Callable[[Data], Data], structure: Data) -> Data:
     if isinstance(structure, list):
         return [mapped(function, item) for item in structure]
@@ -71,7 +79,8 @@ def decoded(written: Data) -> Data:
         case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
             return Reference(*history)
         case {"class_name": "__numpy__" | "__tensor__", "config": {"value": numbers}}:
-            return np.asarray(numbers, np.float64 if "float" in written["config"]["dtype"] else None)
+            dtype = written["config"]["dtype"]
+            return np.asarray(numbers, np.float64 if "float" in dtype else dtypes.of(dtype))
         case {"class_name": "__tuple__", "items": items} | {
             "class_name": "__tuple__",
             "config": {"value": items},

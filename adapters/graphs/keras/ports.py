@@ -2,18 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
+from msgspec import Struct
 
 from ... import ir
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.keras_config import config_layers
-from ...ir import ops
-from ...wiring.assemble import Assembly
-from ..flow.ends import Key, name_outputs
-from ..flow.flow import Batch, Flow, Graph, Kind, kind_of
+from ...ir import dtypes
+from ...reading import Request
+from ..ends import Argument
+from ..outputs import Key
 from . import nodes
+from .call import policy_of
 from .nodes import Reference
+
+
+class Start(Struct, frozen=True):
+    """An input's port, the dtype that the model has it in, and the batch size that it may fix."""
+
+    argument: Argument
+    dtype: ir.Dtype
+    batch: int | None
 
 
 def named(structure: Data, lone: str) -> dict[str, Reference]:
@@ -36,10 +45,7 @@ def names(structure: Data, layers: Sequence[str], lone: str) -> list[str]:
     return ports
 
 
-def enter(
-    g: Graph, model: Data, examples: Mapping[str, ops.Input], are_stated: bool
-) -> tuple[list[Flow], int | None]:
-    """The model's inputs, and the batch size if it fixes one. Examples give the sizes left open."""
+def inputs(model: Data, request: Request, source: str) -> list[Start]:
     layers = config_layers(model)
     if model["class_name"] == "Sequential":
         starts = {"obs": layers[0]}
@@ -51,44 +57,45 @@ def enter(
         embeddings = [layer["inbound_nodes"] for layer in layers if layer["class_name"] == "Embedding"]
         looked_up = {x.layer for x in nodes.references(nodes.decoded(embeddings))}
         tokens = [name for name, end in ends.items() if end.layer in looked_up]
-        examples = examples if are_stated else {}
+    examples = request.examples
     if len(starts) == 1 and examples:
         examples = {"obs": next(iter(examples.values()))}
-    flows, batch = [], None
+    found = []
     for name, layer in starts.items():
-        config = layer["config"]
-        built = (model.get("build_config") or {}).get("input_shape") or [None, None]
-        batch, *shape = nodes.decoded(config.get("batch_shape") or config.get("batch_input_shape") or built)
-        if name in examples and len(examples[name].shape) == len(shape):
-            shape = [m if n is None else n for n, m in zip(shape, examples[name].shape, strict=True)]
-        dtype = input_dtype(str(config.get("dtype")), is_tokens=name in tokens)
-        row = ops.Input(tuple(None if n is None else int(n) for n in shape), dtype)
-        flows.append(Flow(g.net.input(name, ir.apply(row)), Batch(g.batch_size)))
-    return flows, batch
+        config, built = layer["config"], (model.get("build_config") or {}).get("input_shape")
+        declared = nodes.decoded(config.get("batch_shape") or config.get("batch_input_shape") or built)
+        batch, *shape = declared or [None, None]
+        example = examples.get(name) if request.examples_are_stated or not declared else None
+        if example and len(example.shape) == len(shape):  # some layers need the numbers
+            shape = [
+                m if n is None and isinstance(m, int) else n
+                for n, m in zip(shape, example.shape, strict=True)
+            ]
+        stated = policy_of(config) or "float32"
+        if stated not in dtypes.ALL and "float" not in stated:
+            raise RefusedError(
+                f"the input '{name}' of {source} is of the type {stated}, but an export takes real numbers. "
+                "Save the part of the model that begins after they have been computed."
+            )
+        row = ir.Row(tuple(n and int(n) for n in shape), input_dtype(stated, is_tokens=name in tokens))
+        found.append(Start(Argument(name, row), dtypes.of(stated), batch))
+    return found
 
 
-def input_dtype(stated: str, *, is_tokens: bool) -> str:
+def input_dtype(stated: str, *, is_tokens: bool) -> ir.Dtype:
+    """The dtype of the port for an input of Keras. The graph converts it to the stated one."""
     if is_tokens or stated.startswith("int"):
         return "int64"
-    return "uint8" if stated == "uint8" else "float32"
+    return "float32" if stated == "bool" else dtypes.of(stated)
 
 
-def leave(g: Graph, outputs: Mapping[str, Data]) -> Assembly:
-    """Outputs that have names are all exported by default."""
-    results: dict[Key, Flow] = {}
+def results(outputs: Mapping[str, Data]) -> dict[Key, ir.Value]:
+    """As with inputs, signed integers are int64."""
+    found: dict[Key, ir.Value] = {}
     for name, y in outputs.items():
         several = list(nodes.leaves(y))  # as when a Sequential ends in a model with several outputs
-        if not all(isinstance(x, Flow) and x.batch == Batch(g.batch_size) for x in several):
-            raise RefusedError(
-                f"the output '{name}' of {g.net.weights.name} does not have one row for each row of the "
-                "input, so the model works across the batch. End it with the batch as its first axis."
-            )
         for place, x in enumerate(several):
-            results[name if len(several) == 1 else place] = x.like(x.value, _kind(x))
-    _, default = name_outputs(g, results)
-    return g.net.finish(replace(g.net.bare_network(), default=default))
-
-
-def _kind(x: Flow) -> Kind:
-    """An input that is handed straight back keeps its port's dtype."""
-    return kind_of(x.value.dtype) if isinstance(x.value.op, ops.Input) else x.kind
+            found[name if len(several) == 1 else place] = (
+                ir.as_value(x, "int64") if x.dtype.startswith("int") else x
+            )
+    return found

@@ -3,8 +3,8 @@
 from itertools import accumulate
 
 from ...formats.containers.checkpoint import Data
-from ..flow import arithmetic, views
-from ..flow.flow import Flow
+from ...ir import Value
+from ...ir.formulas import arithmetic, views
 from . import activations, arranging, formulas, operations
 from .call import Call, Table
 from .operations import OPERATIONS
@@ -35,41 +35,45 @@ def function_name(symbol: str) -> str:
     return symbol.removeprefix("compat.v1.")
 
 
-def _matmul(call: Call, a: Data, x2: Data, transpose_a: bool = False, transpose_b: bool = False) -> Flow:
+def _matmul(call: Call, a: Data, x2: Data, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     factors = [
-        views.swap_axes(call.g, call.tensor(x), -1, -2) if is_transposed else x
+        views.swap_axes(call.tensor(x), -1, -2) if is_transposed else x
         for x, is_transposed in ((a, transpose_a), (x2, transpose_b))
     ]
     return operations.matmul(call, *factors)
 
 
-def _split(call: Call, value: Flow, num_or_size_splits: Data, axis: int = 0) -> list[Flow]:
-    parts = arranging.integers(call, num_or_size_splits)
+def _split(call: Call, value: Value, num_or_size_splits: Data, axis: int = 0) -> list[Value]:
+    parts = arranging.integers(num_or_size_splits)
     if isinstance(parts, list):
         rest = value.size(axis) - sum(size for size in parts if size >= 0)
         parts = list(accumulate(rest if size < 0 else size for size in parts))[:-1]
     return arranging.split(call, value, parts, axis)
 
 
-def _gather(call: Call, params: Data, indices: Data, axis: int | None = None, batch_dims: int = 0) -> Flow:
+def _gather(call: Call, params: Data, indices: Data, axis: int | None = None, batch_dims: int = 0) -> Value:
     if batch_dims:
         raise call.refusal("sets batch_dims, which is not supported")
     return arranging.take(call, params, indices, axis or 0)
 
 
-def _l2_normalize(call: Call, x: Flow, axis: Data = None, epsilon: float = 1e-12) -> Flow:
-    return formulas.unit_length(call.g, x, formulas.dims_of(x, axis), epsilon)
+def _l2_normalize(call: Call, x: Value, axis: Data = None, epsilon: float = 1e-12) -> Value:
+    return formulas.unit_length(x, formulas.axes_of(x, axis), epsilon)
 
 
 def _norm(
-    call: Call, tensor: Flow, ord: Data = "euclidean", axis: Data = None, keepdims: Data = None
-) -> Flow:
+    call: Call, tensor: Value, ord: Data = "euclidean", axis: Data = None, keepdims: Data = None
+) -> Value:
     return operations.norm(call, tensor, ord, axis, bool(keepdims))
 
 
-def _squared_difference(call: Call, x1: Data, x2: Data) -> Flow:
-    difference = formulas.subtract(call.g, call.tensor(x1), call.tensor(x2))
-    return formulas.multiply(call.g, difference, difference)
+def _squared_difference(call: Call, x1: Data, x2: Data) -> Value:
+    a, b = call.promoted(x1, x2)
+    return arithmetic.power(a - b, 2)
+
+
+def _shape(call: Call, x: Value) -> Value:
+    return views.stack([arithmetic.cast(size, "int32") for size in x.shape], 0)
 
 
 _SAME_AS = {
@@ -100,7 +104,7 @@ FUNCTIONS: Table = {
     **{name: OPERATIONS[same] for name, same in _SAME_AS.items()},
     "gather": _gather,
     "linalg.matmul": _matmul,
-    "math.argmax": lambda call, x, axis=None: arithmetic.argmax(call.g, x, axis or 0),
+    "math.argmax": lambda call, x, axis=None: OPERATIONS["Argmax"](call, x, axis or 0),
     "math.cumsum": lambda call, x, axis=0: operations.cumsum(call, x, axis),
     "math.l2_normalize": _l2_normalize,
     "math.squared_difference": _squared_difference,
@@ -112,6 +116,6 @@ FUNCTIONS: Table = {
     "nn.softmax": lambda call, x, axis=None: activations.softmax(call, x, -1 if axis is None else axis),
     "norm": _norm,
     "reshape": lambda call, x, shape: arranging.reshape(call, x, shape),
-    "shape": lambda call, x: list(x.shape),
+    "shape": _shape,
     "split": _split,
 }
