@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ...errors import RefusedError
+from ... import ir
+from ...errors import RefusedError, ShapeError, UnsupportedError
 from ...formats.containers.checkpoint import Data, Global, Instance, class_name
 from ...formats.weights.layers import join
 from ...formats.weights.models import is_module, path_of
-from ...spec import spec
-from ..flow import arithmetic
-from ..flow.flow import AcrossBatchError, Flow, Graph, UnsupportedError
+from ...ir import Value, ops
+from ...wiring.assemble import Wiring
 from .aten import TABLE
 
 _NO_EFFECT = re.compile(r"\w*Dropout(\dd)?|Identity")
@@ -35,7 +35,7 @@ def kind_of(module: Instance) -> str | None:
 
 def family_of(module: Instance) -> str:
     """Its kind without the number of spatial axes."""
-    return re.sub(r"[12]d$", "", kind_of(module) or "")
+    return re.sub(r"[123]d$", "", kind_of(module) or "")
 
 
 def has_effect(module: Instance) -> bool:
@@ -61,56 +61,54 @@ def check_unpatched(module: Instance, path: str) -> None:
 
 
 class Module(Struct, frozen=True):
-    """A pickled module during one pass. `m["stride"]` is a setting, and `m("relu", x)` an aten call."""
+    """A pickled module during one pass. `m["stride"]` is a setting, and `m("relu", x)` an aten call.
 
-    g: Graph
+    `floats` is the dtype in which its float tensors are read.
+    """
+
+    net: Wiring
     pickled: Instance
     path: str
+    floats: ir.Dtype
 
     def __getitem__(self, setting: str) -> Data:
         return self.pickled.attributes.get(setting)
 
-    def __call__(self, name: str, *arguments: Data) -> Flow:
+    def __call__(self, name: str, *arguments: Data) -> Value:
         """Its first result. `{n}` in the name stands for the module's number of spatial axes."""
-        result = TABLE[name.format(n=self.pickled.kind.name[-2:-1])](self.g, *arguments)
-        first: Flow = result[0] if isinstance(result, tuple) else result
+        result = TABLE[name.format(n=self.pickled.kind.name[-2:-1])](*arguments)
+        first: Value = result[0] if isinstance(result, tuple) else result
         return first
 
     def settings(self, names: str) -> list[Data]:
         return [self[name] for name in names.split()]
 
-    def tensors(self, names: str = "weight bias") -> list[Flow | None]:
+    def tensors(self, names: str = "weight bias") -> list[Value | None]:
         return [self._tensor(name) for name in names.split()]
 
-    def _tensor(self, name: str) -> Flow | None:
-        if self.g.net.has_tensor(path := join(self.path, name)):
-            return self.g.stored(path)
+    def _tensor(self, name: str) -> Value | None:
+        if tensor := self.net.leaves.find(path := join(self.path, name)):
+            return self.net.leaves.at(path, self.floats if tensor.is_float else None)
         if self[name] is not None:
             raise refusal(self.pickled, self.path, f"has a `{name}` that is neither a parameter nor a buffer")
         return None
 
     def child(self, name: str) -> "Module":
-        return Module(self.g, self["_modules"][name], path_of((self.path, name)))
+        return Module(self.net, self["_modules"][name], path_of((self.path, name)), self.floats)
 
-    def forward(self, x: Flow) -> Flow:
+    def forward(self, x: Value) -> Value:
         if not has_effect(self.pickled):
             return x
         if family_of(self.pickled) not in FORWARDS:
-            is_3d = (kind_of(self.pickled) or "").endswith("3d")
-            raise refusal(
-                self.pickled,
-                self.path,
-                "is a 3-D layer" if is_3d else "is not a layer of one input that is read",
-            )
-        self.g.net.place = self.path
+            raise refusal(self.pickled, self.path, "is not a layer of one input that is read")
         try:
             return FORWARDS[family_of(self.pickled)](self, x)
-        except UnsupportedError as error:
+        except (ShapeError, UnsupportedError) as error:
             error.add_note(f"in '{self.path}' ({self.pickled.kind.name})")
             raise
 
 
-def _weights(m: Module) -> list[Flow | None]:
+def _weights(m: Module) -> list[Value | None]:
     """The weight and bias of a layer that cannot do without a weight."""
     weight, bias = m.tensors()
     if weight is None:
@@ -118,43 +116,43 @@ def _weights(m: Module) -> list[Flow | None]:
     return [weight, bias]
 
 
-def _conv(m: Module, x: Flow) -> Flow:
+def _conv(m: Module, x: Value) -> Value:
     padding = m["padding"]
     if m["padding_mode"] not in (None, "zeros"):
         x, padding = m("pad", x, m["_reversed_padding_repeated_twice"], m["padding_mode"]), 0
     return m("conv{n}d", x, *_weights(m), m["stride"], padding, m["dilation"], m["groups"])
 
 
-def _batch_norm(m: Module, x: Flow) -> Flow:
+def _batch_norm(m: Module, x: Value) -> Value:
     return m("batch_norm", x, *m.tensors("weight bias running_mean running_var"), False, 0, m["eps"])
 
 
-def _instance_norm(m: Module, x: Flow) -> Flow:
+def _instance_norm(m: Module, x: Value) -> Value:
     tensors = m.tensors("weight bias running_mean running_var" if m["track_running_stats"] else "weight bias")
     settings = (*(*tensors, None, None)[:4], not m["track_running_stats"], 0, m["eps"])
     if x.rank > int(m.pickled.kind.name[-2]) + 1:
         return m("instance_norm", x, *settings)
     # torch takes such an input for one sample, and so its rows for the channels.
     if any(tensors):
-        raise AcrossBatchError("an instance norm whose channels lie")
+        raise ShapeError("its input has no axis for the channels")
     return m("squeeze", m("instance_norm", m("unsqueeze", x, 1), *settings), 1)
 
 
-def _embedding(m: Module, x: Flow) -> Flow:
+def _embedding(m: Module, x: Value) -> Value:
     table = _weights(m)[0]
     return m("embedding", m("renorm", table, m["norm_type"], 0, m["max_norm"]) if m["max_norm"] else table, x)
 
 
-def _softmax_dim(m: Module, x: Flow) -> int:
+def _softmax_dim(m: Module, x: Value) -> int:
     """Without a `dim`, torch goes by the rank."""
     return int(m["dim"]) if m["dim"] is not None else 0 if x.rank in (0, 1, 3) else 1
 
 
-def _padding(mode: str) -> Callable[[Module, Flow], Flow]:
+def _padding(mode: str) -> Callable[[Module, Value], Value]:
     return lambda m, x: m("pad", x, m["padding"], mode, m["value"])
 
 
-def _lp_pool(m: Module, x: Flow) -> Flow:
+def _lp_pool(m: Module, x: Value) -> Value:
     power, size = m["norm_type"], m["kernel_size"]
     if math.isinf(power):
         sign = math.copysign(1, power)
@@ -165,18 +163,24 @@ def _lp_pool(m: Module, x: Flow) -> Flow:
     return m("pow", m("mul", means, count), 1 / power)
 
 
-def _local_response_norm(m: Module, x: Flow) -> Flow:
+def _local_response_norm(m: Module, x: Value) -> Value:
     size = m["size"]
     squares = m("pad", m("movedim", m("square", x), 1, -1), [size // 2, (size - 1) // 2])
     means = m("movedim", m("mean", m("unfold", squares, -1, size, 1), -1), -1, 1)
     return m("div", x, m("pow", m("add", m("mul", means, m["alpha"]), m["k"]), m["beta"]))
 
 
-def _upsample(m: Module, x: Flow) -> Flow:
+def _scaled(size: ir.Size, factor: float) -> ir.Size:
+    """An open size takes a factor that a float holds exactly, such as 2 or 0.75."""
+    above, below = float(factor).as_integer_ratio()
+    return size * above // below if below <= 1024 else int(int(size) * factor)
+
+
+def _upsample(m: Module, x: Value) -> Value:
     rank, size, factor = x.rank - 2, m["size"], m["scale_factor"]
     factors = factor and (list(factor) if isinstance(factor, tuple | list) else [factor] * rank)
     if factors and (m["recompute_scale_factor"] or m["mode"] == "area"):
-        size, factors = [int(x.size(2 + axis) * each) for axis, each in enumerate(factors)], None
+        size, factors = list(map(_scaled, x.shape[2:], factors)), None
     if m["mode"] == "area":
         return m(f"adaptive_avg_pool{rank}d", x, size)
     if m["mode"].startswith("nearest"):
@@ -189,12 +193,12 @@ def _pairs(m: Module, names: str) -> list[Data]:
     return [[value] * 2 if isinstance(value, int) else value for value in m.settings(names)]
 
 
-def _step(kind: type[spec.Recurrent]) -> Callable[[Module, Flow], Flow]:
+def _step(kind: str) -> Callable[[Module, Value], Value]:
     """The file does not say how the layer is called. It is taken for one step, with its state as ports."""
-    return lambda m, x: m.g.add(kind(weights=m.path), x)
+    return lambda m, x: m.net.layer(kind, x, weights=m.path)
 
 
-def _self_attention(m: Module, x: Flow) -> Flow:
+def _self_attention(m: Module, x: Value) -> Value:
     projection = m.tensors("in_proj_weight in_proj_bias")
     if kind_of(m.pickled) != "MultiheadAttention" or projection[0] is None:
         raise refusal(m.pickled, m.path, "is not torch's attention with one projection")
@@ -202,12 +206,11 @@ def _self_attention(m: Module, x: Flow) -> Flow:
         raise refusal(m.pickled, m.path, "does not take its batch first")
     if m["add_zero_attn"] or any(m.tensors("bias_k bias_v")):
         raise refusal(m.pickled, m.path, "adds keys and values of its own")
-    m.g.net.place = m.path
     weights = (*projection, *_weights(m.child("out_proj")))
     return m("_native_multi_head_attention", x, x, x, *m.settings("embed_dim num_heads"), *weights)
 
 
-def _inner_activation(m: Module, x: Flow) -> Flow:
+def _inner_activation(m: Module, x: Value) -> Value:
     if "activation" in m["_modules"]:
         return m.child("activation").forward(x)
     function = m["activation"] or Global("torch", "relu")
@@ -220,18 +223,18 @@ def _inner_activation(m: Module, x: Flow) -> Flow:
     return m(function.name, x)
 
 
-def _encoder_layer(m: Module, x: Flow) -> Flow:
+def _encoder_layer(m: Module, x: Value) -> Value:
     """Any of its children may have been replaced, so each is read as what it is."""
 
-    def through(x: Flow, *names: str) -> Flow:
+    def through(x: Value, *names: str) -> Value:
         for name in names:
             x = m.child(name).forward(x)
         return x
 
-    def attend(x: Flow) -> Flow:
+    def attend(x: Value) -> Value:
         return through(_self_attention(m.child("self_attn"), x), "dropout1")
 
-    def feed_forward(x: Flow) -> Flow:
+    def feed_forward(x: Value) -> Value:
         return through(_inner_activation(m, through(x, "linear1")), "dropout", "linear2", "dropout2")
 
     for block, norm in ((attend, "norm1"), (feed_forward, "norm2")):
@@ -239,31 +242,31 @@ def _encoder_layer(m: Module, x: Flow) -> Flow:
     return x
 
 
-def _in_turn(m: Module, x: Flow) -> Flow:
+def _in_turn(m: Module, x: Value) -> Value:
     for name in (name for name, child in m["_modules"].items() if is_module(child)):
         x = m.child(name).forward(x)
     return x
 
 
-def _encoder(m: Module, x: Flow) -> Flow:
+def _encoder(m: Module, x: Value) -> Value:
     x = _in_turn(m.child("layers"), x)
     return m.child("norm").forward(x) if m["_modules"].get("norm") else x
 
 
-def _relu6(m: Module, x: Flow) -> Flow:
+def _relu6(m: Module, x: Value) -> Value:
     """It is a Hardtanh, whose bounds can be changed."""
     bounds = m.settings("min_val max_val")
     return m("relu6", x) if bounds == [0, 6] else m("hardtanh", x, *bounds)
 
 
-def _direct(name: str, settings: str = "") -> Callable[[Module, Flow], Flow]:
+def _direct(name: str, settings: str = "") -> Callable[[Module, Value], Value]:
     """A module that hands its input and its settings to one operation."""
     return lambda m, x: m(name, x, *m.settings(settings))
 
 
 _PLAIN = ("ReLU", "Tanh", "Sigmoid", "SELU", "SiLU", "Mish", "Hardsigmoid", "Hardswish")
 
-FORWARDS: dict[str, Callable[[Module, Flow], Flow]] = {
+FORWARDS: dict[str, Callable[[Module, Value], Value]] = {
     **{kind: _direct(kind.lower()) for kind in _PLAIN},
     "LeakyReLU": _direct("leaky_relu", "negative_slope"),
     "ELU": _direct("elu", "alpha"),
@@ -278,7 +281,7 @@ FORWARDS: dict[str, Callable[[Module, Flow], Flow]] = {
     "Softshrink": _direct("softshrink", "lambd"),
     "RReLU": _direct("rrelu", "lower upper"),
     "GLU": _direct("glu", "dim"),
-    "Softsign": lambda m, x: arithmetic.activate(m.g, x, "softsign"),
+    "Softsign": lambda m, x: ir.apply(ops.Activation("softsign"), x),
     "Tanhshrink": lambda m, x: m("sub", x, m("tanh", x)),
     "PReLU": lambda m, x: m("prelu", x, _weights(m)[0]),
     "Softmax": lambda m, x: m("softmax", x, -3 if m.pickled.kind.name == "Softmax2d" else _softmax_dim(m, x)),
@@ -315,8 +318,8 @@ FORWARDS: dict[str, Callable[[Module, Flow], Flow]] = {
     "ChannelShuffle": _direct("channel_shuffle", "groups"),
     "Unfold": lambda m, x: m("im2col", x, *_pairs(m, "kernel_size dilation padding stride")),
     "Fold": lambda m, x: m("col2im", x, *_pairs(m, "output_size kernel_size dilation padding stride")),
-    **dict.fromkeys(("LSTM", "LSTMCell"), _step(spec.Lstm)),
-    **dict.fromkeys(("GRU", "GRUCell"), _step(spec.Gru)),
+    **dict.fromkeys(("LSTM", "LSTMCell"), _step("lstm")),
+    **dict.fromkeys(("GRU", "GRUCell"), _step("gru")),
     "TransformerEncoderLayer": _encoder_layer,
     "TransformerEncoder": _encoder,
     "Sequential": _in_turn,

@@ -7,11 +7,9 @@ from typing import Protocol
 from msgspec import Struct
 
 from .... import limits
-from ....errors import RefusedError, ShapeError
+from ....errors import RefusedError, ShapeError, UnsupportedError
 from ....formats.containers.checkpoint import Data, Instance
 from ....formats.weights.layers import join
-from ....wiring.assemble import Wiring
-from ...flow.flow import UnsupportedError
 
 _NAMESPACES = ("torch", "ops", "__torch__", "CONSTANTS")
 # These only object to a batch too small to train on, and do so with sizes that may not be known yet.
@@ -26,7 +24,9 @@ class Host(Protocol):
     def operate(
         self, name: str, arguments: list[Data], keywords: dict[str, Data], by_torch: bool
     ) -> Data: ...
-    def truth(self, value: Data) -> bool: ...
+    def truth(self, value: Data, asserted: bool | None = None) -> bool: ...
+    def count(self, value: Data) -> int: ...
+    def now(self, handle: Data) -> Data: ...
     def load(self, stored: Data) -> Data: ...
     def store(self, stored: Data, value: Data) -> None: ...
 
@@ -81,11 +81,9 @@ def _lists_hooks(statement: ast.stmt) -> bool:
 class Interpreter:
     """Runs nothing of Python's: it walks syntax trees, and only plain data and stand-ins pass through it."""
 
-    def __init__(
-        self, code: Code, constants: Data, host: Host, spend: Callable[[], None], net: Wiring
-    ) -> None:
+    def __init__(self, code: Code, constants: Data, host: Host, spend: Callable[[], None]) -> None:
         self._code, self._constants, self._host, self._spend = code, constants, host, spend
-        self._net = net
+        self.place = ""  # the path of the module whose code is running
         self._stack: list[ast.FunctionDef] = []
         self._paths: dict[Instance, str] = {}
 
@@ -111,9 +109,10 @@ class Interpreter:
                 ):
                     self._assign(target, self._value(value, scope), scope)
                 case ast.If(test=test, body=body, orelse=otherwise):
-                    self._block(body if self._host.truth(self._value(test, scope)) else otherwise, scope)
+                    is_true = self._host.truth(self._value(test, scope), _asserted(body, otherwise))
+                    self._block(body if is_true else otherwise, scope)
                 case ast.For(target=target, iter=ast.Call(func=ast.Name("range"), args=[count]), body=body):
-                    for index in range(_known(self._value(count, scope))):
+                    for index in range(self._host.count(self._value(count, scope))):
                         self._spend()
                         self._assign(target, index, scope)
                         self._block(body, scope)
@@ -177,6 +176,8 @@ class Interpreter:
                 )
             case ast.Attribute(value=owner, attr=name):
                 return self._attribute(self._value(owner, scope), name)
+            case ast.Call(func=ast.Name("annotate"), args=[ast.Name("number" | "int"), value]):
+                return self._operate("implicit", [self._value(value, scope)], {})
             case ast.Call(func=ast.Name("annotate" | "unchecked_cast"), args=[_, value]):
                 return self._value(value, scope)
             case ast.Call(func=ast.Name("uninitialized")):
@@ -210,16 +211,15 @@ class Interpreter:
         )
 
     def _call_method(self, method: _Method, arguments: list[Data], keywords: dict[str, Data]) -> Data:
-        """Steps are named after the module that they are in, and so is an error."""
-        outer = self._net.place
-        place = self._net.place = self._paths.get(method.owner, outer)
+        outer = self.place
+        self.place = self._paths.get(method.owner, outer)
         try:
-            return self.call(method.definition, [method.owner, *arguments], keywords)
+            result = self.call(method.definition, [method.owner, *arguments], keywords)
         except RefusedError as error:
-            error.add_note(f"in '{place}'" if place else "in its forward")
+            self._note_place(error)
             raise
-        finally:
-            self._net.place = outer
+        self.place = outer
+        return result
 
     def _apply(self, function: Data, arguments: list[Data], keywords: dict[str, Data]) -> Data:
         if isinstance(function, _Method):
@@ -240,12 +240,23 @@ class Interpreter:
         return self._operate(name, arguments, keywords)
 
     def _operate(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data:
-        return self._host.operate(name, arguments, keywords, self._stack[-1] in self._code.of_torch)
+        result = self._host.operate(name, arguments, keywords, self._stack[-1] in self._code.of_torch)
+        for each in result if isinstance(result, list) else [result]:
+            self._note_place(self._host.now(each))
+        return result
+
+    def _note_place(self, error: Data) -> None:
+        if isinstance(error, RefusedError) and not hasattr(error, "__notes__"):
+            error.add_note(f"in '{self.place}'" if self.place else "in its forward")
 
 
-def _known(value: Data) -> Data:
-    if isinstance(value, RefusedError):
-        raise value
-    if value is None:
-        raise ShapeError("it loops over a size that the weights do not give")
-    return value
+def _asserted(body: list[ast.stmt], otherwise: list[ast.stmt]) -> bool | None:
+    """What the test of an `if` must give, if its other side raises."""
+    return True if any(map(_raises, otherwise)) else False if any(map(_raises, body)) else None
+
+
+def _raises(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(attr="RaiseException"))):
+            return True
+    return False

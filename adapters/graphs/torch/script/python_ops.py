@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from ....errors import RefusedError, ShapeError, UnsupportedError
 from ....formats.containers.checkpoint import Data
 
 _LONGEST = 1024
@@ -97,7 +98,6 @@ def _extreme(function: Callable[..., Data]) -> Callable[..., Data]:
 
 
 def _int(x: Data) -> Data:
-    """A size is handed back as it is, since it may be open, or the batch's."""
     return _numbers_only(int)(x) if isinstance(x, float | bool | str) else x
 
 
@@ -177,9 +177,36 @@ PYTHON: dict[str, Callable[..., Data]] = {
     "bool": _numbers_only(bool),
     "float": float,
     **dict.fromkeys(("int", "Int"), _int),
-    **dict.fromkeys(("NumToTensor", "ScalarImplicit"), lambda x: x),
+    "ScalarImplicit": lambda x: x,
     "format": _format,
     "find": str.find,  # `in` is written so
     "device": Device,
     "type": lambda device: device.name.partition(":")[0],
 }
+
+
+def on_container(name: str, arguments: list[Data]) -> Data:
+    if errors := [x for x in arguments[1:2] if isinstance(x, RefusedError)]:
+        return errors[0]
+    if any(isinstance(x, Template) for x in arguments):
+        return UnsupportedError("a text that is formatted from more than integers and texts")
+    try:
+        return ON_CONTAINERS[name](*arguments)
+    except LookupError as error:
+        raise ShapeError(f"it takes an item that its {type(arguments[0]).__name__} does not have") from error
+    except (TypeError, AttributeError):
+        return UnsupportedError(f"Python's `{name.strip('_')}` on these values")
+
+
+def apply(name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data:
+    """What is not known exactly gives an error as its result, which is raised where that is used."""
+    items = [item for x in arguments for item in (x if isinstance(x, list | tuple) else [x])]
+    if name not in ("add", "mul") or not any(isinstance(x, list) for x in arguments):
+        if errors := [x for x in items if isinstance(x, RefusedError)]:
+            return errors[0]
+        if any(isinstance(x, Template) for x in items):
+            return UnsupportedError("a text that is formatted from more than integers and texts")
+    try:
+        return PYTHON[name](*arguments, **keywords)
+    except (ValueError, TypeError, ArithmeticError, LookupError, AttributeError) as error:
+        return UnsupportedError(f"Python's `{name.strip('_')}` on these values ({error})")
