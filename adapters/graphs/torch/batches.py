@@ -1,11 +1,10 @@
-"""Where the batch is in the inputs that a torch model was traced on, when their sizes are all fixed."""
+"""Where the batch is in the inputs that a torch model was traced on, if it was not declared dynamic."""
 
 from collections.abc import Sequence
 
 from ...formats.weights.layers import Weights
-from ..flow import state
-
-Shape = tuple[int, ...]
+from ...ir.shapes import Shape
+from .. import state
 
 
 def axes(shapes: Sequence[Shape], weights: Weights) -> list[int | None]:

@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     bags,
     creation,
     indexing,
+    joining,
     layers,
     recurrent,
     reductions,

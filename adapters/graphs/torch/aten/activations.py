@@ -2,133 +2,130 @@
 
 from collections.abc import Callable
 
-from ....spec import spec
-from ...flow import arithmetic, layers, views
-from ...flow.arithmetic import activate, compare, function, where
-from ...flow.flow import Flow, Graph, Operand
-from .arithmetic import add, clamp, mul, neg, sub
-from .table import TABLE, Argument, aten, in_training_mode, number
+from ....ir import Operand, Value, apply, ops, shapes
+from ....ir.formulas import arithmetic, layers, reductions, views
+from ....ir.formulas.arithmetic import activate, cast, clip, compare, where
+from .table import TABLE, Argument, TrainingModeError, aten, dtype_for, number
+from .views import chunk
 
 
-def _plain(kind: str) -> Callable[[Graph, Flow], Flow]:
-    return lambda g, self: activate(g, self, kind)
+def _plain(kind: str) -> Callable[[Value], Value]:
+    return lambda self: activate(self, kind)
 
 
-TABLE.update({name: _plain(name) for name in ("relu", "tanh", "sigmoid", "selu", "silu", "mish")})
+TABLE.update({name: _plain(name) for name in ("relu", "tanh", "sigmoid", "selu", "silu", "mish", "exp")})
 TABLE.update(hardsigmoid=_plain("hard_sigmoid"), hardswish=_plain("hard_swish"))
 
 
 @aten()
-def relu6(g: Graph, self: Flow) -> Flow:
-    return activate(g, self, "hard_tanh", 0, 6)
+def relu6(self: Value) -> Value:
+    return activate(self, "hard_tanh", 0, 6)
 
 
 @aten()
-def hardtanh(g: Graph, self: Flow, min_val: Operand = -1, max_val: Operand = 1) -> Flow:
-    return activate(g, self, "hard_tanh", number(g, min_val), number(g, max_val))
+def hardtanh(self: Value, min_val: Operand = -1, max_val: Operand = 1) -> Value:
+    return activate(self, "hard_tanh", number(min_val), number(max_val))
 
 
 @aten()
-def leaky_relu(g: Graph, self: Flow, negative_slope: Operand = 0.01) -> Flow:
-    return activate(g, self, "leaky_relu", number(g, negative_slope))
+def leaky_relu(self: Value, negative_slope: Operand = 0.01) -> Value:
+    return activate(self, "leaky_relu", number(negative_slope))
 
 
 @aten()
-def elu(g: Graph, self: Flow, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Flow:
+def elu(self: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
     if input_scale == 1:
-        y = activate(g, self, "elu", alpha)
+        y = activate(self, "elu", alpha)
     else:
-        below = mul(g, sub(g, activate(g, mul(g, clamp(g, self, max=0), input_scale), "exp"), 1), alpha)
-        y = where(g, compare(g, "greater", self, 0), self, below)
-    return y if scale == 1 else mul(g, y, scale)
+        below = (arithmetic.exp(clip(self, None, 0) * input_scale) - 1) * alpha
+        y = where(compare("greater", self, 0), self, below)
+    return y if scale == 1 else y * scale
 
 
 @aten()
-def celu(g: Graph, self: Flow, alpha: float = 1) -> Flow:
-    return activate(g, self, "celu", alpha) if alpha > 0 else elu(g, self, alpha, 1, 1 / alpha)
+def celu(self: Value, alpha: float = 1) -> Value:
+    return activate(self, "celu", alpha) if alpha > 0 else elu(self, alpha, 1, 1 / alpha)
 
 
 @aten()
-def gelu(g: Graph, self: Flow, approximate: str = "none") -> Flow:
-    return activate(g, self, "gelu_tanh" if approximate == "tanh" else "gelu")
+def gelu(self: Value, approximate: str = "none") -> Value:
+    return activate(self, "gelu_tanh" if approximate == "tanh" else "gelu")
 
 
 @aten()
-def softplus(g: Graph, self: Flow, beta: float = 1, threshold: float = 20) -> Flow:
-    scaled = self if beta == 1 else mul(g, self, beta)
-    y = activate(g, scaled, "softplus")
-    y = y if beta == 1 else mul(g, y, 1 / beta)
+def softplus(self: Value, beta: float = 1, threshold: float = 20) -> Value:
+    scaled = self if beta == 1 else self * beta
+    y = activate(scaled, "softplus")
+    y = y if beta == 1 else y / beta
     # From 15 on, float32 cannot tell the curve from the line.
-    return y if threshold >= 15 else where(g, compare(g, "greater", scaled, threshold), self, y)
+    return y if threshold >= 15 else where(compare("greater", scaled, threshold), self, y)
 
 
 @aten()
-def log_sigmoid(g: Graph, self: Flow) -> Flow:
-    return neg(g, softplus(g, neg(g, self)))
+def log_sigmoid(self: Value) -> Value:
+    return -softplus(-self)
 
 
 @aten()
-def threshold(g: Graph, self: Flow, threshold: float, value: float) -> Flow:
-    return where(g, compare(g, "less_equal", self, threshold), value, self)
+def threshold(self: Value, threshold: float, value: float) -> Value:
+    return where(compare("less_equal", self, threshold), cast(value, self.dtype), self)
 
 
 @aten()
-def hardshrink(g: Graph, self: Flow, lambd: float = 0.5) -> Flow:
-    return where(g, compare(g, "greater", function(g, "abs", self), lambd), self, 0)
+def hardshrink(self: Value, lambd: float = 0.5) -> Value:
+    return where(compare("less_equal", arithmetic.absolute(self), lambd), 0, self)
 
 
 @aten()
-def softshrink(g: Graph, self: Flow, lambd: float = 0.5) -> Flow:
-    return sub(g, self, clamp(g, self, -lambd, lambd))
+def softshrink(self: Value, lambd: float = 0.5) -> Value:
+    return self - clip(self, -lambd, lambd)
 
 
 @aten()
 def rrelu(
-    g: Graph,
-    self: Flow,
-    lower: float = 1 / 8,
-    upper: float = 1 / 3,
-    training: bool = False,
-    generator: None = None,
-) -> Flow:
+    self: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: None = None
+) -> Value:
     if training:
-        raise in_training_mode(g, "an RReLU")
-    return leaky_relu(g, self, (lower + upper) / 2)
+        raise TrainingModeError("an RReLU")
+    return leaky_relu(self, (lower + upper) / 2)
 
 
 @aten()
-def rrelu_with_noise_functional(g: Graph, self: Flow, noise: Flow, *settings: Argument) -> tuple[Flow, Flow]:
-    return rrelu(g, self, *settings), noise
+def rrelu_with_noise_functional(self: Value, noise: Value, *settings: Argument) -> tuple[Value, Value]:
+    return rrelu(self, *settings), noise
 
 
 @aten()
-def prelu(g: Graph, self: Flow, weight: Flow) -> Flow:
-    if not weight.is_shared:
-        return add(g, activate(g, self, "relu"), mul(g, clamp(g, self, max=0), weight))
-    entry = spec.PRelu(weights=g.weights(weight=weight), channels=g.channels("first"))
-    if weight.shape in ((), (1,)) or self.rank < 2:
-        return g.add(entry, self)
-    return layers.apply(g, entry, self)
+def prelu(self: Value, weight: Value) -> Value:
+    if not weight.constant:
+        return where(compare("greater", self, 0), self, self * layers.per_channel(weight, self, "first"))
+    if self.rank == 0 and shapes.count(weight.shape) == 1:
+        weight = views.reshape(weight, [])
+    return apply(ops.PRelu("first"), self, weight)
 
 
 @aten()
-def glu(g: Graph, self: Flow, dim: int = -1) -> Flow:
-    value, gate = views.split(g, self, [self.size(dim) // 2] * 2, dim)
-    return mul(g, value, activate(g, gate, "sigmoid"))
+def glu(self: Value, dim: int = -1) -> Value:
+    value, gate = chunk(self, 2, dim)
+    return value * activate(gate, "sigmoid")
 
 
-@aten("softmax", "_softmax")
-def softmax(g: Graph, self: Flow, dim: int, dtype: Argument = None) -> Flow:
-    return arithmetic.softmax(g, self, dim)
+@aten()
+def softmax(self: Value, dim: int, dtype: int | None = None) -> Value:
+    return reductions.softmax(cast(self, dtype_for(dtype, self.dtype)), dim)
 
 
-@aten("log_softmax", "_log_softmax")
-def log_softmax(g: Graph, self: Flow, dim: int, dtype: Argument = None) -> Flow:
-    return arithmetic.softmax(g, self, dim, log=True)
+@aten()
+def log_softmax(self: Value, dim: int, dtype: int | None = None) -> Value:
+    return reductions.softmax(cast(self, dtype_for(dtype, self.dtype)), dim, log=True)
 
 
-@aten("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-def dropout(g: Graph, input: Flow, p: float, train: bool) -> Flow:
+TABLE["_softmax"] = lambda self, dim, half_to_float: softmax(self, dim)
+TABLE["_log_softmax"] = lambda self, dim, half_to_float: log_softmax(self, dim)
+
+
+@aten("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", is_view=True)
+def dropout(input: Value, p: float, train: bool) -> Value:
     if train and p:
-        raise in_training_mode(g, "dropout")
+        raise TrainingModeError("dropout")
     return input

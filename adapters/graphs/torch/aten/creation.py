@@ -3,51 +3,37 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
+from ....errors import SamplingError, UnsupportedError
+from ....ir import Dim, Dtype, Operand, Size, Value, as_value, literal, sizes
+from ....ir.formulas import indexing, views
+from ....ir.formulas.arithmetic import cast, compare, where
+from .table import TABLE, Argument, aten, dtype_for, number
 
-from ....ir import shapes
-from ...flow import arithmetic, joining, views
-from ...flow.flow import Flow, Graph, Kind, Operand, SamplingError, UnsupportedError
-from .arithmetic import add, mul
-from .table import TABLE, Argument, EmptyError, aten, kind_for, number
-from .views import expand_as
-
-Shape = Sequence[int | None]
-
-
-def _filled(g: Graph, size: Shape, value: Operand, kind: Kind) -> Flow:
-    if 0 in size:
-        raise EmptyError
-    if not isinstance(value, Flow):
-        g.flow(value)  # refuses the size of the batch, which a conversion would disguise
-        value = {"float": float, "bool": bool}.get(kind, int)(value)
-    return views.expand(g, arithmetic.cast(g, g.flow(value), kind), shapes.known(size))
+_LONGEST_LIST = 4096
 
 
 @aten()
-def full(g: Graph, size: Shape, fill_value: Operand, dtype: int | None = None, **placement: Argument) -> Flow:
-    return _filled(g, size, fill_value, kind_for(dtype, g.flow(fill_value).kind))
+def full(size: Sequence[Size], fill_value: Operand, dtype: int | None = None, **placement: Argument) -> Value:
+    return views.full(size, fill_value, dtype_for(dtype, as_value(fill_value).dtype))
 
 
 @aten()
 def new_full(
-    g: Graph, self: Flow, size: Shape, fill_value: Operand, dtype: int | None = None, **placement: Argument
-) -> Flow:
-    return _filled(g, size, fill_value, kind_for(dtype, self.kind))
+    self: Value, size: Sequence[Size], fill_value: Operand, dtype: int | None = None, **placement: Argument
+) -> Value:
+    return views.full(size, fill_value, dtype_for(dtype, self.dtype))
 
 
 @aten()
-def full_like(
-    g: Graph, self: Flow, fill_value: Operand, dtype: int | None = None, **placement: Argument
-) -> Flow:
-    return expand_as(g, _filled(g, [], fill_value, kind_for(dtype, self.kind)), self)
+def full_like(self: Value, fill_value: Operand, dtype: int | None = None, **placement: Argument) -> Value:
+    return new_full(self, self.shape, fill_value, dtype)
 
 
 def _enter_fillers(name: str, value: float) -> None:
     """`zeros`, `new_zeros` and `zeros_like`, and their kin."""
-    TABLE[name] = lambda g, size, **settings: full(g, size, value, **settings)
-    TABLE[f"new_{name}"] = lambda g, self, size, **settings: new_full(g, self, size, value, **settings)
-    TABLE[f"{name}_like"] = lambda g, self, **settings: full_like(g, self, value, **settings)
+    TABLE[name] = lambda size, **settings: full(size, value, **settings)
+    TABLE[f"new_{name}"] = lambda self, size, **settings: new_full(self, size, value, **settings)
+    TABLE[f"{name}_like"] = lambda self, **settings: full_like(self, value, **settings)
 
 
 _enter_fillers("zeros", 0.0)
@@ -56,65 +42,73 @@ _enter_fillers("empty", 0.0)
 
 
 @aten()
-def empty_permuted(g: Graph, size: Shape, physical_layout: Argument, **settings: Argument) -> Flow:
-    return full(g, size, 0.0, **settings)
+def empty_permuted(size: Sequence[Size], physical_layout: Argument, **settings: Argument) -> Value:
+    return full(size, 0.0, **settings)
 
 
 @aten()
-def scalar_tensor(g: Graph, s: Operand, dtype: int | None = None, **placement: Argument) -> Flow:
-    return _filled(g, [], s, kind_for(dtype, "float"))
+def scalar_tensor(s: Operand, dtype: int | None = None, **placement: Argument) -> Value:
+    return cast(s, dtype_for(dtype, "float32"))
 
 
 def _is_number_or_row(item: Argument) -> bool:
     """Deeper lists can share their parts, and so be far larger than the file."""
     row = item if isinstance(item, list) else [item]
-    return len(row) <= 4096 and all(isinstance(entry, int | float) for entry in row)
+    return len(row) <= _LONGEST_LIST and all(isinstance(entry, int | float) for entry in row)
 
 
 @aten("tensor", "as_tensor")
-def tensor(g: Graph, data: Argument, dtype: int | None = None, **placement: Argument) -> Flow:
-    if data == []:
-        raise EmptyError
-    if not isinstance(data, Flow):
-        rows = data if isinstance(data, list) else [data]
-        if any(isinstance(item, Flow) for item in rows):
-            data = joining.stack(g, [g.flow(item) for item in rows], 0)
-        elif len(rows) <= 4096 and all(map(_is_number_or_row, rows)):
-            data = g.literal(np.array(data))
-    return arithmetic.cast(g, g.flow(data), kind_for(dtype, g.flow(data).kind))
+def tensor(data: Argument, dtype: int | None = None, **placement: Argument) -> Value:
+    if isinstance(data, list) and any(isinstance(item, Value | Dim) for item in data):
+        data = views.stack([as_value(item) for item in data], 0)
+    elif isinstance(data, list) and len(data) <= _LONGEST_LIST and all(map(_is_number_or_row, data)):
+        return literal(data, dtype_for(dtype, literal(data).dtype))
+    return cast(data, dtype_for(dtype, as_value(data).dtype))
+
+
+def _working_dtype(count: Size, dtype: Dtype) -> Dtype:
+    """torch spaces numbers in float64. Small engines lack that, so it is used only where it is folded."""
+    return "float64" if isinstance(count, int) or dtype != "float32" else dtype
 
 
 @aten()
-def arange(
-    g: Graph, *bounds: Operand, step: float = 1, dtype: int | None = None, **placement: Argument
-) -> Flow:
+def arange(*bounds: Operand, step: float = 1, dtype: int | None = None, **placement: Argument) -> Value:
     """Its overloads are (end), (start, end) and (start, end, step)."""
-    numbers = [number(g, bound) for bound in bounds]
-    start, end, step = (0, *numbers, step) if len(numbers) == 1 else (*numbers, step)[:3]
-    x = views.arange(g, math.ceil((end - start) / step))
-    x = x if step == 1 else mul(g, x, step)
-    x = x if start == 0 else add(g, x, start)
-    is_float = any(isinstance(bound, float) for bound in numbers)
-    return arithmetic.cast(g, x, kind_for(dtype, "float" if is_float else "int"))
+    given = [*[0] * (len(bounds) == 1), *bounds, step][:3]
+    result = dtype_for(dtype, "float32" if any(as_value(x).is_float for x in given) else "int64")
+    start, end, stride = (
+        int(x) if isinstance(x, float) and x.is_integer() else x for x in map(number, given)
+    )
+    if any(isinstance(x, float) for x in (start, end, stride)):
+        x = cast(views.arange(math.ceil((float(end) - start) / stride)), "float64")
+    else:
+        x = views.arange(sizes.exact_quotient(end - start, stride) or -((start - end) // stride))
+    x = x if stride == 1 else x * stride
+    return cast(x if start == 0 else x + start, result)
 
 
 @aten()
 def linspace(
-    g: Graph, start: float, end: float, steps: int, dtype: int | None = None, **placement: Argument
-) -> Flow:
-    x = add(g, mul(g, views.arange(g, steps), (end - start) / max(steps - 1, 1)), float(start))
-    return arithmetic.cast(g, x, kind_for(dtype, "float"))
+    start: Operand, end: Operand, steps: Size, dtype: int | None = None, **placement: Argument
+) -> Value:
+    """As in torch, the second half is counted back from the end."""
+    result = dtype_for(dtype, "float32")
+    first, last, places = (cast(x, _working_dtype(steps, result)) for x in (start, end, views.arange(steps)))
+    if not as_value(0, result).is_float:
+        first, last = (cast(cast(x, result), x.dtype) for x in (first, last))
+    step = (last - first) / sizes.maximum(steps - 1, 1)
+    is_early = compare("less", places, sizes.maximum(steps // 2, 1))
+    return cast(
+        where(is_early, first + step * places, last - step * (cast(steps - 1, step.dtype) - places)), result
+    )
 
 
 @aten()
-def eye(g: Graph, n: int, m: int | None = None, dtype: int | None = None, **placement: Argument) -> Flow:
-    is_diagonal = arithmetic.compare(
-        g, "equal", views.unsqueeze(g, views.arange(g, n), 1), views.arange(g, m or n)
-    )
-    return arithmetic.cast(g, is_diagonal, kind_for(dtype, "float"))
+def eye(n: Size, m: Size | None = None, dtype: int | None = None, **placement: Argument) -> Value:
+    return cast(indexing.one_hot(views.arange(n), n if m is None else m), dtype_for(dtype, "float32"))
 
 
-def _sample(g: Graph, *arguments: Argument, **settings: Argument) -> UnsupportedError:
+def _sample(*arguments: Argument, **settings: Argument) -> UnsupportedError:
     """The error is the result, so it is raised only if an output needs the sample."""
     return SamplingError("a random sample")
 

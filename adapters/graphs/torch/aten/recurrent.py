@@ -3,120 +3,73 @@
 from collections.abc import Sequence
 from functools import partial
 
-from .... import ir
-from ....ir import shapes
-from ....spec import spec
-from ...flow import joining, layers, state, views
-from ...flow.flow import AcrossBatchError, Batch, Flow, Graph
-from .table import TABLE, Argument, in_training_mode
+from msgspec.structs import replace
 
-_KINDS: dict[str, tuple[type[spec.Recurrent], str]] = {
-    "lstm": (spec.Lstm, "tanh"),
-    "gru": (spec.Gru, "tanh"),
-    "rnn_tanh": (spec.Rnn, "tanh"),
-    "rnn_relu": (spec.Rnn, "relu"),
+from ....ir import Value, ops, shapes
+from ....ir.formulas import layers, views
+from .table import TABLE, Argument, TrainingModeError
+
+_CELLS = {
+    "lstm": ops.Recurrent("lstm"),
+    "gru": ops.Recurrent("gru"),
+    "rnn_tanh": ops.Recurrent("rnn"),
+    "rnn_relu": ops.Recurrent("rnn", cell_activation="relu"),
 }
 
 
-def _are_zeros(pieces: Sequence[Flow]) -> bool:
+def _is_zeros(x: Value) -> bool:
     """Stored zeros do not count: in another checkpoint they are a learned start, or a buffer of state."""
-    return all(x.constant and not x.constant.origins and not x.constant.read().any() for x in pieces)
+    while isinstance(x.op, ops.Expand | ops.Reshape | ops.Slice | ops.Transpose):
+        x = x.node.inputs[0]
+    return x.constant is not None and not x.constant.origins and not x.constant.read().any()
 
 
-def _run(name: str, g: Graph, x: Flow, start: Sequence[Flow], weights: dict[str, Flow | None]) -> list[Flow]:
-    """One layer in one direction, on [samples, time, n] or one step. Gives every h, then the state."""
-    kind, activation = _KINDS[name]
-    is_sequence = x.rank == 3
-    entry = kind(
-        weights=g.weights(**weights), sequence="all" if is_sequence else None, cell_activation=activation
-    )
-
-    def layer(values: Sequence[ir.Value]) -> list[ir.Value]:
-        steps = g.net.add(entry, values[0], *map(state.settled, values[1:]))
-        h = (
-            g.net.add(spec.Flatten(), g.net.add(spec.Slice(start=-1, axis=0), steps))
-            if is_sequence
-            else steps
-        )
-        g.final_states[h] = g.net.add(spec.FinalState(), steps)
-        if name != "lstm":
-            return [steps, h]
-        c = g.net.add(spec.FinalState(part="c"), steps)
-        g.final_states[c] = c
-        return [steps, h, c]
-
-    return layers.each_sample(g, [x, *start], layer)
+def _state(op: ops.Recurrent, hx: Argument) -> list[Value]:
+    """Nothing, if it starts from zeros."""
+    pieces = list(hx) if op.kind == "lstm" else [hx]
+    return [] if all(map(_is_zeros, pieces)) else pieces
 
 
-def cell(name: str, g: Graph, input: Flow, hx: Argument, *parameters: Flow | None) -> Argument:
-    start = list(hx) if name == "lstm" else [hx]
-    weights = dict(zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), parameters, strict=False))
-    if _are_zeros(start):  # a step from zeros is a sequence of one, which has no state to take
-        _, *new = _run(name, g, views.regroup(g, input, 1, 2, [1, -1]), [], weights)
-    else:
-        _, *new = _run(name, g, input, start, weights)
-    return tuple(new) if name == "lstm" else new[0]
+def cell(op: ops.Recurrent, input: Value, hx: Argument, *weights: Value | None) -> Argument:
+    _, *new = layers.recurrent(op, input, weights, _state(op, hx))
+    return tuple(new) if op.kind == "lstm" else new[0]
 
 
 def stacked(
-    name: str,
-    g: Graph,
-    input: Flow,
+    op: ops.Recurrent,
+    input: Value,
     hx: Argument,
-    params: Sequence[Flow],
+    params: Sequence[Value],
     has_biases: bool,
     num_layers: int,
     dropout: float,
     train: bool,
     bidirectional: bool,
     batch_first: bool,
-) -> tuple[Flow, ...]:
+) -> tuple[Value, ...]:
     if train and dropout and num_layers > 1:
-        raise in_training_mode(g, "dropout between recurrent layers")
+        raise TrainingModeError("dropout between recurrent layers")
     shapes.require(input.rank == 3, f"a recurrent layer takes three axes, not {input.rank}")
-    pieces = list(hx) if name == "lstm" else [hx]
-    pieces = [] if _are_zeros(pieces) else pieces
-    directions = 2 if bidirectional else 1
+    pieces, directions = _state(op, hx), 2 if bidirectional else 1
     count = len(params) // (num_layers * directions)
-    roles = ("weight_ih", "weight_hh", *(("bias_ih", "bias_hh") if has_biases else ()), "weight_hr")
-    is_step = _is_one_step(input, batch_first) and bool(
-        pieces or not input.holds_batch(1 if batch_first else 0)
-    )
-    if is_step:
-        x = Flow(g.reshaped(input.value, [-1] if pieces else [1, -1]), Batch(g.batch_size))
-    else:
-        x = input if batch_first else views.swap_axes(g, input, 0, 1)
-        if x.holds_batch(1):
-            raise AcrossBatchError("a recurrent layer that runs")
+    x = input if batch_first else views.swap_axes(input, 0, 1)
     finals = []
     for layer in range(num_layers):
         results = []
         for index in range(layer * directions, (layer + 1) * directions):
-            is_reversed = index % directions == 1 and not is_step
-            start = [views.select(g, piece, 0, index) for piece in pieces]
-            weights: dict[str, Flow | None] = dict(zip(roles, params[index * count :][:count], strict=False))
-            steps, *final = _run(name, g, views.reverse(g, x, 1) if is_reversed else x, start, weights)
-            results.append(views.reverse(g, steps, 1) if is_reversed else steps)
+            is_reversed = index % directions == 1
+            own = params[index * count : (index + 1) * count]
+            weights = own if has_biases else [*own[:2], None, None, *own[2:]]
+            start = [views.select(piece, 0, index) for piece in pieces]
+            ordered = views.reverse(x, 1) if is_reversed else x
+            steps, *final = layers.over_time(replace(op, sequence="all"), ordered, weights, start)
+            results.append(views.reverse(steps, 1) if is_reversed else steps)
             finals.append(final)
-        x = joining.concat(g, results, -1)
-    if is_step:
-        x = input.like(g.reshaped(x.value, [*[1] * (len(input.value.shape) - 1), -1]), "float")
-    elif not batch_first:
-        x = views.swap_axes(g, x, 0, 1)
-    return (x, *(joining.stack(g, each, 0) for each in zip(*finals, strict=True)))
+        x = views.concat(results, -1)
+    x = x if batch_first else views.swap_axes(x, 0, 1)
+    return (x, *(views.stack(each, 0) for each in zip(*finals, strict=True)))
 
 
-def _is_one_step(x: Flow, batch_first: bool) -> bool:
-    """Whether each row is one step. At a batch of one, either axis of size 1 may be the batch."""
-    time, samples = (1, 0) if batch_first else (0, 1)
-    return (
-        x.batch is not None
-        and not x.batch.is_merged
-        and x.shape[time] == 1
-        and x.shape[samples] == x.batch.size
-    )
-
-
-for _name in _KINDS:
-    TABLE[_name] = partial(stacked, _name)
-    TABLE[f"{_name}_cell"] = partial(cell, _name)
+for _name, _op in _CELLS.items():
+    TABLE[_name] = partial(stacked, _op)
+    TABLE[f"{_name}_cell"] = partial(cell, _op)

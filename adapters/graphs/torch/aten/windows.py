@@ -1,245 +1,245 @@
-"""Convolutions, pools and resizing."""
+"""Convolutions, pools and resizing, on any number of spatial axes."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Literal
 
-import numpy as np
-
-from .... import limits
-from ....errors import RefusedError
-from ....ir import shapes
-from ....spec import spec
-from ...flow import indexing, layers, products, views
-from ...flow.flow import Flow, Graph, UnsupportedError
-from .table import TABLE, Argument, aten, sizes
+from ....errors import OpenSizeError, RefusedError, UnsupportedError
+from ....ir import Dim, Size, Value, apply, ops, shapes, sizes
+from ....ir.formulas import indexing, layers, views
+from ....ir.formulas.arithmetic import cast
+from .table import TABLE, Argument, aten
 from .unpooling import max_pool_indices
-from .views import pad
+
+Pooling = Literal["max", "average"]
 
 
-def _spatial(g: Graph, entry: spec.Entry, x: Flow, rank: int) -> Flow:
-    if rank > 2:
-        raise UnsupportedError("a 3-D layer")
-    if x.rank == rank + 1 and x.batch and not isinstance(entry, spec.Convolution):
-        # A pool takes the first axis for the channels of a lone sample, and treats each by itself.
-        return views.squeeze(g, layers.apply(g, entry, views.unsqueeze(g, x, 1), rank + 1), [1])
-    if isinstance(entry, spec.Convolution) and x.rank > rank:
-        shapes.require(x.shape[-rank - 1] is not None, "a convolution's channels are of no known size")
-    return layers.apply(g, entry, x, rank + 1)
+def _listed(setting: Argument) -> tuple[Argument, ...]:
+    return tuple(setting) if isinstance(setting, tuple | list) else (setting,)
 
 
-@aten("conv1d", "conv2d", "_convolution_mode")
+def _per_axis(setting: Argument, least: int = 1) -> Argument:
+    """torch takes one number, or a list of one, for all axes. A padding may be a word."""
+    if isinstance(setting, str):
+        return setting
+    numbers = shapes.known(_listed(setting))
+    shapes.require(min(numbers) >= least, f"its window has a setting of {min(numbers)}")
+    return numbers[0] if len(set(numbers)) == 1 else numbers
+
+
+def _convolve(op: ops.Op, x: Value, weight: Value, bias: Value | None) -> Value:
+    if x.rank == weight.rank - 1:  # a lone sample
+        return views.squeeze(_convolve(op, views.unsqueeze(x, 0), weight, bias), [0])
+    return layers.with_roles(op, x, weight, bias)
+
+
+def _each_channel(op: ops.Op, x: Value, rank: int) -> Value:
+    """The first axis of a lone sample holds its channels, which are treated as samples are."""
+    if x.rank == rank + 1:
+        return views.squeeze(_each_channel(op, views.unsqueeze(x, 1), rank), [1])
+    shapes.require(x.rank == rank + 2, f"it takes {rank} spatial axes, but is given {shapes.show(x.shape)}")
+    return apply(op, x)
+
+
+@aten("conv1d", "conv2d", "conv3d", "_convolution_mode")
 def conv(
-    g: Graph,
-    input: Flow,
-    weight: Flow,
-    bias: Flow | None = None,
+    input: Value,
+    weight: Value,
+    bias: Value | None = None,
     stride: Argument = 1,
     padding: Argument = 0,
     dilation: Argument = 1,
     groups: int = 1,
-) -> Flow:
-    entry = spec.Conv(
-        weights=g.weights(weight=weight, bias=bias),
-        stride=sizes(stride),
-        padding=sizes(padding),
-        dilation=sizes(dilation),
-        groups=groups,
-        layout=g.layout("out_in"),
-        channels=g.channels("first"),
+) -> Value:
+    op = ops.Conv(
+        stride=_per_axis(stride),
+        padding=_per_axis(padding, 0) or "valid",
+        dilation=_per_axis(dilation),
+        groups=int(groups),
     )
-    return _spatial(g, entry, input, weight.rank - 2)
+    return _convolve(op, input, weight, bias)
 
 
-@aten("conv_transpose1d", "conv_transpose2d")
+@aten("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 def conv_transpose(
-    g: Graph,
-    input: Flow,
-    weight: Flow,
-    bias: Flow | None = None,
+    input: Value,
+    weight: Value,
+    bias: Value | None = None,
     stride: Argument = 1,
     padding: Argument = 0,
     output_padding: Argument = 0,
     groups: int = 1,
     dilation: Argument = 1,
-) -> Flow:
-    entry = spec.ConvTranspose(
-        weights=g.weights(weight=weight, bias=bias),
-        stride=sizes(stride),
-        padding=sizes(padding),
-        output_padding=sizes(output_padding),
-        dilation=sizes(dilation),
-        groups=groups,
-        layout=g.layout("out_in"),
-        channels=g.channels("first"),
+) -> Value:
+    op = ops.ConvTranspose(
+        stride=_per_axis(stride),
+        padding=_per_axis(padding, 0) or "valid",
+        output_padding=_per_axis(output_padding, 0),
+        dilation=_per_axis(dilation),
+        groups=int(groups),
     )
-    return _spatial(g, entry, input, weight.rank - 2)
+    return _convolve(op, input, weight, bias)
 
 
 @aten("convolution", "_convolution")
-def convolution(g: Graph, input: Flow, weight: Flow, bias: Flow | None, *settings: Argument) -> Flow:
+def convolution(input: Value, weight: Value, bias: Value | None, *settings: Argument) -> Value:
     stride, padding, dilation, transposed, output_padding, groups = settings[:6]
     if transposed:
-        return conv_transpose(g, input, weight, bias, stride, padding, output_padding, groups, dilation)
-    return conv(g, input, weight, bias, stride, padding, dilation, groups)
+        return conv_transpose(input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return conv(input, weight, bias, stride, padding, dilation, groups)
 
 
-def max_pool(
+def _pool(
+    kind: Pooling, size: Argument, stride: Argument, padding: Argument, **settings: Argument
+) -> ops.Pool:
+    size, stride = _per_axis(size), _per_axis(stride or size)
+    return ops.Pool(
+        kind, size, None if stride == size else stride, _per_axis(padding, 0) or "valid", **settings
+    )
+
+
+def _covers_open_image(x: Value, rank: int, kernel_size: Argument, padding: Argument) -> bool:
+    image = x.shape[-rank:]
+    return _listed(kernel_size) == image and not shapes.is_known(image) and not any(_listed(padding))
+
+
+def max_pool_with_indices(
     rank: int,
-    g: Graph,
-    self: Flow,
+    self: Value,
     kernel_size: Argument,
     stride: Argument = (),
     padding: Argument = 0,
     dilation: Argument = 1,
     ceil_mode: bool = False,
-) -> Flow:
-    entry = spec.MaxPool(
-        size=sizes(kernel_size),
-        stride=sizes(stride or kernel_size),
-        padding=sizes(padding),
-        dilation=sizes(dilation),
-        ceil=ceil_mode,
-        channels=g.channels("first"),
-    )
-    return _spatial(g, entry, self, rank)
-
-
-def max_pool_with_indices(
-    rank: int, g: Graph, self: Flow, *settings: Argument, **named: Argument
-) -> tuple[Flow, Flow | RefusedError]:
+    *,
+    has_indices: bool = True,
+) -> Argument:
     """If the indices cannot be had, that matters only where they are read."""
-    pooled = max_pool(rank, g, self, *settings, **named)
-    if None in self.shape:
-        return pooled, UnsupportedError("the indices of a max pool over an image of any size")
+    if not has_indices and _covers_open_image(self, rank, kernel_size, padding):
+        return adaptive_pool("max", rank, self, 1)
+    op = _pool("max", kernel_size, stride, padding, dilation=_per_axis(dilation), ceil=ceil_mode)
+    pooled = cast(_each_channel(op, self, rank), self.dtype)
+    if not has_indices:
+        return pooled
     try:
-        return pooled, max_pool_indices(rank, g, pooled, self, *settings, **named)
+        return pooled, max_pool_indices(self, pooled, op.window(self.shape[-rank:]))
     except RefusedError as error:
         return pooled, error
 
 
 def avg_pool(
     rank: int,
-    g: Graph,
-    self: Flow,
+    self: Value,
     kernel_size: Argument,
     stride: Argument = (),
     padding: Argument = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-) -> Flow:
-    entry = spec.AveragePool(
-        size=sizes(kernel_size),
-        stride=sizes(stride or kernel_size),
-        padding=sizes(padding),
+) -> Value:
+    if not divisor_override and _covers_open_image(self, rank, kernel_size, padding):
+        return adaptive_pool("average", rank, self, 1)
+    counts = count_include_pad and any(_listed(padding))
+    op = _pool(
+        "average",
+        kernel_size,
+        stride,
+        padding,
         ceil=ceil_mode,
-        count_padding=count_include_pad,
+        count_padding=counts,
         divisor=divisor_override,
-        channels=g.channels("first"),
     )
-    return _spatial(g, entry, self, rank)
+    return cast(_each_channel(op, self, rank), self.dtype)
 
 
-@aten()
-def avg_pool3d(
-    g: Graph, self: Flow, kernel_size: Argument, stride: Argument = (), padding: Argument = 0, *rest: Argument
-) -> Flow:
-    """Only as a local response norm uses it: along the first of the three axes."""
-    if (
-        list(kernel_size[1:]) != [1, 1]
-        or sizes(stride) not in (1, [1, 1, 1])
-        or sizes(padding) not in (0, [0, 0, 0])
-    ):
-        raise UnsupportedError("a 3-D layer")
-    y = avg_pool(2, g, views.regroup(g, self, self.rank - 2, self.rank, [-1]), kernel_size[:2], 1, 0, *rest)
-    return views.regroup(g, y, y.rank - 1, y.rank, shapes.spelled(self.shape[-2:]))
+def adaptive_pool(kind: Pooling, rank: int, self: Value, output_size: Argument) -> Value:
+    """A size of None is that of the input."""
+    wanted = _listed(output_size) * (rank if len(_listed(output_size)) == 1 else 1)
+    size = tuple(self.size(dim) if new is None else new for dim, new in enumerate(wanted, start=-rank))
+    op = ops.GlobalPool(kind, keep=True) if set(size) == {1} else ops.AdaptivePool(kind, size)
+    return _each_channel(op, self, rank)
 
 
-def adaptive_pool(
-    kind: Literal["max", "average"], rank: int, g: Graph, self: Flow, output_size: Argument
-) -> Flow:
-    size, channels = sizes(output_size), g.channels("first")
-    if isinstance(size, list):  # None keeps an axis's size
-        size = [new or self.size(dim) for dim, new in enumerate(size, start=-rank)]
-    entry: spec.Entry = spec.AdaptivePool(kind=kind, size=size, channels=channels)
-    if size in (1, [1, 1]):
-        entry = (spec.GlobalMaxPool if kind == "max" else spec.GlobalAveragePool)(
-            keep=True, channels=channels
-        )
-    return _spatial(g, entry, self, rank)
-
-
-def _with_indices(pool: Callable[..., Flow]) -> Callable[..., tuple[Flow, UnsupportedError]]:
+def _with_indices(pool: Callable[..., Value]) -> Callable[..., tuple[Value, UnsupportedError]]:
     return lambda *arguments, **settings: (
         pool(*arguments, **settings),
         UnsupportedError("the indices of an adaptive max pool"),
     )
 
 
-for _rank in (1, 2):
-    TABLE[f"max_pool{_rank}d"] = partial(max_pool, _rank)
+for _rank in (1, 2, 3):
+    TABLE[f"max_pool{_rank}d"] = partial(max_pool_with_indices, _rank, has_indices=False)
     TABLE[f"max_pool{_rank}d_with_indices"] = partial(max_pool_with_indices, _rank)
     TABLE[f"avg_pool{_rank}d"] = partial(avg_pool, _rank)
     TABLE[f"adaptive_avg_pool{_rank}d"] = partial(adaptive_pool, "average", _rank)
     TABLE[f"adaptive_max_pool{_rank}d"] = _with_indices(partial(adaptive_pool, "max", _rank))
-TABLE["_adaptive_avg_pool2d"] = TABLE["adaptive_avg_pool2d"]
+TABLE.update({f"_{name}": TABLE[name] for name in ("adaptive_avg_pool2d", "adaptive_avg_pool3d")})
 
 
-def upsample(mode: Argument, g: Graph, input: Flow, output_size: Argument, *settings: Argument) -> Flow:
+def upsample(mode: Argument, input: Value, output_size: Argument, *settings: Argument) -> Value:
     """After the size come `align_corners`, except for `nearest`, and then the factors."""
     align_corners, given = (False, settings) if mode.startswith("nearest") else (settings[0], settings[1:])
-    factors = given[0] if given and isinstance(given[0], list) else list(given)
-    entry = spec.Resize(
-        size=sizes(output_size) if output_size else None,
-        factor=factors if factors and None not in factors else None,
-        mode=mode,
-        align_corners=align_corners,
-        channels=g.channels("first"),
-    )
-    return _spatial(g, entry, input, input.rank - 2)
+    factors = tuple(given[0] if given and isinstance(given[0], list) else given)
+    if not input.is_float and not mode.startswith("nearest"):
+        raise UnsupportedError("an interpolation between integers")
+    if not factors or None in factors:
+        op = ops.Resize(tuple(output_size), None, mode, align_corners)
+    else:
+        op = ops.Resize(None, tuple(map(_factor, factors, input.shape[2:])), mode, align_corners)
+    y = apply(op, input)
+    if output_size and not shapes.fit(y.shape[2:], output_size):
+        raise UnsupportedError("a resizing whose size is not what its factor gives")
+    return cast(y, input.dtype)
+
+
+def _factor(factor: Argument, size: Size) -> float:
+    """As floats, 0.7 * 90 is just under 63. No whole-number formula gives such sizes."""
+    if isinstance(factor, Value):
+        raise UnsupportedError("a resizing by a factor that is computed from a size")
+    if (
+        isinstance(size, Dim)
+        and not 0 <= Fraction(factor) - Fraction(factor).limit_denominator(1 << 12) < 1e-12
+    ):
+        raise OpenSizeError(sizes.names(size))
+    return float(factor)
 
 
 _MODES = {
-    "upsample_nearest1d": "nearest",
-    "upsample_nearest2d": "nearest",
-    "_upsample_nearest_exact1d": "nearest_exact",
-    "_upsample_nearest_exact2d": "nearest_exact",
-    "upsample_linear1d": "linear",
-    "upsample_bilinear2d": "linear",
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest_exact" for rank in (1, 2, 3)},
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), "linear"),
     "upsample_bicubic2d": "cubic",
 }
 TABLE.update({name: partial(upsample, mode) for name, mode in _MODES.items()})
 
 
-def _patches(
-    image: Sequence[int], kernel: Sequence[int], dilation: Sequence[int], stride: Sequence[int]
-) -> list[Argument]:
-    """For each axis of a padded image, [kernel, placements]: the entries under the window."""
-    limits.VALUE_SIZE.check(max(image) ** 2 * max(kernel), "a sliding window")
-    axes = zip(image, kernel, dilation, stride, strict=True)
-    return [gap * np.arange(k)[:, None] + np.arange(0, n - gap * (k - 1), step) for n, k, gap, step in axes]
-
-
 @aten()
 def im2col(
-    g: Graph, self: Flow, kernel_size: Argument, dilation: Argument, padding: Argument, stride: Argument
-) -> Flow:
-    x = pad(g, self, [padding[1], padding[1], padding[0], padding[0]])
-    rows, columns = _patches(shapes.known(x.shape[-2:]), kernel_size, dilation, stride)
-    x = indexing.take(g, indexing.take(g, x, -2, g.literal(rows)), -1, g.literal(columns))
-    x = views.swap_axes(g, x, -3, -2)  # channels, then the kernel's axes, then the placements'
-    return views.regroup(g, x, x.rank - 5, x.rank, [-1, rows.shape[1] * columns.shape[1]])
+    self: Value,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Value:
+    x, first = views.pad(self, {-2: [padding[0]] * 2, -1: [padding[1]] * 2}), self.rank - 2
+    for axis in (1, 0):
+        x = indexing.windows(x, first + axis, kernel_size[axis], stride[axis], dilation[axis])
+    x = views.permute(x, [*range(first), -3, -1, -4, -2])  # the kernel's axes, and then the placements'
+    return views.regroup(x, first - 1, x.rank, [sizes.product(x.shape[-5:-2]), sizes.product(x.shape[-2:])])
 
 
 @aten()
-def col2im(g: Graph, self: Flow, output_size: Argument, kernel_size: Argument, *settings: Argument) -> Flow:
+def col2im(
+    self: Value, output_size: Sequence[Size], kernel_size: Sequence[int], *settings: Argument
+) -> Value:
+    """Each number is added to the place from which `im2col` would have taken it."""
     dilation, padding, stride = settings
-    padded = [n + 2 * margin for n, margin in zip(output_size, padding, strict=True)]
-    rows, columns = _patches(padded, kernel_size, dilation, stride)
-    x = views.regroup(g, self, self.rank - 2, self.rank, [-1, *kernel_size, rows.shape[1], columns.shape[1]])
-    onto = [
-        g.literal((places[..., None] == margin + np.arange(n)).astype(float))
-        for places, margin, n in zip((rows, columns), padding, output_size, strict=True)
-    ]
-    return products.einsum(g, "...ijab,iah,jbw->...hw", [x, *onto])
+    height, width = (n + 2 * margin for n, margin in zip(output_size, padding, strict=True))
+    grid = views.reshape(views.arange(height * width), [1, height, width])
+    places = im2col(grid, kernel_size, dilation, [0, 0], stride)
+    x = views.regroup(self, self.rank - 2, self.rank - 1, [-1, places.size(0)])
+    zeros = views.full([*x.shape[:-2], height * width], 0, x.dtype)
+    sums = indexing.put(zeros, [*[None] * (zeros.rank - 1), places], x, add=True)
+    image = views.regroup(sums, sums.rank - 1, sums.rank, [height, width])
+    return views.pad(image, {-2: [-padding[0]] * 2, -1: [-padding[1]] * 2})

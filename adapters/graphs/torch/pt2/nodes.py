@@ -1,58 +1,63 @@
 """Follows a program's nodes in order. One that cannot be exported matters only if an output needs it."""
 
 import math
-import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from .... import limits
-from ....errors import RefusedError, ShapeError
+from ....errors import OpenSizeError, RefusedError, ShapeError, UnsupportedError
 from ....formats.containers.checkpoint import Data
 from ....formats.containers.pt2_archive import DTYPES
 from ....formats.weights.models import path_of
-from ...flow.flow import ANY_BATCH, AcrossBatchError, Flow, UnsupportedError
-from ..aten.table import CODES
-from ..calls import Calls
+from ....ir import Value, as_value, dtypes, shapes, sizes
+from ... import refusals
+from ..aten.table import CODES, TrainingModeError
+from ..calls import Calls, Handle
+from . import scalars, signature
+from .scalars import Real, Truth
 
 _POSITIONAL = 1
+# The archive's memory formats that are contiguous, or left as they are, in torch's own codes.
+_MEMORY_FORMATS = {1: 0, 4: None}
 _CHECKS = re.compile(r"_assert_|sym_constrain_range|_record_function_|record_stream")
 _NOT_THE_AUTHORS = re.compile(r"/torch/(nn|_\w+|utils|distributions|fx|export)/|/adapters/live/")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
-_ON_SIZES: dict[str, Callable[..., Data]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg")},
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")},
-    "pow": math.pow,
-    "trunc": math.trunc,
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "sym_float": float,
-    "sym_int": int,
-    "sym_max": max,
-    "sym_min": min,
-    "sym_not": operator.not_,
-    "sym_sqrt": math.sqrt,
-    "_sym_sqrt": math.sqrt,
-}
 
 
 class Nodes:
     """`values` holds what each name stands for: a handle, a number, or the error that stopped it."""
 
-    def __init__(self, calls: Calls, values: dict[str, Data], depth: int = 0) -> None:
+    def __init__(self, calls: Calls, graph: Data, values: dict[str, Data], depth: int = 0) -> None:
         limits.NESTING.check(depth, "the program")
-        self._calls, self._values, self._depth = calls, values, depth
+        self._calls, self._graph, self._depth = calls, graph, depth
+        self._values: dict[str, Data] = {}
+        for name, value in values.items():
+            self._bind(name, value)
 
-    def run(self, graph: Data) -> None:
-        limits.SCRIPT_STEPS.check(len(graph["nodes"]), "the program")
-        for node in graph["nodes"]:
-            self._calls.g.net.place = _module_path(node)
+    def run(self) -> None:
+        limits.SCRIPT_STEPS.check(len(self._graph["nodes"]), "the program")
+        for node in self._graph["nodes"]:
             try:
                 result = self._node(node)
+            except TrainingModeError as error:
+                raise error.refusal(self._calls.scope.net.weights.name, _module_path(node)) from error
             except (UnsupportedError, ShapeError) as error:
                 result = error
-                if node["target"].split(".")[-2].endswith("_") and node["inputs"]:
-                    self._calls.write(self.argument(node["inputs"][0]["arg"]), error)
+                self._spoil(node, error)
             self._assign(node, result)
+
+    def _spoil(self, node: Data, error: RefusedError) -> None:
+        """Whatever a failed node may have written to. One without a result is there only to write."""
+        is_in_place = node["target"].split(".")[-2].endswith("_")
+        has_result = any("as_none" not in output for output in node["outputs"])
+        for place, x in enumerate(node["inputs"]):
+            is_written = not has_result or (is_in_place and not place) or x.get("name") == "out"
+            if is_written and x["arg"].keys() & {"as_tensor", "as_tensors"}:
+                tensors = self.argument(x["arg"])
+                for handle in tensors if isinstance(tensors, list) else [tensors]:
+                    self._calls.write(handle, error)
+        if not hasattr(error, "__notes__"):
+            error.add_note(_whereabouts(node))
 
     def argument(self, argument: Data) -> Data:
         ((kind, value),) = argument.items()
@@ -73,7 +78,9 @@ class Nodes:
                 return [float(item) for item in value]
             case "as_scalar_type":
                 return CODES.get(DTYPES.get(value, ""), -1)
-            case "as_none" | "as_device" | "as_layout" | "as_memory_format":
+            case "as_memory_format":
+                return _MEMORY_FORMATS.get(value, value)
+            case "as_none" | "as_device" | "as_layout":
                 return None
             case "as_int" | "as_ints" | "as_bool" | "as_bools" | "as_string" | "as_strings" | "as_graph":
                 return value
@@ -81,6 +88,8 @@ class Nodes:
 
     def _node(self, node: Data) -> Data:
         target = node["target"]
+        if "._assert_scalar." in target:
+            return self._require(self.argument(node["inputs"][0]["arg"]))
         if _CHECKS.search(target):
             return None
         arguments = [self.argument(x["arg"]) for x in node["inputs"] if x.get("kind") == _POSITIONAL]
@@ -90,16 +99,49 @@ class Nodes:
         if target.startswith("torch.ops.higher_order."):
             return self._wrapped(target.rpartition(".")[2], arguments)
         if not target.startswith("torch.ops."):
-            return _on_sizes(target.rpartition(".")[2], arguments)
+            return self._on_sizes(target.rpartition(".")[2], arguments)
         library, name = target.split(".")[2:4]
         if name in ("sym_size", "sym_numel"):
             x = self._calls.now(arguments[0])
-            if isinstance(x, Flow):
-                return x.size(arguments[1]) if name == "sym_size" else math.prod(map(x.size, range(x.rank)))
+            if isinstance(x, Value):
+                return x.size(arguments[1]) if name == "sym_size" else sizes.product(x.shape)
             return x
         if library != "aten":
             raise UnsupportedError(f"the custom operator `{library}::{name}`")
-        return self._calls.call(name, arguments, keywords)
+        is_wide = keywords.get("dtype") == CODES["float64"] or any(
+            isinstance(x, Handle) and x.computed_as == "float64" for x in arguments
+        )
+
+        def plain(x: Data) -> Data:
+            """A Python float leaves the dtype of a tensor as it is."""
+            if isinstance(x, Truth):
+                return UnsupportedError("a comparison of open sizes as an argument")
+            if isinstance(x, Real):
+                return x.as_value("float64" if is_wide else "float32")
+            return list(map(plain, x)) if isinstance(x, list) else x
+
+        return self._calls.call(name, plain(arguments), {key: plain(x) for key, x in keywords.items()})
+
+    def _on_sizes(self, function: str, operands: Sequence[Data]) -> Data:
+        if errors := [x for x in operands if isinstance(x, RefusedError)]:
+            return errors[0]
+        with shapes.assumptions() as assumed:
+            result = scalars.compute(function, operands)
+        self._calls.scope.net.conditions += assumed
+        return result
+
+    def _require(self, claim: Data) -> None:
+        """What the program asserts of its sizes becomes a condition. What it asserts of its data does not."""
+        if isinstance(claim, OpenSizeError):
+            raise refusals.refusal(self._calls.scope.net.weights.name, claim) from claim
+        if isinstance(claim, bool | Truth):
+            conditions = scalars.needed(scalars.truth(claim).holds)
+            if any(condition.verdict() is False for condition in conditions):
+                raise RefusedError(
+                    f"the sizes of the inputs break a condition under which {self._calls.scope.net.weights.name} "
+                    "was recorded. Give --input other sizes, or export the program again at these."
+                )
+            self._calls.scope.net.conditions += conditions
 
     def _wrapped(self, name: str, arguments: Sequence[Data]) -> Data:
         """The body of a `with torch.no_grad()` or an autocast is a graph of its own."""
@@ -112,10 +154,11 @@ class Nodes:
         graph = arguments[place]["graph"]
         inner = Nodes(
             self._calls,
+            graph,
             dict(zip(map(_name, graph["inputs"]), arguments[place + 1 :], strict=True)),
             self._depth + 1,
         )
-        inner.run(graph)
+        inner.run()
         results = [inner.argument(output) for output in graph["outputs"]]
         return results[0] if len(results) == 1 else results
 
@@ -128,7 +171,17 @@ class Nodes:
             if isinstance(value, RefusedError) and not hasattr(value, "__notes__"):
                 value.add_note(_whereabouts(node))
             if "as_none" not in output:
-                self._values[_name(output)] = value
+                self._bind(_name(output), value)
+
+    def _bind(self, name: str, value: Data) -> None:
+        """The program knows each tensor's dtype and strides, which decide what shares its memory."""
+        self._values[name] = value
+        meta = self._graph["tensor_values"].get(name)
+        if isinstance(value, Handle) and meta and meta["dtype"] in DTYPES:
+            value.dtype, value.is_contiguous = DTYPES[meta["dtype"]], _is_contiguous(meta)
+            if isinstance(value.content, Value) and not value.base:  # torch's default dtype may be float64
+                value.computed_as = dtypes.of(value.dtype)
+                value.content = as_value(value.content, value.computed_as)
 
 
 def _name(argument: Data) -> str:
@@ -136,19 +189,14 @@ def _name(argument: Data) -> str:
     return str(value.get("name") or value["as_name"])
 
 
-def _on_sizes(name: str, operands: Sequence[Data]) -> Data:
-    """Python's arithmetic. The batch's size may only be multiplied, divided out again, or compared."""
-    for operand in operands:
-        if isinstance(operand, RefusedError):
-            return operand
-    if name not in _ON_SIZES or not all(isinstance(x, int | float) and abs(x) < 1e30 for x in operands):
-        raise UnsupportedError(f"`{name}` on sizes")
-    result = _ON_SIZES[name](*operands)
-    batches = [x for x in operands if x and x % ANY_BATCH == 0]
-    is_ratio = len(batches) == 2 and name in ("floordiv", "mod")
-    if batches and not isinstance(result, bool) and not is_ratio and result % ANY_BATCH:
-        raise AcrossBatchError("a count")
-    return result
+def _is_contiguous(meta: Data) -> bool:
+    shape, strides = (list(map(signature.as_traced, meta[key])) for key in ("sizes", "strides"))
+    if None in shape:
+        return False
+    return all(
+        n == 1 or step == math.prod(shape[axis + 1 :])
+        for axis, (n, step) in enumerate(zip(shape, strides, strict=True))
+    )
 
 
 def _module_path(node: Data) -> str:

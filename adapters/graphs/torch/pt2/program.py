@@ -1,23 +1,25 @@
 """A whole program: its stored tensors, one pass through its graph, and the choice of its batch."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TypeAlias
 
-from msgspec.structs import replace
-
 from ....decisions import Choose
-from ....errors import RefusedError, ShapeError
+from ....errors import OpenSizeError, RefusedError, ShapeError, UnsupportedError
 from ....formats.containers.checkpoint import Checkpoint, Data
+from ....formats.containers.pt2_archive import DTYPES
 from ....formats.weights.layers import Weights
 from ....formats.weights.models import path_of, weights_of
-from ....ir import ops, shapes
+from ....ir import BATCH, Dim, Note, Value, dtypes, sizes
 from ....ir.tensor import Tensor
+from ....reading import Request
 from ....wiring.assemble import Assembly
-from ...flow import ends
-from ...flow.flow import Flow, Graph, UnsupportedError
-from ..calls import Calls, Content
+from ... import ends, outputs, refusals
+from ...scope import Scope
+from .. import batches
+from ..calls import Calls, Handle
 from . import signature
+from .declared import Symbols
 from .nodes import Nodes
 
 # For a tensor of the program, by its name there: its path among the weights, or None for one that comes
@@ -25,6 +27,7 @@ from .nodes import Nodes
 StoredTensors: TypeAlias = Callable[[str], str | None]
 
 _NAMES = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
+_FIX_THE_BATCH = "Give the batch a number with --batch-size, or write that step for any batch."
 
 
 def _own_path(name: str) -> str:
@@ -37,74 +40,105 @@ class Program:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.name = checkpoint.name
         self.tensors: Mapping[str, Tensor] = checkpoint.tree
-        self._module: Data = checkpoint.extras["program"]["graph_module"]
         self._program: Data = checkpoint.extras["program"]
+        self._module: Data = self._program["graph_module"]
         self.inputs = signature.inputs(self._module)
 
     @cached_property
     def weights(self) -> Weights:
         return weights_of(self.tensors, self.name)
 
-    def build(self, choose: Choose, stated: Mapping[str, ops.Input], wanted: Sequence[str]) -> Assembly:
-        followed = self.follow(self.weights, choose, stated=stated, wanted=wanted)
-        return followed.net.finish(replace(followed.net.bare_network(), default=followed.default))
+    @cached_property
+    def _symbols(self) -> Symbols:
+        return Symbols(self._program, self.inputs, self.name)
 
-    def follow(
-        self,
-        weights: Weights,
-        choose: Choose,
-        stored: StoredTensors = _own_path,
-        stated: Mapping[str, ops.Input] | None = None,
-        wanted: Sequence[str] = (),
-    ) -> ends.Followed:
-        """Wire the program onto these weights, which need not be its own."""
+    def build(self, choose: Choose, request: Request) -> Assembly:
+        """The first reading of the batch that answers each row by itself, or else the likeliest one."""
         if not self.inputs:
             raise RefusedError(f"{self.name} takes no tensor. Export a model that has an input.")
-        failures: list[RefusedError] = []
-        for size, arguments in signature.batchings(self.inputs, weights, stated or {}):
-            signature.check_sizes(self._program, self.inputs, arguments, self.name)
+        outcomes: list[ends.Wired | RefusedError] = []
+        for axes in self._batch_axes():
             try:
-                followed = ends.follow(
-                    weights, choose, size, arguments, lambda g, x: self.run(g, x, stored), wanted=wanted
-                )
+                outcomes.append(wired := self._wire(axes, choose, request))
             except (UnsupportedError, ShapeError) as error:
-                failures.append(error)
+                outcomes.append(error)
                 continue
-            return followed
-        if failures:
-            raise ends.refusal(self.name, failures[0]) from failures[0]
-        given = ", ".join(f"{x.name} {shapes.show(x.shape)}" for x in self.inputs)
-        raise RefusedError(
-            f"the inputs of {self.name} share no batch axis: {given}. Give each a first axis for the batch, "
-            "or export the program at a batch of one."
-        )
+            if wired.is_rowwise:
+                # A range of batches is dropped, just as a fixed batch is freed.
+                conditions = wired.net.conditions
+                conditions[:] = [x for x in conditions if set(sizes.names(x.left, x.right)) != {BATCH.text}]
+                return wired.assembly()
+        if isinstance(first := outcomes[0], RefusedError):
+            remedy = _FIX_THE_BATCH if _needs_the_batch(first) else ""
+            raise refusals.refusal(self.name, first, remedy) from first
+        return first.assembly()
 
-    def run(self, g: Graph, flows: Sequence[Flow], stored: StoredTensors) -> ends.Results:
-        """One pass through the graph, for a caller that knows where the batch is."""
-        calls, specs = Calls(g), self._module["signature"]
-        values: dict[str, Data] = {x.node: flow for x, flow in zip(self.inputs, flows, strict=True)}
-        handles: dict[str, Content] = {}
+    def _batch_axes(self) -> Iterator[Sequence[int | None]]:
+        """Each input's axis for the batch, by each reading that fits the inputs, the likeliest first.
+
+        The batch is the first axis of the first input. Only where that cannot be is it a second axis that
+        was declared dynamic, as for [time, batch, n].
+        """
+        shapes = [self._symbols.shape(place) for place in range(len(self.inputs))]
+        for axis, size in enumerate(next(filter(None, shapes), ())[:2]):
+            if isinstance(size, Dim) and (axis == 0 or all(size in shape for shape in shapes)):
+                yield [shape.index(size) if size in shape else None for shape in shapes]
+            elif axis == 0:
+                yield batches.axes(shapes, self.weights)
+        if batches.may_be_one_sample([x.shape for x in self.inputs], self.weights):
+            yield [None] * len(shapes)
+
+    def _wire(
+        self, axes: Sequence[int | None], choose: Choose, request: Request, rows: int | None = None
+    ) -> ends.Wired:
+        declared = self._symbols.declared(axes, request.examples if request.examples_are_stated else {}, rows)
+        recorded = ends.Recorded(
+            declared.rows, declared.arguments, partial(self.run, stored=_own_path), declared.conditions
+        )
+        try:
+            wired = ends.wire(
+                recorded, self.weights, choose, ends.Wanted(request.outputs, request.batch_size)
+            )
+        except OpenSizeError as error:
+            if not (_needs_the_batch(error) and request.batch_size):
+                raise
+            return self._wire(axes, choose, request, request.batch_size)
+        for size in declared.fixed:
+            text = f"{size} stays as it was traced, since {self.name} has a guard on it that cannot be read"
+            wired.net.notes.append(Note("warning", "network", text))
+        return wired
+
+    def run(self, scope: Scope, values: Sequence[Value], stored: StoredTensors) -> outputs.Results:
+        """One pass through the graph. Its sizes are those of the values, whatever the file declares."""
+        calls, specs, graph = Calls(scope), self._module["signature"], self._module["graph"]
+        given: dict[str, Data] = {x.node: calls.handle(y) for x, y in zip(self.inputs, values, strict=True)}
+        handles: dict[str, Handle] = {}
         for ((kind, spec),) in (each.items() for each in specs["input_specs"]):
             if kind in _NAMES:
-                name = spec[_NAMES[kind]]
-                handles[name] = values[spec["arg"]["name"]] = self._handle(calls, name, stored(name))
+                name, node = spec[_NAMES[kind]], spec["arg"]["name"]
+                dtype = DTYPES[graph["tensor_values"][node]["dtype"]]
+                if dtype.startswith("complex"):
+                    given[node] = UnsupportedError(f"the complex numbers in '{name}'")
+                elif (path := stored(name)) is None:
+                    handles[name] = given[node] = calls.unstored(_own_path(name), self.tensors[name])
+                else:
+                    handles[name] = given[node] = calls.stored(path, dtypes.of(dtype))
             elif kind == "user_input" and "as_sym_int" in spec["arg"]:
                 raise UnsupportedError("a whole number as a dynamic argument")
             elif kind == "custom_obj":
-                values[spec["arg"]["name"]] = UnsupportedError(f"the object '{spec['custom_obj_name']}'")
-        nodes = Nodes(calls, values)
-        nodes.run(self._module["graph"])
+                given[spec["arg"]["name"]] = UnsupportedError(f"the object '{spec['custom_obj_name']}'")
+        nodes = Nodes(calls, graph, given)
+        nodes.run()
         results = []
         for ((kind, spec),) in (each.items() for each in specs["output_specs"]):
             if kind == "buffer_mutation":
-                calls.write(handles[spec["buffer_name"]], calls.now(values[spec["arg"]["name"]]))
+                new = nodes.argument({"as_tensor": spec["arg"]})
+                calls.write(handles.get(spec["buffer_name"]), calls.now(new))
             elif kind == "user_output":
                 results.append(calls.now(nodes.argument(spec["arg"])))
         keyed = zip(signature.output_keys(self._module), results, strict=True)
-        return {key: result for key, result in keyed if isinstance(result, Flow | RefusedError)}
+        return {key: result for key, result in keyed if isinstance(result, Value | RefusedError)}
 
-    def _handle(self, calls: Calls, name: str, path: str | None) -> Content:
-        if path is not None:
-            return calls.stored(path)
-        calls.g.net.place = _own_path(name)
-        return calls.unstored(_own_path(name), self.tensors[name])
+
+def _needs_the_batch(error: RefusedError) -> bool:
+    return isinstance(error, OpenSizeError) and BATCH.text in error.names

@@ -1,0 +1,116 @@
+"""Operations that join, repeat, pad or shuffle tensors."""
+
+from collections.abc import Sequence
+
+from ....errors import UnsupportedError
+from ....ir import Operand, Size, Value, shapes
+from ....ir.formulas import views
+from .table import Argument, aten, number
+from .views import flatten
+
+_PAD_MODES: dict[str, views.PadMode] = {
+    "constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap",
+}  # fmt: skip
+
+
+@aten("cat", "concat", "concatenate")
+def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
+    """An empty vector may be joined to anything."""
+    filled = [x for x in tensors if x.shape != (0,)]
+    return views.concat(filled, dim) if filled else tensors[0]
+
+
+@aten()
+def stack(tensors: Sequence[Value], dim: int = 0) -> Value:
+    return views.stack(tensors, dim)
+
+
+@aten()
+def hstack(tensors: Sequence[Value]) -> Value:
+    return cat([views.with_rank(x, 1) for x in tensors], int(tensors[0].rank > 1))
+
+
+@aten()
+def broadcast_tensors(tensors: Sequence[Value]) -> list[Value]:
+    return views.broadcast_all(tensors)
+
+
+@aten()
+def meshgrid(tensors: Sequence[Value], indexing: str = "ij") -> list[Value]:
+    places = list(range(len(tensors)))
+    if indexing == "xy":
+        places[:2] = places[:2][::-1]
+    lines = zip(tensors, places, strict=True)
+    return views.broadcast_all([views.reshape(x, shapes.put((1,) * len(tensors), i, -1)) for x, i in lines])
+
+
+@aten("repeat", "tile")
+def repeat(self: Value, repeats: Sequence[Size]) -> Value:
+    self = views.with_rank(self, len(repeats))
+    for dim, times in enumerate(repeats, start=self.rank - len(repeats)):
+        self = views.repeat(self, dim, times)
+    return self
+
+
+@aten()
+def repeat_interleave(
+    self: Value, repeats: Size, dim: int | None = None, output_size: Argument = None
+) -> Value:
+    if isinstance(repeats, Value):
+        raise UnsupportedError("`repeat_interleave` with a count for each entry")
+    return views.repeat(flatten(self) if dim is None else self, dim or 0, repeats, is_interleaved=True)
+
+
+@aten()
+def flip(self: Value, dims: Sequence[int]) -> Value:
+    for dim in dims:
+        self = views.reverse(self, dim)
+    return self
+
+
+@aten()
+def roll(self: Value, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Value:
+    if not dims:
+        return views.reshape(roll(flatten(self), shifts, [0]), self.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        self = views.roll(self, dim, shift)
+    return self
+
+
+@aten()
+def pad(self: Value, pad: Sequence[Size], mode: str = "constant", value: Operand | None = None) -> Value:
+    """torch lists the last axis first."""
+    margins = {-1 - i: pad[2 * i : 2 * i + 2] for i in range(len(pad) // 2)}
+    fill = number(value or 0)
+    return views.pad(self, margins, _PAD_MODES[mode], fill if type(fill) is int else float(fill))
+
+
+@aten()
+def constant_pad_nd(self: Value, margins: Sequence[Size], value: Operand = 0) -> Value:
+    return pad(self, margins, "constant", value)
+
+
+def _regrouped(x: Value, parts: Sequence[Size], order: Sequence[int], result: Sequence[Size]) -> Value:
+    """Cut the last axes into parts, reorder those, and merge them again."""
+    start = x.rank - len(result)
+    x = views.regroup(x, start, x.rank, parts)
+    x = views.permute(x, [*range(start), *(start + place for place in order)])
+    return views.regroup(x, start, x.rank, result)
+
+
+@aten()
+def pixel_shuffle(self: Value, upscale_factor: int) -> Value:
+    (c, h, w), k = self.shape[-3:], upscale_factor
+    return _regrouped(self, [c // k**2, k, k, h, w], [0, 3, 1, 4, 2], [c // k**2, h * k, w * k])
+
+
+@aten()
+def pixel_unshuffle(self: Value, downscale_factor: int) -> Value:
+    (c, h, w), k = self.shape[-3:], downscale_factor
+    return _regrouped(self, [c, h // k, k, w // k, k], [0, 2, 4, 1, 3], [c * k**2, h // k, w // k])
+
+
+@aten()
+def channel_shuffle(self: Value, groups: int) -> Value:
+    apart = views.regroup(self, 1, 2, [groups, self.size(1) // groups])
+    return views.regroup(views.swap_axes(apart, 1, 2), 1, 3, [self.size(1)])

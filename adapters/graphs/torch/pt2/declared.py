@@ -1,0 +1,217 @@
+"""The sizes that a program declares dynamic, as the open sizes of its inputs and the conditions on them."""
+
+import ast
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ....errors import RefusedError
+from ....formats.containers.checkpoint import Data
+from ....ir import BATCH, Condition, Dim, Row, Size, shapes, sizes
+from ...ends import Argument
+from . import guards, scalars
+from .signature import Input
+
+# An input by its place, and one of its axes.
+Axis = tuple[int, int]
+
+
+class Declared(NamedTuple):
+    """`fixed` describes the sizes that stay as they were traced, since a guard on them cannot be read."""
+
+    rows: Size
+    arguments: Sequence[Argument]
+    conditions: Sequence[Condition]
+    fixed: Sequence[str]
+
+
+class Symbols:
+    """What the file says, in its own symbols. Their names begin with `#`, which no open size's does."""
+
+    def __init__(self, program: Data, inputs: Sequence[Input], source: str) -> None:
+        self._inputs, self._source, self._ranges = inputs, source, program["range_constraints"]
+        self._sizes: dict[Axis, Size] = {}
+        self._unread: set[Axis] = set()
+        for place, x in enumerate(inputs):
+            for axis, (traced, text) in enumerate(zip(x.shape, x.symbols, strict=True)):
+                self._sizes[place, axis] = self._parsed(text, traced) if text else traced
+                if text and self._sizes[place, axis] == traced:
+                    self._unread.add((place, axis))
+        self._conditions: list[Condition] = []
+        for guard in program.get("guards_code") or ():
+            self._read_guard(guard)
+        for condition in list(self._conditions):
+            a, b = condition.left, condition.right
+            if condition.relation == "==" and all(isinstance(x, Dim) and x.name for x in (a, b)):
+                self._rename(str(b), a)
+
+    def _parsed(self, text: str, traced: int) -> Size:
+        whole = guards.syntax(text)
+
+        def symbol(node: ast.AST) -> Size | None:
+            if (name := guards.symbol_of(node)) is None:
+                return None
+            limits = self._ranges.get(name, {})
+            low = int(limits.get("min_val") or 0)
+            # torch starts every dynamic size at 2, unless it was told a higher start.
+            return sizes.named(
+                f"#{name}", low if low > 2 else 1, limits.get("max_val"), traced if node is whole else None
+            )
+
+        return size if isinstance(size := guards.evaluate(whole, symbol), Dim) else traced
+
+    def _read_guard(self, text: str) -> None:
+        places = {name: place for place, x in enumerate(self._inputs) for name in x.sources}
+
+        def axis_at(node: ast.AST) -> Axis | None:
+            source = guards.source_of(node)
+            return source and (places.get(source[0], -1), source[1])
+
+        tree = guards.syntax(text)
+        with shapes.assumptions() as assumed:
+            verdict = guards.evaluate(tree, lambda node: self._sizes.get(axis_at(node) or (-1, 0)))
+        if verdict is True or isinstance(verdict, scalars.Truth):
+            self._conditions += scalars.needed([*scalars.truth(verdict).holds, *assumed])
+            return
+        named = set(filter(None, map(axis_at, ast.walk(tree)))) if tree else set()
+        is_clear = named and named <= self._sizes.keys()
+        self._unread |= {
+            axis for axis in (named if is_clear else self._sizes) if isinstance(self._sizes[axis], Dim)
+        }
+
+    def _rename(self, name: str, size: Size) -> None:
+        if old := sizes.names(*self._sizes.values()).get(name):
+            self._conditions += _within(size, Dim({(old,): 1}))
+        self._sizes = {axis: sizes.resolve(each, {name: size}) for axis, each in self._sizes.items()}
+        self._conditions = [condition.resolved({name: size}) for condition in self._conditions]
+
+    def shape(self, place: int) -> shapes.Shape:
+        return tuple(self._sizes[place, axis] for axis in range(len(self._inputs[place].shape)))
+
+    def declared(
+        self, batch_axes: Sequence[int | None], examples: Mapping[str, Row], batch_size: int | None = None
+    ) -> Declared:
+        """With the batch on these axes. The numbers in `examples`, and `batch_size`, fix open sizes."""
+        batch = next(((place, axis) for place, axis in enumerate(batch_axes) if axis is not None), None)
+        rows = [
+            [(place, axis) for axis in range(len(x.shape)) if axis != batch_axes[place]]
+            for place, x in enumerate(self._inputs)
+        ]
+        numbers = self._stated(rows, examples) | ({batch: batch_size} if batch and batch_size else {})
+        for axis in self._unread:
+            if numbers.setdefault(axis, self._traced(axis)) != self._traced(axis):
+                raise self._refusal(axis, numbers[axis], "may break a condition under which it was recorded")
+        found: dict[Axis, Size] = {}
+        values: dict[str, Size] = {}
+        conditions: list[Condition] = []
+        # An axis that is just a symbol names it, before one that is computed from it.
+        for axis in sorted(
+            self._sizes, key=lambda x: (x not in numbers, x != batch, not _is_named(self._sizes[x]))
+        ):
+            size = sizes.resolve(self._sizes[axis], values)
+            if isinstance(size, int) or (not _unknown(size) and (size.name or shapes.has_batch(size))):
+                found[axis] = size
+                continue
+            own = numbers.get(axis) or (
+                BATCH if axis == batch else self._named(axis, batch_axes, found.values())
+            )
+            found[axis] = own
+            conditions += [*_within(own, self._sizes[axis]), *_solve(size, own, values)]
+            if isinstance(own, int) and not size.low <= own <= size.high:
+                high = "any size" if math.isinf(size.high) else f"{size.high:.0f}"
+                raise self._refusal(axis, own, f"is outside its range of {size.low:.0f} to {high}")
+        conditions += [condition.resolved(values) for condition in self._conditions]
+        if numbers and any(condition.verdict() is False for condition in conditions):
+            raise self._broken(
+                self.declared(batch_axes, {}) if examples or batch_size else None, numbers, batch_axes
+            )
+        arguments = [
+            Argument(x.name, Row(tuple(found[axis] for axis in row), x.dtype), batch_axis)
+            for x, row, batch_axis in zip(self._inputs, rows, batch_axes, strict=True)
+        ]
+        kept = [
+            x for x in dict.fromkeys(conditions) if x.verdict() is None and not _unknown(x.left - x.right)
+        ]
+        fixed = [self._described(axis) for axis in sorted(self._unread - {batch})]
+        return Declared(found[batch] if batch else 1, arguments, kept, fixed)
+
+    def _stated(self, rows: Sequence[Sequence[Axis]], examples: Mapping[str, Row]) -> dict[Axis, int]:
+        numbers = {}
+        for x, row in zip(self._inputs, rows, strict=True):
+            stated = examples.get(x.name) or (examples.get("obs") if x is self._inputs[0] else None)
+            pairs = zip(row, stated.shape, strict=True) if stated and len(stated.shape) == len(row) else ()
+            numbers |= {axis: n for axis, n in pairs if isinstance(n, int) and x.symbols[axis[1]]}
+        return numbers
+
+    def _named(self, axis: Axis, batch_axes: Sequence[int | None], taken: Iterable[Size]) -> Dim:
+        """It is called after its port, which has the batch first."""
+        (place, index), batch_axis = axis, batch_axes[axis[0]]
+        port = self._inputs[place].name if len(self._inputs) > 1 else "obs"
+        name, names = (
+            sizes.name_for(port, index + (batch_axis is not None and index < batch_axis)),
+            sizes.names(*taken),
+        )
+        while name in names:
+            name += "_"
+        low, high = sizes.bounds(self._sizes[axis])
+        return sizes.named(
+            name, int(max(low, 1)), None if math.isinf(high) else int(high), self._traced(axis)
+        )
+
+    def _traced(self, axis: Axis) -> int:
+        return self._inputs[axis[0]].shape[axis[1]]
+
+    def _described(self, axis: Axis) -> str:
+        return f"axis {axis[1]} of '{self._inputs[axis[0]].name}'"
+
+    def _refusal(self, axis: Axis, number: int, problem: str) -> RefusedError:
+        return RefusedError(
+            f"--input gives {self._described(axis)} the size {number}, which for {self._source} {problem}. "
+            "Export the program again at that size."
+        )
+
+    def _broken(
+        self, free: Declared | None, numbers: Mapping[Axis, int], batch_axes: Sequence[int | None]
+    ) -> RefusedError:
+        """The first condition that the numbers break, in the names that the sizes have without them."""
+        values = {}
+        for (place, axis), number in numbers.items():
+            if free and axis != (batch_axis := batch_axes[place]):
+                values[
+                    str(
+                        free.arguments[place].row.shape[axis - (batch_axis is not None and axis > batch_axis)]
+                    )
+                ] = number
+        broken = [x for x in (free.conditions if free else ()) if x.resolved(values).verdict() is False]
+        axis, number = next(iter(numbers.items()))
+        which = f": {broken[0]}" if broken else ""
+        return self._refusal(axis, number, f"breaks a condition under which it was recorded{which}")
+
+
+def _is_named(size: Size) -> bool:
+    return isinstance(size, Dim) and size.name is not None
+
+
+def _unknown(size: Size) -> list[str]:
+    return [name for name in sizes.names(size) if name.startswith("#")]
+
+
+def _within(size: Size, other: Size) -> list[Condition]:
+    """That a size lies in another's range."""
+    low, high = sizes.bounds(other)
+    ends = [Condition(size, ">=", int(max(low, 1)))]
+    return ends if math.isinf(high) else [*ends, Condition(size, "<=", int(high))]
+
+
+def _solve(size: Dim, own: Size, values: dict[str, Size]) -> list[Condition]:
+    """Say that they are equal. If `size` is a * symbol + b, that gives the symbol its value."""
+    if not (unknown := _unknown(size)):
+        return [Condition(own, "==", size)]
+    offset = sizes.resolve(size, {unknown[0]: 0})
+    times = sizes.exact_quotient(size - offset, Dim({(sizes.names(size)[unknown[0]],): 1}))
+    if len(unknown) > 1 or not isinstance(times, int):
+        raise RefusedError(
+            f"the dynamic size {size} cannot be read. Export the program with that size fixed."
+        )
+    values[unknown[0]] = (own - offset) // times
+    return [Condition((own - offset) % times, "==", 0)]
