@@ -59,9 +59,9 @@ def lone_policy(algorithm: Live, policy: str | None) -> str:
 def _logits(policy: Live, name: str, network: ir.Network, feeds: dict[str, Array]) -> dict[str, Array]:
     """A policy takes observations after the connectors, so our own reading of those stands in for them."""
     steps = range(len(next(iter(feeds.values()))))
-    wanted = [network.bare_input or network.inputs[0].value]
+    wanted = [network.policy.bare_input or network.inputs[0].value]
     seen = [
-        evaluate.forward(wanted, {port.value: feeds[port.name][t] for port in network.inputs})[0]
+        evaluate.compute(wanted, {port.value: feeds[port.name][t] for port in network.inputs})[0]
         for t in steps
     ]
     with blamed_on(f"the forward of {name}", "Save it and export the checkpoint."):

@@ -13,7 +13,7 @@ _Memo = dict[int, Live]
 
 
 class _PlainTensors(TorchFunctionMode):  # type: ignore[misc]
-    """Copies tensors as float32 on the CPU. Those that share a storage still do, as a view and its base.
+    """Copies tensors to the CPU, narrow floats as float32. Those that share a storage still do.
 
     deepcopy itself refuses a tensor that autograd made, such as those of a Distribution that a module keeps.
     """
@@ -28,7 +28,7 @@ class _PlainTensors(TorchFunctionMode):  # type: ignore[misc]
     def plain(self, x: Live, is_copied: bool = True) -> Live:
         if x.is_meta:
             return x.detach()
-        dtype = torch.float32 if x.is_floating_point() else x.dtype
+        dtype = torch.float32 if x.is_floating_point() and x.dtype != torch.float64 else x.dtype
         if type(x.data) is not torch.Tensor or x.layout != torch.strided or x.is_quantized or not x.numel():
             return x.detach().to("cpu", dtype, copy=is_copied)
         storage = x.untyped_storage()
@@ -42,7 +42,7 @@ class _PlainTensors(TorchFunctionMode):  # type: ignore[misc]
 
 
 def copy_of(module: Live, *, shares_parameters: bool = False) -> Live:
-    """A float32 copy on the CPU."""
+    """A copy on the CPU, with float32 for narrower floats."""
     tensors = _PlainTensors()
     memo: _Memo = {
         id(x): torch.nn.Parameter(tensors.plain(x, is_copied=not shares_parameters), requires_grad=False)

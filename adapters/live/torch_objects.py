@@ -97,9 +97,15 @@ def capture(module: Live) -> Captured:
 def _reference(module: Live, name: str) -> Reference:
     import torch
 
+    is_double = {x.dtype for x in module.parameters() if x.is_floating_point()} == {torch.float64}
+
+    def convert(values: Array) -> Live:
+        x = from_numpy(values)
+        return x.double() if is_double and x.is_floating_point() else x
+
     @wraps(module.forward, assigned=(), updated=())  # for its signature
     def forward(*arguments: Live) -> Live:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             return module(*(arguments[0].values() if isinstance(arguments[0], dict) else arguments))
 
-    return as_reference(forward, f"the forward of {name}", (from_numpy,))
+    return as_reference(forward, f"the forward of {name}", (convert,))

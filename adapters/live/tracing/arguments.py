@@ -52,8 +52,7 @@ class Slot(Struct, eq=False):
         self.batch_axis = axis
         if self.example is not None and axis:
             self.example = np.moveaxis(self.example, axis, 0)
-            if shapes.is_known(self.row.named(self.name)):
-                self.row = ir.Row(self.example.shape[1:], self.row.dtype)
+            self.row = ir.Row(self.example.shape[1:], self.row.dtype)
 
     def convert(self, dtype: ir.Dtype) -> None:
         self.row = ir.Row(self.row.shape, dtype)
@@ -130,18 +129,7 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ir.Row 
             f"the weights of {who} do not settle what it takes. Give one row of each input, without the "
             f"batch, as in `{flags}` with a SHAPE such as 4,84,84. In Python, example_inputs= does it too."
         )
-    binding = laid_out(who, taken, values)
-    if given.examples is not None:
-        _open_sizes(binding.slots, given.rows)
-    return binding
-
-
-def _open_sizes(slots: Sequence[Slot], rows: Mapping[str, ir.Row]) -> None:
-    """Beside examples, --input says which of their sizes stay open."""
-    for slot in slots:
-        row = rows.get(slot.name) or (rows.get("obs") if len(slots) == 1 else None)
-        if row and shapes.admits(row.named(slot.name), slot.shape_at({})) and row.shape:
-            slot.row = ir.Row(row.shape, slot.row.dtype)
+    return laid_out(who, taken, values)
 
 
 def laid_out(who: str, taken: Sequence[_Parameter], values: Sequence[Live] | dict[str, Live]) -> Binding:

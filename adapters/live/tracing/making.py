@@ -37,7 +37,7 @@ def model_of(thing: Live, method: str | None, remake: Callable[[], Live] | None 
     if kind_of(thing) == "torch_program":
         thing = thing.module()
     if is_a(thing, "torch", "Module") and not is_a(thing, "keras", "Model"):
-        from .torch_model import TorchModel
+        from .torch.model import TorchModel
 
         return TorchModel(thing, method, remake)
     is_jax = kind_of(thing) in ("linen", "nnx", "equinox", "keras") or is_a(thing, "flax.linen", "Module")

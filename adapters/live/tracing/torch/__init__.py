@@ -1,0 +1,1 @@
+"""Traces torch modules with torch.export."""

@@ -1,0 +1,140 @@
+"""Records a forward with torch.export, and reads the result as a .pt2 file is read."""
+
+import io
+import logging
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from types import CodeType
+
+import torch
+from msgspec import Struct
+
+from .... import ir
+from ....errors import RefusedError
+from ....formats.containers.blob import Blob
+from ....formats.containers.detect import open_blob
+from ....graphs.torch.pt2 import Program
+from ...kinds import Live, blamed_on
+from ...torch_copies import is_plain
+from ..arguments import Slot
+from ..model import TracingError, without_data
+from . import symbols
+from .forward import Forward
+
+# torch.export and the settings below belong to the whole process.
+_ONE_AT_A_TIME = threading.RLock()
+_KEEP_PLAIN = "Keep plain parameters and buffers in it, or name a part that does with --method."
+_REMEDY = (
+    "A forward cannot be traced if it branches on its data, or takes numbers out of a tensor with .item() "
+    "or NumPy. Use tensor operations there, such as torch.where, and take out any check of the data."
+)
+
+
+class Exported(Struct, frozen=True):
+    """torch's program, traced at `numbers` with the sizes in `open` left symbolic.
+
+    `fixed` has those that did not stay so, each with the place that fixed it. `held` has the module's own
+    tensor for each name that the program may use.
+    """
+
+    who: str
+    program: Live
+    held: Mapping[str, Live]
+    numbers: Mapping[str, int]
+    open: Sequence[str]
+    fixed: Mapping[str, str]
+    guards: Sequence[symbols.Guard]
+    counts: Sequence[CodeType]
+
+    @property
+    def code(self) -> list[str]:
+        return [node.format_node() for node in self.program.graph.nodes if node.op == "call_function"]
+
+    def largest(self, numbers: Mapping[str, int]) -> int:
+        """The number of elements in its largest tensor, at these sizes."""
+        return max((symbols.value_of(count, numbers) for count in self.counts), default=0)
+
+    def replay(self, tensors: Sequence[Live]) -> Sequence[Live]:
+        """Its results, whatever its guards say."""
+        given, stored = iter(tensors), self.program.state_dict | self.program.constants
+        specs = self.program.graph_signature.input_specs
+        inputs = [next(given) if spec.target is None else stored[spec.target] for spec in specs]
+        fresh = [x if isinstance(x, torch.nn.Parameter) else x.clone() for x in inputs]
+        return list(self.program.graph_module(*fresh))
+
+    def read(self) -> Program:
+        saved = io.BytesIO()
+        with inference(), _silenced(), blamed_on(f"tracing {self.who}", _KEEP_PLAIN, TracingError):
+            for table in (self.program.state_dict, self.program.constants):
+                table.update({name: _alone(x) for name, x in table.items() if isinstance(x, torch.Tensor)})
+            torch.export.save(self.program, saved)
+        try:
+            return Program(open_blob(Blob.of(self.who, saved.getvalue())))
+        except RefusedError as error:
+            # The reader speaks of a file, and the user has none.
+            raise TracingError(
+                f"torch.export recorded {self.who} with tensors that are not plain ones, such as sparse or "
+                f"quantised tensors. {_KEEP_PLAIN}"
+            ) from error
+
+
+@contextmanager
+def inference() -> Iterator[None]:
+    """A Distribution's checks of its arguments branch on the data, so they are switched off."""
+    distribution = torch.distributions.Distribution
+    with _ONE_AT_A_TIME, torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        was_validated = distribution._validate_args
+        distribution.set_default_validate_args(False)
+        try:
+            yield
+        finally:
+            distribution.set_default_validate_args(was_validated)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """When it fails, torch.export prints and logs the whole graph so far."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def exported(
+    who: str, forward: Forward, tensors: Sequence[Live], numbers: Mapping[str, int], names: Sequence[str]
+) -> Exported:
+    """The trace leaves stand-ins in the module, so it is given a copy."""
+    held = dict(forward.named_parameters(remove_duplicate=False))
+    held |= forward.named_buffers(remove_duplicate=False)
+    odd = next((name.removeprefix("module.") for name, x in held.items() if not is_plain(x)), None)
+    remedy = f"'{odd}' is sparse or quantised. {_KEEP_PLAIN}" if odd else _REMEDY
+    axes = [_open_axes(slot, names) for slot in forward.slots]
+    dynamic = (tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes),) if names else None
+    watcher = symbols.Watcher(forward, axes)
+    with inference(), _silenced(), blamed_on(f"tracing {who}", remedy, TracingError), without_data(who):
+        with symbols.kept_open(forward.module), forward.register_forward_pre_hook(watcher.start):
+            program = torch.export.export(forward, tuple(tensors), dynamic_shapes=dynamic, strict=False)
+        program.example_inputs = None
+        guards, counts = watcher.guards(), watcher.counts(program)
+    return Exported(who, program, program.constants | held, numbers, names, watcher.fixed(), guards, counts)
+
+
+def _open_axes(slot: Slot, names: Sequence[str]) -> dict[int, str]:
+    shape = list(slot.row.shape)
+    if slot.batch_axis is not None:
+        shape.insert(slot.batch_axis, ir.BATCH)
+    return {axis: n.text for axis, n in enumerate(shape) if isinstance(n, ir.Dim) and n.text in names}
+
+
+def _alone(x: Live) -> Live:
+    """torch.export.save cuts a storage short if a view of it comes before the whole."""
+    if x.layout != torch.strided or (x.is_contiguous() and x.untyped_storage().nbytes() == x.nbytes):
+        return x
+    copy = x.detach().clone(memory_format=torch.contiguous_format)
+    return torch.nn.Parameter(copy, requires_grad=False) if isinstance(x, torch.nn.Parameter) else copy
