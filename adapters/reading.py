@@ -18,8 +18,8 @@ from .formats.weights import hyperparameters
 from .formats.weights.layers import Weights
 from .ir import Network, Row
 from .ir.tensor import Array
-from .wiring.assemble import Assembly
 from .spec.document import Spec
+from .wiring.assemble import Assembly
 
 # Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
 Reference: TypeAlias = Callable[[Network, dict[str, Array]], dict[str, Array]]
@@ -89,7 +89,7 @@ class Reading(Struct, frozen=True):
 
     weights: Weights
     build: Callable[[Choose], Assembly]
-    library: str | None = None
+    trainer: str | None = None
     checkpoint: Checkpoint | None = None
     preprocess: Callable[[dict[str, Array]], dict[str, Array]] = dict
 

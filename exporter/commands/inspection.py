@@ -78,7 +78,7 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
     try:
         with os_errors.refused():
             policy = recognise_policy(opened, parsed)
-        found |= {"framework": policy.reading.weights.framework.name, "library": policy.reading.library}
+        found |= {"framework": policy.reading.weights.framework.name, "library": policy.reading.trainer}
         resolution = policy.resolve()
         found["config"] = next(
             (file.name for file in policy.read.seen.values() if file.role == "config"), None

@@ -126,7 +126,7 @@ def _source(policy: Recognised, read: list[manifest.Read]) -> manifest.Source:
     return manifest.Source(
         format=checkpoint.format,
         framework=weights.framework.name,
-        library=policy.reading.library,
+        library=policy.reading.trainer,
         policy=policy.options.policy,
         step=checkpoint.step,
         weights=weights.chosen or None,

@@ -58,15 +58,27 @@ def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -
     if all(name == str(given) for name, given in values.items()):
         return assembly
     try:
-        return assembly.with_sizes(_with_ranges(values, assembly.network))
+        return _within_ranges(assembly, values).with_sizes(_changes(values, assembly.network))
     except errors.ShapeError as error:
         raise errors.ShapeError(
             f"{flags} does not fit {source}: {error}. Give the size that it was trained on."
         ) from error
 
 
-def _with_ranges(values: dict[str, ir.Size], network: ir.Network) -> dict[str, ir.Size]:
-    """A word takes over the ranges of all the sizes that it stands for."""
+def _within_ranges(assembly: assemble.Assembly, values: dict[str, ir.Size]) -> assemble.Assembly:
+    """The batch has no range of its own, so that of a size which becomes the batch goes on as conditions."""
+    limits: list[ir.Condition] = []
+    for name, size in sizing.of_inputs(assembly.network).items():
+        if values.get(name) == ir.BATCH:
+            limits.append(ir.Condition(ir.BATCH, ">=", int(size.low)))
+            limits += [] if math.isinf(size.high) else [ir.Condition(ir.BATCH, "<=", int(size.high))]
+    network = replace(assembly.network, conditions=(*assembly.network.conditions, *limits))
+    bare = replace(assembly.bare, conditions=(*assembly.bare.conditions, *limits))
+    return replace(assembly, network=network, bare=bare)
+
+
+def _changes(values: dict[str, ir.Size], network: ir.Network) -> dict[str, ir.Size]:
+    """What each size becomes. A word takes over the ranges of all the sizes that it stands for."""
     own = sizing.of_inputs(network)
     new = {name: values.get(name, sizes.named(name)) for name in own}
 
@@ -76,7 +88,11 @@ def _with_ranges(values: dict[str, ir.Size], network: ir.Network) -> dict[str, i
         shapes.require(low <= high, f"the sizes called '{word}' have no number in common")
         return sizes.named(word.text, int(low), None if math.isinf(high) else int(high), merged[0].traced)
 
-    return {name: ranged(size) if isinstance(size, ir.Dim) else size for name, size in new.items()}
+    return {
+        name: ranged(size) if isinstance(size, ir.Dim) and size != ir.BATCH else size
+        for name, size in new.items()
+        if size in values.values()
+    }
 
 
 def _port(network: ir.Network, stated: Stated, source: str) -> ir.Port:

@@ -38,14 +38,14 @@ def test_the_outline_hides_no_add_clip_or_scale(home):
     steps = exporter.inspect(residual(home))["network"].split(" -> ")
     assert [steps[0], *steps[2:4], steps[-1]] == ["obs[5]", "8 relu", "8 add", "logits[3]"]
     assert re.fullmatch(r"divide (clip|hard_tanh)", steps[1])
-    assert steps[4] == "3 tanh scale"
+    assert steps[4] == "3 tanh multiply"
 
 
 def test_each_layer_says_what_it_reads(home):
     layers = exporter.inspect(residual(home))["layers"]
     by_op = {layer["op"]: layer for layer in layers}
     fc2 = next(layer for layer in layers if layer["weights"] == "fc2")
-    assert by_op["divide"]["reads"] == ["obs", by_op["constant"]["id"]]
+    assert by_op["divide"]["reads"] == ["obs"]
     assert by_op["add"]["reads"] == [by_op["relu"]["id"], fc2["id"]]
 
 

@@ -25,12 +25,13 @@ def test_sorted_names_are_put_in_running_order(home):
     spec = drafted(flax_models.saved(variables, home))
     order = [layer.get("weights", layer["op"]) for layer in spec["layers"]]
     assert order == ["z_stem", "b_norm", "m_middle", "flatten", "k_hidden", "a_scores"]
-    assert spec["inputs"] == {"obs": ["FILL_IN", "FILL_IN", 3]}
+    assert spec["inputs"] == {"obs": ["batch", "FILL_IN", "FILL_IN", 3]}
+    assert spec["version"] == 3
 
 
 def test_the_input_is_not_sized_by_a_layer_behind_an_unknown_one(home):
     module = Custom(None, lstm=nn.LSTM(5, 6, bidirectional=True), out=nn.Linear(12, 3))
-    assert drafted(saved(module, home))["inputs"] == {"obs": ["FILL_IN"]}
+    assert drafted(saved(module, home))["inputs"] == {"obs": ["batch", "FILL_IN"]}
 
 
 def test_no_layer_or_loose_tensor_is_left_out(home):

@@ -10,6 +10,7 @@ import torch
 import yaml
 
 import exporter
+from exporter.keywords import ReadingKeywords
 from tests import schemas
 from tests.release.support import assert_gives
 from tests.support import CARTPOLE, ROOT, Model, case, command, rows
@@ -39,13 +40,15 @@ def test_manifests_follow_the_schema(export):
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_files_of_every_release_still_open(release, export):
+def test_files_of_every_release_still_open(release, export, tmp_path):
     for path in release.glob("*.json"):
         manifest = json.loads(path.read_text())
         checkpoint = CARTPOLE if path.stem == "cartpole" else case(path.stem)[0]
         assert exporter.verify(path, checkpoint=checkpoint, run=True)["source_checked"]
         spec = path.with_suffix(".spec.yaml")
-        jsonschema.validate(yaml.safe_load(spec.read_text()), schema("spec"))
+        reading = {key: x for key, x in manifest["options"].items() if key in ReadingKeywords.__annotations__}
+        exporter.inspect(checkpoint, write_spec=tmp_path / "upgraded.yaml", **reading, spec=spec)
+        jsonschema.validate(yaml.safe_load((tmp_path / "upgraded.yaml").read_text()), schema("spec"))
         again = export(checkpoint, **manifest["options"], spec=spec)
         assert_gives(again, path.with_suffix(".vectors.npz"))
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -50,6 +51,60 @@ def test_the_written_spec_keeps_the_size(convolutional, with_spec, home, export)
     assert export(path, spec=sized).sha256 == export(path, input="obs=3,9,9").sha256
 
 
+@pytest.fixture
+def two_sequences(home):
+    """The options for a sum over each of two inputs, whose lengths are as given."""
+    torch.save(nn.Sequential(nn.Linear(4, 2)).state_dict(), home / "pair.pt")
+
+    def options(first, second):
+        (home / "pair.yaml").write_text(
+            f"version: 3\ninputs: {{a: [batch, {first}, 4], b: [batch, {second}, 4]}}\n"
+            "sizes: {m: {min: 3, max: 30}, n: {max: 20}}\nlayers:\n"
+            "  - {name: x, op: sum, from: [a], axes: [1]}\n  - {name: y, op: sum, from: [b], axes: [1]}\n"
+            "  - {op: add, from: [x, y]}\n  - {op: dense, weights: '0'}\n"
+        )
+        return {"source": home / "pair.pt", "spec": home / "pair.yaml"}
+
+    return options
+
+
+@pytest.mark.parametrize(
+    ("given", "lengths", "ranges"),
+    [
+        (["a=seq,4", "b=seq,4"], ["seq", "seq"], {"seq": {"min": 3, "max": 20}}),
+        (["a=n,4"], ["n", "n"], {"n": {"min": 3, "max": 20}}),
+        (["a=n,4", "b=m,4"], ["n", "m"], {"n": {"min": 3, "max": 30}, "m": {"min": 1, "max": 20}}),
+        ({"a": (5, 4), "b": ("time", 4)}, [5, "time"], {"time": {"min": 1, "max": 20}}),
+    ],
+)
+def test_words_name_open_sizes_and_keep_their_ranges(given, lengths, ranges, two_sequences, export):
+    exported = export(input=given, **two_sequences("m", "n"))
+    assert [shape[1] for shape in exported.inputs.values()] == lengths
+    assert exported.manifest["sizes"] == {"batch": {"min": 1, "max": None}} | ranges
+
+
+def test_a_size_may_be_the_batch(two_sequences, export):
+    exported = export(input="a=batch,4", **two_sequences("m", "n"))
+    assert exported.inputs["a"] == ["batch", "batch", 4]
+    assert exported.manifest["conditions"] == ["batch >= 3", "batch <= 30"]
+
+
+def test_sizes_that_are_equal_cannot_be_stated_apart(two_sequences, refused):
+    options = two_sequences("m", "m")
+    refused(options.pop("source"), "5 and seq are equal", input=["a=5,4", "b=seq,4"], **options)
+
+
+def test_samples_settle_the_activation_of_a_guess_with_an_open_length(home, export):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 8), nn.ELU(), nn.Linear(8, 3))
+    torch.save(model.state_dict(), home / "model.pt")
+    ids = torch.randint(9, (6, 5))
+    np.savez(home / "x.npz", obs=ids.numpy(), logits=model(ids).detach().numpy())
+    exported = export(home / "model.pt", input="obs=seq:int64", expect=home / "x.npz")
+    assert (exported.inputs["obs"], exported.outputs["logits"]) == (["batch", "seq"], ["batch", "seq", 3])
+    assert_close(exported(ids[:, :2]), model(ids[:, :2]))
+
+
 def test_a_size_that_the_file_records_changes_nothing(export):
     checkpoint, _, answers = case("rslrl-v3-normalized")
     assert export(checkpoint, input={"obs": answers["obs"].shape[1:]}).sha256 == export(checkpoint).sha256
@@ -59,10 +114,11 @@ def test_a_size_that_the_file_records_changes_nothing(export):
     ("given", "words"),
     [
         ("image=3,9,9", ["no input 'image'", "'obs'"]),
-        ("obs=1,3,9,9", ["[3, ?, ?]", "without the batch"]),
-        ("obs=4,9,9", ["contradicts", "[3, ?, ?]"]),
-        ("obs=3,20,20", ["obs=3,20,20 does not fit", "[64]"]),
+        ("obs=1,3,9,9", ["[3, obs_2, obs_3]", "without the batch"]),
+        ("obs=4,9,9", ["contradicts", "[3, obs_2, obs_3]"]),
+        ("obs=3,20,20", ["obs=3,20,20 does not fit", "[..., 64]"]),
         ("obs=3,9,9:uint8", ["is float32"]),
+        ("obs=channels,9,9", ["channels can only be 3"]),
     ],
 )
 def test_a_contradiction_is_refused(given, words, convolutional, with_spec, refused):
@@ -70,7 +126,21 @@ def test_a_contradiction_is_refused(given, words, convolutional, with_spec, refu
 
 
 @pytest.mark.parametrize(
-    "given", ["obs", "=3", "obs=0", "obs=-1,3", "obs=3.5", "obs=3:half", ["a=1", "a=2"], 7]
+    "given",
+    [
+        "obs",
+        "=3",
+        "obs=0",
+        "obs=-1,3",
+        "obs=3.5",
+        "obs=3:half",
+        "obs=3,int64",
+        "obs=2n",
+        "obs=min",
+        "obs=n+1",
+        ["a=1", "a=2"],
+        7,
+    ],
 )
 def test_a_malformed_value_is_refused_before_any_file_is_opened(given, tmp_path):
     with pytest.raises(exporter.RefusedError, match="--input"):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO, SAC
@@ -81,3 +82,18 @@ def test_what_unity_cannot_load_is_refused(refused):
     refused(case("rslrl-v6-gru")[0], "dynamic batch", target="unity", batch_size=1)
     checkpoint = case("mlagents-refuse-unity-unsized-image")[0]
     refused(checkpoint, "height and width", "--input obs=1,N,N", target="unity")
+
+
+def test_state_of_another_dtype_is_packed_as_floats(home, export):
+    torch.save({"0.weight": torch.eye(2), "0.bias": torch.zeros(2)}, home / "model.pt")
+    (home / "spec.yaml").write_text(
+        "version: 3\ninputs: {obs: [batch, 2]}\nlayers:\n"
+        "  - {name: calls, op: recall, shape: [batch, 1], dtype: int64}\n"
+        "  - {name: more, op: add, from: [calls, 1]}\n  - {op: store, from: [calls, more]}\n"
+        "  - {name: x, op: dense, weights: '0', from: [obs]}\n  - {op: multiply, from: [x, more]}\n"
+    )
+    model = export(home / "model.pt", spec=home / "spec.yaml", target="unity", actions="continuous")
+    got = model.run({"obs_0": np.ones((1, 2), np.float32), "recurrent_in": np.full((1, 1, 1), 4, np.float32)})
+    assert (got["continuous_actions"].tolist(), got["recurrent_out"].tolist()) == ([[5, 5]], [[[5]]])
+    assert got["recurrent_out"].dtype == np.float32
+    assert "2^24" in model.manifest["warnings"][0]
