@@ -49,7 +49,7 @@ def prepare(
     options = policy.options
     resolution = policy.resolve()
     network = resolution.network
-    batch_size = _batch_size(options)
+    batch_size = options.fixed_batch
     publish.check_targets(model, policy.read, options)
     built = _build(network, options)
     if options.target:
@@ -102,16 +102,12 @@ def model_sha256(policy: Recognised, model: Path) -> str:
         return builder.write(built, stage / model.name, is_external, lambda text: None)[-1].sha256
 
 
-def _batch_size(options: Options) -> int | None:
-    return options.batch_size or (targets.TARGETS[options.target].batch_size if options.target else None)
-
-
 def _build(network: ir.Network, options: Options) -> builder.Built:
     return builder.build(
         network,
         options.opset,
         options.precision,
-        _batch_size(options),
+        options.fixed_batch,
         options.metadata,
         portable=options.portable,
         keep_names=options.keep_names,

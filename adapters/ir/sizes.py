@@ -202,19 +202,28 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def minimum(a: Size, b: Size) -> Size:
-    low, high = bounds(a - b)
-    if high <= 0 or low >= 0:
-        return a if high <= 0 else b
+    if (is_first := _is_at_most(a, b)) or _is_at_most(b, a):
+        return a if is_first else b
     (low_a, high_a), (low_b, high_b) = bounds(a), bounds(b)
     return _call("min", *sorted((a, b), key=str), low=min(low_a, low_b), high=min(high_a, high_b))
 
 
 def maximum(a: Size, b: Size) -> Size:
-    low, high = bounds(a - b)
-    if high <= 0 or low >= 0:
-        return b if high <= 0 else a
+    if (is_second := _is_at_most(a, b)) or _is_at_most(b, a):
+        return b if is_second else a
     (low_a, high_a), (low_b, high_b) = bounds(a), bounds(b)
     return _call("max", *sorted((a, b), key=str), low=max(low_a, low_b), high=max(high_a, high_b))
+
+
+def _is_at_most(a: Size, b: Size) -> bool:
+    """Whether a <= b is plain to see: from their ranges, or as in min(5, n) <= n and n // 2 <= n."""
+    if bounds(a - b)[1] <= 0:
+        return True
+    left, right = (size.factor if isinstance(size, Dim) else None for size in (a, b))
+    if left and left.function == "//" and left.low >= 0 and bounds(left.operands[1])[0] >= 1:
+        return bounds(left.operands[0] - b)[1] <= 0
+    is_least = left is not None and left.function == "min" and b in left.operands
+    return is_least or (right is not None and right.function == "max" and a in right.operands)
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:

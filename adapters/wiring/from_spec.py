@@ -73,7 +73,9 @@ def follow(net: Wiring, written: Spec, name: str, is_policy: bool = False) -> No
     for key in (*named, *(key for key in ("logits", "value") if key in values)):
         output = _find(key, values, f"{name}, at outputs")
         if 0 in output.shape:
-            raise RefusedError(f"{name}, at outputs: '{key}' is empty, as {show(output.shape)}. Check its slices.")
+            raise RefusedError(
+                f"{name}, at outputs: '{key}' is empty, as {show(output.shape)}. Check its slices."
+            )
         net.outputs[key] = upgrade.as_output(output) if is_old or output.constant else output
     known = {part: None for tensor in net.weights.tensors for part in _prefixes(tensor)}
     for path in map(net.weights.own_path, written.unused):

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..adapters import errors, ir
-from ..adapters.ir import ops
+from ..adapters.ir import ops, shapes, tensor
 from .graph import Graph
-from .inputs import Inputs, is_written_out
+from .inputs import SMALL_CONSTANT, Inputs, is_written_out
 
 
 def reshape(g: Graph, x: str, old: Sequence[ir.Size], new: Sequence[ir.Size]) -> str:
@@ -22,6 +24,13 @@ def reshape(g: Graph, x: str, old: Sequence[ir.Size], new: Sequence[ir.Size]) ->
 def expand(g: Graph, op: ops.Expand, inputs: Inputs) -> str:
     x, rank = inputs.values[0], inputs.node.results[0].rank
     shape = [*[1] * (rank - len(op.shape)), *map(g.resolved, op.shape)]
+    whole = list(map(g.resolved, inputs.node.results[0].shape))
+    if (
+        (row := x.constant) and shapes.is_known(whole) and shapes.count(whole) <= SMALL_CONSTANT
+    ):  # a fixed batch
+        known = shapes.known(whole)
+        repeated = tensor.Tensor(known, row.dtype, lambda: np.broadcast_to(row.read(), known), row.origins)
+        return g.numbers(repeated, "rows", x.dtype)
     if x.constant and is_written_out(x, g.portable):  # tract cannot add an axis
         name = g.numbers(x.constant.reshape(*[1] * (rank - x.rank), *x.constant.shape), "row", x.dtype)
     else:

@@ -71,14 +71,14 @@ class Inputs:
         return [self[place] for place in range(len(self.values))]
 
 
-_SMALL_CONSTANT = 1 << 14
+SMALL_CONSTANT = 1 << 14
 _MOST_GROWTH = 8
 
 
 def is_written_out(constant: ir.Value, is_needed_whole: bool) -> bool:
     """A large constant that is made from few numbers, as a causal mask is, is left to the runtime."""
     size = constant.constant.size if constant.constant else 0
-    if is_needed_whole or size <= _SMALL_CONSTANT or isinstance(constant.op, ops.Constant):
+    if is_needed_whole or size <= SMALL_CONSTANT or isinstance(constant.op, ops.Constant):
         return True
     leaves = (node.op for node in ir.whole_order([constant]))
     return size <= _MOST_GROWTH * sum(op.tensor.size for op in leaves if isinstance(op, ops.Constant))

@@ -21,6 +21,7 @@ def scopes(network: ir.Graph) -> dict[ir.Node, str]:
         is_normaliser = before in ports and isinstance(node.op, ops.Elementwise)
         places[node] = owner if owner and not is_normaliser else before
         step = node.op.kind if isinstance(node.op, ops.Activation) else node.op.name
+        step = "argmax" if isinstance(node.op, ops.BestChoice) else step
         found[node] = owner or f"{endings.get(node, before)}/{step}"
     return found
 

@@ -17,7 +17,7 @@ def test_nodes_are_named_after_layers_and_the_steps_round_them(export):
     first = "network_body/_body_endoder/seq_layers/0"
     assert {f"{first}/gemm", f"{first}/silu/sigmoid", "obs_1/clip"} <= set(nodes)
     assert "network_body/observation_encoder/processors/1/normalizer/sub" in nodes
-    assert nodes[-2:] == ["action/clip", "action/rescale/mul"]
+    assert nodes[-2:] == ["action/clip", "action/multiply/mul"]
     assert {f"{first}/weight", f"{first}/bias"} <= {weight.name for weight in named.initializer}
 
 

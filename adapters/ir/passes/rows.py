@@ -154,6 +154,8 @@ def kept_axes(node: Node) -> list[Sequence[int | None]]:
             return [aligned(x.rank, 1), [*aligned(node.inputs[1].rank, 2)[:-1], rank - 1]]
         case ops.Attention():
             return [aligned(each.rank, 2) for each in node.inputs]
+        case ops.BatchNorm(channels=channels):
+            return [without([1 if channels == "first" else rank - 1]), *mixed[1:]]
         case ops.OnSamples():
             return [
                 [0, *axes[1:]] if is_sample else axes

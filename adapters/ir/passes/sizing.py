@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from ...errors import ShapeError
-from .. import ops, sizes
+from .. import sizes
 from ..graph import Node, Value, apply_all, open_sizes
 from ..network import AnyGraph, Graph, rewrite
 from ..rebuilding import reapplied
@@ -35,9 +35,9 @@ def specialise(graph: AnyGraph, values: Mapping[str, Size]) -> AnyGraph:
             raise ShapeError(f"it holds only where {condition}")
 
     def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        op = node.op.with_sizes(lambda size: sizes.resolve(size, values))
-        is_same = op == node.op if isinstance(op, ops.Input) else not node.op.open_sizes()
-        return reapplied(node, inputs) if is_same else apply_all(op, *inputs)
+        if not values.keys() & sizes.names(*node.op.open_sizes()).keys():
+            return reapplied(node, inputs)
+        return apply_all(node.op.with_sizes(lambda size: sizes.resolve(size, values)), *inputs)
 
     left = tuple(condition for condition in stated.values() if condition.verdict() is None)
     return replace(rewrite(graph, {}, rule), conditions=left)
