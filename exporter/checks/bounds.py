@@ -115,6 +115,8 @@ class Expectation:
         wanted, allowed = self._first_rows(self.answers[value], got), self._first_rows(allowed, got)
         if got.shape != wanted.shape:
             return Difference(math.inf, math.inf, (), math.nan, math.nan)
+        if not got.size:  # as a crop is, at the least size
+            return Difference(0.0, 0.0, (), 0.0, 0.0)
         if is_choice(value):
             error = np.zeros(got.shape)
             excess = np.where(got == wanted, 0, self._tie_gaps(value, got, wanted, allowed))

@@ -174,7 +174,7 @@ def _judge_rounding(expectation: Expectation, value: ir.Value, got: tensor.Array
 
 def _overflows(value: ir.Value, answers: tensor.Array) -> bool:
     """A score that the network masks with -inf, or with float32's lowest number, is no overflow."""
-    if not value.is_float:
+    if not value.is_float or not answers.size:
         return False
     if not answers.max() < LARGEST:
         return True
