@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from .patterns import Found, Pattern, anything, fixed, loosely, number, op
+from ...ir import sizes
+from .patterns import Found, Pattern, anything, count, fixed, loosely, number, op, where
 from .terms import Term, reshaped, unshaped
 from .tidying import kept_shape
 
@@ -51,21 +52,17 @@ def _activated(kind: str, operand: Pattern, *parameters: float) -> Pattern:
     return op("activation", operand, kind=kind, parameters=parameters)
 
 
-def _where(condition: Pattern, yes: Pattern | float, no: Pattern | float) -> Pattern:
-    return op("select_n", condition, no, yes)
-
-
-_curve = op("expm1", _where(op("gt", x, 0), 0, x))
+_curve = op("expm1", where(op("gt", x, 0), 0, x))
 _cubic = (x + op("integer_pow", x, y=3) * 0.044715) * math.sqrt(2 / math.pi)
 _gelu_tanh = x * ((op("tanh", _cubic) + 1) * 0.5)
-_softplus = _where(op("ne", x, x), x, _activated("relu", x) + op("log1p", op("exp", -op("abs", x))))
+_softplus = where(op("ne", x, x), x, _activated("relu", x) + op("log1p", op("exp", -op("abs", x))))
 
 _activation("relu", op("max", x, 0))
 _activation("hard_tanh", op("min", _activated("relu", x), 6), 0, 6)
-_activation("hard_tanh", _where(op("gt", x, 1), 1, _where(op("lt", x, -1), -1, x)))
-_activation("leaky_relu", _where(op("ge", x, 0), x, x * a), "a")
-_activation("elu", _where(op("gt", x, 0), x, _curve))
-_activation("elu", _where(op("gt", x, 0), x, _curve * a), "a")
+_activation("hard_tanh", where(op("gt", x, 1), 1, where(op("lt", x, -1), -1, x)))
+_activation("leaky_relu", where(op("ge", x, 0), x, x * a), "a")
+_activation("elu", where(op("gt", x, 0), x, _curve))
+_activation("elu", where(op("gt", x, 0), x, _curve * a), "a")
 _activation("selu", _activated("elu", x, 1.6732632) * 1.0507009873554805)
 _activation("celu", _activated("relu", x) + op("expm1", op("min", x, 0)))
 _activation("celu", _activated("relu", x) + op("expm1", op("min", x, 0) / a) * a, "a")
@@ -81,24 +78,22 @@ _activation("hard_swish", x * _activated("hard_sigmoid", x))
 
 @_rule(op("min", op("max", x, a), b))
 def _clip(term: Term, found: Found) -> Term | None:
-    return (
-        term.becomes("clip", found["x"], low=found["a"], high=found["b"])
-        if found["a"] <= found["b"]
-        else None
-    )
+    if not found["a"] <= found["b"]:
+        return None
+    return term.becomes("clip", found["x"], low=found["a"], high=found["b"])
 
 
-@_rule(op("reduce_sum", x).named("sum") / a)
+@_rule(op("reduce_sum", x).named("sum") / count("n"))
 def _mean(term: Term, found: Found) -> Term | None:
     total = found["sum"]
-    is_mean = found["a"] * total.size == found["x"].size and term.dtype.startswith("float")
+    is_mean = found["n"] * total.size == found["x"].size and term.dtype.startswith("float")
     return term.becomes("mean", found["x"], **total.settings) if is_mean else None
 
 
 @_rule(op("reduce_window_sum", x).named("sum") / a)
 def _average_pool(term: Term, found: Found) -> Term | None:
     settings = found["sum"].settings
-    is_mean = found["a"] == math.prod(settings["window_dimensions"]) and term.dtype.startswith("float")
+    is_mean = found["a"] == sizes.product(settings["window_dimensions"]) and term.dtype.startswith("float")
     return term.becomes("average_pool", found["x"], **settings) if is_mean else None
 
 
@@ -167,24 +162,25 @@ def _batch_norm(term: Term, found: Found) -> Term | None:
     return term.becomes("batch_norm", found["x"], *filter(None, weights), epsilon=found["epsilon"])
 
 
-def _over_last_axes(weight: Term, whole: Term, count: int) -> Term | None:
+def _over_last_axes(weight: Term, whole: Term, rank: int) -> Term | None:
     """The weight in the shape of the last axes, if it has a number for each of their entries and no more."""
-    sizes = whole.shape[-count:]
-    fits = bool(sizes) and weight.shape_among(whole.rank) == (1,) * (whole.rank - count) + sizes
-    return reshaped(weight, sizes) if fits else None
+    last = whole.shape[-rank:]
+    fits = bool(last) and weight.shape_among(whole.rank) == (1,) * (whole.rank - rank) + last
+    return reshaped(weight, last) if fits else None
 
 
 @_rule(op("dot_general", anything("lhs"), anything("rhs")).named("product") + bias)
 def _dense(term: Term, found: Found) -> Term | None:
     lhs, rhs, product = found["lhs"], found["rhs"], found["product"]
     (summed, _), (stacked, _) = product.settings["dimension_numbers"]
-    if stacked or lhs.is_fixed == rhs.is_fixed:
+    if stacked or lhs.is_fixed == rhs.is_fixed or not lhs.dtype == rhs.dtype == term.dtype:
         return None
     from_lhs = lhs.rank - len(summed)
     own = [size if (dim < from_lhs) == lhs.is_fixed else 1 for dim, size in enumerate(product.shape)]
     if found["bias"].shape_among(product.rank) != tuple(own) or found["bias"].number is not None:
         return None
-    return term.becomes("dense", lhs, rhs, reshaped(found["bias"], [math.prod(own)]), **product.settings)
+    offsets = reshaped(found["bias"], [sizes.product(own)])
+    return term.becomes("dense", lhs, rhs, offsets, is_weight_first=lhs.is_fixed, **product.settings)
 
 
 @_rule(loosely(op("conv_general_dilated", x, fixed("kernel"))).named("result") + bias)
@@ -197,38 +193,3 @@ def _convolution(term: Term, found: Found) -> Term | None:
         return None
     offsets = reshaped(found["bias"], [conv.shape[channel]])
     return reshaped(conv.becomes(conv.primitive, *conv.inputs, offsets, **conv.settings), term.shape)
-
-
-_wrapped = _where(op("lt", x, 0), x + a, x)
-
-
-@_rule(op("gather", anything("table"), anything("indices")))
-def _gather(term: Term, found: Found) -> Term | None:
-    """Take the indices of each axis apart, since one of them may count the rows of the batch."""
-    table, indices = term.inputs
-    axes = term.settings["dimension_numbers"]["start_index_map"]
-    is_joined = indices.primitive == "concatenate" and indices.settings["dimension"] == indices.rank - 1
-    if is_joined and len(indices.inputs) == len(axes):
-        columns = list(indices.inputs)
-    elif len(axes) == 1:
-        columns = [indices]
-    else:
-        columns = [
-            indices.becomes("select", indices, shape=indices.shape[:-1], axis=-1, index=place)
-            for place in range(len(axes))
-        ]
-    parts = [
-        reshaped(_in_range(unshaped(column), table.shape[axis], term), indices.shape[:-1])
-        for column, axis in zip(columns, axes, strict=True)
-    ]
-    return term.becomes("pick", table, *parts, **term.settings)
-
-
-def _in_range(indices: Term, size: int, gather: Term) -> Term:
-    """JAX clamps an index. A token of the input is left alone, so that a wrong one is an error."""
-    found = next(_wrapped.ways(indices, {}), {})
-    given = found["x"] if found.get("a") == size else indices
-    mode = gather.settings["mode"]
-    if mode == "FILL_OR_DROP" or (unshaped(given).primitive == "input" and mode != "CLIP"):
-        return given
-    return indices.becomes("clip", indices, low=0, high=size - 1)

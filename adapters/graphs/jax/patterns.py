@@ -69,6 +69,11 @@ def number(name: str) -> Pattern:
     return Pattern(lambda term, found: iter(()) if term.number is None else _bound(name, term.number, found))
 
 
+def count(name: str) -> Pattern:
+    """A whole number or an open size."""
+    return Pattern(lambda term, found: iter(()) if term.count is None else _bound(name, term.count, found))
+
+
 def loosely(pattern: Pattern) -> Pattern:
     """The pattern, perhaps reshaped. Whoever uses this must check the shapes."""
     return Pattern(lambda term, found: pattern.ways(unshaped(term), found))
@@ -90,6 +95,10 @@ def op(primitive: str, *parts: Part, **settings: object) -> Pattern:
             yield from _all(parts, term.inputs[::-1], found)
 
     return Pattern(ways)
+
+
+def where(condition: Pattern, yes: Part, no: Part) -> Pattern:
+    return op("select_n", condition, no, yes)
 
 
 def _all(parts: Sequence[Part], terms: Sequence[Term], found: Found) -> Iterator[Found]:

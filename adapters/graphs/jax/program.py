@@ -5,11 +5,13 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from ...ir.shapes import Shape
 from ...ir.tensor import Array
 
-Shape: TypeAlias = tuple[int, ...]
-# A primitive's parameters under JAX's names: numbers, text, tuples and dicts of those, and programs.
+# A primitive's parameters under JAX's names: numbers, sizes, text, tuples and dicts of those, and programs.
 Settings: TypeAlias = Mapping[str, Any]
+# Finds the line of the user's code that an equation comes from, if there is one.
+Origin: TypeAlias = Callable[[], str]
 
 
 class Variable(Struct, frozen=True, eq=False):
@@ -17,13 +19,6 @@ class Variable(Struct, frozen=True, eq=False):
 
     shape: Shape
     dtype: str
-
-
-class Origin(Struct, frozen=True):
-    """The module that made an equation, and a function that finds its line in the user's code."""
-
-    scope: str = ""
-    line: Callable[[], str] = str
 
 
 class Equation(Struct, frozen=True):

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..flow.flow import Flow
+from ...ir import Value
 
-Function = TypeVar("Function", bound=Callable[..., Flow])
+Function = TypeVar("Function", bound=Callable[..., Value])
 
-TABLE: dict[str, Callable[..., Flow]] = {}
+TABLE: dict[str, Callable[..., Value]] = {}
 
 
 def primitive(*names: str) -> Callable[[Function], Function]:
     """Enter a function under these names, or under its own.
 
-    One with a parameter `shape` or `dtype` is given that of its result.
+    One with a parameter `shape` or `dtype` is given that of its result, and one with `rows` the batch.
     """
 
     def enter(function: Function) -> Function:

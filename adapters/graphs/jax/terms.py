@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct, field
 
+from ...ir import Dim, Size, shapes, sizes
+from ...ir.shapes import Shape
 from ...ir.tensor import Array
-from .program import Origin, Settings, Shape
+from .program import Origin, Settings
 
 _serials = itertools.count()
 
 
 class Term(Struct, frozen=True, eq=False):
-    """A primitive with its operands. The leaves are `input`, `weight` and `numbers`."""
+    """A primitive with its operands. The leaves are `input`, `weight`, `numbers`, `size` and `iota`."""
 
     primitive: str
     inputs: tuple[Term, ...]
     shape: Shape
     dtype: str
     settings: Settings = field(default_factory=dict)
-    origin: Origin = Origin()
-    is_fixed: bool = True  # no input affects it
+    origin: Origin = str
+    is_fixed: bool = True  # no input and no open size affects it
     serial: int = field(default_factory=lambda: next(_serials))
 
     def __repr__(self) -> str:
@@ -35,8 +36,8 @@ class Term(Struct, frozen=True, eq=False):
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return sizes.product(self.shape)
 
     @property
     def number(self) -> float | None:
@@ -46,6 +47,15 @@ class Term(Struct, frozen=True, eq=False):
         value = self.settings["values"][()]
         # The shortest digits that give the same float32: 0.01, and not 0.009999999776.
         return float(str(value)) if self.dtype == "float32" else value.item()
+
+    @property
+    def count(self) -> Size | None:
+        """Its value, if it is an open size, or one whole number from the model's code."""
+        if self.primitive == "size":
+            size: Dim = self.settings["size"]
+            return size
+        is_whole = self.number is not None and float(self.number).is_integer()
+        return int(self.settings["values"]) if is_whole else None
 
     def shape_among(self, rank: int) -> Shape:
         """Its shape as broadcasting sees it, beside tensors of this rank."""
@@ -60,23 +70,31 @@ class Term(Struct, frozen=True, eq=False):
 def applied(
     primitive: str, inputs: Sequence[Term], shape: Shape, dtype: str, settings: Settings, origin: Origin
 ) -> Term:
-    return Term(primitive, tuple(inputs), shape, dtype, settings, origin, all(x.is_fixed for x in inputs))
+    is_fixed = all(x.is_fixed for x in inputs) and shapes.is_known(shape)
+    return Term(primitive, tuple(inputs), shape, dtype, settings, origin, is_fixed)
 
 
 def numbers(values: Array) -> Term:
     return Term("numbers", (), values.shape, values.dtype.name, {"values": values})
 
 
-def reshaped(x: Term, shape: Sequence[int]) -> Term:
+def counted(size: Size, dtype: str) -> Term:
+    """A size as a scalar."""
+    if isinstance(size, Dim):
+        return Term("size", (), (), dtype, {"size": size}, is_fixed=False)
+    return numbers(np.asarray(size).astype(dtype))
+
+
+def reshaped(x: Term, shape: Sequence[Size]) -> Term:
     x, shape = unshaped(x), tuple(shape)
     if x.shape == shape:
         return x
     if x.primitive == "expand" and not x.inputs[0].shape:
         return expanded(x.inputs[0], shape)
-    if x.number is not None:
+    if x.number is not None or x.primitive == "size":
         return expanded(x, shape)
     if x.primitive == "numbers":
-        return numbers(np.reshape(x.settings["values"], shape))
+        return numbers(np.reshape(x.settings["values"], shapes.known(shape)))
     return x.becomes("reshape", x, shape=shape)
 
 
@@ -89,7 +107,7 @@ def expanded(x: Term, shape: Shape) -> Term:
     x = x.inputs[0] if x.primitive == "expand" else x
     if x.shape == shape:
         return x
-    is_repeated = x.size != math.prod(shape) or not x.shape
+    is_repeated = x.size != sizes.product(shape) or not x.shape
     return x.becomes("expand", x, shape=shape) if is_repeated else reshaped(x, shape)
 
 

@@ -1,4 +1,4 @@
-"""Turns a program into terms. Calls are inlined, a scan is unrolled, and both sides of a cond are kept."""
+"""Turns a program into terms. Calls are inlined, loops are unrolled, and both sides of a cond are kept."""
 
 import itertools
 from collections.abc import Hashable, Sequence
@@ -6,9 +6,11 @@ from collections.abc import Hashable, Sequence
 from msgspec.structs import replace
 
 from ... import limits
-from ...formats.weights.layers import join
+from ...ir import Dim
 from ...ir.tensor import Array
+from . import recurrent
 from .fusing import fused
+from .indices import with_columns
 from .program import Equation, Origin, Program, Variable
 from .terms import Term, applied, numbers
 from .tidying import tidied
@@ -21,7 +23,7 @@ CALLS = (
 
 
 def unroll(program: Program, inputs: Sequence[Term]) -> list[Term]:
-    return _Unroller().call(program, inputs, Origin())
+    return _Unroller().call(program, inputs, str)
 
 
 class _Unroller:
@@ -55,6 +57,10 @@ class _Unroller:
             return self.call(body, inputs, origin)
         if primitive == "scan":
             return self._scan(equation, inputs)
+        if primitive == "while" and (results := self._while(equation, inputs)):
+            return results
+        if primitive in ("sort", "top_k"):
+            return self._ranked(equation, inputs)
         if primitive == "cond":
             branches = [self.call(branch, inputs[1:], origin) for branch in settings["branches"]]
             sides = zip(equation.outputs, *branches, strict=True)
@@ -70,15 +76,20 @@ class _Unroller:
                 self._add("select", inputs, y, origin, axis=settings["axis"], index=index)
                 for index, y in enumerate(equation.outputs)
             ]
-        if len(equation.outputs) > 1:  # none of these is in the table
-            return [applied(primitive, inputs, y.shape, y.dtype, {}, origin) for y in equation.outputs]
+        if len(equation.outputs) > 1 or primitive == "while":
+            return _unsupported(equation, inputs)
         return [self._add(primitive, inputs, y, origin, **settings) for y in equation.outputs]
 
     def _scan(self, equation: Equation, inputs: list[Term]) -> list[Term]:
         settings, origin = equation.settings, equation.origin
         body, held, carried = settings["jaxpr"], settings["num_consts"], settings["num_carry"]
-        limits.OPERATIONS.check(settings["length"] * len(body.equations), "a scan, once it is unrolled,")
         carry, sequences = inputs[held : held + carried], inputs[held + carried :]
+        if isinstance(settings["length"], Dim):
+            layer = recurrent.layer(
+                equation, carry, sequences, lambda step: self.call(body, [*inputs[:held], *step], origin)
+            )
+            return layer or _unsupported(equation, inputs, length=settings["length"])
+        limits.OPERATIONS.check(settings["length"] * len(body.equations), "a scan, once it is unrolled,")
         times = range(settings["length"])
         history = {}
         for time in reversed(times) if settings["reverse"] else times:
@@ -94,11 +105,36 @@ class _Unroller:
         ]
         return [*carry, *stacks]
 
+    def _while(self, equation: Equation, inputs: list[Term]) -> list[Term] | None:
+        """None unless numbers from the model's code say when it ends."""
+        settings, origin = equation.settings, equation.origin
+        first, second = settings["cond_nconsts"], settings["cond_nconsts"] + settings["body_nconsts"]
+        body, carry, steps = settings["body_jaxpr"], inputs[second:], 0
+        while goes_on := self.call(settings["cond_jaxpr"], [*inputs[:first], *carry], origin)[0].number:
+            steps += len(body.equations) + 1
+            limits.OPERATIONS.check(steps, "a while_loop, once it is unrolled,")
+            carry = self.call(body, [*inputs[first:second], *carry], origin)
+        return None if goes_on is None else carry
+
+    def _ranked(self, equation: Equation, inputs: list[Term]) -> list[Term]:
+        """A sort or a top_k, as indices and the entries at those. The last key is sorted by first."""
+        settings, origin, is_sort = equation.settings, equation.origin, equation.primitive == "sort"
+        shape = equation.outputs[0].shape
+        axis = settings.get("dimension", settings.get("axis", -1)) % len(shape)
+        for key in reversed(range(settings.get("num_keys", 1))):
+            ranks = Variable(shape, "int32" if is_sort else equation.outputs[1].dtype)
+            indices = self._add("top_k", [inputs[key]], ranks, origin, axis=axis, largest=not is_sort)
+            inputs = [
+                self._add("take_along", [x, indices], Variable(shape, x.dtype), origin, axis=axis)
+                for x in inputs
+            ]
+        return inputs if is_sort else [*inputs, indices]
+
     def _add(
         self, primitive: str, inputs: Sequence[Term], result: Variable, origin: Origin, /, **settings: object
     ) -> Term:
         term = self._shared(applied(primitive, inputs, result.shape, result.dtype, settings, origin))
-        return self._shared(fused(self._shared(tidied(term))))
+        return self._shared(with_columns(fused(self._shared(tidied(term)))))
 
     def _shared(self, term: Term) -> Term:
         if not term.inputs:
@@ -107,6 +143,14 @@ class _Unroller:
         return self._terms.setdefault(key, term)
 
 
+def _unsupported(equation: Equation, inputs: Sequence[Term], **settings: object) -> list[Term]:
+    """Terms that the table does not have. They matter only if an output needs them."""
+    return [
+        applied(equation.primitive, inputs, y.shape, y.dtype, settings, equation.origin)
+        for y in equation.outputs
+    ]
+
+
 def _within(caller: Origin, own: Origin) -> Origin:
     """JAX traces its own functions once, so a line inside one may be that of an earlier caller."""
-    return Origin(join(caller.scope, own.scope), lambda: own.line() or caller.line())
+    return lambda: own() or caller()

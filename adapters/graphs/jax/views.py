@@ -2,70 +2,54 @@
 
 from collections.abc import Sequence
 
-from ...spec import spec
-from ..flow import arithmetic, joining, views
-from ..flow.flow import Flow, Graph, UnsupportedError
-from .program import Shape
+from ...errors import UnsupportedError
+from ...ir import Size, Value, consulting
+from ...ir.formulas import views
+from ...ir.shapes import Shape
 from .table import TABLE, primitive
 
 TABLE |= {
-    "expand": lambda g, x, shape: views.expand(g, x, shape),
-    "transpose": lambda g, x, permutation: views.permute(g, x, permutation),
-    "cut": lambda g, x, axis, start, stop: views.cut(g, x, axis, start, stop),
-    "select": lambda g, x, axis, index: views.select(g, x, axis, index),
-    "concatenate": lambda g, *parts, dimension: joining.concat(g, parts, dimension),
-    "stack": lambda g, *parts, axis: joining.stack(g, parts, axis),
+    "expand": views.expand,
+    "cut": views.cut,
+    "select": views.select,
+    "transpose": lambda x, permutation: views.permute(x, permutation),
+    "concatenate": lambda *parts, dimension: views.concat(parts, dimension),
+    "stack": lambda *parts, axis: views.stack(parts, axis),
+    "iota": lambda shape: views.arange(shape[0]),
 }
 
 
 @primitive()
-def reshape(g: Graph, x: Flow, shape: Shape, dimensions: Sequence[int] = ()) -> Flow:
-    x = views.permute(g, x, dimensions) if dimensions else x
-    # A time axis of one step before the batch stays out of the graph this way.
-    if x.batch and shape == (1, *x.shape):
-        return views.unsqueeze(g, x, 0)
-    if x.batch and x.shape == (1, *shape):
-        return views.squeeze(g, x, [0])
-    return views.reshape(g, x, shape)
+def reshape(x: Value, shape: Shape, dimensions: Sequence[int] = ()) -> Value:
+    return views.reshape(views.permute(x, dimensions) if dimensions else x, shape)
 
 
 @primitive("slice")
-def slice_(
-    g: Graph, x: Flow, start_indices: Sequence[int], limit_indices: Sequence[int], strides: Sequence[int] = ()
-) -> Flow:
-    for dim, (start, stop) in enumerate(zip(start_indices, limit_indices, strict=True)):
-        x = views.cut(g, x, dim, start, stop, strides[dim] if strides else 1)
+def slice_(x: Value, start_indices: Shape, limit_indices: Shape, strides: Sequence[int] = ()) -> Value:
+    for axis, (start, stop) in enumerate(zip(start_indices, limit_indices, strict=True)):
+        x = views.cut(
+            x, axis, start, None if stop == x.shape[axis] else stop, strides[axis] if strides else 1
+        )
     return x
 
 
 @primitive()
-def rev(g: Graph, x: Flow, dimensions: Sequence[int]) -> Flow:
-    for dim in dimensions:
-        x = views.reverse(g, x, dim)
+def rev(x: Value, dimensions: Sequence[int]) -> Value:
+    for axis in dimensions:
+        x = views.reverse(x, axis)
     return x
 
 
 @primitive()
-def tile(g: Graph, x: Flow, reps: Sequence[int]) -> Flow:
-    for dim, times in enumerate(reps):
-        x = views.repeat(g, x, dim, times)
+def tile(x: Value, reps: Shape) -> Value:
+    for axis, times in enumerate(reps):
+        x = views.repeat(x, axis, times)
     return x
 
 
 @primitive()
-def iota(g: Graph, shape: Shape, dimension: int) -> Flow:
-    line = [size if dim == dimension else 1 for dim, size in enumerate(shape)]
-    return views.expand(g, views.reshape(g, views.arange(g, shape[dimension]), line), shape)
-
-
-@primitive()
-def pad(g: Graph, x: Flow, fill: Flow, padding_config: Sequence[Sequence[int]]) -> Flow:
+def pad(x: Value, fill: Value, padding_config: Sequence[Sequence[Size]]) -> Value:
     if any(between for _, _, between in padding_config):
         raise UnsupportedError("padding between the entries of an axis")
-    pairs = {dim: [before, after] for dim, (before, after, _) in enumerate(padding_config) if before or after}
-    if not pairs:
-        return x
-    x, axes = arithmetic.along(g, x, list(pairs), "padding")
-    by_axis = dict(zip(axes, pairs.values(), strict=True))
-    pads = [by_axis.get(axis, [0, 0]) for axis in range(min(axes), len(x.value.shape))]
-    return g.add(spec.Pad(pads=pads, fill=float(g.read(fill, "a value to pad with"))), x, kind=x.kind)
+    margins = {axis: (before, after) for axis, (before, after, _) in enumerate(padding_config)}
+    return views.pad(x, margins, fill=consulting.read(fill, "a value to pad with").item())

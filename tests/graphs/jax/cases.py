@@ -47,6 +47,7 @@ def mathematics(x):
         small**3,
         positive**small,
         jnp.arcsinh(x),
+        jnp.arccosh(positive + 1),
         jnp.arctan2(x[:, :3], x[:, 3:]),
         jnp.logaddexp(x, small),
         jax.vmap(jax.grad(lambda row: (jnp.sin(row) * row).sum()))(small),
@@ -89,11 +90,30 @@ def reductions(x):
     ]
 
 
+def sorting(x):
+    ties = jnp.sign(x)
+    return [
+        jnp.sort(x, axis=1),
+        jnp.sort(x, descending=True),
+        jnp.argsort(ties),
+        jnp.argsort(ties, descending=True),
+        jnp.lexsort([x, ties]),
+        *lax.top_k(x, 3),
+        lax.top_k(ties, 2)[1],
+        jnp.median(x, axis=-1),
+    ]
+
+
+def bits(x):
+    whole, count = jnp.floor(x * 40).astype(int), jnp.argsort(x)
+    return [whole << count, whole >> count, lax.shift_right_logical(whole, count), whole & 12, ~whole | 3]
+
+
 def views(x):
     first, rest = jnp.split(x, [1], axis=2)
     return [
-        x.transpose(2, 0, 1).reshape(4, -1).T.reshape(len(x), 2, 4),
-        lax.reshape(x, (len(x), 8), dimensions=(0, 2, 1)),
+        x.transpose(2, 0, 1).reshape(4, -1).T.reshape(x.shape[0], 2, 4),
+        lax.reshape(x, (x.shape[0], 8), dimensions=(0, 2, 1)),
         jnp.concatenate([rest, first, jnp.ones_like(first)], -1),
         jnp.stack(jnp.unstack(x, axis=1)[::-1], -1),
         x[:, ::-1, 1::2],
@@ -103,7 +123,7 @@ def views(x):
         jnp.pad(x, ((0, 0), (1, 0), (2, 1)), constant_values=0.5),
         jnp.pad(x, ((0, 0), (0, 0), (2, 1)), "reflect"),
         jnp.tril(x, 1) + jnp.arange(4),
-        jnp.broadcast_to(first, (len(x), 2, 5)),
+        jnp.broadcast_to(first, (x.shape[0], 2, 5)),
     ]
 
 
@@ -112,7 +132,7 @@ def indexing(x):
     return [
         x[:, :, np.array([3, -1, 0])],
         x[:, np.array([[1], [0]]), np.array([2, 9])],
-        x[jnp.arange(len(x)), 1, best],
+        x[jnp.arange(x.shape[0]), 1, best],
         jnp.take_along_axis(x, jnp.argmin(x, 2, keepdims=True), 2),
         jnp.linspace(-1, 1, 3)[best],
         jax.vmap(lambda row, place: row[:, place])(x, best),
@@ -121,6 +141,27 @@ def indexing(x):
         x.at[:, 1].set(0.5),
         x.at[:, :, 1:3].add(x[:, :, :2]),
         x.at[:, :, np.array([3, 0])].multiply(3.0),
+    ]
+
+
+def computed_indices(x):
+    each, best = jnp.arange(x.shape[0]), jnp.argmax(x[:, 0], -1)
+    wild, pair = (jnp.argsort(x[:, 0]) * 4 - 6), x[:, 1, :2]  # -6, -2, 2 and 6, of which two are out of range
+    return [
+        jax.vmap(lambda row, at: row[:, at])(x, wild),
+        jax.vmap(lambda row, at: row.at[:, at].get(mode="fill", fill_value=7.0))(x, wild),
+        jnp.take_along_axis(x[:, 0], wild, 1, mode="clip"),
+        jnp.take_along_axis(jnp.argsort(x[:, 1]), wild, 1),
+        jax.vmap(lambda row, at: lax.dynamic_slice(row, (0, at), (1, 2)))(x, wild[:, 0]),
+        jax.vmap(lambda row, new, at: lax.dynamic_update_slice(row, new, (at,)))(x[:, 0], pair, wild[:, 0]),
+        x.at[each, 1, best].set(9.0),
+        x.at[each, :, wild[:, 0]].set(pair),
+        x.at[each, :, wild[:, 0]].add(pair, mode="clip"),
+        jax.vmap(lambda row, at: row.at[at].set(row[::-1]))(x[:, 0], wild),
+        jax.vmap(lambda row, at: row.at[at // 8].subtract(row))(x[:, 0], wild),
+        jax.vmap(lambda row, at: jax.ops.segment_sum(row.T, at // 4, 2))(x, wild),
+        jax.vmap(lambda row, at: row.at[at].max(0.1).at[at - 1].min(0.2))(x[:, 0], best),
+        x.at[:, np.array([0, 1, 0]), np.array([1, 9, 1])].add(1.0),
     ]
 
 
@@ -167,8 +208,19 @@ def convolutions(x):
         nn.avg_pool(x, (2, 2), (1, 2), "SAME"),
         nn.avg_pool(x, (3, 3), padding="SAME", count_include_pad=False),
         nn.pooling.min_pool(x, (1, 2)),
-        jax.image.resize(x, (len(x), 7, 8, 2), "nearest"),
-        jax.image.resize(x, (len(x), 7, 8, 2), "bilinear"),
+        jax.image.resize(x, (x.shape[0], 7, 8, 2), "nearest"),
+        jax.image.resize(x, (x.shape[0], 7, 8, 2), "bilinear"),
+    ]
+
+
+def volumes(x):
+    return [
+        nn.Conv(3, (2, 3, 2), (1, 2, 2), kernel_dilation=(2, 1, 1))(x),
+        nn.ConvTranspose(2, (2, 2, 3), (2, 1, 2))(x),
+        nn.max_pool(x, (2, 2, 3), (1, 2, 2), "SAME"),
+        nn.avg_pool(x, (2, 3, 2), (2, 1, 1)),
+        lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 1, 1), (1,) * 5, "VALID", None, (1, 2, 1, 1, 1)),
+        lax.reduce_window(jnp.argsort(x, 2) + 2**30, -(2**31), lax.max, (1, 1, 2, 1, 1), (1,) * 5, "SAME"),
     ]
 
 
@@ -178,6 +230,7 @@ def sequences(x):
         nn.Bidirectional(nn.RNN(nn.GRUCell(2, activation_fn=nn.soft_sign)), nn.RNN(nn.SimpleCell(2)))(x),
         lax.scan(lambda h, row: (jnp.tanh(h + row),) * 2, x[:, 0], x.swapaxes(0, 1), reverse=True)[1][0],
         lax.fori_loop(0, 3, lambda i, h: jnp.tanh(h) + i, x),
+        lax.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 2, jnp.sin(s[1])), (0, x))[1],
         nn.remat(nn.Dense)(2)(x),
     ]
 
@@ -196,11 +249,15 @@ CASES = {
     mathematics: (6,),
     choices: (6,),
     reductions: (2, 4),
+    sorting: (2, 4),
+    bits: (6,),
     views: (2, 4),
     indexing: (2, 4),
+    computed_indices: (2, 4),
     products: (2, 4),
     norms: (4, 4),
     convolutions: (5, 4, 2),
+    volumes: (3, 4, 3, 2),
     sequences: (2, 4),
     ensembles: (5,),
 }

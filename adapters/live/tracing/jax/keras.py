@@ -15,7 +15,7 @@ from ....formats.containers import detect
 from ....formats.containers.checkpoint import Checkpoint, dig
 from ....formats.weights import fitting, keras as keras_weights
 from ....formats.weights.layers import Weights
-from ....ir import ops, shapes
+from ....ir import Row
 from ....ir.tensor import Array
 from ... import keras_objects
 from ...kinds import Live, blamed_on
@@ -25,6 +25,7 @@ from . import keras_ports
 from .network import Loader, Network, method_of
 
 _BUILD_IT = "Call it once on zeros, in the function that --model names."
+_ANY_SIZE = 64  # for an open size, while the model makes its weights
 
 
 class Keras(Network):
@@ -52,9 +53,10 @@ class Keras(Network):
         self._assigned: set[str] = set()
         self._last: tuple[Checkpoint, dict[str, Live]] | None = None
 
-    def prepare(self, rows: Sequence[ops.Input]) -> None:
+    def prepare(self, rows: Sequence[Row]) -> None:
         if len(rows) == 1 and not self._model.built:
-            self._call_once(shapes.known(rows[0].shape), rows[0].dtype)
+            shape = [size if isinstance(size, int) else _ANY_SIZE for size in rows[0].shape]
+            self._call_once(shape, rows[0].dtype)
 
     def completed(self, given: arguments.Given) -> arguments.Given:
         graph = self._graph()

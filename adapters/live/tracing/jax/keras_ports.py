@@ -6,7 +6,7 @@ import keras
 from msgspec.structs import replace
 
 from ....graphs.keras import ports
-from ....ir import ops
+from ....ir import Row
 from ...kinds import Live, is_a
 from ..arguments import Given
 
@@ -28,10 +28,9 @@ def completed(graph: Live, given: Given) -> Given:
             return replace(given, examples=dict(zip(inputs, arrays, strict=True)))
     if given.examples is not None or not given.rows.keys() <= inputs.keys():
         return given
-    rows = {
-        name: given.rows.get(name) or _row(graph, x, given.samples.get(name)) for name, x in inputs.items()
-    }
-    return given if any(None in row.shape for row in rows.values()) else replace(given, rows=rows)
+    return replace(
+        given, rows={name: given.rows.get(name) or _row(graph, x, name) for name, x in inputs.items()}
+    )
 
 
 def packed(graph: Live, given: Live) -> Live:
@@ -69,9 +68,8 @@ def _in_order(structure: Live) -> list[Live]:
     return [x for item in items for x in _in_order(item)]
 
 
-def _row(graph: Live, tensor: Live, sample: Live) -> ops.Input:
+def _row(graph: Live, tensor: Live, port: str) -> Row:
     embeddings = [layer for layer in graph.layers if isinstance(layer, keras.layers.Embedding)]
     looked_up = [x for layer in embeddings for node in layer._inbound_nodes for x in node.input_tensors]
     dtype = ports.input_dtype(tensor.dtype, is_tokens=any(x is tensor for x in looked_up))
-    is_sampled = None in tensor.shape[1:] and sample is not None
-    return ops.Input(tuple((sample if is_sampled else tensor).shape[1:]), dtype)
+    return Row(Row(tuple(tensor.shape[1:])).named(port), dtype)

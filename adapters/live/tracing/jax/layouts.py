@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from ....formats.containers.checkpoint import natural
 from ....formats.weights.layers import Weights
-from ....graphs.flow.state import is_state_name
-from ....ir import ops
+from ....graphs.state import is_state_name
+from ....ir import Row, dtypes
 from ...flax_objects import INFERENCE
 from ...kinds import Live
 from .. import arguments
@@ -19,6 +19,7 @@ from ..arguments import Binding, Given, Slot
 
 _KEYS = ("key", "rng", "rng_key", "prng_key")
 _MOST_WIDTHS = 8
+_PORT_DTYPES: Mapping[str, dtypes.Dtype] = {"float64": "float32", "int32": "int64"}
 
 
 class Layout(Struct, frozen=True):
@@ -54,15 +55,15 @@ class Layout(Struct, frozen=True):
         return [slot for slot in self.binding.slots if not any(slot in state for state in self.states)]
 
 
-def first_rows(weights: Weights) -> list[ops.Input]:
+def first_rows(weights: Weights) -> list[Row]:
     """The widths that the matrices read, of which one is that of a flat input."""
     axis = -1 if weights.framework.out_first else -2
     paths = sorted(weights.tensors, key=natural)
     widths = dict.fromkeys(x.shape[axis] for path in paths if (x := weights.tensors[path]).ndim in (2, 3))
-    return [ops.Input((width,)) for width in widths][:_MOST_WIDTHS]
+    return [Row((width,)) for width in widths][:_MOST_WIDTHS]
 
 
-def plain(who: str, parameters: Sequence[Parameter], given: Given, row: ops.Input | None = None) -> Layout:
+def plain(who: str, parameters: Sequence[Parameter], given: Given, row: Row | None = None) -> Layout:
     """Every input with its batch first."""
     filled = {
         place: each.name
@@ -72,6 +73,9 @@ def plain(who: str, parameters: Sequence[Parameter], given: Given, row: ops.Inpu
     }
     taken = [each for each in parameters if each.name not in filled.values()]
     binding = _grouped(arguments.bind(who, taken, given, row), taken)
+    for slot in binding.slots:
+        if slot.example is not None and not jax.config.jax_enable_x64:  # JAX has one float and one integer
+            slot.convert(_PORT_DTYPES.get(slot.row.dtype, slot.row.dtype))
     names = [*(each.name for each in taken), *[""] * len(binding.positional)]
     states = []
     for place, (name, value) in enumerate(
@@ -80,7 +84,7 @@ def plain(who: str, parameters: Sequence[Parameter], given: Given, row: ops.Inpu
         slots = [slot for slot in jax.tree.leaves(value) if isinstance(slot, Slot)]
         is_named = is_state_name(name) or all(is_state_name(slot.name) for slot in slots)
         is_observation = place == 0 and name in ("state", "states")
-        is_float = all(slot.row.dtype == "float32" for slot in slots)
+        is_float = all(dtypes.is_float(slot.row.dtype) for slot in slots)
         if is_named and is_float and not is_observation and 0 < len(slots) < len(binding.slots):
             states.append(slots)
     return Layout(binding, states, filled)
@@ -123,7 +127,7 @@ def _one_row(layout: Layout, is_example_one_row: bool = False) -> Layout:
     for slot in layout.binding.slots:
         slot.move_batch(None)
         if is_example_one_row and slot.example is not None:
-            slot.row, slot.example = ops.Input(slot.example.shape, slot.row.dtype), slot.example[None]
+            slot.row, slot.example = Row(slot.example.shape, slot.row.dtype), slot.example[None]
     return layout
 
 
@@ -138,7 +142,7 @@ def _time_first(layout: Layout) -> Layout | None:
     is_one_step = all(len(x) == 1 for x in examples)
     for slot, example in zip(layout.observations, examples, strict=True):
         if is_one_step:
-            slot.row, slot.example = ops.Input(example.shape[2:], slot.row.dtype), example[0]
+            slot.row, slot.example = Row(example.shape[2:], slot.row.dtype), example[0]
         else:
             slot.move_batch(1)
     return replace(layout, has_time=is_one_step)

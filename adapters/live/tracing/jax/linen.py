@@ -51,7 +51,10 @@ class Linen(Network):
         wanted = self._variables
         if wanted is None:
             wanted = jax.eval_shape(initial)
-            if problems := self._differences(wanted, weights):
+            # A weight whose shape follows an open size stops `apply`, which then names the line.
+            sizes = [size for leaf in jax.tree.leaves(wanted) for size in leaf.shape]
+            is_open = any(map(jax.export.is_symbolic_dim, sizes))
+            if not is_open and (problems := self._differences(wanted, weights)):
                 raise LateMisfitError(*problems)
         variables = jax.tree.map_with_path(lambda keys, leaf: arrays.get(path_of(keys), leaf), wanted)
         # With a key at hand a sample can be traced, and it matters only if an output reads it.

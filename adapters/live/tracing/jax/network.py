@@ -7,11 +7,11 @@ from typing import Protocol, TypeAlias
 
 import jax
 
+from .... import ir
 from ....errors import RefusedError, listing
 from ....formats.containers.checkpoint import Checkpoint
 from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
-from ....ir import ops
 from ...kinds import Live
 from ..arguments import Given
 
@@ -32,7 +32,7 @@ class Network(Protocol):
     parameters: list[inspect.Parameter]
     takes_one_row: bool
 
-    def prepare(self, rows: Sequence[ops.Input]) -> None:
+    def prepare(self, rows: Sequence[ir.Row]) -> None:
         """`rows` are those of --input, for a model that makes its weights when it is first called."""
         return
 

@@ -1,7 +1,6 @@
-"""Hands a jaxpr over as the plain data that `graphs.jaxpr` reads."""
+"""Hands a jaxpr over as the plain data that `graphs.jax` reads."""
 
 import enum
-import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -10,14 +9,15 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from ....graphs.jax.program import Equation, Origin, Program, Variable
+from ....graphs.jax.program import Equation, Program, Variable
 from ....ir.tensor import Array
 from ...kinds import Live
+from .symbols import Symbols
 
 _OURS = Path(__file__).parents[3]
 
 
-def program_of(jaxpr: Live) -> Program:
+def program_of(jaxpr: Live, symbols: Symbols) -> Program:
     held = jaxpr.consts if isinstance(jaxpr, core.ClosedJaxpr) else ()
     jaxpr = jaxpr.jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else jaxpr
     variables: dict[Live, Variable] = {}
@@ -25,7 +25,8 @@ def program_of(jaxpr: Live) -> Program:
     def variable(var: Live) -> Variable:
         if var not in variables:
             variables[var] = Variable(
-                tuple(getattr(var.aval, "shape", ())), str(getattr(var.aval, "dtype", ""))
+                tuple(map(symbols.size_of, getattr(var.aval, "shape", ()))),
+                str(getattr(var.aval, "dtype", "")),
             )
         return variables[var]
 
@@ -37,8 +38,8 @@ def program_of(jaxpr: Live) -> Program:
             equation.primitive.name,
             list(map(atom, equation.invars)),
             list(map(variable, equation.outvars)),
-            {name: plain for name, x in equation.params.items() if (plain := _plain(x)) is not None},
-            Origin(_scope(equation.source_info.name_stack), partial(_line, equation.source_info.traceback)),
+            {name: plain for name, x in equation.params.items() if (plain := _plain(x, symbols)) is not None},
+            partial(_line, equation.source_info.traceback),
         )
         for equation in jaxpr.eqns
     ]
@@ -50,26 +51,22 @@ def _numbers(array: Live) -> Array | None:
     return None if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) else np.asarray(array)
 
 
-def _plain(setting: Live) -> Live:
+def _plain(setting: Live, symbols: Symbols) -> Live:
     if isinstance(setting, core.Jaxpr | core.ClosedJaxpr):
-        return program_of(setting)
+        return program_of(setting, symbols)
+    if jax.export.is_symbolic_dim(setting):
+        return symbols.size_of(setting)
     if isinstance(setting, enum.Enum):
         return setting.name
     if hasattr(setting, "_asdict"):
         setting = setting._asdict()
     if isinstance(setting, Mapping):
-        return {name: _plain(item) for name, item in setting.items()}
+        return {name: _plain(item, symbols) for name, item in setting.items()}
     if isinstance(setting, tuple | list):
-        return tuple(map(_plain, setting))
-    if isinstance(setting, np.generic):
+        return tuple(_plain(item, symbols) for item in setting)
+    if isinstance(setting, np.generic | np.ndarray) and not setting.ndim:
         return setting.item()
     return setting if isinstance(setting, str | int | float | None) else type(setting).__name__
-
-
-def _scope(stack: Live) -> str:
-    """The modules' names, without the formulas of einsums and the transformations that JAX lists too."""
-    names = re.sub(r"\w+\(|\)|eqx\.nn\.", "", str(stack)).split("/")
-    return "/".join(name for name in names if re.fullmatch(r"\w[\w.]*", name) and "..." not in name)
 
 
 def _line(traceback: Live) -> str:
@@ -77,7 +74,7 @@ def _line(traceback: Live) -> str:
     for frame in getattr(traceback, "frames", ()):
         path = Path(frame.file_name)
         if path.is_relative_to(_OURS):
-            if path.name == "model.py":  # whatever lies further out called the export
+            if path.name == "tracer.py":  # whatever lies further out called the export
                 break
         elif not {"site-packages", "dist-packages"} & set(path.parts) and path.name != "contextlib.py":
             return f"{path.name}, line {frame.line_num}"

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import jax.numpy as jnp
 
 from ....errors import RefusedError
-from ....graphs.flow.ends import Key
 from ....graphs.jax.terms import Term, order
+from ....graphs.outputs import Key
 from ...kinds import Live
 from .. import distributions
 
