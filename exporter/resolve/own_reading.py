@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ..adapters import decisions, errors, ir, reading, recognise
 from ..adapters.formats.containers import checkpoint
 from ..adapters.ir import ops, shapes
+from ..adapters.ir.passes import sizing
 from ..adapters.wiring import assemble
 from ..checks import inputs
 from ..checks.rollout import rollout
@@ -73,7 +74,11 @@ def _matrices(nodes: list[ir.Node]) -> set[tuple[ir.Size, ir.Size]]:
 
 
 def _other_answers(network: ir.Network, own: Realised) -> str:
-    recorded = own.assembly.network
+    try:  # either may leave open a size that the other has as a number
+        network = _sized_like(network, own.assembly.network)
+        recorded = _sized_like(own.assembly.network, network)
+    except errors.ShapeError:
+        return ""
     ports = {port.name: port for port in recorded.outputs}
     shared = [x for x in network.outputs if x.name in ports and _numbers(x) == _numbers(ports[x.name])]
     if not shared or _inputs(network) != _inputs(recorded):
@@ -89,6 +94,16 @@ def _other_answers(network: ir.Network, own: Realised) -> str:
     except errors.CheckError:
         return "the two give different answers"
     return ""
+
+
+def _sized_like(network: ir.Network, other: ir.Network) -> ir.Network:
+    pairs = (
+        pair
+        for ours, theirs in zip(network.inputs, other.inputs, strict=False)
+        for pair in zip(ours.value.shape, theirs.value.shape, strict=False)
+    )
+    numbers = {own.text: size for own, size in pairs if isinstance(own, ir.Dim) and isinstance(size, int)}
+    return sizing.specialise(network, numbers) if numbers else network
 
 
 def _inputs(network: ir.Network) -> list[tuple[str, list[int | None]]]:

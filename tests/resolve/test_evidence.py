@@ -177,3 +177,22 @@ def test_derived_evidence_counts_the_samples(count, evidence, home, export):
     shutil.copy(model.path, home)
     (home / "model.json").write_text(json.dumps(old))
     assert exporter.verify(home / "model.json")["evidence"] == evidence
+
+
+@pytest.mark.parametrize("given", [None, "obs=6,4"], ids=["open spec", "fixed spec"])
+@pytest.mark.parametrize("is_open", [True, False], ids=["open file", "fixed file"])
+def test_a_spec_is_held_against_a_recorded_forward_whichever_leaves_a_size_open(
+    given, is_open, home, export, refused
+):
+    def program(factor, is_open):
+        torch.manual_seed(0)
+        module = Custom(lambda m, x: m.fc(x) * factor, fc=nn.Linear(4, 3))
+        sizes = {0: torch.export.Dim("rows")} | ({1: torch.export.Dim("time", max=9)} if is_open else {})
+        shapes = torch.export.ShapesCollection()
+        shapes[example := torch.ones(2, 6, 4)] = sizes
+        torch.export.save(torch.export.export(module, (example,), dynamic_shapes=shapes), home / "model.pt2")
+        return home / "model.pt2"
+
+    exporter.inspect(program(2, True), write_spec=home / "spec.yaml", input=given)
+    assert export(program(2, is_open), spec=home / "spec.yaml").manifest["evidence"] == "recorded"
+    refused(program(3, is_open), "different answers", spec=home / "spec.yaml")
