@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from exporter.adapters.graphs.flow.state import is_state_name
+from exporter.adapters.graphs.state import is_state_name
 from tests.support import assert_close, rows
 from tests.torch_models import answer, lively
 

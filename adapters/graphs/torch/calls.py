@@ -69,6 +69,7 @@ class Handle:
     base: Handle | None = None
     view: Callable[[Value], Value] | None = None
     made_by: str = ""
+    overlaps: bool = False
     version: int = 0
 
     @property
@@ -133,7 +134,9 @@ class Calls:
             self.write(keywords["out"], self._apply(_Call(name, arguments, settings)))
             return keywords["out"]
         if name == "embedding_renorm_" and isinstance(arguments[0], Handle):  # it makes no state of the table
-            arguments[0].content = self._apply(call._replace(name=name[:-1]))
+            table = arguments[0].root if arguments[0].made_by in ("detach", "data") else arguments[0]
+            table.content = self._apply(call._replace(name=name[:-1]))
+            table.version += table.base is None
             return arguments[0]
         if name in _RESTRIDING:
             return self._restride(call._replace(name=name[:-1]))
@@ -184,7 +187,7 @@ class Calls:
             return result
         given = list(call.handles())
         values = [x for x in map(_content, given) if isinstance(x, Value)]
-        are_contiguous = all(x.is_contiguous or _is_vector(x) for x in given[1:]) and all(
+        are_contiguous = all(x.is_contiguous or _rank(x) in (0, 1) for x in given[1:]) and all(
             x.is_contiguous for x in given[:1]
         )
         is_contiguous = aliasing.is_contiguous(call.name, call.keywords, values, are_contiguous, result)
@@ -200,13 +203,14 @@ class Calls:
         settings = [self.now(x) for x in call.arguments[1:]]
 
         def view(x: Value) -> Value:
-            y = TABLE[call.name](x, *settings, **call.keywords)
+            given = (call.arguments[0], [x]) if call.name == "einsum" else (x, *settings)
+            y = TABLE[call.name](*given, **call.keywords)
             made: Value = y if item is None else y[item]
             return made
 
-        overlaps = call.name == "unfold" and not (len(settings) == 3 and settings[2] >= settings[1])
         handle.base, handle.made_by, handle.version = base, call.name, base.root.version
-        handle.view = view if is_sure and not overlaps else None
+        handle.view = view if is_sure else None
+        handle.overlaps = call.name == "unfold" and not (len(settings) == 3 and settings[2] >= settings[1])
         self._views.append(handle)
 
     def _lost_view(self, error: RefusedError, base: Argument) -> RefusedError:
@@ -268,8 +272,8 @@ def _content(handle: Handle) -> Content:
     return handle.content
 
 
-def _is_vector(handle: Handle) -> bool:
-    return isinstance(handle.content, Value) and handle.content.rank < 2
+def _rank(handle: Handle) -> int | None:
+    return handle.content.rank if isinstance(handle.content, Value) else None
 
 
 def _written_back(handle: Handle, base: Content, content: Content) -> Content:
@@ -277,8 +281,10 @@ def _written_back(handle: Handle, base: Content, content: Content) -> Content:
         return content
     if isinstance(base, RefusedError):
         return base
+    if not handle.view or handle.overlaps:
+        return _unsure(handle)
     try:
-        return aliasing.written_back(handle.view, base, content) if handle.view else _unsure(handle)
+        return aliasing.written_back(handle.view, base, content)
     except (ShapeError, UnsupportedError) as error:
         return error
 
@@ -298,8 +304,9 @@ def _dtype(call: _Call, result: Value) -> str | None:
         code = call.arguments[2]
     if code is not None:
         return DTYPE_NAMES.get(code)
-    found = {x.dtype for x in given if x.computed_as == "float32"} or {"float32"}
-    return found.pop() if len(found) == 1 else None
+    floats = [x for x in given if x.computed_as == "float32"]
+    found = {x.dtype for x in [x for x in floats if _rank(x) != 0] or floats}
+    return None if None in found else found.pop() if len(found) == 1 else "float32"
 
 
 def _perhaps_shared(call: _Call, item: int | None) -> Argument:
@@ -337,4 +344,4 @@ def _is_shared(call: _Call, base: Handle, result: Handle) -> bool | None:
         and isinstance(result.content, Value)
     ):
         return base.is_contiguous or aliasing.merges_no_axes(base.content, result.content) or None
-    return call.name in VIEWS or None
+    return call.name in VIEWS or (call.name == "einsum" and _rank(base) == _rank(result)) or None

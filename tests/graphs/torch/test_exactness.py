@@ -47,6 +47,17 @@ def after_a_write_to_the_base(h):
         written(lambda h: h.permute(2, 0, 1)[1].mul_(2)),
         written(lambda h: h.unbind(1)[2].tanh_()),
         written(lambda h: h.to(torch.float32, copy=True).zero_()),
+        written(lambda h: torch.einsum("bij->bji", h)[:, 0].zero_()),
+        written(lambda h: h.ravel().mul_(2)),
+        written(lambda h: h.reshape(-1, 12)[:, 1::5].zero_()),
+        written(lambda h: h.flatten(1)[:, 5].zero_()),
+        written(lambda h: h.hsplit([1])[1].neg_()),
+        written(lambda h: h.diagonal(1, 1, 2).zero_()),
+        written(lambda h: h.movedim(1, 2)[:, 3].zero_()),
+        written(lambda h: h.unfold(2, 1, 2)[:, :, 1].zero_()),
+        written(lambda h: h.contiguous().float().add_(1)),
+        written(lambda h: h.double().zero_()),
+        written(lambda h: h.half().float().zero_()),
         written(lambda h: h.gt_(0), lambda h, view: h + h),
         written(through_a_restrided_tensor, lambda h, view: view),
         written(after_a_write_to_the_base, lambda h, view: view),
@@ -62,9 +73,14 @@ def test_a_write_in_place_reaches_what_shares_its_memory(case, route, home, expo
     [
         lambda h: h[0].zero_(),
         lambda h: h[1:].sub_(1),
-        lambda h: h.ravel().mul_(2),
         lambda h: h.view(-1)[::5].zero_(),
-        lambda h: h.double().zero_(),
+        lambda h: h.unfold(2, 2, 1)[:, :, 0].zero_(),
+        lambda h: h[:, :1].expand(-1, 3, -1)[:, 0].zero_(),
+        lambda h: h[..., :2].reshape(-1, 2).zero_(),
+        lambda h: h.mT.reshape(-1, 12).zero_(),
+        lambda h: torch.broadcast_tensors(h, h * 2)[0].zero_(),
+        lambda h: torch.atleast_2d(h).zero_(),
+        lambda h: h.as_strided((2,), (3,)).zero_(),
     ],
 )
 def test_a_write_that_cannot_be_followed_is_never_lost(write, route, home, export):
@@ -82,10 +98,8 @@ def test_a_write_that_cannot_be_followed_is_never_lost(write, route, home, expor
         lambda x: x.roll(x.size(0), 1),
     ],
 )
-def test_the_size_of_a_dynamic_batch_is_no_constant(forward, home, refused):
-    case = code(lambda m, x: forward(x), (4,))
-    routes.exported(case.make(), case, home / "m.pt2")
-    refused(home / "m.pt2", "across the batch")
+def test_the_size_of_a_dynamic_batch_is_no_constant(forward, home, export):
+    routes.check(code(lambda m, x: forward(x), (4,)), routes.exported, home, export)
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,8 @@ def test_a_batch_on_the_second_axis_is_put_first(home, export):
 def test_input_gives_a_dynamic_size_another_value(home, export):
     module = forward(lambda m, x: m.fc(x).softmax(1).flatten(1))
     path = stored(module, home, (2, 5, 4), dynamic=(({0: DYNAMIC, 1: DYNAMIC},),))
-    assert export(path).inputs == {"obs": ["batch", 5, 4]}
+    assert export(path).inputs == {"obs": ["batch", "obs_1", 4]}
+    assert export(path, input="obs=9,4").inputs == {"obs": ["batch", 9, 4]}
     assert_same(export(path, input="obs=9,4"), module, 9, 4)
 
 
@@ -191,20 +192,29 @@ def test_each_sampler_is_refused(name, home, refused):
 
 
 @pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.fc(x - x.mean(0)),
+        lambda m, x: m.fc(x).softmax(0),
+        lambda m, x: m.fc(x @ x.T @ x),
+        lambda m, x: m.fc(x.flip(0)),
+        lambda m, x: m.fc(x - x[0]),
+        lambda m, x: m.fc(x.T.reshape(-1, 4)),
+        lambda m, x: m.fc(x / x.shape[0]),
+        lambda m, x: m.fc(x + torch.arange(x.shape[0])[:, None]),
+    ],
+)
+def test_rows_may_affect_each_other_in_a_dynamic_batch(function, home, export):
+    module = forward(function)
+    assert_same(export(stored(module, home, (3, 4), dynamic=(({0: DYNAMIC},),))), module)
+
+
+@pytest.mark.parametrize(
     ("function", "word"),
     [
-        (lambda m, x: m.fc(x - x.mean(0)), "a mean across the batch"),
-        (lambda m, x: m.fc(x).softmax(0), "a softmax across the batch"),
-        (lambda m, x: m.fc(x @ x.T @ x), "across the batch"),
-        (lambda m, x: m.fc(x.flip(0)), "across the batch"),
-        (lambda m, x: m.fc(x - x[0]), "across the batch"),
-        (lambda m, x: m.fc(x.T.reshape(-1, 4)), "across the batch"),
-        (lambda m, x: m.fc(x / x.shape[0]), "a count across the batch"),
-        (lambda m, x: m.fc(x + torch.arange(x.shape[0])[:, None]), "across the batch"),
         (lambda m, x: m.fc(x[x[:, 0] > 0]), "depends on the data"),
         (lambda m, x: m.fc(torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))), "branch"),
         (lambda m, x: m.fc(torch.lgamma(x)), "`torch.lgamma`"),
-        (lambda m, x: nn.functional.max_pool3d(x[:, None, None, None], 1), "3-D"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_with_its_place(function, word, home, refused):
@@ -213,11 +223,18 @@ def test_what_cannot_be_exported_is_refused_with_its_place(function, word, home,
 
 
 def test_a_refusal_names_the_module_and_the_line(home, refused):
-    class Centred(nn.Module):
+    class Special(nn.Module):
         def forward(self, x):
-            return x - x.mean(0)
+            return x.lgamma()
 
-    refused(stored(nn.Sequential(nn.Linear(4, 4), Centred()), home, (3, 4)), "in '1' (test_pt2.py, line")
+    refused(stored(nn.Sequential(nn.Linear(4, 4), Special()), home, (3, 4)), "in '1' (test_pt2.py, line")
+
+
+def test_a_fixed_batch_whose_rows_affect_each_other_is_kept_only_if_asked(home, export, refused):
+    module, x = forward(lambda m, x: m.fc(x - x.mean(0))), rows(3, 4)
+    path = stored(module, home, (3, 4))
+    refused(path, "across the batch", "--batch-size 3")
+    assert_close(export(path, batch_size=3)(x), answer(module, x))
 
 
 def test_a_constant_with_a_row_for_each_sample_is_refused(home, refused):

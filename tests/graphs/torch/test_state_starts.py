@@ -92,7 +92,7 @@ def test_rows_must_start_alike(home, export, refused):
     assert_close(model.step(X)["logits"], episodes(lively(Layered(0.3))))
     exporter.inspect(home / "m.pt2", write_spec=home / "spec.yaml")
     module.state[:, 1] += 1
-    refused(source("pt2", module, home / "m.pt2", batch=3), "changes across the batch")
+    refused(source("pt2", module, home / "m.pt2", batch=3), "'state'", "for each row", "Reset")
     refused(home / "m.pt2", "'state'", "for each row", "Reset", spec=home / "spec.yaml")
 
 
@@ -115,4 +115,4 @@ def test_a_scripted_buffer_for_several_environments(kind, batch, given, home, ex
     model = export(source("scripted", module, home / "m.pt"), **given)
     assert_close(model.step(X)["logits"], episodes(lively(kind(0.3))))
     module.state[..., 1, :] += 1
-    refused(source("scripted", module, home / "m.pt"), "across the batch", "reset the model", **given)
+    refused(source("scripted", module, home / "m.pt"), "'state'", "for each row", "Reset", **given)

@@ -31,7 +31,6 @@ FOR_ALL = [
 NOT_RUN = {
     ("subclasses", routes.scripted),  # torch cannot script SyncBatchNorm
     ("embedding", routes.scripted),  # scripting itself drops max_norm
-    ("unfold and fold", routes.decomposed),  # a scatter with sums, which is refused
     ("products at a fixed batch", routes.exported),  # torch cannot export it with a dynamic batch
     ("products at a fixed batch", routes.decomposed),
 }
@@ -76,7 +75,7 @@ def test_every_entry_is_reached(reached):
     """Samplers are in test_pt2.py, and the recurrent modules of a pickle in test_modules.py."""
     called = set().union(*(reached(*run) for run in RUNS))
     elsewhere = {*SAMPLERS, "LSTM", "LSTMCell", "GRU", "GRUCell"}
-    elsewhere |= {"embedding_bag", "max_unpool2d"}  # test_unpooling_and_bags.py
+    elsewhere |= {"embedding_bag", "max_unpool2d", "max_unpool3d"}  # test_unpooling_and_bags.py
     unreached = sorted({*TABLE, *modules.FORWARDS} - called - elsewhere)
     assert not unreached, f"no case calls {', '.join(unreached)}"
 

@@ -1,4 +1,4 @@
-"""Layers that are read only where the batch was traced at a fixed size, or that need a pool's indices."""
+"""EmbeddingBag, and the layers that need a pool's indices."""
 
 import numpy as np
 import pytest
@@ -18,12 +18,14 @@ def indices_only(m, x):
     return m.pool(m.conv(x))[1].float()
 
 
-@pytest.mark.parametrize(("rank", "window"), [(1, (3, 2, 1)), (2, (2, 2, 0)), (2, ((3, 2), (2, 1), (1, 0)))])
+@pytest.mark.parametrize(
+    ("rank", "window"), [(1, (3, 2, 1)), (2, (2, 2, 0)), (3, (2, 2, 1)), (2, ((3, 2), (2, 1), (1, 0)))]
+)
 def test_max_unpool(rank, window, export):
     conv, pool, unpool = (getattr(nn, f"{name}{rank}d") for name in ("Conv", "MaxPool", "MaxUnpool"))
     layers = {"conv": conv(2, 2, 1), "mix": conv(2, 2, 1), "unpool": unpool(*window)}
     module = Custom(there_and_back, pool=pool(*window, return_indices=True), **layers)
-    x = rows(5, 2, *(5, 4)[:rank])
+    x = rows(5, 2, *(5, 4, 3)[:rank])
     assert_close(export(module, example_inputs=x)(x), answer(module, x))
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ....errors import UnsupportedError
-from ....ir import Operand, Size, Value, apply, ops
-from ....ir.formulas import indexing, views
-from ....ir.formulas.arithmetic import cast, where
+from ....ir import Operand, Size, Value, apply, ops, sizes
+from ....ir.formulas import indexing, products, reductions, views
+from ....ir.formulas.arithmetic import cast, clip, where
 from .table import Argument, aten
-from .views import end_of, flatten
+from .views import end_of, flatten, movedim
 
 
 @aten()
@@ -96,6 +96,45 @@ def scatter(self: Value, dim: int, index: Value, src: Operand, reduce: str | Non
 @aten()
 def scatter_add(self: Value, dim: int, index: Value, src: Value) -> Value:
     return scatter(self, dim, index, src, "add")
+
+
+def _at(self: Value, dim: int, index: Value, new: Value, add: bool = False) -> Value:
+    x = views.with_rank(self, 1)
+    y = indexing.put(x, [*[None] * x.axis(dim), views.with_rank(index, 1)], new, add)
+    return views.reshape(y, self.shape)
+
+
+@aten()
+def index_add(self: Value, dim: int, index: Value, source: Value, alpha: Operand = 1) -> Value:
+    return _at(self, dim, index, source if alpha == 1 else source * cast(alpha, self.dtype), add=True)
+
+
+@aten("index_copy", "index_fill")
+def index_copy(self: Value, dim: int, index: Value, source: Operand) -> Value:
+    return _at(self, dim, index, cast(source, self.dtype))
+
+
+@aten()
+def masked_scatter(self: Value, mask: Value, source: Value) -> Value:
+    """The source is used up in order, through all the rows."""
+    self, mask = views.broadcast_all([self, mask])
+    places = reductions.running_sum(cast(flatten(mask), "int64"), 0) - 1
+    picked = indexing.take(flatten(source), 0, clip(places, 0, sizes.product(source.shape) - 1))
+    return where(mask, views.reshape(picked, self.shape), self)
+
+
+@aten()
+def diag_embed(self: Value, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Value:
+    square = where(
+        indexing.one_hot(views.arange(self.size(-1)), self.size(-1)), views.unsqueeze(self, -1), False
+    )
+    above, below = max(offset, 0), max(-offset, 0)
+    return movedim(views.pad(square, {-2: [below, above], -1: [above, below]}), [-2, -1], [dim1, dim2])
+
+
+@aten()
+def diag(self: Value, diagonal: int = 0) -> Value:
+    return diag_embed(self, diagonal) if self.rank == 1 else products.diagonal(self, diagonal, 0, 1)
 
 
 @aten()

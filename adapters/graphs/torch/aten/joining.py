@@ -1,11 +1,12 @@
 """Operations that join, repeat, pad or shuffle tensors."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ....errors import UnsupportedError
 from ....ir import Operand, Size, Value, shapes
 from ....ir.formulas import views
-from .table import Argument, aten, number
+from .table import TABLE, Argument, aten, number
 from .views import flatten
 
 _PAD_MODES: dict[str, views.PadMode] = {
@@ -28,6 +29,32 @@ def stack(tensors: Sequence[Value], dim: int = 0) -> Value:
 @aten()
 def hstack(tensors: Sequence[Value]) -> Value:
     return cat([views.with_rank(x, 1) for x in tensors], int(tensors[0].rank > 1))
+
+
+def at_least(rank: int, self: Argument) -> Argument:
+    """Of one tensor, or of each in a list. A third axis comes last."""
+    if not isinstance(self, Value):
+        return [at_least(rank, x) for x in self]
+    x = views.with_rank(self, min(rank, 2))
+    return views.unsqueeze(x, 2) if x.rank < rank else x
+
+
+TABLE.update({f"atleast_{rank}d": partial(at_least, rank) for rank in (1, 2, 3)})
+
+
+@aten()
+def vstack(tensors: Sequence[Value]) -> Value:
+    return cat(at_least(2, tensors), 0)
+
+
+@aten()
+def dstack(tensors: Sequence[Value]) -> Value:
+    return cat(at_least(3, tensors), 2)
+
+
+@aten()
+def column_stack(tensors: Sequence[Value]) -> Value:
+    return cat([x if x.rank > 1 else views.reshape(x, [-1, 1]) for x in tensors], 1)
 
 
 @aten()
@@ -65,6 +92,16 @@ def repeat_interleave(
 def flip(self: Value, dims: Sequence[int]) -> Value:
     for dim in dims:
         self = views.reverse(self, dim)
+    return self
+
+
+TABLE.update(flipud=partial(flip, dims=[0]), fliplr=partial(flip, dims=[1]))
+
+
+@aten()
+def rot90(self: Value, k: int = 1, dims: Sequence[int] = (0, 1)) -> Value:
+    for _ in range(k % 4):
+        self = views.swap_axes(views.reverse(self, dims[1]), *dims)
     return self
 
 

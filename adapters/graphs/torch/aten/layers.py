@@ -48,6 +48,16 @@ def tensordot(self: Value, other: Value, dims_self: Sequence[int], dims_other: S
 
 
 @aten()
+def inner(self: Value, other: Value) -> Value:
+    return tensordot(self, other, [-1], [-1]) if self.rank and other.rank else self * other
+
+
+@aten()
+def linalg_vecdot(x: Value, y: Value, dim: int = -1) -> Value:
+    return reductions.reduce("sum", x * y, [dim])
+
+
+@aten()
 def outer(self: Value, vec2: Value) -> Value:
     return views.unsqueeze(self, 1) * vec2
 

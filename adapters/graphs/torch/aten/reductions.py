@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 from ....errors import UnsupportedError
-from ....ir import Size, Value
+from ....ir import Value
 from ....ir.formulas import arithmetic, reductions, views
 from ....ir.formulas.arithmetic import cast
 from ....ir.formulas.reductions import reduce
@@ -71,20 +71,18 @@ TABLE.update(max=partial(extreme, "max"), min=partial(extreme, "min"))
 
 
 @aten()
-def topk(
-    self: Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> tuple[Value, Value]:
-    return reductions.top_k(self, k, dim, largest) if self.rank else (self, cast(0, "int64"))
+def aminmax(self: Value, dim: int | None = None, keepdim: bool = False) -> tuple[Value, Value]:
+    return amin(self, dim, keepdim), amax(self, dim, keepdim)
 
 
 @aten()
-def sort(self: Value, dim: int = -1, descending: bool = False, stable: bool = False) -> tuple[Value, Value]:
-    return topk(self, self.size(dim), dim, largest=descending)
+def count_nonzero(self: Value, dim: Dims = None) -> Value:
+    return total(cast(self, "bool"), dim)
 
 
 @aten()
-def argsort(self: Value, dim: int = -1, descending: bool = False, stable: bool = False) -> Value:
-    return sort(self, dim, descending)[1]
+def nansum(self: Value, dim: Dims = None, keepdim: bool = False, dtype: int | None = None) -> Value:
+    return total(arithmetic.where(arithmetic.is_nan(self), False, self), dim, keepdim, dtype)
 
 
 def _truths(kind: Extreme, self: Value, dim: Dims = None, keepdim: bool = False) -> Value:

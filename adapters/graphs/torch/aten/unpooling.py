@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ....ir import Size, Value, ops, sizes
+from ....ir import Dim, Size, Value, ops, sizes
 from ....ir.formulas import indexing, reductions, views
 from ....ir.formulas.arithmetic import clip, compare, where
 from .table import Argument, aten
@@ -37,4 +37,6 @@ def max_unpool(self: Value, indices: Value, output_size: Sequence[Size], *window
     start = self.rank - len(output_size)
     values, places = (views.regroup(x, start, x.rank, [-1]) for x in (self, indices))
     zeros = views.full([*self.shape[:start], sizes.product(output_size)], 0, self.dtype)
+    if isinstance(count := zeros.size(-1), Dim):  # at some sizes the pool's input is larger than the result
+        places = clip(places, None, count - 1)
     return views.regroup(indexing.scatter(zeros, -1, places, values), start, start + 1, output_size)

@@ -40,10 +40,18 @@ class Symbols:
         self._conditions: list[Condition] = []
         for guard in program.get("guards_code") or ():
             self._read_guard(guard)
-        for condition in list(self._conditions):
-            a, b = condition.left, condition.right
-            if condition.relation == "==" and all(isinstance(x, Dim) and x.name for x in (a, b)):
-                self._rename(str(b), a)
+        for index in range(len(self._conditions)):
+            if self._is_equality(condition := self._conditions[index]):
+                self._rename(str(condition.right), condition.left)
+
+    def _is_equality(self, condition: Condition) -> bool:
+        """A gather asks only that its indices have no more rows than its input, but they are one batch."""
+        sides = {condition.left, condition.right}
+        if len(sides) < 2 or not all(map(_is_named, sides)):
+            return False
+        firsts = {size: self._traced(axis) for axis, size in self._sizes.items() if axis[1] == 0}
+        is_one_batch = sides <= firsts.keys() and firsts[condition.left] == firsts[condition.right]
+        return condition.relation == "==" or (condition.relation in ("<=", ">=") and is_one_batch)
 
     def _parsed(self, text: str, traced: int) -> Size:
         whole = guards.syntax(text)
@@ -136,7 +144,7 @@ class Symbols:
         return Declared(found[batch] if batch else 1, arguments, kept, fixed)
 
     def _stated(self, rows: Sequence[Sequence[Axis]], examples: Mapping[str, Row]) -> dict[Axis, int]:
-        numbers = {}
+        numbers: dict[Axis, int] = {}
         for x, row in zip(self._inputs, rows, strict=True):
             stated = examples.get(x.name) or (examples.get("obs") if x is self._inputs[0] else None)
             pairs = zip(row, stated.shape, strict=True) if stated and len(stated.shape) == len(row) else ()
@@ -183,9 +191,10 @@ class Symbols:
                     )
                 ] = number
         broken = [x for x in (free.conditions if free else ()) if x.resolved(values).verdict() is False]
-        axis, number = next(iter(numbers.items()))
         which = f": {broken[0]}" if broken else ""
-        return self._refusal(axis, number, f"breaks a condition under which it was recorded{which}")
+        return self._refusal(
+            *next(iter(numbers.items())), f"breaks a condition under which it was recorded{which}"
+        )
 
 
 def _is_named(size: Size) -> bool:

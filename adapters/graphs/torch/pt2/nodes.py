@@ -30,6 +30,7 @@ class Nodes:
     def __init__(self, calls: Calls, graph: Data, values: dict[str, Data], depth: int = 0) -> None:
         limits.NESTING.check(depth, "the program")
         self._calls, self._graph, self._depth = calls, graph, depth
+        self._source = calls.scope.net.weights.name
         self._values: dict[str, Data] = {}
         for name, value in values.items():
             self._bind(name, value)
@@ -40,7 +41,7 @@ class Nodes:
             try:
                 result = self._node(node)
             except TrainingModeError as error:
-                raise error.refusal(self._calls.scope.net.weights.name, _module_path(node)) from error
+                raise error.refusal(self._source, _module_path(node)) from error
             except (UnsupportedError, ShapeError) as error:
                 result = error
                 self._spoil(node, error)
@@ -133,12 +134,12 @@ class Nodes:
     def _require(self, claim: Data) -> None:
         """What the program asserts of its sizes becomes a condition. What it asserts of its data does not."""
         if isinstance(claim, OpenSizeError):
-            raise refusals.refusal(self._calls.scope.net.weights.name, claim) from claim
+            raise refusals.refusal(self._source, claim) from claim
         if isinstance(claim, bool | Truth):
             conditions = scalars.needed(scalars.truth(claim).holds)
             if any(condition.verdict() is False for condition in conditions):
                 raise RefusedError(
-                    f"the sizes of the inputs break a condition under which {self._calls.scope.net.weights.name} "
+                    f"the sizes of the inputs break a condition under which {self._source} "
                     "was recorded. Give --input other sizes, or export the program again at these."
                 )
             self._calls.scope.net.conditions += conditions
