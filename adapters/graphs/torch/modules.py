@@ -177,8 +177,10 @@ def _scaled(size: ir.Size, factor: float) -> ir.Size:
 
 
 def _upsample(m: Module, x: Value) -> Value:
-    rank, size, factor = x.rank - 2, m["size"], m["scale_factor"]
-    factors = factor and (list(factor) if isinstance(factor, tuple | list) else [factor] * rank)
+    rank = x.rank - 2
+    size, factors = (
+        [each] * rank if isinstance(each, int | float) else each for each in m.settings("size scale_factor")
+    )
     if factors and (m["recompute_scale_factor"] or m["mode"] == "area"):
         size, factors = list(map(_scaled, x.shape[2:], factors)), None
     if m["mode"] == "area":

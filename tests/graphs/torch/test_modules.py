@@ -51,6 +51,40 @@ def test_image_size_stays_symbolic(home, export):
     assert export(home / "whole.pt", spec=home / "spec.json").sha256 == model.sha256
 
 
+def test_volumes_of_any_size(home, export):
+    layers = nn.Conv3d(2, 4, 2, padding=1), nn.BatchNorm3d(4), nn.MaxPool3d(2), nn.ConvTranspose3d(4, 2, 2, 2)
+    module = lively(nn.Sequential(*layers, nn.InstanceNorm3d(2), nn.AvgPool3d(2, 1), nn.Upsample(None, 2)))
+    model = export(pickled(module, home))
+    assert_same(model, module, 2, 3, 4, 5)
+    assert_same(model, module, 2, 6, 3, 4)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.TransformerEncoderLayer(4, 2, 6, batch_first=True),
+        lambda: nn.Upsample(scale_factor=1.5, recompute_scale_factor=True),
+    ],
+)
+def test_a_length_stays_open(make, home, export):
+    module = lively(nn.Sequential(nn.Embedding(9, 4), make()))
+    model = export(pickled(module, home), input="obs=seq:int64")
+    for x in (torch.arange(6).view(2, 3), torch.arange(7).view(1, 7)):
+        assert_close(model(x.numpy()), module(x))
+
+
+def test_rows_are_mixed_only_for_a_stated_input(home, export, refused):
+    module = lively(nn.Sequential(nn.Linear(5, 3), nn.Softmax(0)))
+    refused(pickled(module, home), "may not be the batch", "--input")
+    assert_same(export(home / "whole.pt", input="obs=5"), module)
+
+
+def test_a_chain_for_one_sample_answers_each_row(home, export):
+    module, x = lively(nn.Sequential(nn.Flatten(0), nn.Linear(6, 3), nn.Softmax(0))), rows(4, 2, 3)
+    wanted = torch.stack([module(torch.tensor(row)) for row in x])
+    assert_close(export(pickled(module, home), input="obs=2,3")(x), wanted)
+
+
 class Holder(nn.Module):
     def __init__(self, first, second=None):
         super().__init__()
@@ -99,7 +133,7 @@ class ResidualBlock(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "middle", [Sine, ResidualBlock, lambda: nn.Bilinear(8, 8, 8), lambda: nn.MaxPool3d(1)]
+    "middle", [Sine, ResidualBlock, lambda: nn.Bilinear(8, 8, 8), lambda: nn.FractionalMaxPool2d(1, 1)]
 )
 def test_unknown_modules_on_the_path_are_refused(middle, home, refused):
     module = nn.Sequential(nn.Linear(5, 8), middle(), nn.Linear(8, 3))

@@ -167,7 +167,8 @@ class Critic(Sliced):
 def test_inputs_that_are_joined_have_assumed_widths(home, export):
     path = stored(lively(Critic()), home)
     assert export(path, guess=True).assumed == {"input_size"}
-    assert not export(path, input=["obs=2", "action=1"], strict=True).assumed
+    model = export(path, input=["action=1", "obs=2"], strict=True)
+    assert model.inputs == {"obs": ["batch", 2], "action": ["batch", 1]}
 
 
 class ChannelsLast(nn.Module):
@@ -287,11 +288,6 @@ class Gamma(Sliced):
         return torch.lgamma(self.fc(x))
 
 
-class AcrossTheBatch(Sliced):
-    def forward(self, x):
-        return self.fc(x - x.mean(0, keepdim=True))
-
-
 class WritesThroughAView(Sliced):
     def forward(self, x):
         y = self.fc(x)
@@ -299,15 +295,12 @@ class WritesThroughAView(Sliced):
         return y
 
 
-@pytest.mark.parametrize(
-    ("kind", "word"),
-    [
-        (Branching, "branch"),
-        (Gamma, "torch.lgamma"),
-        (AcrossTheBatch, "across the batch"),
-        (WritesThroughAView, "in place"),
-    ],
-)
+def test_a_write_through_a_reshape_is_followed(home, export):
+    module = lively(WritesThroughAView())
+    assert_same(export(stored(module, home)), module, 3)
+
+
+@pytest.mark.parametrize(("kind", "word"), [(Branching, "branch"), (Gamma, "torch.lgamma")])
 def test_what_cannot_be_followed_is_refused_by_name(kind, word, home, refused):
     refused(stored(kind(), home), word)
 

@@ -55,7 +55,8 @@ EXPRESSIONS = {
     "(half * 2).dtype == torch.float16; count.dtype == torch.int32; count[None].dtype == torch.int32; "
     "x.argmax(1).dtype == torch.int64; (x > 0).dtype == torch.bool; x.int().dtype == torch.int32; "
     "(half + x).dtype == torch.uint8; torch.zeros(2, dtype=torch.float64).dtype == torch.float64; "
-    "x.dtype in [torch.float16, torch.float32]",
+    "x.dtype in [torch.float16, torch.float32]; (count + 1).dtype == torch.int32; "
+    "(half + x).dtype == torch.float32; (half * x[:, 0].sum()).dtype == torch.float16",
 }
 STATEMENTS = """
 a = [i, j]
@@ -121,7 +122,7 @@ def test_every_operation_is_tested(home):
     scripted(home, columns([*expressions, "len(a) + len(b) + len(d)"]), STATEMENTS)
     with zipfile.ZipFile(home / "m.pt") as archive:
         code = "".join(archive.read(name).decode() for name in archive.namelist() if name.endswith(".py"))
-    written_otherwise = {"__getitem__", "TupleIndex", "dict", "Int", "NumToTensor", "ScalarImplicit"}
+    written_otherwise = {"__getitem__", "TupleIndex", "dict", "Int", "ScalarImplicit"}
     assert {name for name in PYTHON | CHANGES if f"{name}(" not in code} - written_otherwise == set()
 
 
@@ -140,7 +141,6 @@ def test_a_branch_on_the_inputs_dtype(dtype, home, export):
 @pytest.mark.parametrize(
     ("test", "word"),
     [
-        ("(count + 1).dtype == torch.int32", "dtype"),
         ("'{}'.format(f) == '2.5'", "formatted"),
         ("str(i) == '7'", "str"),
         ("text.upper() == 'AB'", "upper"),

@@ -11,19 +11,20 @@ from .... import ir
 from ....errors import AcrossBatchError, ShapeError, UnsupportedError
 from ....ir import evaluate, ops, shapes, sizes
 from ....ir.graph import open_sizes
+from ....ir.passes import rows as row_analysis
 from ....ir.passes.lowering import lowered
 from ....ir.tensor import Array
 from ...ends import Wired
 from .places import Places
+from .sizes import LARGE_BATCH
 
 _MOST_OTHER_BATCHES = 16
-_SMALL_BATCHES = range(1, 1026)
-_OPEN_SIZES = range(5, 300)
+_OPEN_SIZES = (*range(5, 300), 4, 3, 2, 1)
 _ROUNDING = 1e-6
 
 
 class Pass(Struct, frozen=True):
-    """The code, read at one size of batch or at `ir.BATCH`.
+    """The code, read at one size of batch or at `ir.BATCH`. `asked` are the outputs that the user named.
 
     `decided` has the comparisons that were answered for that size alone. `squeezes` has an entry for each
     `squeeze` that would drop a batch of one, which says whether it names that axis.
@@ -31,12 +32,13 @@ class Pass(Struct, frozen=True):
 
     rows: ir.Size
     wired: Wired
+    asked: Sequence[str]
     decided: Sequence[ir.Condition]
     squeezes: Sequence[bool]
 
     @property
     def outputs(self) -> list[ir.Value]:
-        return [self.wired.net.outputs[name] for name in self.wired.default]
+        return [x for name, x in self.wired.net.outputs.items() if name in (*self.wired.default, *self.asked)]
 
     @property
     def conditions(self) -> list[ir.Condition]:
@@ -49,10 +51,6 @@ Read: TypeAlias = Callable[[ir.Size, bool], Pass]
 
 class BatchDependenceError(UnsupportedError):
     """No one graph gives what the code gives at every size of batch."""
-
-
-class StateRowsError(BatchDependenceError):
-    """The code runs only at the size of its state, whose rows cannot be told apart."""
 
 
 def for_scripted(read: Read, state_sizes: Sequence[int], batch_size: int | None) -> Pass:
@@ -69,7 +67,7 @@ def for_scripted(read: Read, state_sizes: Sequence[int], batch_size: int | None)
         return opened
     if _takes_one_row(opened):
         return one
-    if _agree(opened, one, 1):
+    if _agree(opened, one, 1) is not False:
         return opened
     if any(opened.squeezes):  # whoever squeezes the first axis away expects a batch of one
         return one
@@ -98,24 +96,28 @@ def for_traced(read: Read, rows: int, batch_size: int | None) -> Pass:
     return recorded
 
 
-def doubt(found: Pass) -> str | None:
-    """Why a guessed shape on which the code runs may not be the one that it was written for."""
+def doubt(found: Pass, mixes_rows: Callable[[], bool]) -> str | None:
+    """Why a guessed shape on which the code runs may not be the one that it was written for.
+
+    `mixes_rows` tells whether it did so in any pass, such as one that failed.
+    """
     for condition in found.conditions:
         sides = (condition.left, condition.right)
         is_named = any(isinstance(x, ir.Dim) and x.name for x in sides)
         if condition.relation == "==" and is_named and any(isinstance(x, int) for x in sides):
             return "a size that was left open for an image or a sequence turns out to be fixed"
-    if found.rows != ir.BATCH or found.wired.is_rowwise:
-        return None
-    compares_rows = any(x.shape.count(ir.BATCH) > 1 for x in found.outputs)
-    if Places(ir.BATCH, found.outputs).meetings and not compares_rows:
-        return "the code mixes its rows, so their axis may not be the batch"
-    return None
+    if found.rows != ir.BATCH:
+        is_mixed = not (found.wired.buffers or found.wired.state) and mixes_rows()
+    else:
+        # A result of [batch, batch] leaves no doubt of what the first axis is.
+        is_plain = found.wired.is_rowwise or any(x.shape.count(ir.BATCH) > 1 for x in found.outputs)
+        is_mixed = not is_plain and bool(Places(ir.BATCH, found.outputs).meetings)
+    return "the code runs across the batch, so its first axis may be something else" if is_mixed else None
 
 
 def _spans_rows(opened: Pass) -> bool:
     """Whether it computes across the batch, counts it, or numbers its rows."""
-    if opened.wired.is_rowwise:
+    if row_analysis.places_in(opened.outputs) is not None:
         return False
     counts = (node.op for node in ir.order(opened.outputs) if isinstance(node.op, ops.SizeOf | ops.Range))
     is_counted = any(shapes.has_batch(size) for op in counts for size in op.open_sizes())
@@ -138,13 +140,9 @@ def _fixed(read: Read, state_sizes: Sequence[int], batch_size: int | None) -> Pa
         one = read(1, batch_size == 1)
     except ShapeError:
         for rows in state_sizes:
-            try:
+            with suppress(ShapeError):
                 if (found := read(rows, batch_size == rows)).wired.buffers:
                     return found
-            except AcrossBatchError as error:
-                raise StateRowsError(*error.args) from error
-            except ShapeError:
-                continue
         with suppress(ShapeError):
             if batch_size and (found := read(batch_size, True)).decided:
                 return found
@@ -188,17 +186,19 @@ def _other_sides(found: Pass) -> Iterator[int]:
 
         edge = sizes.resolve(condition.left - condition.right, {ir.BATCH.text: 0})
         large = [abs(edge), abs(edge) + 1] if isinstance(edge, int) and edge else []
-        yield from [rows for rows in (*_SMALL_BATCHES, *large) if holds(rows) != holds(found.rows)][:1]
+        yield from [
+            rows for rows in (*range(1, LARGE_BATCH + 1), *large) if holds(rows) != holds(found.rows)
+        ][:1]
 
 
-def _agree(a: Pass, b: Pass, rows: int) -> bool:
-    """Whether two readings give the same numbers on a batch of this size."""
+def _agree(a: Pass, b: Pass, rows: int) -> bool | None:
+    """Whether two readings give the same numbers on such a batch. None if only their shapes are known to."""
     names = open_sizes(a.wired.net.inputs.values())
     conditions = [*a.conditions, *b.conditions]
     tried = (dict.fromkeys(names, n) | {ir.BATCH.text: rows} for n in _OPEN_SIZES)
     numbers = next((x for x in tried if all(each.resolved(x).verdict() for each in conditions)), None)
     if numbers is None:
-        return [x.shape for x in a.outputs] == [x.shape for x in b.outputs]
+        return None if [x.shape for x in a.outputs] == [x.shape for x in b.outputs] else False
     first, second = _answers(a, numbers), _answers(b, numbers)
     return len(first) == len(second) and all(
         x.size == y.size and np.allclose(x, y, _ROUNDING, _ROUNDING, equal_nan=True)

@@ -42,8 +42,7 @@ class TensorHost:
     def __init__(self, calls: Calls, paths: Mapping[Tensor, str], is_recorded: bool) -> None:
         self._calls, self._paths = calls, paths
         self.sizes = Sizes(calls.scope.rows)
-        self._operations = Operations(calls, self.sizes, is_recorded)
-        self.squeezes = self._operations.squeezes
+        self.operations = Operations(calls, self.sizes, is_recorded)
         self._attributes: dict[int, Data] = {}  # the lists and dicts that modules hold, by their ids
         self._numbers: set[Handle] = set()  # the tensors that stand for Python's numbers
         self._unknown: set[RefusedError] = set()  # the refused results that need not be tensors
@@ -68,7 +67,7 @@ class TensorHost:
             self._attributes[id(stored)] = stored
         if not isinstance(stored, Tensor):
             return stored
-        return self._operations.stored(self._paths[stored], stored)
+        return self.operations.stored(self._paths[stored], stored)
 
     def store(self, stored: Data, value: Data) -> None:
         if not isinstance(stored, Tensor):
@@ -114,13 +113,13 @@ class TensorHost:
 
     def _operate(self, name: str, arguments: list[Data], keywords: dict[str, Data], by_torch: bool) -> Data:
         first = arguments[0] if arguments else None
-        size = self._operations.size_in(first)
+        size = self.operations.size_in(first)
         match name, arguments:
             case "__is__" | "__isnot__", [a, b]:
                 unknown = [x for x in (a, b) if isinstance(x, RefusedError) and x in self._unknown]
                 return unknown[0] if unknown else (a is b) == (name == "__is__")
             case "NumToTensor", _:
-                return self._operations.as_tensor(self.now(first))
+                return self.operations.as_tensor(self.now(first))
             case (("int" | "Int" | "item" | "ScalarImplicit" | "implicit"), _) if size is not None:
                 return size
             case "implicit", _:
@@ -134,11 +133,8 @@ class TensorHost:
                 is_cast = "float" in name.lower() and not number.is_float
                 return self._as_number(ir.as_value(number, "float32") if is_cast else number)
             case "float", [ir.Dim()]:
-                return self._as_number(
-                    self.now(
-                        self._operations.call("to", [self._operations.as_tensor(first), CODES["float32"]], {})
-                    )
-                )
+                self.sizes.note_floats(arguments)
+                return self._as_number(self.now(self._as_float(first)))
             case "dtype", [Handle() | RefusedError()]:
                 # torch's layers demand an input as narrow as their weights, and no input here is narrow.
                 computed_as = self._value(first).dtype
@@ -165,7 +161,7 @@ class TensorHost:
             return python_ops.on_container(name, [self._plain(x) for x in arguments])
         tensors = [x for x in arguments if isinstance(x, Handle | RefusedError)]
         if name not in PYTHON or (keywords and name in TABLE) or not self._numbers.issuperset(tensors):
-            return self._operations.call(name, arguments, keywords)
+            return self.operations.call(name, arguments, keywords)
         return self._on_numbers(name, arguments, keywords)
 
     def _on_numbers(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data:
@@ -174,6 +170,9 @@ class TensorHost:
         is_open = any(isinstance(x, ir.Dim) for x in items)
         if is_open and name in RELATIONS and all(map(is_size, items)):
             return self.sizes.compare(arguments[0], RELATIONS[name], arguments[1])
+        if is_open and name == "__contains__" and all(map(is_size, items)):
+            equal = [self.sizes.compare(x, "==", arguments[1]) for x in arguments[0]]
+            return True in equal or next(filter(None, equal), False)
         if name in ("int", "Int", "ScalarImplicit") and is_open:
             return arguments[0]
         has_lists = any(isinstance(x, list | tuple | str) for x in arguments)
@@ -184,9 +183,11 @@ class TensorHost:
         values = [x for x in map(self.now, items) if isinstance(x, ir.Value)]
         is_open = is_open or not all(x.constant for x in values)
         if not has_lists and (name in _ON_OPEN_SIZES if is_open else values and name in _AS_FOR_TENSORS):
+            self.sizes.note_floats(arguments)
             base, *rest = arguments
-            base = base if isinstance(base, Handle) else self._operations.as_tensor(base)
-            return self._as_number(self.now(self._operations.call(name, [base, *rest], keywords)))
+            base = base if isinstance(base, Handle) else self.operations.as_tensor(base)
+            base = self._as_float(base) if name == "pow" else base
+            return self._as_number(self.now(self.operations.call(name, [base, *rest], keywords)))
         try:
             operands = [
                 list(map(self._plain, x)) if isinstance(x, list) else self._plain(x) for x in arguments
@@ -200,6 +201,10 @@ class TensorHost:
         if isinstance(x, Handle) and x in self._numbers:
             return self._number(x, "a number")
         return self.sizes.number(x) if isinstance(x, ir.Dim) else x
+
+    def _as_float(self, x: Data) -> Data:
+        tensor = x if isinstance(x, Handle) else self.operations.as_tensor(x)
+        return self.operations.call("to", [tensor, CODES["float32"]], {})
 
     def _as_number(self, x: ir.Value | RefusedError) -> Data:
         if isinstance(x, RefusedError):

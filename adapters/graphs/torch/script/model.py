@@ -24,7 +24,7 @@ from ...scope import Scope
 from ..aten.table import TrainingModeError
 from ..calls import Calls
 from . import batching, inputs, signature
-from .batching import BatchDependenceError, Pass, StateRowsError
+from .batching import BatchDependenceError, Pass
 from .host import TensorHost
 from .inputs import Guess
 from .interpreter import Code, Interpreter
@@ -33,10 +33,6 @@ from .sizes import BakedSizeError
 _MOST_TRIALS = 400
 _RECORD_IT_OPEN = "Script the model, or save it with torch.export and that size declared dynamic."
 _REMEDIES: dict[type[RefusedError], str] = {
-    StateRowsError: (
-        "An exported graph answers each row by itself, from the same start. If the rows of its state differ, "
-        "reset the model before saving it. If it takes another shape, give one row with --input."
-    ),
     BatchDependenceError: "Export it for one size of batch, with --batch-size.",
     BakedSizeError: f"{_RECORD_IT_OPEN} If the two only happen to be equal, trace it at another size.",
 }
@@ -92,11 +88,12 @@ class _Forward:
         self._examples = inputs.by_place(request.examples, self._names)
         self._stated = self._examples if request.examples_are_stated else {}
         self._traced = [x for x in signature.flatten(script.traced) if isinstance(x, Tensor)]
+        self._hosts: list[TensorHost] = []  # of each pass on the arguments that are being tried
         self._steps = 0
         self._fit = self._search()
 
     def build(self, choose: Choose) -> Assembly:
-        self._steps = 0
+        self._steps, self._hosts = 0, []
         fit = self._fit
         wired = self._read(fit.guesses, fit.rows, fit.rows == self.request.batch_size, choose).wired
         if fit.doubt:
@@ -127,12 +124,13 @@ class _Forward:
         waiting: list[tuple[Sequence[Guess], Pass, str | None]] = []
         for rows, guesses in self._trials():
             read = partial(self._read, guesses)
+            self._hosts.clear()
             try:
                 if self._traced:
                     inputs.check_open(batching.for_traced(read, rows, batch_size).conditions)
                     return _Fit(guesses, rows)
                 found = batching.for_scripted(read, state_sizes, batch_size)
-            except (ShapeError, AcrossBatchError, OpenSizeError, BatchDependenceError) as error:
+            except (ShapeError, AcrossBatchError, OpenSizeError) as error:
                 failures.append(error)
                 continue
             except UnsupportedError as error:
@@ -141,7 +139,7 @@ class _Forward:
                 raise self._refusal(error) from error
             if len(self._stated) == len(guesses):
                 return _Fit(guesses, found.rows)
-            why = batching.doubt(found)
+            why = batching.doubt(found, lambda: any(x.operations.mixes_rows() for x in self._hosts))
             if not why and (found.rows != ir.BATCH or found.wired.is_rowwise):
                 return self._widened(guesses, found)
             waiting.append((guesses, found, why))
@@ -168,7 +166,7 @@ class _Forward:
             return RefusedError(
                 f"{name} has no layer that tells the shape of its input. Give it with --input."
             )
-        error = next((x for x in failures if isinstance(x, BatchDependenceError)), failures[0])
+        error = next((x for x in failures if isinstance(x, AcrossBatchError)), failures[0])
         is_guess = not self._traced and not self.request.examples_are_stated
         if is_guess and isinstance(error, ShapeError | OpenSizeError):
             cause = f"it uses {error}" if isinstance(error, OpenSizeError) else str(error).rstrip(".")
@@ -180,8 +178,8 @@ class _Forward:
 
     def _refusal(self, error: RefusedError) -> RefusedError:
         remedy = _REMEDIES.get(type(error), "")
-        if self._traced and isinstance(error, AcrossBatchError):
-            remedy = "Script the model, or save it with torch.export and the batch declared dynamic."
+        if isinstance(error, AcrossBatchError):
+            remedy = _RECORD_IT_OPEN if self._traced else "Save the model with the state of a single row."
         elif self._traced and isinstance(error, ShapeError) and inputs.has_words(self._examples):
             remedy = f"The trace holds only for the sizes that it was made at. {_RECORD_IT_OPEN}"
         return refusals.refusal(self._weights.name, error, remedy)
@@ -189,7 +187,7 @@ class _Forward:
     def _read(
         self, guesses: Sequence[Guess], rows: ir.Size, may_keep: bool, choose: Choose = first_claim
     ) -> Pass:
-        script, hosts = self._script, []
+        script, hosts = self._script, self._hosts
 
         def run(scope: Scope, values: Sequence[ir.Value]) -> Results:
             calls = Calls(scope)
@@ -214,7 +212,7 @@ class _Forward:
         for name, guess in pairs:
             if guess.is_state and name not in wired.state:
                 raise ShapeError(f"'{name}' is not recurrent state that the code returns renewed")
-        return Pass(rows, wired, hosts[-1].sizes.decided, hosts[-1].squeezes)
+        return Pass(rows, wired, wanted.outputs, hosts[-1].sizes.decided, hosts[-1].operations.squeezes)
 
     def _spend(self) -> None:
         self._steps += 1

@@ -9,6 +9,7 @@ from ....ir import consulting
 from ....ir.graph import open_sizes
 from ....ir.tensor import Tensor
 from ..calls import Calls, Handle
+from .places import Places
 from .sizes import Sizes, baked, baked_divisor, computed, has_batch, is_size
 
 # Beside a shape, these take the batch's size without making a number of it.
@@ -24,6 +25,7 @@ class Operations:
         self._held_sizes: dict[ir.Value, ir.Size] = {}
         self._written_numbers: dict[Handle, ir.Value] = {}
         self._has_words = any(size.traced for size in open_sizes(calls.scope.net.inputs.values()).values())
+        self._results: list[ir.Value] = []
         self.squeezes: list[bool] = []
 
     def stored(self, path: str, tensor: Tensor) -> Data:
@@ -62,7 +64,14 @@ class Operations:
             if ir.BATCH in (map(first.size, named) if named else first.shape):
                 self.squeezes.append(bool(named))
         given = [self._sizes.resolved(x) for x in self._with_weak_floats(arguments)]
-        return self._calls.call(name, given, {key: self._sizes.resolved(x) for key, x in keywords.items()})
+        result = self._calls.call(name, given, {key: self._sizes.resolved(x) for key, x in keywords.items()})
+        self._results += (y for y in map(self._calls.now, _items([result])) if isinstance(y, ir.Value))
+        return result
+
+    def mixes_rows(self) -> bool:
+        """Whether a step has run along a batch of several rows, even if the code failed afterwards."""
+        rows = self._calls.scope.rows
+        return rows != 1 and not self.squeezes and Places(rows, self._results).computes_across_rows()
 
     def _computed_size(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> ir.Size | None:
         if not any(isinstance(self.size_in(x), ir.Dim) for x in arguments):

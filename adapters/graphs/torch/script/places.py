@@ -31,7 +31,7 @@ class Places:
     def computes_across_rows(self) -> bool:
         """Whether a step such as a mean runs along the batch itself, and does more than move numbers."""
         mixed = (x for node in self.meetings if not isinstance(node.op, _MOVES) for x in node.inputs)
-        return any(ir.BATCH in x.shape for x in mixed)
+        return any(self._rows in x.shape for x in mixed)
 
     def _follow(self, x: ir.Value) -> Place | None:
         for node in ir.order([x], lambda node: node in self._places or node.results[0].constant is not None):

@@ -28,6 +28,7 @@ _ARITHMETIC: Mapping[str, Callable[..., ir.Size]] = {
     "sum": lambda *numbers: sum(numbers),
     "__derive_index": lambda index, start, step: start + index * step,
 }
+LARGE_BATCH = 1025
 _NO_END = 1 << 31  # a slice that has no stop is traced with the largest integer
 
 
@@ -66,6 +67,11 @@ class Sizes:
         if isinstance(size, ir.Dim):
             self.decided.append(ir.Condition(size, "==", number))
         return number
+
+    def note_floats(self, operands: Sequence[Data]) -> None:
+        """A float of the batch's size is not followed, so only a large batch can show a branch on it."""
+        if has_batch(operands):
+            self.decided.append(ir.Condition(ir.BATCH, "<", LARGE_BATCH))
 
     def compare(self, a: Data, relation: sizes.Relation, b: Data) -> bool | OpenSizeError:
         """Of two sizes, or whether two shapes are equal."""
