@@ -1,5 +1,6 @@
 """Convolutions, pools and resizing as ONNX nodes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +38,7 @@ def resize(g: Graph, op: ops.Resize, inputs: Inputs) -> str:
     x, (old, new) = inputs[0], (inputs.values[0].shape, inputs.node.results[0].shape)
     axes = list(zip(old[2:], new[2:], op.factors(old[2:]), strict=True))
     scales = [_scale(*axis) for axis in axes]
+    factors = [1.0, 1.0, *filter(None, scales)]
     unused = g.constant([]) if g.opset < 13 else ""  # only optional from opset 13
     if op.mode.startswith("nearest"):
         if not all(scale and scale.is_integer() for scale in scales):
@@ -48,15 +50,23 @@ def resize(g: Graph, op: ops.Resize, inputs: Inputs) -> str:
             "coordinate_transformation_mode": "asymmetric",
             "nearest_mode": "floor",
         }
-        return g.add("Resize", x, unused, g.constant([1, 1, *map(float, filter(None, scales))]), **settings)
+        return g.add("Resize", x, unused, g.constant(factors), **settings)
     settings = {
         "mode": op.mode,
         "coordinate_transformation_mode": "align_corners" if op.align_corners else "half_pixel",
     }
     # With corners aligned a factor only gives the size, and onnx's evaluator would use it for the places too.
     is_scaled = op.factor is not None and not op.align_corners
+    if is_scaled and old == new and (growth := max(factors) - 1) > 0:
+        # onnxruntime copies an image whose size stays the same, so it is made to grow and is cut afterwards.
+        ends = [math.ceil(1 / growth) if factor == max(factors) else 0 for factor in factors]
+        x = g.add("Pad", x, g.integers(*[0] * len(old), *ends), mode="edge")
+        x = g.add("Resize", x, unused, g.constant(factors), **settings)
+        return g.add(
+            "Slice", x, g.integers(*[0] * len(axes)), g.integers(*new[2:]), g.integers(*range(2, len(old)))
+        )
     if all(scales) and (is_scaled or all(scale and scale.is_integer() for scale in scales)):
-        return g.add("Resize", x, unused, g.constant([1, 1, *map(float, filter(None, scales))]), **settings)
+        return g.add("Resize", x, unused, g.constant(factors), **settings)
     return g.add("Resize", x, unused, unused, g.integers(*new), **settings)
 
 
