@@ -1,24 +1,19 @@
-"""Calls the aten table for a reader, and keeps track of what is written in place.
-
-A Value never changes. So a reader holds handles, and each stands for whatever was last written to it, or to
-the tensor that it is a view of.
-"""
-
-from __future__ import annotations
+"""Calls the aten table for a reader, and keeps track of what is written in place."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
 
-from ...errors import RefusedError, ShapeError, UnsupportedError
+from ...errors import RefusedError, UnsupportedError
 from ...ir import Dtype, Value, as_value, dtypes, shapes
 from ...ir.tensor import Tensor
 from ..scope import Scope
 from . import aliasing
+from .aliasing import Call
 from .aten import TABLE
-from .aten.arithmetic import stated_dtype
-from .aten.table import DTYPE_NAMES, VIEWS, Argument, TrainingModeError
+from .aten.table import Argument, TrainingModeError
+from .handles import Content, Handle
+
+__all__ = ["Calls", "Content", "Handle"]
 
 _DATA_DEPENDENT = (
     "nonzero",
@@ -38,46 +33,6 @@ _HAND_BACK = ("cpu", "contiguous", "dropout", "feature_dropout", "alpha_dropout"
 _IN_PLACE = {f"__i{name}__": name for name in ("add", "mul")} | {
     f"__i{name}__": f"__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")
 }
-
-Content: TypeAlias = Value | RefusedError
-
-
-class _Call(NamedTuple):
-    name: str
-    arguments: Sequence[Argument]
-    keywords: Mapping[str, Argument]
-
-    def handles(self) -> Iterator[Handle]:
-        for argument in (*self.arguments, *self.keywords.values()):
-            items = argument if isinstance(argument, list | tuple) else [argument]
-            yield from (x for x in items if isinstance(x, Handle))
-
-
-@dataclass(eq=False)
-class Handle:
-    """A tensor of the model. `dtype` is torch's name, which tells halves apart. It is None if in doubt.
-
-    A view is what `view` makes of its `base`. Without a `view` it may be a copy just as well, so a write to
-    either spoils the other. `version` counts the writes to the memory that `content` has seen.
-    """
-
-    content: Content
-    dtype: str | None
-    computed_as: Dtype
-    is_contiguous: bool = False
-    path: str | None = None
-    base: Handle | None = None
-    view: Callable[[Value], Value] | None = None
-    made_by: str = ""
-    overlaps: bool = False
-    version: int = 0
-
-    @property
-    def root(self) -> Handle:
-        handle = self
-        while handle.base:
-            handle = handle.base
-        return handle
 
 
 class Calls:
@@ -122,16 +77,16 @@ class Calls:
     def now(self, handle: Argument) -> Argument:
         """What a handle holds, after all writes so far. Anything else is handed back."""
         if isinstance(handle, list | tuple):
-            return [_content(item) if isinstance(item, Handle) else item for item in handle]
-        return _content(handle) if isinstance(handle, Handle) else handle
+            return [item.now() if isinstance(item, Handle) else item for item in handle]
+        return handle.now() if isinstance(handle, Handle) else handle
 
     def call(self, name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> Argument:
-        call = _Call(name, arguments, keywords)
+        call = Call(name, arguments, keywords)
         if name in ("detach_", "requires_grad_"):
             return arguments[0]
         if keywords.get("out") is not None:
             settings = {key: x for key, x in keywords.items() if key != "out"}
-            self.write(keywords["out"], self._apply(_Call(name, arguments, settings)))
+            self.write(keywords["out"], self._apply(Call(name, arguments, settings)))
             return keywords["out"]
         if name == "embedding_renorm_" and isinstance(arguments[0], Handle):  # it makes no state of the table
             table = arguments[0].root if arguments[0].made_by in ("detach", "data") else arguments[0]
@@ -159,12 +114,12 @@ class Calls:
         if isinstance(content, Value):  # a tensor keeps its dtype
             content = as_value(content, handle.computed_as)
         if handle.base:
-            self.write(handle.base, _written_back(handle, _content(handle.base), content))
+            self.write(handle.base, handle.written_back(handle.base.now(), content))
         handle.content, handle.version = content, handle.root.version + (handle.base is None)
         if handle.path:
             self.scope.written[handle.path] = content
 
-    def _apply(self, call: _Call) -> Argument:
+    def _apply(self, call: Call) -> Argument:
         given = [self.now(x) for x in call.arguments]
         named = {key: self.now(x) for key, x in call.keywords.items()}
         for argument in (*given, *named.values()):
@@ -179,27 +134,23 @@ class Calls:
         self.scope.net.conditions += assumed
         return result
 
-    def _result(self, result: Argument, call: _Call, item: int | None) -> Argument:
-        base = _perhaps_shared(call, item)
+    def _result(self, result: Argument, call: Call, item: int | None) -> Argument:
+        base = aliasing.perhaps_shared(call, item)
         if isinstance(result, RefusedError):
             return self._lost_view(result, base)
         if not isinstance(result, Value):
             return result
-        given = list(call.handles())
-        values = [x for x in map(_content, given) if isinstance(x, Value)]
-        are_contiguous = all(x.is_contiguous or _rank(x) in (0, 1) for x in given[1:]) and all(
-            x.is_contiguous for x in given[:1]
+        handle = Handle(
+            result, aliasing.dtype_of(call, result), result.dtype, aliasing.is_contiguous(call, result)
         )
-        is_contiguous = aliasing.is_contiguous(call.name, call.keywords, values, are_contiguous, result)
-        handle = Handle(result, _dtype(call, result), result.dtype, is_contiguous)
-        if not isinstance(base, Handle) or (is_shared := _is_shared(call, base, handle)) is False:
+        if not isinstance(base, Handle) or (is_shared := aliasing.is_shared(call, base, handle)) is False:
             return handle
         if is_shared and call.name in (*_HAND_BACK, *aliasing.CASTS):
             return base
         self._make_view(handle, base, call, item, bool(is_shared))
         return handle
 
-    def _make_view(self, handle: Handle, base: Handle, call: _Call, item: int | None, is_sure: bool) -> None:
+    def _make_view(self, handle: Handle, base: Handle, call: Call, item: int | None, is_sure: bool) -> None:
         settings = [self.now(x) for x in call.arguments[1:]]
 
         def view(x: Value) -> Value:
@@ -215,15 +166,9 @@ class Calls:
 
     def _lost_view(self, error: RefusedError, base: Argument) -> RefusedError:
         """An error of its own, so that a write to it can spoil the base and nothing else."""
-        bases = []
-        for x in base if isinstance(base, list) else [base]:
-            bases += (
-                [x]
-                if isinstance(x, Handle)
-                else self._lost_views.get(x, [])
-                if isinstance(x, RefusedError)
-                else []
-            )
+        given = base if isinstance(base, list) else [base]
+        bases = [x for x in given if isinstance(x, Handle)]
+        bases += [each for x in given if isinstance(x, RefusedError) for each in self._lost_views.get(x, ())]
         if not bases and error not in self._lost_views:
             return error
         own = type(error).__new__(type(error), *error.args)
@@ -231,7 +176,7 @@ class Calls:
         self._lost_views[own] = bases
         return own
 
-    def _restride(self, call: _Call) -> Argument:
+    def _restride(self, call: Call) -> Argument:
         """What the handle stood for gets a new one, and the handle becomes a view of that."""
         handle = call.arguments[0]
         if not isinstance(handle, Handle):
@@ -259,89 +204,3 @@ def _look_up(name: str, given: list[Argument], named: dict[str, Argument]) -> Ar
         return TABLE[name](*given, **named)
     except TypeError as error:
         raise UnsupportedError(f"`torch.{name}` with these arguments") from error
-
-
-def _content(handle: Handle) -> Content:
-    if handle.base and handle.version != (version := handle.root.version):
-        base = _content(handle.base)
-        if isinstance(base, RefusedError):
-            handle.content = base
-        else:
-            handle.content = handle.view(base) if handle.view else _unsure(handle)
-        handle.version = version
-    return handle.content
-
-
-def _rank(handle: Handle) -> int | None:
-    return handle.content.rank if isinstance(handle.content, Value) else None
-
-
-def _written_back(handle: Handle, base: Content, content: Content) -> Content:
-    if isinstance(content, RefusedError):
-        return content
-    if isinstance(base, RefusedError):
-        return base
-    if not handle.view or handle.overlaps:
-        return _unsure(handle)
-    try:
-        return aliasing.written_back(handle.view, base, content)
-    except (ShapeError, UnsupportedError) as error:
-        return error
-
-
-def _unsure(handle: Handle) -> UnsupportedError:
-    return UnsupportedError(f"a tensor that was changed in place on the other side of a `{handle.made_by}`")
-
-
-def _dtype(call: _Call, result: Value) -> str | None:
-    """Only float32 can stand for another dtype."""
-    if result.dtype != "float32":
-        return result.dtype
-    given, code = list(call.handles()), call.keywords.get("dtype")
-    if call.name in ("to", "_to_copy", "type_as"):
-        code, given = stated_dtype(tuple(call.arguments[1:]), code), given[-1:]
-    elif call.name in ("softmax", "log_softmax") and call.arguments[2:]:
-        code = call.arguments[2]
-    if code is not None:
-        return DTYPE_NAMES.get(code)
-    floats = [x for x in given if x.computed_as == "float32"]
-    found = {x.dtype for x in [x for x in floats if _rank(x) != 0] or floats}
-    return None if None in found else found.pop() if len(found) == 1 else "float32"
-
-
-def _perhaps_shared(call: _Call, item: int | None) -> Argument:
-    """The tensor whose memory a result may share. An operation that the table lacks may be a view."""
-    name, first = call.name, call.arguments[0] if call.arguments else None
-    if name == "einsum":
-        operands = call.arguments[1] if len(call.arguments) > 1 else []
-        return operands[0] if isinstance(operands, list) and len(operands) == 1 else None
-    if name in aliasing.OF_LISTS:
-        return first[item] if isinstance(first, list) and item is not None else first
-    may_share = (
-        name in VIEWS or name in (*aliasing.RESHAPES, *aliasing.CASTS, "contiguous") or name not in TABLE
-    )
-    return first if may_share else None
-
-
-def _is_shared(call: _Call, base: Handle, result: Handle) -> bool | None:
-    """None if that depends on strides or on a dtype that is not known."""
-    has_format = call.keywords.get("memory_format") not in (None, 0)
-    if call.name in aliasing.CASTS:
-        # In every overload of `to`, the switches are `non_blocking` and then `copy`.
-        is_copy = call.keywords.get("copy") or [x for x in call.arguments if isinstance(x, bool)][1:2] == [
-            True
-        ]
-        if is_copy or base.computed_as != result.computed_as:
-            return False
-        if None in (base.dtype, result.dtype) or has_format:
-            return None
-        return base.dtype == result.dtype
-    if call.name in ("contiguous", "ravel"):
-        return (base.is_contiguous and not has_format) or None
-    if (
-        call.name in aliasing.RESHAPES
-        and isinstance(base.content, Value)
-        and isinstance(result.content, Value)
-    ):
-        return base.is_contiguous or aliasing.merges_no_axes(base.content, result.content) or None
-    return call.name in VIEWS or (call.name == "einsum" and _rank(base) == _rank(result)) or None

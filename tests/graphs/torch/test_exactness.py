@@ -47,7 +47,6 @@ def after_a_write_to_the_base(h):
         written(lambda h: h.permute(2, 0, 1)[1].mul_(2)),
         written(lambda h: h.unbind(1)[2].tanh_()),
         written(lambda h: h.to(torch.float32, copy=True).zero_()),
-        written(lambda h: torch.einsum("bij->bji", h)[:, 0].zero_()),
         written(lambda h: h.ravel().mul_(2)),
         written(lambda h: h.reshape(-1, 12)[:, 1::5].zero_()),
         written(lambda h: h.flatten(1)[:, 5].zero_()),
@@ -65,6 +64,11 @@ def after_a_write_to_the_base(h):
 )
 def test_a_write_in_place_reaches_what_shares_its_memory(case, route, home, export):
     routes.check(case, route, home, export)
+
+
+def test_a_write_through_an_einsum(home, export):
+    """torch.jit.trace itself drops this write."""
+    routes.check(written(lambda h: torch.einsum("bij->bji", h)[:, 0].zero_()), routes.exported, home, export)
 
 
 @pytest.mark.parametrize("route", ROUTES)

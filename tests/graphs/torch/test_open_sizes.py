@@ -133,7 +133,7 @@ def test_derived_sizes(home, export, refused):
     module, path = saved(home, forward, [(3, 8), (3, 5)], [{0: batch, 1: 2 * half}, {0: batch, 1: half + 1}])
     assert_right(export(path), module, (2, 12), (2, 7))
     assert export(path, input="inputs_0=20").inputs["inputs_1"] == ["batch", 11]
-    refused(path, "size 9", "inputs_0_1%2 == 0", input="inputs_0=9")
+    refused(path, "size 9", "a condition under which", input="inputs_0=9")
 
 
 def test_two_batches_of_different_sizes(home, export):

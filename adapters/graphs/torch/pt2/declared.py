@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ....errors import RefusedError
+from ....errors import RefusedError, ShapeError
 from ....formats.containers.checkpoint import Data
 from ....ir import BATCH, Condition, Dim, Row, Size, shapes, sizes
 from ...ends import Argument
@@ -105,43 +105,64 @@ class Symbols:
             [(place, axis) for axis in range(len(x.shape)) if axis != batch_axes[place]]
             for place, x in enumerate(self._inputs)
         ]
-        numbers = self._stated(rows, examples) | ({batch: batch_size} if batch and batch_size else {})
-        for axis in self._unread:
-            if numbers.setdefault(axis, self._traced(axis)) != self._traced(axis):
-                raise self._refusal(axis, numbers[axis], "may break a condition under which it was recorded")
-        found: dict[Axis, Size] = {}
-        values: dict[str, Size] = {}
-        conditions: list[Condition] = []
-        # An axis that is just a symbol names it, before one that is computed from it.
-        for axis in sorted(
-            self._sizes, key=lambda x: (x not in numbers, x != batch, not _is_named(self._sizes[x]))
-        ):
-            size = sizes.resolve(self._sizes[axis], values)
-            if isinstance(size, int) or (not _unknown(size) and (size.name or shapes.has_batch(size))):
-                found[axis] = size
-                continue
-            own = numbers.get(axis) or (
-                BATCH if axis == batch else self._named(axis, batch_axes, found.values())
-            )
-            found[axis] = own
-            conditions += [*_within(own, self._sizes[axis]), *_solve(size, own, values)]
-            if isinstance(own, int) and not size.low <= own <= size.high:
-                high = "any size" if math.isinf(size.high) else f"{size.high:.0f}"
-                raise self._refusal(axis, own, f"is outside its range of {size.low:.0f} to {high}")
-        conditions += [condition.resolved(values) for condition in self._conditions]
-        if numbers and any(condition.verdict() is False for condition in conditions):
-            raise self._broken(
-                self.declared(batch_axes, {}) if examples or batch_size else None, numbers, batch_axes
-            )
+        found, conditions = self._opened(batch_axes, batch)
+        stated = self._stated(rows, examples) | ({batch: batch_size} if batch and batch_size else {})
+        numbers = self._numbers(
+            found, conditions, {axis: self._traced(axis) for axis in self._unread} | stated
+        )
+        found = {axis: sizes.resolve(size, numbers) for axis, size in found.items()}
         arguments = [
             Argument(x.name, Row(tuple(found[axis] for axis in row), x.dtype), batch_axis)
             for x, row, batch_axis in zip(self._inputs, rows, batch_axes, strict=True)
         ]
-        kept = [
-            x for x in dict.fromkeys(conditions) if x.verdict() is None and not _unknown(x.left - x.right)
-        ]
+        left = dict.fromkeys(condition.resolved(numbers) for condition in conditions)
         fixed = [self._described(axis) for axis in sorted(self._unread - {batch})]
-        return Declared(found[batch] if batch else 1, arguments, kept, fixed)
+        return Declared(found[batch] if batch else 1, arguments, [x for x in left if not x.verdict()], fixed)
+
+    def _opened(
+        self, batch_axes: Sequence[int | None], batch: Axis | None
+    ) -> tuple[dict[Axis, Size], list[Condition]]:
+        """Each axis's size, and the conditions. An axis that is just a symbol is the first to name it."""
+        found: dict[Axis, Size] = {}
+        values: dict[str, Size] = {}
+        conditions = []
+        for axis in sorted(self._sizes, key=lambda x: (x != batch, not _is_named(self._sizes[x]))):
+            size = found[axis] = sizes.resolve(self._sizes[axis], values)
+            if isinstance(size, int) or (not _symbols_in(size) and (size.name or shapes.has_batch(size))):
+                continue
+            own = found[axis] = BATCH if axis == batch else self._named(axis, batch_axes, found.values())
+            values |= _solved(size - own, _symbols_in(size))
+            if _symbols_in(size := sizes.resolve(size, values)):
+                raise RefusedError(
+                    f"{self._source} gives {self._described(axis)} a dynamic size that cannot be read. "
+                    "Export the program with that size fixed."
+                )
+            conditions += [*_within(own, self._sizes[axis]), Condition(own, "==", size)]
+        return found, conditions + [condition.resolved(values) for condition in self._conditions]
+
+    def _numbers(
+        self, found: Mapping[Axis, Size], conditions: Sequence[Condition], stated: Mapping[Axis, int]
+    ) -> dict[str, Size]:
+        """The open sizes that are stated, and those that follow from them."""
+        numbers: dict[str, Size] = {}
+        for axis, number in stated.items():
+            size = found[axis]
+            if axis in self._unread and number != self._traced(axis):
+                raise self._refusal(axis, number, "may break a condition under which it was recorded")
+            if not isinstance(size, Dim) or not size.name:
+                continue
+            if not size.low <= number <= size.high:
+                high = "any size" if math.isinf(size.high) else f"{size.high:.0f}"
+                raise self._refusal(axis, number, f"is outside its range of {size.low:.0f} to {high}")
+            numbers.setdefault(size.name, number)
+            for condition in (x.resolved(numbers) for x in conditions if x.relation == "=="):
+                gap = sizes.resolve(condition.left - condition.right, numbers)
+                numbers |= _solved(gap, list(sizes.names(gap)))
+            if broken := [x for x in conditions if not _may_hold(x, numbers)]:
+                raise self._refusal(
+                    axis, number, f"breaks a condition under which it was recorded: {broken[0]}"
+                )
+        return numbers
 
     def _stated(self, rows: Sequence[Sequence[Axis]], examples: Mapping[str, Row]) -> dict[Axis, int]:
         numbers: dict[Axis, int] = {}
@@ -155,11 +176,8 @@ class Symbols:
         """It is called after its port, which has the batch first."""
         (place, index), batch_axis = axis, batch_axes[axis[0]]
         port = self._inputs[place].name if len(self._inputs) > 1 else "obs"
-        name, names = (
-            sizes.name_for(port, index + (batch_axis is not None and index < batch_axis)),
-            sizes.names(*taken),
-        )
-        while name in names:
+        name = sizes.name_for(port, index + (batch_axis is not None and index < batch_axis))
+        while name in sizes.names(*taken):
             name += "_"
         low, high = sizes.bounds(self._sizes[axis])
         return sizes.named(
@@ -178,30 +196,12 @@ class Symbols:
             "Export the program again at that size."
         )
 
-    def _broken(
-        self, free: Declared | None, numbers: Mapping[Axis, int], batch_axes: Sequence[int | None]
-    ) -> RefusedError:
-        """The first condition that the numbers break, in the names that the sizes have without them."""
-        values = {}
-        for (place, axis), number in numbers.items():
-            if free and axis != (batch_axis := batch_axes[place]):
-                values[
-                    str(
-                        free.arguments[place].row.shape[axis - (batch_axis is not None and axis > batch_axis)]
-                    )
-                ] = number
-        broken = [x for x in (free.conditions if free else ()) if x.resolved(values).verdict() is False]
-        which = f": {broken[0]}" if broken else ""
-        return self._refusal(
-            *next(iter(numbers.items())), f"breaks a condition under which it was recorded{which}"
-        )
-
 
 def _is_named(size: Size) -> bool:
     return isinstance(size, Dim) and size.name is not None
 
 
-def _unknown(size: Size) -> list[str]:
+def _symbols_in(size: Size) -> list[str]:
     return [name for name in sizes.names(size) if name.startswith("#")]
 
 
@@ -212,15 +212,18 @@ def _within(size: Size, other: Size) -> list[Condition]:
     return ends if math.isinf(high) else [*ends, Condition(size, "<=", int(high))]
 
 
-def _solve(size: Dim, own: Size, values: dict[str, Size]) -> list[Condition]:
-    """Say that they are equal. If `size` is a * symbol + b, that gives the symbol its value."""
-    if not (unknown := _unknown(size)):
-        return [Condition(own, "==", size)]
-    offset = sizes.resolve(size, {unknown[0]: 0})
-    times = sizes.exact_quotient(size - offset, Dim({(sizes.names(size)[unknown[0]],): 1}))
-    if len(unknown) > 1 or not isinstance(times, int):
-        raise RefusedError(
-            f"the dynamic size {size} cannot be read. Export the program with that size fixed."
-        )
-    values[unknown[0]] = (own - offset) // times
-    return [Condition((own - offset) % times, "==", 0)]
+def _solved(zero: Size, unknown: Sequence[str]) -> dict[str, Size]:
+    """The one unknown name, if `zero` is a * name + b."""
+    if len(unknown) != 1:
+        return {}
+    name = Dim({(sizes.names(zero)[unknown[0]],): 1})
+    times = zero.terms.get((name.factor,), 0) if isinstance(zero, Dim) and name.factor else 0
+    rest = zero - times * name
+    return {unknown[0]: -rest // times} if times and unknown[0] not in sizes.names(rest) else {}
+
+
+def _may_hold(condition: Condition, numbers: Mapping[str, Size]) -> bool:
+    try:
+        return condition.resolved(numbers).verdict() is not False
+    except ShapeError:  # a size is divided by 0
+        return False
