@@ -266,7 +266,7 @@ def with_stated_statistics(weights: Weights, model: Data) -> Weights:
 def _stated_tensor(written: Data) -> Tensor:
     if isinstance(written, dict):
         written = written["items"] if "items" in written else written["config"]["value"]
-    return Tensor.of(np.asarray(written, np.float64))
+    return Tensor.of(np.asarray(written, np.float32))  # as Keras converts it
 
 
 def layers(tensors: Mapping[str, Tensor]) -> dict[str, Layer]:

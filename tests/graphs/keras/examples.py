@@ -14,6 +14,7 @@ from tests.support import rows
 FIRST = {"data_format": "channels_first"}
 SEQUENCES = {"return_sequences": True}
 VECTOR, SEQUENCE, IMAGE = [(4,)], [(5, 4)], [(6, 7, 4)]
+MODES = ("one_hot", "multi_hot", "count")
 TOKENS, MASK = "tokens", "mask"
 
 
@@ -163,6 +164,55 @@ LAYERS = {
             lambda: L.GlobalAveragePooling2D(keepdims=True),
             lambda: L.AdaptiveAveragePooling2D((4, 3)),
             lambda: L.AdaptiveMaxPooling2D((2, 3), **FIRST),
+        ),
+    ),
+    "volumes": (
+        [(4, 5, 3, 4)],
+        each(
+            lambda: L.Conv3D(2, (2, 3, 1), (2, 1, 2), "same", groups=2),
+            lambda: L.Conv3DTranspose(2, (2, 1, 3), (1, 2, 2), "same", **FIRST),
+            lambda: L.MaxPooling3D((2, 3, 2), 2, "same"),
+            lambda: L.AveragePooling3D((3, 2, 2), (2, 1, 1), "same", **FIRST),
+            lambda: L.GlobalMaxPooling3D(**FIRST),
+            lambda: L.GlobalAveragePooling3D(keepdims=True),
+            lambda: L.AdaptiveAveragePooling3D((3, 2, 2)),
+            lambda: L.AdaptiveMaxPooling3D((2, 2, 3), **FIRST),
+            lambda: L.ZeroPadding3D(((1, 0), (0, 2), (1, 1)), **FIRST),
+            lambda: L.Cropping3D(((1, 0), (1, 2), (0, 1))),
+            lambda: L.UpSampling3D((2, 1, 3)),
+        ),
+    ),
+    "convolutional LSTMs": (
+        [(5, 4, 2), MASK],
+        lambda x, mask: [
+            *L.ConvLSTM1D(
+                2, 2, 2, "same", activation="softsign", return_state=True, unroll=True, **SEQUENCES
+            )(x, mask=mask),
+            L.ConvLSTM1D(2, 3, padding="same", go_backwards=True)(x[:, :2], initial_state=[x[:, 3], x[:, 4]]),
+            L.ConvLSTM1D(1, 1, unroll=True)(
+                L.ConvLSTM1D(2, 1, unroll=True, **SEQUENCES)(x[:, :3], mask=mask[:, :3] > 0)
+            ),
+            L.ConvLSTM2D(2, (2, 1), dilation_rate=(2, 1), use_bias=False, **FIRST)(x[:, :2, None]),
+            L.Bidirectional(L.ConvLSTM3D(1, (2, 1, 1), **SEQUENCES))(x[:, :2, :, None, None]),
+        ],
+    ),
+    "encodings": (
+        [(5,), TOKENS],
+        lambda x, tokens: [
+            *(
+                L.Discretization([-1, 0, 0.5], output_mode=mode)(ops.round(2 * x) / 2)
+                for mode in ("int", *MODES)
+            ),
+            *(L.CategoryEncoding(7, mode)(tokens) for mode in MODES),
+            L.CategoryEncoding(7, "one_hot")(tokens[:, :1]),
+            L.CategoryEncoding(7, "count")(tokens, count_weights=x),
+        ],
+    ),
+    "spectral norms": (
+        SEQUENCE,
+        each(
+            lambda: L.SpectralNormalization(L.Dense(3, "tanh"), power_iterations=2),
+            lambda: L.SpectralNormalization(L.Conv1D(2, 2, use_bias=False)),
         ),
     ),
     "1-D reshaping": (
@@ -341,6 +391,10 @@ LAYERS = {
         ],
     ),
     "computed tokens": (VECTOR, lambda x: L.Embedding(7, 2)(3 * ops.tanh(x) + 3.5)),
+    "negative tokens": (
+        [(4,), TOKENS],
+        lambda x, tokens: [L.Embedding(7, 2)(6 * ops.tanh(x)), L.Embedding(7, 2)(tokens - 5)],
+    ),
     "masking": (SEQUENCE, lambda x: L.GRU(3)(L.Masking(0.5)(ops.where(x[..., :1] > 0, x, 0.5)))),
     "masked transformer": ([TOKENS], transformer),
     "encoder and decoder": ([TOKENS, TOKENS], encoder_decoder),
@@ -414,7 +468,32 @@ OPERATIONS = {
             ops.mean(x, (1, 2), keepdims=True),
             ops.argmax(x, 1, keepdims=True),
             *(ops.norm(x, order, -1) for order in (None, 1, 3)),
-            *(ops.normalize(x, 1, order) for order in (1, 2)),
+            *(ops.normalize(x, 1, order, epsilon) for order in (1, 2) for epsilon in (None, 3.0)),
+        ],
+    ),
+    "sorting": (
+        SEQUENCE,
+        lambda x: [
+            *named("sort argsort", ops.round(x), 1),
+            *named("sort argsort", x),
+            *ops.top_k(abs(ops.round(x)), 3),
+            ops.sort(ops.cast(3 * x, "int32")),
+        ],
+    ),
+    "along the batch": (
+        SEQUENCE,
+        lambda x: [
+            x - ops.mean(x),
+            L.Softmax(0)(x),
+            x[1:, :],
+            ops.einsum("aij,bij->ab", x, x),
+            L.Concatenate(0)([x, 2 * x]),
+            ops.reshape(x, (-1, 4)),
+            *named("sum std argmax cumsum sort flip", x, 0),
+            *named("argmin cumsum", x),
+            ops.roll(x, 7),
+            ops.repeat(x, 2),
+            ops.pad(x, ((1, 0), (0, 0), (0, 1))),
         ],
     ),
     "arranging": (
@@ -461,6 +540,13 @@ OPERATIONS = {
             ops.tensordot(x, rows(4, 5, 2), [[1, 2], [1, 0]]),
             ops.dot_product_attention(
                 *(ops.reshape(x * n, (-1, 5, 2, 2)) for n in (1, 2, 3)), is_causal=True
+            ),
+            ops.dot_product_attention(
+                ops.reshape(x, (-1, 5, 2, 2)),
+                *(ops.reshape(y * n, (-1, 3, 2, 2)) for n in (1, 2)),
+                bias=ops.einsum("bik,bjk->bij", x, y)[:, None],
+                mask=x[:, None, :, :3] > -1,
+                scale=0.3,
             ),
         ],
     ),

@@ -127,6 +127,14 @@ def test_stateful_layers_get_state_ports(home, export):
     assert_close(exported.step(x)["logits"], np.stack([model(chunk) for chunk in x]))
 
 
+def test_a_stateful_convolutional_lstm_gets_state_ports(home, export):
+    model = lively(
+        keras.Sequential([keras.Input((2, 4, 3), batch_size=3), layers.ConvLSTM1D(2, 2, stateful=True)])
+    )
+    exported, x = export(saved(model, home)), rows(3, 3, 2, 4, 3)
+    assert_close(exported.step(x)["logits"], np.stack([model(chunk) for chunk in x]))
+
+
 def test_a_flag_overrules_the_file_only_as_a_guess(home, export, refused):
     path = saved(sequential((5,), layers.Dense(8, activation="tanh"), layers.Dense(3)), home)
     refused(path, "the checkpoint says tanh", activation="relu")

@@ -1,4 +1,4 @@
-"""Sizes that a model leaves open, what other releases wrote, and what is refused."""
+"""A fixed batch, what other releases wrote, and what is refused."""
 
 import json
 import zipfile
@@ -30,34 +30,19 @@ def edited(path, member, change):
     return path
 
 
-def test_the_number_of_steps_may_stay_open(check):
-    tokens = keras.Input((None,), dtype="int32")
-    x = L.MultiHeadAttention(2, 2)(*[embedded(tokens)] * 2, use_causal_mask=True)
-    x = L.TimeDistributed(L.Dense(2))(L.Bidirectional(L.GRU(2, **SEQUENCES))(x))
-    exported = check(lively(keras.Model(tokens, x[:, -2:] * 2)), np.array([[3, 1, 0, 0], [2, 0, 5, 6]]))
-    assert isinstance(exported.inputs["obs"][1], str)
-
-
-def test_an_images_size_may_stay_open(check):
-    stack = [L.ZeroPadding2D(), L.SeparableConv2D(2, 3), L.GroupNormalization(1), L.UpSampling2D()]
-    check(
-        sequential((None, None, 2), *stack, L.Conv2DTranspose(2, 3, 2, "same"), L.Cropping2D(1)),
-        rows(2, 4, 5, 2),
-    )
-
-
-def test_input_gives_a_size_that_a_layer_needs(home, export, refused):
-    frames, goal = keras.Input((None, 4, 2), name="frames"), keras.Input((2,), name="goal")
-    model = lively(keras.Model([frames, goal], L.Add()([L.TimeDistributed(L.Conv1D(2, 3))(frames), goal])))
-    path, feeds = saved(model, home), {"frames": rows(2, 3, 4, 2), "goal": rows(2, 2)}
-    refused(path, "TimeDistributed", "--input")
-    assert_close(export(path, input=["frames=3,4,2"])(feeds), model(list(feeds.values())))
-
-
 def test_a_fixed_batch_becomes_dynamic(home, export):
     x = keras.Input((2, 3), batch_size=4)
     model = lively(keras.Model(x, L.Dense(2)(ops.reshape(x, (4, 6)))))
     assert_close(export(saved(model, home))(rows(4, 2, 3)[:3]), model(rows(4, 2, 3))[:3])
+
+
+def test_a_batch_that_the_shapes_spell_out_is_freed_or_kept(home, export, refused):
+    x, given = keras.Input((2, 3), batch_size=4), rows(4, 2, 3)
+    model = lively(keras.Model(x, ops.reshape(L.Dense(2)(ops.reshape(x, (8, 3))), (4, 4))))
+    assert_close(export(saved(model, home))(given[:3]), model(given)[:3])
+    model = lively(keras.Model(x, L.Dense(2)(x + rows(4, 2, 3, seed=1))))
+    refused(saved(model, home), "--batch-size 4")
+    assert_close(export(saved(model, home), batch_size=4)(given), model(given))
 
 
 def test_recurrent_layers_hand_masks_on_before_keras_3_16(home, export):
@@ -139,6 +124,26 @@ def test_a_spec_holds_no_statistics(home, export):
     assert_close(export(saved(later, home), spec=home.parent / "spec.yaml")(rows(3, 2)), later(rows(3, 2)))
 
 
+def test_a_spec_holds_no_bin_boundaries(home, export):
+    def binned(scale):
+        bins = L.Discretization([-scale, 0, scale], name="bins")
+        return sequential((3,), bins, L.Embedding(4, 2, name="table"))
+
+    exporter.inspect(saved(binned(1), home), write_spec=home.parent / "spec.yaml")
+    later, x = binned(5), rows(9, 3, scale=3)
+    assert_close(export(saved(later, home), spec=home.parent / "spec.yaml")(x), later(x))
+
+
+def test_a_weight_that_no_layer_reads_is_refused(home, refused):
+    path = saved(sequential((5,), L.Dense(3, name="head")), home, "model.h5")
+    with h5py.File(path, "r+") as file:
+        group = file["model_weights/head"]
+        extra = group.attrs["weight_names"][0].replace("kernel", "gain")
+        group[extra] = rows(3)
+        group.attrs["weight_names"] = [*group.attrs["weight_names"], extra]
+    refused(path, "head/gain", "could change its answers")
+
+
 def test_a_whole_keras_1_file(home, export):
     model = sequential((5,), L.Dense(3, "tanh"))
     dense = {"name": "dense_1", "output_dim": 3, "input_dim": 5, "init": "uniform", "bias": True}
@@ -193,14 +198,9 @@ def noisy(x):
 @pytest.mark.parametrize(
     ("forward", "words"),
     [
-        (lambda x: x - ops.mean(x), ["Mean", "across the batch"]),
-        (lambda x: L.Softmax(0, name="shares")(x), ["'shares'", "across the batch"]),
-        (lambda x: x[1:, :], ["GetItem", "across the batch"]),
-        (lambda x: ops.einsum("aij,bij->ab", x, x), ["Einsum", "across the batch"]),
-        (lambda x: L.Concatenate(0)([x, x]), ["across the batch"]),
-        (lambda x: ops.reshape(x, (-1, 4)), ["across the batch"]),
-        (lambda x: ops.sort(x), ["Sort", "no supported kind"]),
-        (lambda x: L.Conv3D(1, 1, name="volume")(L.Reshape((3, 2, 2, 1))(x)), ["'volume'", "3-D"]),
+        (lambda x: ops.median(x, 1), ["Median", "no supported kind"]),
+        (lambda x: L.TimeDistributed(L.Softmax(0), name="each")(x), ["'each'", "along the batch"]),
+        (lambda x: L.SpectralNormalization(L.Dense(2))(x, training=True), ["training=True"]),
         (lambda x: L.Lambda(lambda y: y, name="mine")(x), ["'mine'", "Python code", "--model"]),
         (lambda x: L.GRU(2, "squareplus")(x), ["squareplus", "recurrent cell"]),
         (lambda x: L.BatchNormalization()(x, training=True), ["training=True"]),

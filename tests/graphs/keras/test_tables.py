@@ -31,7 +31,7 @@ def test_an_h5_file_gives_kerass_answers(name, check):
     check(*built(name), "model.h5")
 
 
-@pytest.mark.parametrize("name", ["attention", "low-rank updates", "pairs", "time distributed"])
+@pytest.mark.parametrize("name", ["attention", "encodings", "low-rank updates", "pairs", "time distributed"])
 def test_a_live_model_is_reproduced(name, export):
     assert export(built(name)[0]).manifest["evidence"] == "model"
 
