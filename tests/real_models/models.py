@@ -1,9 +1,10 @@
-"""Two published models as .pt2 files, for the tests and the benchmarks."""
+"""Published models, for the tests and the benchmarks."""
 
 import torch
 import transformers
 
 RESNET, MINILM = "microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
+GPT2 = "distilbert/distilgpt2"
 
 
 class ResNet(torch.nn.Module):
@@ -28,11 +29,20 @@ class MiniLm(torch.nn.Module):
         return self.model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
     @staticmethod
-    def inputs(batch):
-        """16 tokens a row, of which each row pads another number."""
-        tokens = torch.randint(1000, 30000, (batch, 16), generator=torch.Generator().manual_seed(batch))
-        mask = (torch.arange(16) < 16 - 3 * (torch.arange(batch)[:, None] % 5)).long()
+    def inputs(batch, length=16):
+        """Each row pads another number of its tokens."""
+        tokens = torch.randint(1000, 30000, (batch, length), generator=torch.Generator().manual_seed(batch))
+        mask = (torch.arange(length) < (length - 3 * (torch.arange(batch)[:, None] % 5)).clamp(min=1)).long()
         return tokens * mask, mask
+
+
+class Gpt2(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(GPT2)
+
+    def forward(self, tokens):
+        return self.model(input_ids=tokens, use_cache=False).logits
 
 
 def save(module, path):

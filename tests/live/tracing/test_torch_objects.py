@@ -215,8 +215,9 @@ def test_what_a_trace_cannot_see_fails_the_proof(refused):
     refused(noisy, "random numbers", error=exporter.CheckError)
 
 
-def test_rows_that_affect_each_other_are_refused(refused):
-    refused(two_layers(lambda m, x: (y := m.out(m.fc(x))) - y.mean()), "across the batch")
+def test_rows_that_affect_each_other(export):
+    module = two_layers(lambda m, x: (y := m.out(m.fc(x))) - y.mean())
+    assert_close(export(module)(X), answer(module, X))
 
 
 def test_a_model_for_one_row_at_a_time(export):

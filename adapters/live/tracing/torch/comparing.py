@@ -21,13 +21,17 @@ _BATCHES = (1, 2, _FEW, 33, 1025)
 _MOST_NUMBERS = 1 << 18  # in the inputs of more than a few rows
 
 
-def size_error(who: str, name: str, problem: str) -> RefusedError:
+class SizeError(RefusedError):
+    """The model's answers depend on a size in a way that one graph does not hold."""
+
+
+def size_error(who: str, name: str, problem: str) -> SizeError:
     if name == ir.BATCH.text:
-        return RefusedError(
+        return SizeError(
             f"the batch of {who} cannot stay open: {problem}. Write that step for any batch, or export one "
             "size of batch with --batch-size."
         )
-    return RefusedError(
+    return SizeError(
         f"the size '{name}' of {who} cannot stay open: {problem}. Write that step for any size, or give "
         f"--input a number in the place of '{name}'."
     )
@@ -40,7 +44,7 @@ def by_batch(
     errors: dict[Key, RefusedError] = {}
     traced = probing.traced_sizes(forward)
     for count in _BATCHES:
-        if input_count(forward, traced | {ir.BATCH.text: count}) > _MOST_NUMBERS >> 6 and count > _BATCHES[2]:
+        if input_count(forward, traced | {ir.BATCH.text: count}) > _MOST_NUMBERS and count > _FEW:
             break
         for many in drawn(forward, traced | {ir.BATCH.text: count}):
             for row in {0, count - 1}:

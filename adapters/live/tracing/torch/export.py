@@ -65,8 +65,8 @@ class Exported(Struct, frozen=True):
         return list(self.program.graph_module(*fresh))
 
     def read(self) -> Program:
-        saved = io.BytesIO()
-        with inference(), _silenced(), blamed_on(f"tracing {self.who}", _KEEP_PLAIN, TracingError):
+        saved, remedy = io.BytesIO(), _remedy(self.held, _KEEP_PLAIN)
+        with inference(), _silenced(), blamed_on(f"tracing {self.who}", remedy, TracingError):
             for table in (self.program.state_dict, self.program.constants):
                 table.update({name: _alone(x) for name, x in table.items() if isinstance(x, torch.Tensor)})
             torch.export.save(self.program, saved)
@@ -112,8 +112,7 @@ def exported(
     """The trace leaves stand-ins in the module, so it is given a copy."""
     held = dict(forward.named_parameters(remove_duplicate=False))
     held |= forward.named_buffers(remove_duplicate=False)
-    odd = next((name.removeprefix("module.") for name, x in held.items() if not is_plain(x)), None)
-    remedy = f"'{odd}' is sparse or quantised. {_KEEP_PLAIN}" if odd else _REMEDY
+    remedy = _remedy(held, _REMEDY)
     axes = [_open_axes(slot, names) for slot in forward.slots]
     dynamic = (tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes),) if names else None
     watcher = symbols.Watcher(forward, axes)
@@ -123,6 +122,12 @@ def exported(
         program.example_inputs = None
         guards, counts = watcher.guards(), watcher.counts(program)
     return Exported(who, program, program.constants | held, numbers, names, watcher.fixed(), guards, counts)
+
+
+def _remedy(held: Mapping[str, Live], otherwise: str) -> str:
+    odd = (name for name, x in held.items() if isinstance(x, torch.Tensor) and not is_plain(x))
+    name = next(odd, "").removeprefix("module.")
+    return f"'{name}' is sparse or quantised. {_KEEP_PLAIN}" if name else otherwise
 
 
 def _open_axes(slot: Slot, names: Sequence[str]) -> dict[int, str]:

@@ -65,6 +65,8 @@ class Limits:
         ]
         for point in (first, *further) if guard.is_own else (first,):
             for key in (self._outcome(point) or set()) - self.errors.keys():
+                if key in (self._outcome(self._traced.numbers) or ()):
+                    continue  # no size is the cause, and the proof will report it
                 place = guard.place or self._place_of_one(point, name)
                 problem = f"it takes another course{place} where that is {point[name]} than at {base[name]}"
                 self.errors[key] = comparing.size_error(self._who, name, problem)

@@ -1,6 +1,7 @@
 """One way of calling a model, recorded for as many sizes as it holds for."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -81,30 +82,36 @@ class Recorder(Struct, frozen=True):
         """`rows` is the one batch that the model takes, or None if it takes any."""
         if rows is not None:
             return self._wired(self._at(forward, rows, rows))
+        recording = None
         try:
-            return self._wired(self._at(forward, ir.BATCH, None))
+            recording = self._at(forward, ir.BATCH, None)
+            return self._wired(recording)
+        except _FixedBatchError as error:
+            return self._at_one_batch(forward, error.args[0])
         except RefusedError as error:
-            is_fixed = isinstance(error, _FixedBatchError)
-            try:
-                return self._at_one_batch(forward, error.args[0] if is_fixed else "")
-            except RefusedError:
-                if is_fixed:
-                    raise
-                raise error from error.__cause__
+            outcomes = recording.outcomes.values() if recording else ()
+            has_branch = any(isinstance(each, comparing.SizeError) for each in outcomes)
+            if has_branch and not self.wanted.batch_size:
+                raise
+            # Some code runs on numbers, and not on symbols.
+            with suppress(RefusedError):
+                return self._at_one_batch(forward, "", has_branch=has_branch)
+            raise
 
-    def _at_one_batch(self, forward: Forward, place: str) -> tuple[Recording, ends.Wired]:
+    def _at_one_batch(
+        self, forward: Forward, place: str, has_branch: bool = False
+    ) -> tuple[Recording, ends.Wired]:
         """The graph is freed afterwards, which is right only if the real model answers each row by itself."""
         stated = self.wanted.batch_size
         rows = stated or (1 if probing.runs(self.who, forward, 1) else self._open_batch(forward))
         recording, wired = self._wired(self._at(forward, rows, None))
         if not wired.is_rowwise:  # the stated batch was kept
             return replace(recording, real_rows=rows), wired
-        if not (errors := self._by_batch(recording, wired, place)):
-            return recording, wired
-        if not stated:
-            return self._wired(replace(recording, outcomes={**recording.outcomes, **errors}))
-        only = [ir.Condition(ir.BATCH, ">=", rows), ir.Condition(ir.BATCH, "<=", rows)]
-        return self._wired(replace(recording, real_rows=rows, conditions=[*recording.conditions, *only]))
+        errors = self._by_batch(recording, wired, place)
+        if stated and (errors or has_branch):
+            only = [ir.Condition(ir.BATCH, ">=", rows), ir.Condition(ir.BATCH, "<=", rows)]
+            return self._wired(replace(recording, real_rows=rows, conditions=[*recording.conditions, *only]))
+        return self._wired(replace(recording, outcomes={**recording.outcomes, **errors}))
 
     def _by_batch(self, recording: Recording, wired: ends.Wired, place: str) -> dict[Key, RefusedError]:
         axes = {
