@@ -170,7 +170,10 @@ def _with_any_batch(
         for name, x in recorded.items():
             if x in inputs:
                 net.input(name, inputs[x])
-        freed = {inputs[old]: freeing.batch_first(new)[0] for old, new in pieces.items()}
+        freed = {
+            inputs[old]: views.reshape(freeing.batch_first(new)[0], inputs[old].shape)
+            for old, new in pieces.items()
+        }
         names, default, axes = _name(net, results, freeing.batch_first, wanted, freed)
     except AcrossBatchError as error:
         if wanted.batch_size == rows:
