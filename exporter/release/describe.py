@@ -1,6 +1,5 @@
 """A resolved network in the terms of the manifest, which `inspect` uses too."""
 
-import math
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -33,18 +32,12 @@ def outputs(network: ir.Network, batch_size: int | None) -> list[manifest.Port]:
 
 def open_sizes(network: ir.Network, batch_size: int | None) -> dict[str, manifest.Range]:
     """The range of each size that is a name in an input."""
-    return {
-        name: manifest.Range(int(size.low), None if math.isinf(size.high) else int(size.high))
-        for name, size in sizing.of_inputs(network).items()
-        if not (batch_size and name == ir.BATCH.text)
-    }
+    return {name: manifest.Range(*ends) for name, ends in sizing.ranges(network, batch_size)[0].items()}
 
 
 def conditions(network: ir.Network, batch_size: int | None) -> list[str]:
     """What else must be true of those sizes."""
-    fixed = {ir.BATCH.text: batch_size} if batch_size else {}
-    resolved = (condition.resolved(fixed) for condition in sizing.conditions(network))
-    return list(dict.fromkeys(str(condition) for condition in resolved if condition.verdict() is None))
+    return list(map(str, sizing.ranges(network, batch_size)[1]))
 
 
 def _slices(port: ir.Port) -> list[manifest.Slice]:

@@ -257,5 +257,10 @@ def test_an_open_size_is_computed_once():
 def test_a_table_of_positions_bounds_the_length():
     x = given(BATCH, TIME, 6)
     graph = graph_of([x], x + indexing.take(ir.literal(TABLE), 0, views.unsqueeze(views.arange(TIME) + 2, 0)))
-    (condition,) = sizing.conditions(graph)
-    assert [condition.resolved({"time": n}).verdict() for n in (14, 15)] == [True, False]
+    assert sizing.ranges(graph) == ({"batch": (1, None), "time": (1, 14)}, [])
+
+
+def test_windows_give_an_image_its_least_size():
+    x = given(BATCH, 4, HEIGHT, WIDTH)
+    y = ir.apply(ops.Conv(), ir.apply(ops.Pool("max", 2), x), kernel(4, 4, 3, 2))
+    assert sizing.ranges(graph_of([x], y), batch_size=2) == ({"height": (6, None), "width": (4, None)}, [])

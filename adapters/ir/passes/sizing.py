@@ -1,5 +1,7 @@
 """Open sizes: what a graph asks of them, and putting numbers or other names in their place."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -10,6 +12,8 @@ from ..graph import Node, Value, apply_all, open_sizes
 from ..network import AnyGraph, Graph, rewrite
 from ..rebuilding import reapplied
 from ..sizes import Condition, Dim, Size
+
+_ANY_SIZE = 1 << 31
 
 
 def of_inputs(graph: Graph) -> dict[str, sizes.Factor]:
@@ -61,3 +65,34 @@ def equal_sizes(graph: Graph) -> dict[str, Size]:
             found = {name: sizes.resolve(size, {dropped.text: kept}) for name, size in found.items()}
             found[dropped.text] = kept
     return found
+
+
+def ranges(
+    graph: Graph, batch_size: int | None = None
+) -> tuple[dict[str, tuple[int, int | None]], list[Condition]]:
+    """The least and the most of each open size, and the conditions that say more than that."""
+    fixed = {sizes.BATCH.text: batch_size} if batch_size else {}
+    found = {
+        name: (int(size.low), None if math.isinf(size.high) else int(size.high))
+        for name, size in of_inputs(graph).items()
+        if name not in fixed
+    }
+    stated = list(dict.fromkeys(condition.resolved(fixed) for condition in conditions(graph)))
+    for condition in stated:
+        names = list(sizes.names(condition.left, condition.right))
+        if len(names) == 1 and names[0] in found and condition.relation not in ("==", "!="):
+            found[names[0]] = _narrowed(condition, names[0], *found[names[0]])
+    narrowed = {name: sizes.named(name, *ends) for name, ends in found.items()}
+    return found, [condition for condition in stated if condition.resolved(narrowed).verdict() is None]
+
+
+def _narrowed(condition: Condition, name: str, low: int, high: int | None) -> tuple[int, int | None]:
+    """Without the numbers at either end of the range for which the condition is plainly false."""
+    numbers = range(low, (high or _ANY_SIZE) + 1)
+
+    def may_hold(start: int, stop: int) -> bool:
+        return condition.resolved({name: sizes.named(name, start, stop)}).verdict() is not False
+
+    first = bisect_left(numbers, True, key=lambda n: may_hold(low, n))
+    after = bisect_left(numbers, True, key=lambda n: not may_hold(n, numbers[-1]))
+    return low + first, high if after == len(numbers) else low + after - 1
