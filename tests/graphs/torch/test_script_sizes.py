@@ -43,9 +43,6 @@ def assert_agrees(model, module, *shapes):
     "body",
     [
         "return h @ h.t()",
-        "return h / x.size(0)",
-        "return h * x.size(0) ** -0.5 + len(x) ** -1 + 1 / float(len(x)) + math.sqrt(h.numel())",
-        "return h + torch.arange(x.size(0)).unsqueeze(1)",
         "return h[torch.arange(x.size(0)), x.argmax(1)]",
         "return torch.stack([h[i] / h[i].norm() for i in range(x.size(0))])",
         "return h.relu() if x.size(0) > 20 else h.clamp(min=0)",
@@ -60,10 +57,15 @@ def test_scripted_code_holds_for_any_batch(body, home, export):
 @pytest.mark.parametrize(
     "body", ["return h - h.mean(0)", "return h.softmax(0)", "return self.rnn(h)[0]", "return h - h[0]"]
 )
-def test_a_guess_that_mixes_rows_must_be_stated(body, home, export, refused):
+def test_code_that_mixes_rows_needs_its_shape_and_its_batch(body, home, export, refused):
     module = scripted(home, body)
-    refused(home / "m.pt", "across the batch", "--input")
-    assert_agrees(export(home / "m.pt", input="obs=3"), module, (1, 3), (5, 3))
+    refused(home / "m.pt", "across the batch", "--input", "--batch-size")
+    assert_agrees(export(home / "m.pt", input="obs=3", batch_size=5), module, (5, 3))
+
+
+def test_a_fixed_batch_does_not_settle_a_guess(home, refused):
+    scripted(home, "return h.softmax(0)")
+    refused(home / "m.pt", "across the batch", "--input", batch_size=4)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +87,9 @@ def test_code_for_one_row_answers_each(body, home, export):
 @pytest.mark.parametrize(
     "body",
     [
+        "return h / x.size(0)",
+        "return h * x.size(0) ** -0.5 + len(x) ** -1 + 1 / float(len(x)) + math.sqrt(h.numel())",
+        "return h + torch.arange(x.size(0)).unsqueeze(1)",
         "return h if x.size(0) == 1 else -h",
         "return h if x.size(0) != 3000 else -h",
         "return -h if x.size(0) > 2 and x.size(0) % 7 == 0 else h",
@@ -129,7 +134,7 @@ def test_a_trace_that_counts_or_mixes_its_rows_keeps_its_batch(function, batch, 
     "body",
     [
         "return h.sum(1) / x.size(1)",
-        "b, t, n = h.shape; return h.view(b, t * 2, n // 2)[:, t - 1 :] / math.sqrt(t)",
+        "b, t, n = h.shape; return h.view(b, t * 2, n // 2)[:, t - 1 :] / math.sqrt(t) + t**-1",
         "return h + torch.arange(x.size(1)).unsqueeze(1) + min(x.size(1), 4)",
         "assert x.size(1) <= 64, 'too long'; return self.rnn(h.transpose(0, 1))[1][0]",
     ],

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
 from .... import ir
+from ....decisions import Decision
 from ....errors import AcrossBatchError, ShapeError, UnsupportedError
 from ....ir import evaluate, ops, shapes, sizes
 from ....ir.graph import open_sizes
@@ -35,6 +36,7 @@ class Pass(Struct, frozen=True):
     asked: Sequence[str]
     decided: Sequence[ir.Condition]
     squeezes: Sequence[bool]
+    decisions: Sequence[Decision[Any]]
 
     @property
     def outputs(self) -> list[ir.Value]:
@@ -59,40 +61,44 @@ def for_scripted(read: Read, state_sizes: Sequence[int], batch_size: int | None)
         opened = read(ir.BATCH, False)
     except (ShapeError, UnsupportedError):
         return _fixed(read, state_sizes, batch_size)
-    if not opened.squeezes and not _takes_one_row(opened):
+    is_rowwise, takes_one_row = _is_rowwise(opened), _takes_one_row(opened)
+    if takes_one_row or opened.squeezes:
+        with suppress(ShapeError, UnsupportedError):
+            one = read(1, False)
+            # Whoever squeezes the first axis away by name expects a batch of one.
+            agrees = not takes_one_row and _agree(opened, one, 1) is not False
+            if takes_one_row or (any(opened.squeezes) and not agrees):
+                return one
+            is_rowwise &= agrees
+    if is_rowwise or _compares_rows(opened):
         return opened
-    try:
-        one = read(1, False)
-    except (ShapeError, UnsupportedError):
-        return opened
-    if _takes_one_row(opened):
-        return one
-    if _agree(opened, one, 1) is not False:
-        return opened
-    if any(opened.squeezes):  # whoever squeezes the first axis away expects a batch of one
-        return one
+    # Scripted code declares no batch. It may be meant for one row as well as for many.
     if not batch_size:
-        raise BatchDependenceError("a `squeeze()` that changes its answer at a batch of one")
-    return one if batch_size == 1 else read(batch_size, True)
+        raise _across_the_batch(" Or export it for one size of batch, with --batch-size N.")
+    return read(batch_size, True)
 
 
 def for_traced(read: Read, rows: int, batch_size: int | None) -> Pass:
+    """A trace holds for `rows`. If its code is rowwise at any batch, nothing needs freeing."""
+    opened = None
+    with suppress(ShapeError, UnsupportedError):
+        opened = read(ir.BATCH, False)
+    if opened and rows == 1 and opened.squeezes:
+        opened = None
+    if (
+        opened
+        and _is_rowwise(opened)
+        and all(map(row_analysis.is_batch_first, opened.wired.net.inputs.values()))
+    ):
+        return opened
     recorded = read(rows, batch_size == rows)
     if batch_size == rows:
         return recorded
     if recorded.decided:  # it calls scripted code
         _confirm(read, recorded)
-    if rows > 1 or recorded.wired.buffers:
-        return recorded
     # At a batch of one, any step can be done to each row alone. But `x - x.mean(0)` is not meant so.
-    try:
-        opened = read(ir.BATCH, False)
-    except (ShapeError, UnsupportedError):
-        return recorded
-    if _spans_rows(opened) and not opened.squeezes:
-        error = AcrossBatchError("a step that runs")
-        error.way_round = " Or keep the batch that it was recorded with: add --batch-size 1."
-        raise error
+    if opened and rows == 1 and _spans_rows(opened):
+        raise _across_the_batch(" Or keep the batch that it was recorded with: add --batch-size 1.")
     return recorded
 
 
@@ -106,13 +112,29 @@ def doubt(found: Pass, mixes_rows: Callable[[], bool]) -> str | None:
         is_named = any(isinstance(x, ir.Dim) and x.name for x in sides)
         if condition.relation == "==" and is_named and any(isinstance(x, int) for x in sides):
             return "a size that was left open for an image or a sequence turns out to be fixed"
-    if found.rows != ir.BATCH:
-        is_mixed = not (found.wired.buffers or found.wired.state) and mixes_rows()
-    else:
-        # A result of [batch, batch] leaves no doubt of what the first axis is.
-        is_plain = found.wired.is_rowwise or any(x.shape.count(ir.BATCH) > 1 for x in found.outputs)
-        is_mixed = not is_plain and bool(Places(ir.BATCH, found.outputs).meetings)
-    return "the code runs across the batch, so its first axis may be something else" if is_mixed else None
+    if found.rows != ir.BATCH and not (found.wired.buffers or found.wired.state) and mixes_rows():
+        return "the code runs across the batch, so its first axis may be something else"
+    return None
+
+
+def _across_the_batch(way_round: str) -> AcrossBatchError:
+    error = AcrossBatchError("a step that runs")
+    error.way_round = way_round
+    return error
+
+
+def _is_rowwise(opened: Pass) -> bool:
+    is_batch_first = all(map(row_analysis.is_batch_first, opened.outputs))
+    return is_batch_first and row_analysis.places_in(opened.outputs) is not None
+
+
+def _compares_rows(opened: Pass) -> bool:
+    """A product of [batch, batch], such as CLIP's logits, is of no use for a lone row."""
+    meetings = Places(ir.BATCH, opened.outputs).meetings
+    has_pairs = any(x.shape == (ir.BATCH, ir.BATCH) for x in opened.outputs)
+    return (
+        has_pairs and all(isinstance(node.op, ops.MatMul | ops.Dense) for node in meetings) and bool(meetings)
+    )
 
 
 def _spans_rows(opened: Pass) -> bool:
@@ -125,13 +147,11 @@ def _spans_rows(opened: Pass) -> bool:
 
 
 def _takes_one_row(opened: Pass) -> bool:
-    """Whether it only picks a row or flattens the batch away, as code for a lone observation does."""
-
-    def has_no_rows(x: ir.Value) -> bool:
-        is_flat = x.shape.count(1) == x.rank - 1 and all(n == 1 or n % ir.BATCH == 0 for n in x.shape)
-        return is_flat or not any(map(shapes.has_batch, x.shape))
-
-    return not opened.wired.is_rowwise and all(map(has_no_rows, opened.outputs)) and not _spans_rows(opened)
+    """Whether it only picks a row or reshapes the batch away, as code for a lone observation does."""
+    if _is_rowwise(opened):
+        return False
+    has_batch = any(shapes.has_batch(size) for x in opened.outputs for size in x.shape)
+    return row_analysis.places_in(opened.outputs) is not None if has_batch else not _spans_rows(opened)
 
 
 def _fixed(read: Read, state_sizes: Sequence[int], batch_size: int | None) -> Pass:

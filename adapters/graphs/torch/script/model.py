@@ -2,14 +2,15 @@
 
 import ast
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
 from .... import ir, limits
-from ....decisions import Choose, assume, first_claim
+from ....decisions import Choose, Decision, assume, first_claim
 from ....errors import AcrossBatchError, OpenSizeError, RefusedError, ShapeError, UnsupportedError, listing
 from ....formats.containers.checkpoint import Checkpoint, dig
 from ....formats.weights.layers import Weights
@@ -32,17 +33,19 @@ from .sizes import BakedSizeError
 
 _MOST_TRIALS = 400
 _RECORD_IT_OPEN = "Script the model, or save it with torch.export and that size declared dynamic."
+_FOR_ANY_BATCH = "To export that for any batch, use torch.export with the batch declared dynamic, or --model."
+_IF_ANOTHER_SHAPE = "If it takes another shape, give one row with --input."
 _REMEDIES: dict[type[RefusedError], str] = {
-    BatchDependenceError: "Export it for one size of batch, with --batch-size.",
+    BatchDependenceError: "Export it for one size of batch, with --batch-size N.",
     BakedSizeError: f"{_RECORD_IT_OPEN} If the two only happen to be equal, trace it at another size.",
 }
 
 
 class _Fit(Struct, frozen=True):
-    """Arguments on which the code runs, the batch at which it is read, and why they may be the wrong ones."""
+    """Arguments on which the code runs, a pass on them, and why they may be the wrong ones."""
 
     guesses: Sequence[Guess]
-    rows: ir.Size
+    found: Pass
     doubt: str | None = None
 
 
@@ -94,8 +97,9 @@ class _Forward:
 
     def build(self, choose: Choose) -> Assembly:
         self._steps, self._hosts = 0, []
-        fit = self._fit
-        wired = self._read(fit.guesses, fit.rows, fit.rows == self.request.batch_size, choose).wired
+        fit, wired = self._fit, self._fit.found.wired
+        if any(choose(decision) != first_claim(decision) for decision in fit.found.decisions):
+            wired = self._read_again(fit.guesses, fit.found, choose).wired
         if fit.doubt:
             rows = listing(shapes.show(value.row) for value in wired.net.inputs.values())
             flags = tuple(word for name in wired.net.inputs for word in ("--input", f"{name}=SIZES"))
@@ -118,47 +122,49 @@ class _Forward:
             yield from ((1, each) for each in itertools.islice(guessed, _MOST_TRIALS))
 
     def _search(self) -> _Fit:
-        """The first arguments that fit. Guessed ones wait for others if the code mixes their rows."""
+        """The first arguments that fit, and of which there is no doubt if that can be."""
         batch_size, state_sizes = self.request.batch_size, inputs.state_batch_sizes(self._weights)
         failures: list[RefusedError] = []
-        waiting: list[tuple[Sequence[Guess], Pass, str | None]] = []
+        doubtful: Callable[[], _Fit] | None = None
         for rows, guesses in self._trials():
             read = partial(self._read, guesses)
             self._hosts.clear()
             try:
                 if self._traced:
-                    inputs.check_open(batching.for_traced(read, rows, batch_size).conditions)
-                    return _Fit(guesses, rows)
+                    found = batching.for_traced(read, rows, batch_size)
+                    inputs.check_open(found.conditions)
+                    return _Fit(guesses, found)
                 found = batching.for_scripted(read, state_sizes, batch_size)
             except (ShapeError, AcrossBatchError, OpenSizeError) as error:
                 failures.append(error)
                 continue
             except UnsupportedError as error:
-                if waiting:
+                if doubtful or any(isinstance(x, AcrossBatchError) for x in failures):
                     continue
                 raise self._refusal(error) from error
             if len(self._stated) == len(guesses):
-                return _Fit(guesses, found.rows)
+                return _Fit(guesses, found)
             why = batching.doubt(found, lambda: any(x.operations.mixes_rows() for x in self._hosts))
-            if not why and (found.rows != ir.BATCH or found.wired.is_rowwise):
+            if not why:
                 return self._widened(guesses, found)
-            waiting.append((guesses, found, why))
-        if not waiting:
+            doubtful = doubtful or partial(self._widened, guesses, found, why)
+        if not doubtful:
             raise self._failure(failures)
-        return self._widened(*next((each for each in waiting if not each[2]), waiting[0]))
+        return doubtful()
 
     def _widened(self, guesses: Sequence[Guess], found: Pass, why: str | None = None) -> _Fit:
         """With the sizes that the guessed ones broadcast to."""
 
         def fits(others: Sequence[Guess]) -> bool:
             with suppress(ShapeError, UnsupportedError):
-                other = self._read(others, found.rows, found.rows == self.request.batch_size)
+                other = self._read_again(others, found)
                 return other.wired.is_rowwise or not found.wired.is_rowwise
             return False
 
         places = [place for place in range(len(guesses)) if place not in self._examples]
         widest = inputs.unbroadcast(guesses, places, self._weights, fits)
-        return _Fit(widest, found.rows, why or inputs.doubt(widest, places, fits))
+        found = found if widest == guesses else self._read_again(widest, found)
+        return _Fit(widest, found, why or inputs.doubt(widest, places, fits))
 
     def _failure(self, failures: Sequence[RefusedError]) -> RefusedError:
         name = self._weights.name
@@ -179,15 +185,25 @@ class _Forward:
     def _refusal(self, error: RefusedError) -> RefusedError:
         remedy = _REMEDIES.get(type(error), "")
         if isinstance(error, AcrossBatchError):
-            remedy = _RECORD_IT_OPEN if self._traced else "Save the model with the state of a single row."
+            remedy = (
+                _FOR_ANY_BATCH if self._traced or self._stated else f"{_IF_ANOTHER_SHAPE} {_FOR_ANY_BATCH}"
+            )
         elif self._traced and isinstance(error, ShapeError) and inputs.has_words(self._examples):
             remedy = f"The trace holds only for the sizes that it was made at. {_RECORD_IT_OPEN}"
         return refusals.refusal(self._weights.name, error, remedy)
+
+    def _read_again(self, guesses: Sequence[Guess], like: Pass, choose: Choose = first_claim) -> Pass:
+        return self._read(guesses, like.rows, like.rows == self.request.batch_size, choose)
 
     def _read(
         self, guesses: Sequence[Guess], rows: ir.Size, may_keep: bool, choose: Choose = first_claim
     ) -> Pass:
         script, hosts = self._script, self._hosts
+        decisions: list[Decision[Any]] = []
+
+        def noting(decision: Decision[Any]) -> Any:
+            decisions.append(decision)
+            return choose(decision)
 
         def run(scope: Scope, values: Sequence[ir.Value]) -> Results:
             calls = Calls(scope)
@@ -208,11 +224,13 @@ class _Forward:
         pairs = list(zip(self._names, guesses, strict=True))
         recorded = ends.Recorded(rows, [ends.Argument(name, x.row, x.batch_axis) for name, x in pairs], run)
         wanted = ends.Wanted(self.request.outputs, int(rows) if may_keep else None)
-        wired = ends.wire(recorded, self._weights, choose, wanted)
+        wired = ends.wire(recorded, self._weights, noting, wanted)
         for name, guess in pairs:
             if guess.is_state and name not in wired.state:
                 raise ShapeError(f"'{name}' is not recurrent state that the code returns renewed")
-        return Pass(rows, wired, wanted.outputs, hosts[-1].sizes.decided, hosts[-1].operations.squeezes)
+        return Pass(
+            rows, wired, wanted.outputs, hosts[-1].sizes.decided, hosts[-1].operations.squeezes, decisions
+        )
 
     def _spend(self) -> None:
         self._steps += 1
