@@ -2,5 +2,5 @@
 
     Program -> unroll -> Terms, with layers put back together by `fusing` -> the table -> Values
 
-To support another primitive, add a function to `arithmetic`, `views`, `indexing` or `layers`.
+To support another primitive, add a function to `arithmetic`, `views`, `indexing`, `layers` or `windows`.
 """

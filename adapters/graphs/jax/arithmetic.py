@@ -18,7 +18,8 @@ _COMBINATIONS: dict[str, ops.Combination] = {
     "add": "add", "add_any": "add", "sub": "subtract", "max": "maximum", "min": "minimum", "pow": "power",
 }  # fmt: skip
 _COMPARISONS: dict[str, ops.Comparison] = {
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
+    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
+    "ge": "greater_equal",
 }  # fmt: skip
 
 TABLE |= {name: partial(combine, kind) for name, kind in _COMBINATIONS.items()}

@@ -9,7 +9,7 @@ from ...errors import OpenSizeError, RefusedError, SamplingError, ShapeError, Un
 from ...ir import dtypes, sizes
 from ..outputs import Key, Results
 from ..scope import Scope
-from . import arithmetic, indexing, layers, views  # noqa: F401 (they fill the table)
+from . import arithmetic, indexing, layers, views, windows  # noqa: F401 (they fill the table)
 from .table import TABLE
 from .terms import Term, order
 

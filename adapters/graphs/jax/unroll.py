@@ -9,8 +9,8 @@ from ... import limits
 from ...ir import Dim
 from ...ir.tensor import Array
 from . import recurrent
+from .columns import with_columns
 from .fusing import fused
-from .indices import with_columns
 from .program import Equation, Origin, Program, Variable
 from .terms import Term, applied, numbers
 from .tidying import tidied

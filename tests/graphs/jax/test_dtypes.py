@@ -20,6 +20,7 @@ def assert_equal_to_jax(export, function, *inputs, weights=WEIGHTS):
         }
 
     x = np.stack([grid.ravel() for grid in np.meshgrid(*inputs)], 1)
+    x = x.astype(np.int64) if x.dtype == np.int32 else x
     got, wanted = export(weights, model=model, example_inputs=x[:2]).run(x), jax.jit(model)(weights, x)
     for name, y in wanted.items():
         assert got[name].dtype == (np.int64 if y.dtype == np.int32 else y.dtype), name

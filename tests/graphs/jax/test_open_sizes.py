@@ -138,7 +138,7 @@ def test_flax_cells_at_any_length(export):
         return [c, h, every, both, nn.RNN(nn.OptimizedLSTMCell(2))(x)[:, -1]]
 
     operators = assert_holds(export, body, "obs=seq,4", sequences(3, 1, 9)).operators
-    assert [operators.count(name) for name in ("LSTM", "GRU", "RNN")] == [2, 1, 1]
+    assert [operators.count(name) for name in ("LSTM", "GRU", "Scan")] == [2, 1, 1]
 
 
 def test_none_in_a_live_keras_model_stays_open(export):

@@ -155,7 +155,7 @@ class Tracer(Struct, frozen=True):
             if open_sizes and error.__cause__ and needs_number(error):
                 raise FixedSizeError(
                     f"{who} cannot leave {listing(open_sizes)} open: it needs a size as a number"
-                    f"{place_of(error.__cause__)}. Give --input a number there, or write that line for any size."
+                    f"{place_of(error.__cause__)}. Give --input a number, or write that line for any size."
                 ) from error.__cause__
             raise
         if not places:
@@ -210,7 +210,8 @@ def _abstract(argument: Argument, rows: ir.Size, symbols: Symbols) -> Live:
 def _input_remedy(arguments: Sequence[Argument], open_sizes: Sequence[str]) -> str:
     shown = listing(f"{x.name}: {shapes.show(x.row.shape)}" for x in arguments)
     if open_sizes:
-        return f"It was given rows of {shown}. If it cannot leave {listing(open_sizes)} open, give --input numbers."
+        names = listing(open_sizes)
+        return f"It was given rows of {shown}. If it cannot leave {names} open, give --input numbers."
     return (
         f"It was given rows of {shown}. If it takes other shapes or dtypes, give one row of each input with "
         "--input, as in `--input obs=84,84,4:uint8`, or in Python with example_inputs=."
