@@ -30,7 +30,8 @@ def _sizes(x: Value) -> Array:
     """An array of Python's integers and open sizes, on which NumPy computes with their own operators."""
     found: dict[Value, Array] = {}
     for node in ir.order([x]):
-        y, inputs = node.results[0], [found[each] for each in node.inputs]
+        y = node.results[0]
+        inputs = [] if y.constant else [found[each] for each in node.inputs]
         if isinstance(node.op, ops.SizeOf):
             found[y] = np.array(node.op.size, object)
         elif y.constant or y.is_float or not isinstance(node.op, (ops.Cast, *_ON_SIZES)):
