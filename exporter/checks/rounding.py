@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..adapters import ir
-from ..adapters.ir import evaluate, sizes, tensor
+from ..adapters.ir import evaluate, ops, sizes, tensor
 from ..adapters.ir.passes import rows
 from .rollout import Feeds, rollout, rows_in
 
@@ -37,7 +37,7 @@ def noise(
             outcomes.append(results)
         return results
 
-    def jiggled(x: tensor.Array, roundings: float, floor: float = 0) -> tensor.Array:
+    def jiggled(x: tensor.Array, roundings: float, floor: float | tensor.Array = 0) -> tensor.Array:
         size = np.where(np.isfinite(x), np.abs(x) + floor, 0)
         return np.asarray(x + size * roundings * _UNIT_ROUNDOFF * random.standard_normal(x.shape))
 
@@ -54,9 +54,10 @@ def noise(
             inputs = [
                 jiggled(x, roundings) if value.is_float and not value.constant else x for value, x in pairs
             ]
-        return tuple(
-            jiggled(y, roundings, 2 if op.is_curved else 0) for y in evaluate.run(node, inputs, numbers)
-        )
+        floor: float | tensor.Array = 2 if op.is_curved else 0
+        if isinstance(op, ops.Resize) and terms > 1:  # a rounded place lets in some of the entries beside it
+            floor = np.abs(inputs[0]).mean(tuple(range(2, inputs[0].ndim)), keepdims=True)
+        return tuple(jiggled(y, roundings, floor) for y in evaluate.run(node, inputs, numbers))
 
     if any(map(_jumps, ir.order([*exact, *(piece.new.value for piece in network.states)]))):
         rollout(network, list(exact), feeds, recording)
