@@ -180,7 +180,7 @@ TABLE.update({f"_{name}": TABLE[name] for name in ("adaptive_avg_pool2d", "adapt
 def upsample(mode: Argument, input: Value, output_size: Argument, *settings: Argument) -> Value:
     """After the size come `align_corners`, except for `nearest`, and then the factors."""
     align_corners, given = (False, settings) if mode.startswith("nearest") else (settings[0], settings[1:])
-    factors = tuple(given[0] if given and isinstance(given[0], list) else given)
+    factors = tuple(given[0] if given and isinstance(given[0], list | tuple) else given)
     if not input.is_float and not mode.startswith("nearest"):
         raise UnsupportedError("an interpolation between integers")
     if not factors or None in factors:
