@@ -101,7 +101,10 @@ def wire(recorded: Recorded, weights: Weights, choose: Choose, wanted: Wanted) -
     if not answers:
         raise UnsupportedError("a forward that returns no tensor")
     if recorded.rows == 1 and all(x.batch_axis is None for x in recorded.arguments):
-        answers = {key: views.unsqueeze(x, 0) if isinstance(x, ir.Value) else x for key, x in answers.items()}
+        answers = {
+            key: views.unsqueeze(x, 0) if isinstance(x, ir.Value) and x.rank else x
+            for key, x in answers.items()
+        }
     net = scope.net
     net.conditions += recorded.conditions
     if recorded.may_skip_weights:
