@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -11,10 +11,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..adapters import errors, ir, reading
-from ..adapters.ir import shapes, tensor
+from ..adapters.ir import evaluate, shapes, tensor
 from ..adapters.ir.passes import rows, sizing as size_analysis
 from ..checks import inputs, sizing
 from ..checks.bounds import LARGEST, Expectation
+from ..checks.rollout import rollout
 from ..options import Options
 from . import evidence
 from .resolution import Resolution, resolve
@@ -175,6 +176,25 @@ def _trial(reference: reading.Reference, network: ir.Network, feeds: inputs.Feed
     return Trial(network, feeds, outputs) if is_kept.any() else None
 
 
+def _is_rounding(expectation: Expectation, trial: Trial, value: ir.Value) -> bool:
+    """Far from its usual inputs, float32 alone may decide an answer, as it does the order of tiny scores."""
+
+    def rounded(
+        node: ir.Node, arrays: Sequence[tensor.Array], numbers: Mapping[str, int]
+    ) -> tuple[tensor.Array, ...]:
+        return tuple(
+            y.astype(node.results[0].dtype).astype(y.dtype) for y in evaluate.run(node, arrays, numbers)
+        )
+
+    with np.errstate(all="ignore"):
+        if expectation.is_unstable(value):
+            return True
+        return (
+            expectation.compare(value, rollout(trial.network, [value], trial.inputs, rounded)[value]).excess
+            > 1
+        )
+
+
 def _compare(name: str, trial: Trial, remedy: str, *, is_extreme: bool) -> tuple[float, float]:
     """The largest error, and the most that the bound was widened."""
     ports = trial.network.outputs
@@ -182,8 +202,7 @@ def _compare(name: str, trial: Trial, remedy: str, *, is_extreme: bool) -> tuple
         expectation = Expectation(trial.network, [port.value for port in ports], trial.inputs)
         differences = {x: expectation.compare(x.value, trial.outputs[x.name]) for x in ports}
     for port, worst in differences.items():
-        # Far from its usual inputs, a model's own float32 answer may be mostly rounding.
-        if worst.excess > 1 and not (is_extreme and expectation.is_unstable(port.value)):
+        if worst.excess > 1 and not (is_extreme and _is_rounding(expectation, trial, port.value)):
             largest = max(float(np.abs(x.astype(np.float64)).max()) for x in trial.inputs.values())
             given = " and ".join(shapes.show(x.shape[1:]) for x in trial.inputs.values())
             raise errors.CheckError(

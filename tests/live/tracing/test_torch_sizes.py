@@ -208,6 +208,11 @@ def test_integers_keep_their_width(dtype, export):
     assert_close(export(module, example_inputs=np.ones((2, 3), dtype))(x), answer(module, x))
 
 
+def test_scores_that_underflow_on_extreme_inputs_may_come_in_any_order(export):
+    module = Custom(lambda m, x: m.fc(x).softmax(1).topk(5).indices, fc=nn.Linear(4, 200))
+    assert_same_at(export(module), module, (6, 4))
+
+
 def unseen(is_other):
     """It does what a trace cannot see, on some inputs."""
     return lambda m, x: x * 3 + (0 if torch.compiler.is_exporting() else int(is_other(x)))

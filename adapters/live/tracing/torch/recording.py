@@ -88,7 +88,7 @@ class Recorder(Struct, frozen=True):
             return self._wired(recording)
         except _FixedBatchError as error:
             return self._at_one_batch(forward, error.args[0])
-        except RefusedError as error:
+        except RefusedError:
             outcomes = recording.outcomes.values() if recording else ()
             has_branch = any(isinstance(each, comparing.SizeError) for each in outcomes)
             if has_branch and not self.wanted.batch_size:
