@@ -44,6 +44,13 @@ def test_an_open_size_is_fixed(given, convolutional, with_spec, export):
     assert_close(exported(x), model(torch.tensor(x)))
 
 
+def test_the_least_size_that_the_layers_take_is_in_the_range(home, export):
+    torch.save(nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.MaxPool2d(3)), home / "model.pt")
+    manifest = export(home / "model.pt", input="obs=3,height,width").manifest
+    assert manifest["sizes"]["height"] == manifest["sizes"]["width"] == {"min": 7, "max": None}
+    assert manifest["conditions"] == []
+
+
 def test_the_written_spec_keeps_the_size(convolutional, with_spec, home, export):
     path, sized = convolutional[1], home / "sized.yaml"
     flags = ["--spec", with_spec["spec"], "--input", "obs=3,9,9", "--write-spec", sized]
@@ -86,7 +93,7 @@ def test_words_name_open_sizes_and_keep_their_ranges(given, lengths, ranges, two
 def test_a_size_may_be_the_batch(two_sequences, export):
     exported = export(input="a=batch,4", **two_sequences("m", "n"))
     assert exported.inputs["a"] == ["batch", "batch", 4]
-    assert exported.manifest["conditions"] == ["batch >= 3", "batch <= 30"]
+    assert exported.manifest["sizes"]["batch"] == {"min": 3, "max": 30}
 
 
 def test_sizes_that_are_equal_cannot_be_stated_apart(two_sequences, refused):
