@@ -58,10 +58,10 @@ class Filter:
         squares = gym_spaces.array(statistics.get("sum_sq_diff_array", statistics.get("std_array")))
         variance = Tensor.of(squares / (count - 1) if count > 1 else mean**2)
         if self._destd:
-            deviation = parts.deviation(parts.as_spread(variance, "the filter's variance"), outside=1e-6)
+            deviation = parts.deviation(parts.as_spread(variance, "MeanStdFilter/variance"), outside=1e-6)
         else:
             deviation = Tensor.of(np.ones_like(mean))
-        centre = Tensor.of(mean if self._demean else np.zeros_like(mean)).as_weight("the filter's mean")
+        centre = Tensor.of(mean if self._demean else np.zeros_like(mean)).as_weight("MeanStdFilter/mean")
         if centre.ndim > 2 and centre.shape != x.row:  # an image that was flattened first
             centre, deviation = centre.reshape(centre.size), deviation.reshape(deviation.size)
         return net.normalise(x, centre, deviation, self._clip, "MeanStdFilter")

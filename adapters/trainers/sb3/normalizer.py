@@ -44,8 +44,9 @@ class Normalizer(Struct, frozen=True):
         running = statistics.running(self.state).get(key)
         if running is None:
             return x
-        mean = dig(running, "mean").as_weight(f"{self.name}: mean")
-        variance = parts.as_spread(dig(running, "var"), f"{self.name}: var")
+        # These names go into the graph, which must not depend on what the file is called.
+        mean = dig(running, "mean").as_weight(f"VecNormalize/{key}/mean")
+        variance = parts.as_spread(dig(running, "var"), f"VecNormalize/{key}/var")
         if mean.shape != x.row:
             repeats = self._stacking(net, key, mean.shape, space)
             mean, variance = _tiled(mean, repeats), _tiled(variance, repeats)

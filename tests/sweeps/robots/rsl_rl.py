@@ -193,6 +193,14 @@ def test_pooled_images_need_no_size(groups, home, export):
 
 
 @since(3)
+def test_a_pooled_image_keeps_the_sizes_that_are_named(home, export):
+    cnn = {"output_channels": [3], "kernel_size": 3, "global_pool": "avg", "padding": "reflect"}
+    saved = run(home, config(groups=["policy", "camera"], cnn=cnn))
+    model = check(export, *saved, input="camera=2,height,width", strict=True)
+    assert model.inputs["camera"] == ["batch", 2, "height", "width"]
+
+
+@since(3)
 @pytest.mark.parametrize("more", [{}, {"global_pool": "avg", "padding": "zeros", "stride": 2}])
 def test_an_image_whose_size_matters_must_be_given(more, home, refused):
     cnn = {"output_channels": [3], "kernel_size": 3, **more}

@@ -197,6 +197,13 @@ def test_a_camera(activations, scaler, home, export, refused):
     check(export, *saved, input="obs=9,8,2", strict=True)
 
 
+@pytest.mark.parametrize("source", ["OBSERVATIONS[:, 1:3]", "concatenate([OBSERVATIONS, OBSERVATIONS])"])
+def test_an_image_is_cut_and_joined_on_its_channels(source, home, export):
+    network = [block(source=source, layers=[{"conv2d": [3, 2]}, "flatten", 5])]
+    saved = run(home, config(network=network, scaler=None), shape=(4, 5, 6))
+    check(export, *saved, input="obs=4,5,6", strict=True)
+
+
 def test_an_output_without_a_head(home, export):
     settings = config(network=[block(layers=[5, 3])], output="2 * net", kind="gaussianmixin")
     check(export, *run(home, settings), strict=True)
