@@ -49,7 +49,7 @@ def test_a_spec_is_short_and_fits_a_later_checkpoint(home, export):
     path, flags = packed(first, home / "first.msgpack"), {"input": ["obs=8,8,1:uint8"]}
     traced, spec = export(path, model=module, **flags), spec_of(path, module, **flags)
     assert [layer["op"] for layer in yaml.safe_load(spec.read_text())["layers"]] == [
-        "divide", "conv", "batch_norm", "max_pool", "reshape", "dense", "layer_norm", "dense", "add",
+        "cast", "divide", "conv", "batch_norm", "max_pool", "reshape", "dense", "layer_norm", "dense", "add",
         "dense", "dense",
     ]  # fmt: skip
     assert traced.operators.count("Gemm") == 3

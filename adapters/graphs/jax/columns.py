@@ -76,6 +76,9 @@ def _unguarded(indices: Term, size: Size, access: Term) -> Term | None:
         return given
     if given is indices or access.primitive != "gather" or given.is_fixed:
         return None
+    dimensions = access.settings["dimension_numbers"]
+    if len(dimensions["start_index_map"]) > 1 or len(dimensions["operand_batching_dims"]) > 1:
+        return None  # the axes are merged, where a wrong index would find another entry
     if access.settings["mode"] == "FILL_OR_DROP":
         return given if math.isnan(access.settings["fill_value"]) else None
     return given if _source(given).primitive == "input" and access.settings["mode"] != "CLIP" else None

@@ -68,7 +68,7 @@ def tidied(term: Term) -> Term:
         parts = [part for part in term.inputs if part.size] or [x]
         return parts[0] if len(parts) == 1 else term.becomes("concatenate", *parts, **settings)
     if (term.primitive, settings.get("y")) == ("integer_pow", 2) or (
-        term.primitive == "mul" and x is term.inputs[1]
+        term.primitive == "mul" and x is term.inputs[1] and x.dtype == term.dtype
     ):
         return term.becomes("square", x)
     return _pointwise(term) if term.primitive in _POINTWISE else term

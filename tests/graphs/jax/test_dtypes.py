@@ -68,6 +68,11 @@ def test_a_hashed_id_finds_its_row(export):
     )
 
 
+def test_tokens_on_two_axes_are_clamped_each_to_its_own(export):
+    tokens = np.array([0, 2, 3, -1, -4, 1000])
+    assert_equal_to_jax(export, lambda params, a, b: [params["table"][a, b]], tokens, tokens)
+
+
 def test_floats_become_integers_and_are_rounded_as_in_jax(export):
     def function(_, a, b):
         integers = [a.astype(dtype) for dtype in (jnp.int32, jnp.uint32, jnp.int8, jnp.uint8, bool)]

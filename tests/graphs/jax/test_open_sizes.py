@@ -29,7 +29,7 @@ def sequences(*lengths):
     return [rows(2, length, 4) for length in lengths]
 
 
-def test_attention_at_any_length_of_its_position_table(export, refused):
+def test_attention_at_any_length_of_its_position_table(export):
     def encoder(ids):
         x = nn.Embed(30, 4)(ids) + nn.Embed(40, 4)(jnp.arange(ids.shape[1]))
         mask = nn.combine_masks(nn.make_causal_mask(ids), nn.make_attention_mask(ids > 0, ids > 0))
@@ -139,6 +139,13 @@ def test_flax_cells_at_any_length(export):
 
     operators = assert_holds(export, body, "obs=seq,4", sequences(3, 1, 9)).operators
     assert [operators.count(name) for name in ("LSTM", "GRU", "Scan")] == [2, 1, 1]
+
+
+def test_a_spec_keeps_the_length_open(home, export):
+    module = Compact(lambda x: nn.Dense(2)(nn.RNN(nn.LSTMCell(3))(nn.Conv(2, (3,), 2)(x))[:, -1]))
+    variables, spec = initialised(module, *sequences(3)), home / "model.yaml"
+    exporter.inspect(variables, model=module, input="obs=seq,4", write_spec=spec)
+    assert export(variables, spec=spec).sha256 == export(variables, model=module, input="obs=seq,4").sha256
 
 
 def test_none_in_a_live_keras_model_stays_open(export):
