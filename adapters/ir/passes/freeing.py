@@ -55,7 +55,7 @@ class Freeing:
         if freed.place and value.shape[freed.place.axis] != self._rows:
             raise AcrossBatchError("a result that is laid out")
         axis = freed.place and freed.place.axis
-        if self._rows == 1 and axis and value.shape[0] == 1:  # either axis could be the batch
+        if self._rows == 1 and axis != 0 and value.shape[:1] == (1,):  # the batch is most likely first
             self._ends[value] = views.reshape(self._lifted(value, freed), [BATCH, *value.row]), 0
         else:
             self._ends[value] = views.move_axis(freed.value, axis or 0, 0), axis
