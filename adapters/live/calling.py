@@ -106,7 +106,7 @@ def _whole(
     network: ir.Network,
     feeds: Feeds,
 ) -> Feeds:
-    """Whether it really is time that it reads along this axis shows in that no step sees a later one."""
+    """Whether it really is time that it reads along this axis shows in that a further row changes no other."""
 
     def run(given: Feeds) -> Feeds:
         given = {name: np.ascontiguousarray(values.swapaxes(0, time_axis)) for name, values in given.items()}
@@ -114,8 +114,9 @@ def _whole(
         named = name_outputs(result, network, next(iter(given.values())).shape[:2])
         return {name: values.swapaxes(0, time_axis) for name, values in named.items()}
 
-    results, last_rows = run(feeds), run({name: values[:, -2:] for name, values in feeds.items()})
-    if not all(np.allclose(results[name][:, -2:], last_rows[name], atol=1e-4) for name in results):
+    results = run(feeds)
+    later = run({name: np.concatenate([values[:, -1:], values], 1) for name, values in feeds.items()})
+    if not all(np.allclose(results[name], later[name][:, 1:], atol=1e-4) for name in results):
         raise RefusedError(
             "the reference mixes the rows of a batch. Give a function of [time, batch, ...] arrays."
         )

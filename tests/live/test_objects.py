@@ -43,7 +43,7 @@ def test_a_functional_tanh_is_found_and_the_module_is_left_as_it_was(export):
     assert torch.equal(torch.get_rng_state(), seeds[0])
     assert (np.random.get_state()[1] == seeds[1]).all()
     assert random.getstate() == seeds[2]
-    assert_same(model, module.float().eval())
+    assert_close(model(X.astype(np.float64)), answer(module.eval(), X.astype(np.float64)))
 
 
 def test_value_before_logits(export):

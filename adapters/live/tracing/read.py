@@ -18,8 +18,8 @@ from ...graphs.ends import Wanted, Wired
 from ...reading import Reading, Reference, Request
 from ...spec import conditions
 from ...spec.document import Spec
-from ...wiring.assemble import Assembly
 from ...surroundings import doubt_statistics
+from ...wiring.assemble import Assembly
 from . import constructing, dependence, stepping
 from .arguments import Given
 from .making import Made, Maker

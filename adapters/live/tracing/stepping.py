@@ -88,7 +88,9 @@ def _as_port(result: Array, port: ir.Port, numbers: Mapping[str, int], wired: Wi
 def examples_by_port(examples: Mapping[str, Array], wired: Wired, network: ir.Network) -> Feeds:
     """The user's inputs as one step, or nothing if they do not cover the network's inputs."""
     named = {wired.inputs.get(name): x for name, x in examples.items()}
-    fitting = [x for x in network.inputs if x.name in named and shapes.admits(x.value.shape, named[x.name].shape)]
+    fitting = [
+        x for x in network.inputs if x.name in named and shapes.admits(x.value.shape, named[x.name].shape)
+    ]
     feeds = {port.name: named[port.name][None] for port in fitting}
     is_whole = len(feeds) == len(network.inputs) and len({x.shape[1] for x in feeds.values()}) == 1
     return feeds if is_whole else {}
