@@ -15,7 +15,8 @@ class Limit(Struct, frozen=True):
     def check(self, amount: int, what: str) -> None:
         if amount > self.most:
             raise RefusedError(
-                f"{what} is past the limit of {self.most:,} {self.unit} (it reaches {amount:,}). {self.remedy}"
+                f"{what} is past the limit of {self.most:,} {self.unit} (it reaches {amount:,}). "
+                f"{self.remedy}"
             )
 
 

@@ -19,7 +19,7 @@ from .formats.weights.layers import Weights
 from .ir import Network, Row
 from .ir.tensor import Array
 from .spec.document import Spec
-from .wiring.assemble import Assembly
+from .wiring.assemble import NetworkAsRead
 
 # Runs a model on [time, batch, ...] inputs, and names its results after a network's outputs.
 Reference: TypeAlias = Callable[[Network, dict[str, Array]], dict[str, Array]]
@@ -88,7 +88,7 @@ class Reading(Struct, frozen=True):
     """
 
     weights: Weights
-    build: Callable[[Choose], Assembly]
+    build: Callable[[Choose], NetworkAsRead]
     trainer: str | None = None
     checkpoint: Checkpoint | None = None
     preprocess: Callable[[dict[str, Array]], dict[str, Array]] = dict

@@ -4,7 +4,7 @@ import importlib
 
 from msgspec.structs import replace
 
-from . import plain
+from . import standalone
 from .decisions import Choose
 from .errors import REAL_WEIGHTS, RefusedError, interpreting, listing
 from .formats.containers import unread
@@ -13,7 +13,7 @@ from .formats.weights.models import contents, is_optimiser_state, model_names
 from .ir.tensor import Tensor
 from .reading import Reading, Request
 from .trainers import Trainer
-from .wiring.assemble import Assembly
+from .wiring.assemble import NetworkAsRead
 
 # Each trainer's module, with the container formats worth importing it for.
 _TRAINERS: dict[str, tuple[Format, ...]] = {
@@ -95,13 +95,13 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         _check_readable(checkpoint, request)
         is_traced = request.spec and request.spec.tensors  # such a spec is the whole of a model's forward
         if trainer is None:
-            reading = plain.read(checkpoint, request)
+            reading = standalone.read(checkpoint, request)
         elif is_traced or (request.weights and not trainer.takes_weights):
-            reading = surround(checkpoint, request, plain.read(checkpoint, request))
+            reading = surround(checkpoint, request, standalone.read(checkpoint, request))
         else:
             reading = trainer.read(checkpoint, request)
 
-    def build(choose: Choose) -> Assembly:
+    def build(choose: Choose) -> NetworkAsRead:
         with interpreting(checkpoint.name):
             return reading.build(choose)
 

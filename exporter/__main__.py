@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from . import interrupts
+from .system import interrupts
 
 _BROKEN_PIPE = 128 + 13  # as if by SIGPIPE, which Python ignores
 

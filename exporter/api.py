@@ -8,19 +8,23 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import msgspec
 from msgspec.structs import replace
 
-from . import command_line, os_errors, pipeline, urls
+from . import pipeline
 from .adapters import errors, files, printing, recognise
 from .checks import engines
-from .keywords import Keywords
-from .options import Options, PathLike, as_path, parse
-from .release import manifest, publish, report
-from .sources import Opened, Recognised, open_source, recognise_policy
+from .describing import report
+from .options import Options, PathLike, as_path, command_line, parse
+from .options.keywords import Keywords
+from .release import publish
+from .release.manifest import Manifest
+from .sources import OpenedPolicy, OpenedSource, open_source, recognise_policy
+from .system import os_errors, urls
 
 if TYPE_CHECKING:
     from .release import keys
@@ -30,9 +34,9 @@ Target = TypeVar("Target")
 LONE_POLICY = "Policy"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Export:
-    """A finished export. `manifest` is the content of the file at `manifest_path`.
+    """A finished export. `record` is the file at `manifest_path`, and `manifest` the same as a dict.
 
     For an export to object storage, the two paths are URLs, as strings.
     `stale` has a warning for each file beside it that the export made untrue, such as an earlier signature,
@@ -41,12 +45,23 @@ class Export:
 
     model_path: Path | str
     manifest_path: Path | str
-    manifest: dict[str, Any] = field(repr=False)
+    record: Manifest = field(repr=False)
     stale: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self.record))
 
     @property
     def warnings(self) -> list[str]:
-        return [*report.warnings_of(self.manifest), *self.stale]
+        return [*report.warnings_of(self.record.assumptions, self.record.warnings), *self.stale]
+
+
+def manifests(result: Export | dict[str, Export]) -> dict[str, Any]:
+    """What --json prints: an export's manifest, or the manifests of several by policy id."""
+    if isinstance(result, Export):
+        return result.manifest
+    return {name: each.manifest for name, each in result.items()}
 
 
 def export(source: object, output: PathLike, **options: Unpack[Keywords]) -> Any:
@@ -62,9 +77,9 @@ def export(source: object, output: PathLike, **options: Unpack[Keywords]) -> Any
         for text in each.warnings:
             warnings.warn(printing.printable(text), errors.ExportWarning, stacklevel=2)
         if not parsed.quiet:
-            print(report.summary(each.manifest, each.model_path))
+            print(report.summary(each.record, each.model_path))
     if parsed.json:
-        print(json.dumps(report.manifests(result), indent=2))
+        print(json.dumps(manifests(result), indent=2))
     return result
 
 
@@ -133,14 +148,14 @@ def _run_remotely(
         results = publish_all(jobs, key, progress)
         remote.publish(mirror, models)
         for name, export in results.items():
-            roles = [file["role"] for file in export.manifest["source"]["files"]]
+            roles = [file.role for file in export.record.source.files]
             results[name] = with_urls(export, mirror, remote.unseen(mirror, source, roles))
     return results, is_lone
 
 
 def with_urls(export: Export, mirror: Mirror, warned: Sequence[str] = ()) -> Export:
     model, manifest_path = (mirror.shown(Path(path)) for path in (export.model_path, export.manifest_path))
-    return Export(model, manifest_path, export.manifest, (*map(mirror.public, export.stale), *warned))
+    return Export(model, manifest_path, export.record, (*map(mirror.public, export.stale), *warned))
 
 
 def signing_key(options: Options) -> keys.PrivateKey | None:
@@ -153,7 +168,7 @@ def signing_key(options: Options) -> keys.PrivateKey | None:
 
 def plan(
     source: object, output: PathLike, options: Options
-) -> tuple[dict[str, tuple[Recognised, Path]], bool]:
+) -> tuple[dict[str, tuple[OpenedPolicy, Path]], bool]:
     """Each policy with the path of its model, by id, and whether only one was asked for."""
     path = as_path(output, "--output")
     is_file = path.suffix.lower() == ".onnx"
@@ -196,7 +211,7 @@ def _check_folder_names(policies: Sequence[str]) -> None:
 
 def _policies(
     source: object, options: Options, is_file: bool
-) -> tuple[dict[str, tuple[Opened, str | None]], bool]:
+) -> tuple[dict[str, tuple[OpenedSource, str | None]], bool]:
     """By folder name, each opened source with the id of the policy to read from it."""
     if isinstance(source, Mapping):
         from .adapters import live
@@ -226,7 +241,9 @@ def _policies(
 
 
 def publish_all(
-    jobs: Mapping[str, tuple[Recognised, Path]], key: keys.PrivateKey | None, progress: Callable[[str], None]
+    jobs: Mapping[str, tuple[OpenedPolicy, Path]],
+    key: keys.PrivateKey | None,
+    progress: Callable[[str], None],
 ) -> dict[str, Export]:
     """The policies are published together, and only when every one has passed its checks."""
     with ExitStack() as cleanup:
@@ -241,12 +258,12 @@ def publish_all(
     }
 
 
-def result(model: Path, record: manifest.Manifest, stale: Sequence[str] = ()) -> Export:
-    return Export(model, model.with_suffix(".json"), msgspec.to_builtins(record), tuple(stale))
+def result(model: Path, record: Manifest, stale: Sequence[str] = ()) -> Export:
+    return Export(model, model.with_suffix(".json"), record, tuple(stale))
 
 
 @contextmanager
-def _unchanged(policy: Recognised) -> Iterator[None]:
+def _unchanged(policy: OpenedPolicy) -> Iterator[None]:
     """A source that changed is the cause of whatever else went wrong, so it is looked at either way."""
     try:
         yield

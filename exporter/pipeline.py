@@ -16,11 +16,12 @@ from .builder import model as builder, precision
 from .checks import expecting, inputs
 from .checks.check import check
 from .checks.loss import measure_loss
-from .hashing import Digest
+from .describing import record
 from .options import Options
-from .release import manifest, publish, record, suffixes
-from .resolve.resolution import Resolution
-from .sources import Recognised
+from .release import manifest, publish, suffixes
+from .resolve.settling import SettledNetwork
+from .sources import OpenedPolicy
+from .system.hashing import Digest
 from .targets import targets
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Prepared(Struct, frozen=True):
 
 
 def prepare(
-    policy: Recognised,
+    policy: OpenedPolicy,
     model: Path,
     key: keys.PrivateKey | None,
     cleanup: ExitStack,
@@ -47,8 +48,8 @@ def prepare(
 ) -> Prepared:
     """Build, write and check. The staging folder lives until `cleanup` closes."""
     options = policy.options
-    resolution = policy.resolve()
-    network = resolution.network
+    settled = policy.resolve()
+    network = settled.network
     batch_size = options.fixed_batch
     publish.check_targets(model, policy.read, options)
     built = _build(network, options)
@@ -57,7 +58,7 @@ def prepare(
     is_external = built.is_external(options.external_data)
     progress = progress if built.size_bytes > _LONG_WORK_BYTES else lambda text: None
     stage = cleanup.enter_context(publish.staging(model))
-    trials = [*expecting.trials(network, batch_size), *map(expecting.Trial, _sample_inputs(resolution))]
+    trials = [*expecting.trials(network, batch_size), *map(expecting.Trial, _sample_inputs(settled))]
     stored = precision.rounded(network, options.precision)
     with publish.writing(model), ThreadPoolExecutor(2) as background, ExitStack() as forward:
         if built.size_bytes > _LONG_WORK_BYTES or expecting.is_costly(network):
@@ -74,7 +75,7 @@ def prepare(
             forward.close()
         checked = check(network, stored, built, stage / model.name, trials, expected, batch_size, progress)
         if options.test_vectors:
-            from .release import vectors
+            from .checks import vectors
 
             content = vectors.encode(stored, trials[0].feeds, checked.expectation, batch_size)
             written.insert(0, _put((stage / model.name).with_suffix(suffixes.VECTORS), content))
@@ -84,17 +85,15 @@ def prepare(
             loss = record.of_loss(*measure_loss(network, stored))
         progress("hashing the checkpoint")
         listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
-        checks = record.of_checks(checked, trials[0].feeds, resolution)
-        made = record.make(
-            policy, resolution, built, checks, batch_size, listed[::-1], sources.result(), loss
-        )
+        checks = record.of_checks(checked, trials[0].feeds, settled)
+        made = record.make(policy, settled, built, checks, batch_size, listed[::-1], sources.result(), loss)
         written += _describe(stage / model.name, made, written, key)
         synced.result()
     read = [file.path for file in policy.read.seen.values()]
     return Prepared(publish.Staged(model, stage, written, options.checksums, options.force, read), made)
 
 
-def model_sha256(policy: Recognised, model: Path) -> str:
+def model_sha256(policy: OpenedPolicy, model: Path) -> str:
     """The hash that the model would have. Nothing is checked, and nothing is left."""
     built = _build(policy.resolve().network, policy.options)
     is_external = built.is_external(policy.options.external_data)
@@ -139,19 +138,17 @@ def _put(path: Path, content: bytes) -> Digest:
     return Digest.of(path.name, content)
 
 
-def _sample_inputs(resolution: Resolution) -> list[inputs.Feeds]:
+def _sample_inputs(settled: SettledNetwork) -> list[inputs.Feeds]:
     """The user's inputs, so that the file itself is run on them too."""
-    if not resolution.finding:
+    if not settled.finding:
         return []
-    known = {port.name: port.value.shape for port in resolution.finding.trial.network.inputs}
-    ports = resolution.network.inputs
-    if not rows.is_rowwise(resolution.network) or any(known.get(x.name) != x.value.shape for x in ports):
+    known = {port.name: port.value.shape for port in settled.finding.trial.network.inputs}
+    ports = settled.network.inputs
+    if not rows.is_rowwise(settled.network) or any(known.get(x.name) != x.value.shape for x in ports):
         return []
     return [
         {
-            port.name: resolution.finding.trial.inputs[port.name][:, :_MOST_SAMPLE_ROWS].astype(
-                port.value.dtype
-            )
+            port.name: settled.finding.trial.inputs[port.name][:, :_MOST_SAMPLE_ROWS].astype(port.value.dtype)
             for port in ports
         }
     ]

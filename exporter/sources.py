@@ -15,8 +15,8 @@ from .adapters import decisions, errors, files, ir, reading, recognise
 from .adapters.formats.containers import checkpoint, detect, samples_file
 from .adapters.spec import files as spec_files
 from .options import BatchModel, Options, as_path
-from .resolve.resolution import Resolution, resolve
 from .resolve.samples import Samples
+from .resolve.settling import SettledNetwork, resolve
 from .targets import sizes
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _Traceable = tuple[object, checkpoint.Checkpoint]
 
 
-class Opened(Struct, frozen=True):
+class OpenedSource(Struct, frozen=True):
     """An opened checkpoint. `own_reference` gives a live object's forward, for a policy id.
 
     `traceable` is a live model, with its weights as they would be saved.
@@ -38,7 +38,7 @@ class Opened(Struct, frozen=True):
     traceable: _Traceable | None = None
 
 
-def open_source(source: object, options: Options) -> Opened:
+def open_source(source: object, options: Options) -> OpenedSource:
     read = files.Files()
     if isinstance(source, str | os.PathLike):
         loader = None
@@ -47,50 +47,50 @@ def open_source(source: object, options: Options) -> Opened:
 
             loader = live.load_file
         path = as_path(source, "--checkpoint")
-        return Opened(detect.open_checkpoint(path, options.step, read, loader), read, path)
+        return OpenedSource(detect.open_checkpoint(path, options.step, read, loader), read, path)
     from .adapters import live
 
     captured = live.capture(source, options.normalizer)
     traceable = None if captured.model is None else (captured.model, captured.saved or captured.checkpoint)
-    return Opened(captured.checkpoint, read, None, captured.reference, traceable)
+    return OpenedSource(captured.checkpoint, read, None, captured.reference, traceable)
 
 
-class Recognised(Struct, frozen=True):
+class OpenedPolicy(Struct, frozen=True):
     """One policy of a source, with the files that were read for it."""
 
-    source: Opened
+    source: OpenedSource
     options: Options
     reading: reading.Reading
     read: files.Files
     samples: Samples | None
     traced: live.Traced | None = None
 
-    def resolve(self) -> Resolution:
+    def resolve(self) -> SettledNetwork:
         if self.traced:
             from .resolve.proof import resolve_traced
 
-            resolution = resolve_traced(self.traced, self.options, self.samples)
+            settled = resolve_traced(self.traced, self.options, self.samples)
         elif samples := self.samples:
-            resolution = resolve(self.reading, self.options, lambda network: samples)
+            settled = resolve(self.reading, self.options, lambda network: samples)
         elif reference := _reference(self.source, self.options):
             from .adapters import live
             from .resolve.proof import resolve_by_reference
 
             given = self.options.example_inputs
             examples = [] if given is None else list(live.example_arrays(given).values())
-            resolution = resolve_by_reference(self.reading, self.options, reference, examples)
+            settled = resolve_by_reference(self.reading, self.options, reference, examples)
         else:
-            resolution = resolve(self.reading, self.options, None)
+            settled = resolve(self.reading, self.options, None)
         config = self.options.config
         if config and (config, "config") not in self.read.seen:
             self.read.add(config, "config")
             describer = "model" if self.traced else "spec" if self.options.spec else "checkpoint"
             unused = f"{config.name} was not needed, as the {describer} describes the network"
-            resolution = replace(resolution, warnings=[*resolution.warnings, unused])
-        return resolution
+            settled = replace(settled, warnings=[*settled.warnings, unused])
+        return settled
 
 
-def _reference(source: Opened, options: Options) -> reading.Reference | None:
+def _reference(source: OpenedSource, options: Options) -> reading.Reference | None:
     if options.reference is None:
         return source.own_reference(options.policy)
     from .adapters import live
@@ -98,7 +98,7 @@ def _reference(source: Opened, options: Options) -> reading.Reference | None:
     return live.user_reference(options.reference, source.path, options.policy)
 
 
-def recognise_policy(source: Opened, options: Options) -> Recognised:
+def recognise_policy(source: OpenedSource, options: Options) -> OpenedPolicy:
     read = replace(source.read, seen=dict(source.read.seen))
     if options.config and not options.config.exists():
         raise errors.RefusedError(f"the config {options.config} does not exist. Check the path.")
@@ -141,7 +141,7 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
 
             whole = own_reading.doubted(whole, source.checkpoint, request, is_traced=True)
         traced = replace(traced, reading=whole, reference=whole.with_preprocessing(traced.reference))
-        return Recognised(source, options, traced.reading, read, samples, traced)
+        return OpenedPolicy(source, options, traced.reading, read, samples, traced)
     # Each of these options says what the network is, in place of the object's own forward.
     if source.traceable and not (options.spec or options.reference is not None):
         return _live_model(source, source.traceable, request, options, samples)
@@ -152,12 +152,16 @@ def recognise_policy(source: Opened, options: Options) -> Recognised:
         from .resolve import own_reading
 
         found = own_reading.doubted(found, source.checkpoint, request, bool(request.spec.tensors))
-    return Recognised(source, options, found, read, samples)
+    return OpenedPolicy(source, options, found, read, samples)
 
 
 def _live_model(
-    source: Opened, traceable: _Traceable, request: reading.Request, options: Options, samples: Samples | None
-) -> Recognised:
+    source: OpenedSource,
+    traceable: _Traceable,
+    request: reading.Request,
+    options: Options,
+    samples: Samples | None,
+) -> OpenedPolicy:
     from .adapters import live
 
     (model, saved), method = traceable, options.method
@@ -173,11 +177,11 @@ def _live_model(
             raise
         source = replace(source, checkpoint=recorded.checkpoint, own_reference=recorded.reference)
         found = _recognised(source.checkpoint, request, options, samples)
-        return Recognised(source, options, found, request.files, samples)
-    return Recognised(source, options, traced.reading, request.files, samples, traced)
+        return OpenedPolicy(source, options, found, request.files, samples)
+    return OpenedPolicy(source, options, traced.reading, request.files, samples, traced)
 
 
-def _unused_method(source: Opened, options: Options) -> errors.RefusedError:
+def _unused_method(source: OpenedSource, options: Options) -> errors.RefusedError:
     if source.path or (source.checkpoint.format == "tree" and not source.traceable):
         return errors.RefusedError(
             "--method names a part of a model that is traced, and nothing is traced here. "
@@ -198,7 +202,7 @@ def _unused_method(source: Opened, options: Options) -> errors.RefusedError:
 def _recognised(
     saved: checkpoint.Checkpoint, request: reading.Request, options: Options, samples: Samples | None
 ) -> reading.Reading:
-    is_keras_graph = checkpoint.dig(saved.extras.get("config"), "class_name") in ("Sequential", "Functional")
+    is_keras_graph = checkpoint.dig(saved.extras.keras_config, "class_name") in ("Sequential", "Functional")
     if is_keras_graph and options.example_inputs is not None and not options.input:
         # An example fixes a size that the model leaves open only if it cannot be exported open.
         with suppress(errors.RefusedError):

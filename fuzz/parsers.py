@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["exporter"]):
     from exporter.adapters.graphs.torch import holders, pt2  # noqa: F401
     from exporter.adapters.graphs.torch.script import model  # noqa: F401
     from exporter.builder.model import build
-    from exporter.resolve.choices import realise
+    from exporter.resolve.choices import build_candidate
     from exporter.targets import shaping
 
 
@@ -28,8 +28,8 @@ def checkpoint(data):
     """Any single-file checkpoint, as far as a built graph with its tensors read."""
     with errors.parsing("input"):
         opened = detect.open_blob(Blob.of("input", data))
-    draft = realise(recognise.read(opened, reading.Request(files.Files())), (), {})
-    network = shaping.shape(draft.assembly.network, shaping.Interface())
+    draft = build_candidate(recognise.read(opened, reading.Request(files.Files())), (), {})
+    network = shaping.shape(draft.as_read.network, shaping.Interface())
     for node in network.nodes():
         for tensor in node.op.tensors():
             tensor.read()

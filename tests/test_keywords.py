@@ -1,5 +1,5 @@
-from exporter.keywords import Keywords, ReadingKeywords
 from exporter.options import DECLARED
+from exporter.options.keywords import Keywords, ReadingKeywords
 
 
 def test_every_option_has_a_typed_keyword():

@@ -14,14 +14,23 @@ from pathlib import Path
 
 import grimp
 
-_FRAMEWORKS = ("equinox", "flax", "jax", "keras", "orbax", "ray", "tensordict", "torch")
+# sympy is how torch spells the sizes of a trace.
+_FRAMEWORKS = ("equinox", "flax", "jax", "keras", "orbax", "ray", "sympy", "tensordict", "torch")
 _ANYWHERE = ("ml_dtypes", "msgspec", "numpy", "yaml")
 # The other outside packages, and the parts of ours that may import each.
 _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_FRAMEWORKS, ("adapters.live",)),
     **dict.fromkeys(("h5py", "msgpack", "safetensors", "tensorstore"), ("adapters.formats.containers",)),
     **dict.fromkeys(("onnxruntime", "threadpoolctl"), ("checks",)),
-    "onnx": ("adapters.formats.containers.onnx_inputs", "builder", "checks", "commands", "release", "remote"),
+    "onnx": (
+        "adapters.formats.containers.onnx_inputs",
+        "builder",
+        "checks",
+        "commands",
+        "describing",
+        "release",
+        "remote",
+    ),
     "obstore": ("remote",),
     **dict.fromkeys(("cryptography", "filelock"), ("release",)),
     "rich": ("cli",),

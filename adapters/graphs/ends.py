@@ -16,7 +16,7 @@ from ..ir.formulas import views
 from ..ir.passes import rows as row_analysis
 from ..ir.passes.freeing import Freeing
 from ..ir.tensor import Tensor
-from ..wiring.assemble import Assembly, Wiring
+from ..wiring.assemble import NetworkAsRead, Wiring
 from . import outputs, refusals, state
 from .outputs import Key, Results
 from .scope import Scope
@@ -61,7 +61,7 @@ class Wanted(Struct, frozen=True):
     batch_size: int | None = None
 
 
-class Wired(Struct, frozen=True):
+class GraphEnds(Struct, frozen=True):
     """`state` has the arguments that turned out to be state, each with the result that renews it."""
 
     net: Wiring
@@ -79,12 +79,12 @@ class Wired(Struct, frozen=True):
         ends = [self.net.outputs[name] for name in self.default]
         return all(map(row_analysis.is_batch_first, ends)) and row_analysis.places_in(ends) is not None
 
-    def assembly(self) -> Assembly:
+    def as_read(self) -> NetworkAsRead:
         network = replace(self.net.bare_network(), default=self.default)
         return replace(self.net.finish(network), confirm=self.confirm)
 
 
-def wire(recorded: Recorded, weights: Weights, choose: Choose, wanted: Wanted) -> Wired:
+def wire(recorded: Recorded, weights: Weights, choose: Choose, wanted: Wanted) -> GraphEnds:
     """Go through the graph. If that shows some arguments or buffers to be state, go through it again.
 
     Raises UnsupportedError or ShapeError, of which `refusals.refusal` makes a whole message.
@@ -112,7 +112,7 @@ def wire(recorded: Recorded, weights: Weights, choose: Choose, wanted: Wanted) -
     names, default, axes, confirm = _with_any_batch(scope, answers, wanted)
     if all(x.batch_axis is None for x in recorded.arguments):
         axes = {}
-    return Wired(net, default, pairs, _ports(recorded, pairs), names, axes, list(buffers), confirm)
+    return GraphEnds(net, default, pairs, _ports(recorded, pairs), names, axes, list(buffers), confirm)
 
 
 def _ports(recorded: Recorded, pairs: Mapping[str, Key]) -> dict[str, str]:

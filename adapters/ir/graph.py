@@ -109,6 +109,8 @@ def literal(numbers: ArrayLike, dtype: Dtype | None = None) -> Value:
     """Numbers from a model's code or settings, which a spec writes out. Floats are float32 by default."""
     array = np.asarray(numbers)
     dtype = dtype or ("float32" if array.dtype == np.float64 else dtypes.of(array.dtype.name))
+    if array.dtype.kind == "f":  # NaN has many spellings in bits, and a spec has only one
+        array = np.where(np.isnan(array), np.nan, array).astype(array.dtype)
     with np.errstate(all="ignore"):
         return apply(ops.Constant(Tensor.of(forward.converted(array, dtype).astype(dtype)), dtype))
 

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -14,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import limits
-from ..errors import REAL_WEIGHTS, RefusedError, parsing
+from ..errors import parsing
 
 Array: TypeAlias = NDArray[Any]
 
@@ -42,7 +39,10 @@ class Tensor:
     load: Callable[[], Array] = field(repr=False)
     origins: tuple[str, ...] = ()
     _kept: list[Array] = field(default_factory=list, init=False, repr=False)
-    _handovers: list[_Handover] = field(default_factory=list, init=False, repr=False)
+    # What a read goes through, where two readers share it.
+    go_betweens: list[Callable[[Callable[[], Array]], Array]] = field(
+        default_factory=list, init=False, repr=False
+    )
 
     @staticmethod
     def of(values: ArrayLike) -> Tensor:
@@ -83,7 +83,7 @@ class Tensor:
         """The numbers, with half-precision types widened to float32."""
         if self._kept:
             return self._kept[0]
-        return self._handovers[0].take(self._read) if self._handovers else self._read()
+        return self.go_betweens[0](self._read) if self.go_betweens else self._read()
 
     def _read(self) -> Array:
         what = f"tensor '{self.origins[0]}'" if self.origins else "a tensor"
@@ -99,69 +99,12 @@ class Tensor:
         """The numbers as float64."""
         return self.read().astype(np.float64, copy=False)
 
-    def as_weight(self, name: str) -> Tensor:
-        """This tensor under the name that reports give it, refusing NaN and infinity when first read."""
-        is_checked = not self.is_float
-
-        def load() -> Array:
-            nonlocal is_checked
-            if self.is_complex:
-                raise RefusedError(f"weight '{name}' holds complex numbers. {REAL_WEIGHTS}")
-            array = self.load()
-            if not is_checked and not np.isfinite(array).all() and not _is_mask_or_bound(name, array):
-                raise RefusedError(
-                    f"weight '{name}' holds NaN or infinite values, so training diverged or the file is "
-                    "damaged. Export an earlier checkpoint."
-                )
-            is_checked = True
-            return array
-
-        return Tensor(self.shape, self.dtype, load, (name,))
-
     def reshape(self, *shape: int) -> Tensor:
         return Tensor(shape, self.dtype, self.read, self.origins)
 
     def transpose(self, *axes: int) -> Tensor:
         shape = tuple(self.shape[axis] for axis in axes)
         return Tensor(shape, self.dtype, lambda: self.read().transpose(axes), self.origins)
-
-
-class _Handover:
-    """Holds an array from its first read until its second, which may be on another thread."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._held: list[Array] = []
-        self._is_first = True
-
-    def take(self, read: Callable[[], Array]) -> Array:
-        with self._lock:
-            if self._held:
-                return self._held.pop()
-            array = read()
-            if self._is_first:
-                self._held.append(array)
-            self._is_first = False
-            return array
-
-
-@contextmanager
-def shared_by_two(tensors: Sequence[Tensor]) -> Iterator[None]:
-    """Inside, the first two reads of each tensor load it once. Its memory is let go at the second."""
-    for each in tensors:
-        each._handovers.append(_Handover())
-    try:
-        yield
-    finally:
-        for each in tensors:
-            each._handovers.pop()
-
-
-def _is_mask_or_bound(name: str, array: Array) -> bool:
-    """Whether its infinities are meant."""
-    if re.search(r"(^|[/_])(low|high|min|max|bounds?|limits?|clip)(_|$)", name.rpartition("/")[2]):
-        return not np.isnan(array).any()
-    return bool(((array == 0) | (array == -np.inf)).all())
 
 
 def derive(shape: tuple[int, ...], formula: Callable[..., Array], *parts: Tensor) -> Tensor:

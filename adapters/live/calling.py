@@ -106,7 +106,7 @@ def _whole(
     network: ir.Network,
     feeds: Feeds,
 ) -> Feeds:
-    """Whether it really is time that it reads along this axis shows in that a further row changes no other."""
+    """The other axis really is the batch if a further row on it changes no answer."""
 
     def run(given: Feeds) -> Feeds:
         given = {name: np.ascontiguousarray(values.swapaxes(0, time_axis)) for name, values in given.items()}

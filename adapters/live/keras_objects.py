@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 
 from ..errors import RefusedError
-from ..formats.containers.checkpoint import Checkpoint, Table
+from ..formats.containers.checkpoint import Checkpoint, Extras, Table
 from ..formats.weights.models import path_of
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
@@ -40,7 +40,9 @@ def checkpoint_of(model: Live, name: str) -> Checkpoint:
                 branch = branch.setdefault(scope, {})
             branch[leaf] = to_tensor(variable)
     is_described = type(model).__module__.startswith("keras.")
-    extras = {"config": json.loads(model.to_json()) if is_described else None, "version": keras.__version__}
+    extras = Extras(
+        keras_config=json.loads(model.to_json()) if is_described else None, keras_version=keras.__version__
+    )
     return Checkpoint(name, "keras", root, extras=extras)
 
 

@@ -34,7 +34,7 @@ def capture(model: Live, normalizer: Live) -> Captured:
                 "Give a VecNormalize, its file, or 'none'."
             )
         pickled = unpickle(Blob.of("VecNormalize", pickle.dumps(statistics)))
-        checkpoint = replace(checkpoint, extras={**checkpoint.extras, "vec_normalize": pickled})
+        checkpoint = replace(checkpoint, extras=replace(checkpoint.extras, vec_normalize=pickled))
 
     def reference(network: ir.Network, feeds: dict[str, Array]) -> dict[str, Array]:
         with (

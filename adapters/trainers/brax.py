@@ -11,7 +11,7 @@ from ..ir import activations
 from ..ir.spaces import Box
 from ..ir.tensor import Tensor
 from ..reading import Reading, Request
-from ..wiring.assemble import Assembly
+from ..wiring.assemble import NetworkAsRead
 from . import Trainer, parts
 from .parts import Claims, PolicyBuilder, Steps, outside
 
@@ -23,7 +23,7 @@ def matches(checkpoint: Checkpoint) -> bool:
 
 
 def _config(checkpoint: Checkpoint, request: Request) -> Config | None:
-    if saved := next(iter(checkpoint.extras.items()), None):
+    if saved := next(iter(checkpoint.extras.settings.items()), None):
         return Config(saved[0], Basis.CHECKPOINT, saved[1])
     return request.trainers_config(checkpoint, lambda found: "network_factory_kwargs" in found.tree)
 
@@ -56,7 +56,7 @@ def _option(config: Config | None, key: str, default: Data = None) -> Data:
     return config.get(f"network_factory_kwargs.{key}", default) if config else default
 
 
-def _build(config: Config | None, keys: list[str], net: PolicyBuilder) -> Assembly:
+def _build(config: Config | None, keys: list[str], net: PolicyBuilder) -> NetworkAsRead:
     under = net.weights.under
     kind = _distribution(net, config)
     net.leave_out("statistics that this policy does not apply", "statistics/mean", "statistics/std")

@@ -6,7 +6,7 @@ SAC, TD3 and DDPG act with tanh(head) * action_scale + action_bias, and save bot
 import numpy as np
 from msgspec.structs import replace
 
-from .. import ir, plain
+from .. import ir, standalone
 from ..decisions import Choose, assume
 from ..errors import listing
 from ..formats.containers.checkpoint import Checkpoint
@@ -17,7 +17,7 @@ from ..ir import activations
 from ..ir.spaces import Box
 from ..ir.tensor import Tensor
 from ..reading import Reading, Request
-from ..wiring.assemble import Assembly
+from ..wiring.assemble import NetworkAsRead
 from . import Trainer, parts
 from .parts.optional_action import with_action
 
@@ -32,18 +32,18 @@ def matches(checkpoint: Checkpoint) -> bool:
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     weights = models.choose_model(checkpoint, request.weights, prefer=_holds_scaling)
     scaling = [path for path in weights.tensors if path.endswith(_SCALING)]
-    guess = plain.read_weights(
+    guess = standalone.read_weights(
         checkpoint, request, weights, dict.fromkeys(scaling, "applied to the action after the network")
     )
 
-    def build(choose: Choose) -> Assembly:
-        assembly = guess.build(choose)
-        network = assembly.network
+    def build(choose: Choose) -> NetworkAsRead:
+        as_read = guess.build(choose)
+        network = as_read.network
         if any(path.endswith("actor_logstd") for path in weights.tensors):
             network = _without_wrappers(network, request, choose)
-        if unapplied := [path for path in scaling if path in assembly.left_out]:
+        if unapplied := [path for path in scaling if path in as_read.left_out]:
             network = _with_scaled_action(network, weights, unapplied, choose, request.spec is not None)
-        return replace(assembly, network=network)
+        return replace(as_read, network=network)
 
     return Reading(weights, build, "cleanrl")
 

@@ -7,7 +7,7 @@ from ..formats.containers.checkpoint import Checkpoint, Data, Global, Instance, 
 from ..ir.formulas import arithmetic, views
 from ..ir.spaces import Box, Discrete, MultiBinary
 from ..reading import Reading, Request
-from ..wiring.assemble import Assembly
+from ..wiring.assemble import NetworkAsRead
 from . import Trainer, gym_spaces, parts, pickled_activations
 from .parts import Claims, PolicyBuilder, Steps
 from .sb3 import model as sb3_model, policy as sb3_policy
@@ -17,16 +17,18 @@ _RENORM_EPSILON = 1e-3
 
 
 def matches(checkpoint: Checkpoint) -> bool:
-    return checkpoint.format == "stable-baselines3" and isinstance(checkpoint.extras.get("policy"), Instance)
+    return checkpoint.format == "stable-baselines3" and isinstance(
+        checkpoint.extras.settings.get("policy"), Instance
+    )
 
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     normalizer = sb3_model.normalizer_of(checkpoint, request).settled()
-    build = partial(_build, checkpoint.extras["policy"], normalizer)
+    build = partial(_build, checkpoint.extras.settings["policy"], normalizer)
     return parts.reading("sbx", checkpoint, checkpoint.tree, request, build)
 
 
-def _build(policy: Instance, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
+def _build(policy: Instance, normalizer: Normalizer, net: PolicyBuilder) -> NetworkAsRead:
     net.leave_out("a target network", "actor_target", "qf_target", "qf1_target", "qf2_target")
     if net.weights.under("actor"):
         net.leave_out("a critic that needs an action", "qf", "qf1", "qf2", "qf_batch_stats")

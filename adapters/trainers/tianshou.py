@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from .. import ir, plain
+from .. import ir, standalone
 from ..decisions import Choose, assume
 from ..errors import RefusedError
 from ..formats.containers.checkpoint import Checkpoint
@@ -18,7 +18,7 @@ from ..formats.weights.names import last_part
 from ..ir import activations, ops
 from ..ir.spaces import Discrete
 from ..reading import Reading, Request
-from ..wiring.assemble import Assembly, Wiring
+from ..wiring.assemble import NetworkAsRead, Wiring
 from . import Trainer, parts
 from .parts.optional_action import with_action
 
@@ -50,7 +50,7 @@ def matches(checkpoint: Checkpoint) -> bool:
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if request.weights:
-        return plain.read(checkpoint, request)
+        return standalone.read(checkpoint, request)
     roots = _online(checkpoint)
     is_q_network = roots[0].endswith("model")
     weights = models.choose_parts(checkpoint, roots)
@@ -58,17 +58,17 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         _refuse_other_algorithms(weights)
     is_recurrent = {path: layer.kind for path, layer in weights.layers.items()} == _RECURRENT
     recorded = partial(_recurrent, weights) if is_recurrent else None
-    layers = plain.read_weights(checkpoint, request, weights, recorded=recorded)
+    layers = standalone.read_weights(checkpoint, request, weights, recorded=recorded)
 
-    def build(choose: Choose) -> Assembly:
-        assembly = layers.build(choose)
+    def build(choose: Choose) -> NetworkAsRead:
+        as_read = layers.build(choose)
         if is_q_network and not (request.actions or request.spec or _shows_algorithm(checkpoint, roots[0])):
             why = "a policy saved alone does not show whether they are QR-DQN's quantiles"
             remedy = "If it is a DQN's, say --actions discrete. For QR-DQN, give its code with --model."
             what = "that each of the logits is one action's Q value"
             assume(choose, "action_space", what, why, remedy, "action", parts.ACTIONS)
-        network = _greedy(assembly.network) if is_q_network else _with_caveat(assembly.network)
-        return replace(assembly, network=network)
+        network = _greedy(as_read.network) if is_q_network else _with_caveat(as_read.network)
+        return replace(as_read, network=network)
 
     return Reading(weights, build, "tianshou")
 
@@ -115,7 +115,7 @@ def _refuse_other_algorithms(weights: Weights) -> None:
             )
 
 
-def _recurrent(weights: Weights, choose: Choose) -> Assembly:
+def _recurrent(weights: Weights, choose: Choose) -> NetworkAsRead:
     """Tianshou's `Recurrent` has no activation and no setting, so nothing about it is guessed."""
     net = Wiring(weights, choose)
     x = net.input("obs", ir.Row(weights.layer("fc1").tensor("weight").shape[1:]).input())

@@ -27,7 +27,7 @@ ACTIVATION_REMEDY = "Set --activation, or confirm with --expect."
 _MEANINGS = {"logits": "the network's raw output", "value": "the critic's estimate"}
 
 
-class Assembly(Struct, frozen=True):
+class NetworkAsRead(Struct, frozen=True):
     """A network as it was read, which may still have composites, and why each weight outside it was left out.
 
     `bare` is the part of it that a spec describes, and `annotate` adds to that spec what a trace holds for.
@@ -54,7 +54,7 @@ class Assembly(Struct, frozen=True):
             )
         return self.annotate(spec_of(self.bare, self.network.default, self.leaves))
 
-    def with_sizes(self, values: Mapping[str, ir.Size]) -> Assembly:
+    def with_sizes(self, values: Mapping[str, ir.Size]) -> NetworkAsRead:
         """With numbers, or other names, in the place of some open sizes."""
         if not values:
             return self
@@ -198,7 +198,7 @@ class Wiring:
         default = ("logits",) if set(self.outputs) == {"logits", "value"} else tuple(self.outputs)
         return ir.Network(inputs=tuple(inputs), outputs=tuple(outputs), default=default)
 
-    def finish(self, network: ir.Network | None = None) -> Assembly:
+    def finish(self, network: ir.Network | None = None) -> NetworkAsRead:
         """Add state and notes to the network, by default the bare one, and account for each weight."""
         known = {"states": self.memory.states(), "conditions": tuple(self.conditions)}
         bare = replace(self.bare_network(), **known)
@@ -211,8 +211,8 @@ class Wiring:
         if strays := [name for name, reason in left_out.items() if not reason]:
             self._refuse(strays)
         network = ir.rewrite(network, self._prepared) if self._prepared else network
-        assembly = Assembly(network, left_out, frozenset(self.consulted), bare, self.leaves)
-        return assembly.with_sizes(sizing.equal_sizes(network))
+        as_read = NetworkAsRead(network, left_out, frozenset(self.consulted), bare, self.leaves)
+        return as_read.with_sizes(sizing.equal_sizes(network))
 
     def _excuse(self, name: str) -> str:
         path = name

@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from ..adapters import errors, ir
 from ..adapters.ir import tensor
-from ..hashing import Digest
+from ..system.hashing import Digest
 from . import naming
 from .graph import Graph, Initializer, element_type
 from .nodes import Emitter

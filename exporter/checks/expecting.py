@@ -13,6 +13,7 @@ from ..adapters.ir.passes import rows
 from . import inputs, sizing
 from .bounds import Expectation
 from .rollout import Feeds
+from .sharing import shared_by_two
 
 # Gives one expectation for each trial, and waits for them if need be.
 Expected: TypeAlias = Callable[[], list[Expectation]]
@@ -119,7 +120,7 @@ def in_background(original: ir.Graph, graph: ir.Graph, given: Sequence[Trial]) -
         return evaluate.run(node, arrays, numbers)
 
     weights = [x for node in original.nodes() if node.op.matrices() for x in ir.weights_of(node)]
-    with tensor.shared_by_two(list(dict.fromkeys(weights))), ThreadPoolExecutor(1) as thread:
+    with shared_by_two(list(dict.fromkeys(weights))), ThreadPoolExecutor(1) as thread:
         try:
             yield thread.submit(_expectations, graph, given, step).result
         finally:

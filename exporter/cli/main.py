@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any
 
-from .. import interrupts, os_errors, urls
 from ..adapters import errors, printing
+from ..system import interrupts, os_errors, urls
 from . import arguments, progress
 
 
@@ -71,7 +71,7 @@ class _Output:
 
 def _export(flags: dict[str, Any], out: _Output) -> int:
     from .. import api, options
-    from ..release import report
+    from ..describing import report
 
     source, output = flags.pop("checkpoint"), flags.pop("output")
     # A reference is the user's code, and may print.
@@ -82,9 +82,9 @@ def _export(flags: dict[str, Any], out: _Output) -> int:
     ):
         result = api.run(source, output, options.parse(flags), update)
     results = list(result.values()) if isinstance(result, dict) else [result]
-    summaries = [report.summary(each.manifest, each.model_path) for each in results]
+    summaries = [report.summary(each.record, each.model_path) for each in results]
     try:
-        out.result(report.manifests(result), "\n".join(summaries))
+        out.result(api.manifests(result), "\n".join(summaries))
     finally:
         for text in dict.fromkeys(text for each in results for text in each.warnings):
             _warn(text)
@@ -93,15 +93,14 @@ def _export(flags: dict[str, Any], out: _Output) -> int:
 
 def _inspect(flags: dict[str, Any], out: _Output) -> int:
     from ..commands import inspection
-    from ..release import report
 
     with redirect_stdout(sys.stderr):
         found = inspection.inspect(flags.pop("checkpoint"), **flags)
     if "mermaid" in flags and not out.as_json:
         if found["problem"]:
             raise errors.RefusedError(f"there is no network to draw: {found['problem']}")
-        out.result(found, found["mermaid"])
-        for warning in report.warnings_of(found):
+        out.result(found, found["mermaid"] or "")
+        for warning in inspection.warnings_of(found):
             _warn(warning)
         return 0
     text = inspection.render(found)
@@ -132,8 +131,9 @@ def _compare(flags: dict[str, Any], out: _Output) -> int:
 
 
 def _batch(flags: dict[str, Any], out: _Output) -> int:
-    from .. import command_line, options
+    from .. import options
     from ..commands import batch
+    from ..options import command_line
 
     def tell(outcome: batch.Outcome) -> None:
         if isinstance(outcome.result, errors.ExportError):

@@ -11,13 +11,15 @@ from typing import Any, Literal, TypeAlias, Unpack
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .. import api, option_privacy, os_errors, urls
+from .. import api
 from ..adapters import errors, printing
-from ..keywords import Keywords
+from ..describing.record import hash_sources
 from ..options import BatchModel, Options, PathLike, as_path, parse
+from ..options.keywords import Keywords
+from ..options.privacy import without_raised_text, without_strings_of
 from ..release import manifest, privacy, publish
-from ..release.record import hash_sources
-from ..sources import Recognised
+from ..sources import OpenedPolicy
+from ..system import os_errors, urls
 from . import batch_index, batch_skipping, workers
 from .batch_plan import Job, Listed, Sources, listed, plan
 
@@ -204,9 +206,9 @@ def _row(outcome: Outcome, job: Job, folder: Path, begun: batch_index.Row) -> ba
         # The lines alone, without any command that the error ends with.
         message = str(errors.ExportError(*result.args))
         if job.options.model is not None or job.options.reference is not None:
-            message = option_privacy.without_raised_text(message)
+            message = without_raised_text(message)
         if isinstance(job.options.model, BatchModel):
-            message = option_privacy.without_strings_of(job.options.model.text, message)
+            message = without_strings_of(job.options.model.text, message)
         folders = [folder, *(path.parent for path in (job.source, *job.options.paths().values()))]
         error = privacy.without_folders(message, folders)
         return replace(own if job.owns_folder else row, error=error)
@@ -239,7 +241,7 @@ def export_one(job: Job) -> Sequence[Outcome]:
     return [Outcome(name, current[name] or fresh[name], name not in fresh) for name in todo]
 
 
-def _check_same_source(policy: Recognised, model: Path) -> None:
+def _check_same_source(policy: OpenedPolicy, model: Path) -> None:
     """A source takes its folder by its base name, which another source may have had in an earlier batch."""
     path = model.with_suffix(".json")
     if manifest.format_of(path) != manifest.FORMAT:
@@ -255,7 +257,7 @@ def _check_same_source(policy: Recognised, model: Path) -> None:
         )
 
 
-def _policies(job: Job) -> dict[str, tuple[Recognised, Path]]:
+def _policies(job: Job) -> dict[str, tuple[OpenedPolicy, Path]]:
     """Each of the job's policies with the path of its model, by its name in the index."""
     lone_model = job.folder / "model.onnx"
     output = f"{job.folder}/" if job.options.policy is None else lone_model

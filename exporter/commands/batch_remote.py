@@ -5,9 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from .. import remote, urls
+from .. import remote
 from ..adapters import errors
 from ..options import Options, PathLike
+from ..system import urls
 from . import batch_index, batch_plan
 from .batch_plan import Job, Listed
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import api, os_errors, pipeline
+from .. import api, pipeline
 from ..adapters import errors
-from ..hashing import Digest
+from ..describing.record import hash_sources
 from ..options import BatchModel, Options
 from ..release import checksums, manifest, suffixes
-from ..release.record import hash_sources
-from ..resolve.choices import realise
-from ..sources import Recognised
+from ..resolve.choices import build_candidate
+from ..sources import OpenedPolicy
+from ..system import os_errors
+from ..system.hashing import Digest
 from ..version import __version__
 from . import integrity
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from ..release import keys
 
 
-def current(policy: Recognised, model: Path, key: keys.PrivateKey | None) -> api.Export | None:
+def current(policy: OpenedPolicy, model: Path, key: keys.PrivateKey | None) -> api.Export | None:
     """The export that is already there, if this one would only repeat it."""
     path = model.with_suffix(".json")
     try:
@@ -33,7 +34,7 @@ def current(policy: Recognised, model: Path, key: keys.PrivateKey | None) -> api
     return None
 
 
-def _is_the_same(record: manifest.Manifest, policy: Recognised, model: Path) -> bool:
+def _is_the_same(record: manifest.Manifest, policy: OpenedPolicy, model: Path) -> bool:
     options = policy.options
     if record.versions.get("ckpt2onnx") != __version__ or record.options != options.recorded():
         return False
@@ -44,7 +45,7 @@ def _is_the_same(record: manifest.Manifest, policy: Recognised, model: Path) -> 
         if pipeline.model_sha256(policy, model) != record.model_sha256:
             return False
     elif options.expect and record.evidence != "guessed":  # the same search would end as it did
-        realise(policy.reading, options.activation, {})
+        build_candidate(policy.reading, options.activation, {})
     elif policy.resolve().evidence != record.evidence:  # a guess is refused if new code nearby belies it
         return False
     if options.config:

@@ -8,8 +8,8 @@ import onnx
 
 from ..adapters import decisions, errors
 from ..builder.precision import DTYPES
-from ..hashing import Digest, source_digest
 from ..release import manifest
+from ..system.hashing import Digest, source_digest
 
 # What the model shows, and what the manifest says.
 _Fact = tuple[str, object, object]

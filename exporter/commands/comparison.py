@@ -4,18 +4,16 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-import msgspec
 import numpy as np
-from msgspec import Struct
 
-from .. import os_errors, urls
 from ..adapters import errors, files, printing
 from ..adapters.formats.containers import samples_file
 from ..adapters.ir import tensor
 from ..checks.inputs import STEPS
 from ..options import PathLike, as_path
+from ..system import os_errors, urls
 from .foreign_inputs import draw
 from .foreign_model import Model, Port, gap, load, shown
 
@@ -25,11 +23,23 @@ _SYMBOLIC_SIZES = (8, *range(1, 8), *range(9, 257))
 _SCORES = re.compile("logit|prob|q_?val|^output$")  # outputs whose largest entry is the action
 
 
-class _Difference(Struct, frozen=True):
+class Difference(TypedDict):
     """Of one output. The first is None if it is not finite, the second if the output holds no actions."""
 
     max_abs_difference: float | None
     actions_changed: float | None
+
+
+class Comparison(TypedDict):
+    """`exceeded` has a line for each limit that an output passes."""
+
+    passed: bool
+    port_changes: list[str]
+    rows: int
+    tolerance: float | None
+    max_changed: float | None
+    exceeded: list[str]
+    outputs: dict[str, Difference]
 
 
 def compare(
@@ -39,7 +49,7 @@ def compare(
     samples: PathLike | None = None,
     tolerance: float | None = None,
     max_changed: float | None = None,
-) -> dict[str, Any]:
+) -> Comparison:
     """Compare two models on seeded inputs, or on those in `samples`.
 
     `passed` in the result is false if the ports differ, if an output differs by more than `tolerance`, or
@@ -75,11 +85,11 @@ def compare(
         "tolerance": tolerance,
         "max_changed": max_changed,
         "exceeded": exceeded,
-        "outputs": msgspec.to_builtins(outputs),
+        "outputs": outputs,
     }
 
 
-def render(found: Mapping[str, Any]) -> str:
+def render(found: Comparison) -> str:
     lines = list(found["port_changes"]) or ["the ports are the same"]
     for name, output in found["outputs"].items():
         largest = output["max_abs_difference"]
@@ -107,11 +117,11 @@ def _changes(side: str, old: Mapping[str, Port], new: Mapping[str, Port]) -> Ite
             yield f"{side} '{name}' changed from {old[name]} to {new[name]}"
 
 
-def _check_has_actions(model: Model, outputs: Mapping[str, _Difference]) -> None:
+def _check_has_actions(model: Model, outputs: Mapping[str, Difference]) -> None:
     """A limit with nothing to count would pass whatever the new model does."""
     actions = [model.outputs[name] for name in outputs if name in ("action", "actions")]
     is_continuous = any(port.dtype.startswith("float") for port in actions)
-    if is_continuous or all(output.actions_changed is None for output in outputs.values()):
+    if is_continuous or all(output["actions_changed"] is None for output in outputs.values()):
         raise errors.RefusedError(
             f"--max-changed counts discrete actions, and {model.path.name} gives none: its outputs are "
             f"{errors.listing(outputs)}. Limit continuous ones with --tolerance."
@@ -119,10 +129,10 @@ def _check_has_actions(model: Model, outputs: Mapping[str, _Difference]) -> None
 
 
 def _exceeded(
-    outputs: Mapping[str, _Difference], tolerance: float | None, max_changed: float | None
+    outputs: Mapping[str, Difference], tolerance: float | None, max_changed: float | None
 ) -> Iterator[str]:
     for name, output in outputs.items():
-        largest, changed = output.max_abs_difference, output.actions_changed
+        largest, changed = output["max_abs_difference"], output["actions_changed"]
         if tolerance is not None and (largest is None or largest > tolerance):
             yield f"the tolerance of {tolerance:g} is exceeded in '{name}'"
         # In floats, 100 * 0.07 is a little more than 7.
@@ -130,7 +140,7 @@ def _exceeded(
             yield f"the limit of {max_changed:g}% changed actions is exceeded in '{name}'"
 
 
-def _answers(old: Model, new: Model, samples: Path | None) -> tuple[int, dict[str, _Difference]]:
+def _answers(old: Model, new: Model, samples: Path | None) -> tuple[int, dict[str, Difference]]:
     """The number of rows that were run, and the difference in each output that both models have."""
     names = [
         name
@@ -197,18 +207,18 @@ def _drawn(model: Model, symbolic_size: int, most_rows: int) -> dict[str, tensor
     }
 
 
-def _difference(name: str, old: tensor.Array, new: tensor.Array) -> _Difference:
+def _difference(name: str, old: tensor.Array, new: tensor.Array) -> Difference:
     """The arrays are [time, batch, ...]."""
     is_exact = old.dtype.kind != "f"
     is_scores = not is_exact and old.ndim > 2 and old.shape[-1] > 1 and bool(_SCORES.search(name))
     if old.shape != new.shape:
-        return _Difference(None, 1.0 if is_exact or is_scores else None)
+        return Difference(max_abs_difference=None, actions_changed=1.0 if is_exact or is_scores else None)
     largest = float(gap(old, new).max(initial=0))
     share = None
     if is_exact or is_scores:
         changed = old != new if is_exact else _choices(old) != _choices(new)
         share = float(changed.reshape(*old.shape[:2], -1).any(-1).mean())
-    return _Difference(largest if math.isfinite(largest) else None, share)
+    return Difference(max_abs_difference=largest if math.isfinite(largest) else None, actions_changed=share)
 
 
 def _choices(scores: tensor.Array) -> tensor.Array:

@@ -1,23 +1,24 @@
 """`inspect`: what a checkpoint holds, and how it would be read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NotRequired, TypeAlias, TypedDict, Unpack
 
 import msgspec
 from msgspec.structs import replace
 
-from .. import os_errors, urls
 from ..adapters import decisions, errors, printing, recognise
 from ..adapters.formats.weights import layers
 from ..adapters.guessing import draft
 from ..adapters.ir import outline, shapes
 from ..adapters.spec import files as spec_files
-from ..keywords import ReadingKeywords
+from ..describing import describe, report
 from ..options import Options, PathLike, as_path, parse
-from ..release import describe, ownership, publish, report
-from ..resolve.resolution import Resolution
-from ..sources import Recognised, open_source, recognise_policy
+from ..options.keywords import ReadingKeywords
+from ..release import manifest, ownership, publish
+from ..resolve.settling import SettledNetwork
+from ..sources import OpenedPolicy, open_source, recognise_policy
+from ..system import os_errors, urls
 from ..version import __version__
 from .layer_table import tabulate
 from .mermaid import draw
@@ -29,6 +30,43 @@ _AROUND_THE_NETWORK = (
 )  # fmt: skip
 
 
+# One of the manifest's records, or a row of the table of layers, as JSON has it.
+_Record: TypeAlias = dict[str, Any]
+
+
+class _Network(TypedDict):
+    network: str | None
+    evidence: decisions.Level | None
+    needs_guess: bool
+    inputs: list[_Record]
+    outputs: list[_Record]
+    sizes: dict[str, _Record]
+    conditions: list[str]
+    layers: list[_Record]
+    decisions: list[_Record]
+    assumptions: list[_Record]
+    warnings: list[str]
+    left_out: list[_Record]
+
+
+class Inspection(_Network):
+    """What a checkpoint holds. docs/inspect.md describes each key."""
+
+    checkpoint: str
+    format: str
+    framework: str | None
+    library: str | None
+    config: str | None
+    problem: str | None
+    step: int | None
+    steps: list[int]
+    policies: list[str]
+    models: list[str]
+    tensors: list[_Record]
+    parameters: int
+    mermaid: NotRequired[str | None]
+
+
 def inspect(
     source: object,
     *,
@@ -36,7 +74,7 @@ def inspect(
     mermaid: bool = False,
     force: bool = False,
     **options: Unpack[ReadingKeywords],
-) -> dict[str, Any]:
+) -> Inspection:
     """Describe a checkpoint as plain data, and write its spec if asked.
 
     One that opens but cannot be exported is still described; `problem` then says why. With `mermaid`, the
@@ -52,65 +90,60 @@ def inspect(
         source = remote.fetch_checkpoint(mirror, source, parsed.step)
         with remote.uploading(mirror, spec):
             found = _inspect(source, spec, mermaid, remote.fetch_options(mirror, parsed))
-    return found | {"problem": found["problem"] and mirror.public(found["problem"])}
-
-
-def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed: Options) -> dict[str, Any]:
-    opened = open_source(source, parsed)
-    checkpoint = opened.checkpoint
-    found: dict[str, Any] = {
-        "checkpoint": checkpoint.name,
-        "format": checkpoint.format,
-        **dict.fromkeys(("framework", "library", "config", "network", "evidence", "problem")),
-        "needs_guess": False,
-        "sizes": {},
-        "conditions": [],
-        "step": checkpoint.step,
-        "steps": list(checkpoint.steps),
-        "policies": recognise.policies(checkpoint),
-        "models": recognise.models(checkpoint),
-        **{
-            key: []
-            for key in ("inputs", "outputs", "layers", "decisions", "assumptions", "warnings", "left_out")
-        },
-    }
-    policy = resolution = None
-    try:
-        with os_errors.refused():
-            policy = recognise_policy(opened, parsed)
-        found |= {"framework": policy.reading.weights.framework.name, "library": policy.reading.trainer}
-        resolution = policy.resolve()
-        found["config"] = next(
-            (file.name for file in policy.read.seen.values() if file.role == "config"), None
-        )
-        found |= _resolved(resolution, policy.reading.weights, parsed.batch_size)
-    except errors.ExportError as error:
-        if write_spec is not None and policy is None:
-            raise
-        found["problem"] = str(error)
-    tensors = policy.reading.weights.tensors if policy else recognise.tensors(checkpoint)
-    found["tensors"] = [
-        {"name": name, "shape": list(x.shape), "dtype": x.dtype} for name, x in tensors.items()
-    ]
-    found["parameters"] = sum(x.size for x in tensors.values())
-    if mermaid:
-        found["mermaid"] = draw(resolution.network) if resolution else None
-    if write_spec is not None and policy:
-        _write_spec(as_path(write_spec, "--write-spec"), policy, resolution)
+    found["problem"] = found["problem"] and mirror.public(found["problem"])
     return found
 
 
-def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -> None:
+def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed: Options) -> Inspection:
+    opened = open_source(source, parsed)
+    checkpoint = opened.checkpoint
+    policies, models = recognise.policies(checkpoint), recognise.models(checkpoint)
+    policy = settled = problem = config = None
+    network = _no_network()
+    try:
+        with os_errors.refused():
+            policy = recognise_policy(opened, parsed)
+        settled = policy.resolve()
+        config = next((file.name for file in policy.read.seen.values() if file.role == "config"), None)
+        network = _described(settled, policy.reading.weights, parsed.batch_size)
+    except errors.ExportError as error:
+        if write_spec is not None and policy is None:
+            raise
+        problem = str(error)
+    tensors = policy.reading.weights.tensors if policy else recognise.tensors(checkpoint)
+    found: Inspection = {
+        "checkpoint": checkpoint.name,
+        "format": checkpoint.format,
+        "framework": policy.reading.weights.framework.name if policy else None,
+        "library": policy.reading.trainer if policy else None,
+        "config": config,
+        "problem": problem,
+        "step": checkpoint.step,
+        "steps": list(checkpoint.steps),
+        "policies": policies,
+        "models": models,
+        **network,  # type: ignore[typeddict-item]  # mypy wants even the optional key here
+        "tensors": [{"name": name, "shape": list(x.shape), "dtype": x.dtype} for name, x in tensors.items()],
+        "parameters": sum(x.size for x in tensors.values()),
+    }
+    if mermaid:
+        found["mermaid"] = draw(settled.network) if settled else None
+    if write_spec is not None and policy:
+        _write_spec(as_path(write_spec, "--write-spec"), policy, settled)
+    return found
+
+
+def _write_spec(path: Path, policy: OpenedPolicy, settled: SettledNetwork | None) -> None:
     """The reading as a spec, or a draft if there is no reading."""
     checkpoint = policy.source.checkpoint
-    if resolution:
-        spec = resolution.assembly.spec()
-        assumed = list(dict.fromkeys(x for x, _ in resolution.assumptions if x not in _AROUND_THE_NETWORK))
-        is_inferred = any(x.decision.code == decisions.FORWARD and x.is_open for x in resolution.answers)
+    if settled:
+        spec = settled.as_read.spec()
+        assumed = list(dict.fromkeys(x for x, _ in settled.assumptions if x not in _AROUND_THE_NETWORK))
+        is_inferred = any(x.decision.code == decisions.FORWARD and x.is_open for x in settled.answers)
         if assumed or is_inferred:
-            spec = replace(spec, guessed=True, assumed=assumed if resolution.needs_guess else [])
+            spec = replace(spec, guessed=True, assumed=assumed if settled.needs_guess else [])
     else:
-        keras_config = checkpoint.extras.get("config") if checkpoint.format.startswith("keras") else None
+        keras_config = checkpoint.extras.keras_config if checkpoint.format.startswith("keras") else None
         with errors.interpreting(checkpoint.name):
             spec = draft.draft(policy.reading.weights, keras_config)
     content = spec_files.render(replace(spec, written_by=f"ckpt2onnx {__version__}"), path.suffix == ".json")
@@ -122,26 +155,37 @@ def _write_spec(path: Path, policy: Recognised, resolution: Resolution | None) -
     publish.write_one(path, content)
 
 
-def _resolved(resolution: Resolution, weights: layers.Weights, batch_size: int | None) -> dict[str, Any]:
-    network = resolution.network
-    described = {
+def _no_network() -> _Network:
+    return {
+        "network": None, "evidence": None, "needs_guess": False, "inputs": [], "outputs": [], "sizes": {},
+        "conditions": [], "layers": [], "decisions": [], "assumptions": [], "warnings": [], "left_out": [],
+    }  # fmt: skip
+
+
+def _described(settled: SettledNetwork, weights: layers.Weights, batch_size: int | None) -> _Network:
+    network, plain = settled.network, msgspec.to_builtins
+    return {
         "network": outline.outline(network),
-        "evidence": resolution.evidence,
-        "needs_guess": resolution.needs_guess,
-        "inputs": describe.ports(network.all_inputs, batch_size),
-        "outputs": describe.ports(network.all_outputs, batch_size),
-        "sizes": describe.open_sizes(network, batch_size),
+        "evidence": settled.evidence,
+        "needs_guess": settled.needs_guess,
+        "inputs": plain(describe.ports(network.all_inputs, batch_size)),
+        "outputs": plain(describe.ports(network.all_outputs, batch_size)),
+        "sizes": plain(describe.open_sizes(network, batch_size)),
         "conditions": describe.conditions(network, batch_size),
-        "layers": tabulate(network).rows,
-        "decisions": describe.decisions(resolution),
-        "assumptions": [{"code": code, "message": text} for code, text in resolution.assumptions],
-        "warnings": list(resolution.warnings),
-        "left_out": describe.left_out(resolution, weights),
+        "layers": plain(tabulate(network).rows),
+        "decisions": plain(describe.decisions(settled)),
+        "assumptions": [{"code": code, "message": text} for code, text in settled.assumptions],
+        "warnings": list(settled.warnings),
+        "left_out": plain(describe.left_out(settled, weights)),
     }
-    return {key: msgspec.to_builtins(value) for key, value in described.items()}
 
 
-def render(found: Mapping[str, Any]) -> str:
+def warnings_of(found: Inspection) -> list[str]:
+    assumptions = msgspec.convert(found["assumptions"], list[manifest.Assumption])
+    return report.warnings_of(assumptions, found["warnings"])
+
+
+def render(found: Inspection) -> str:
     kinds = dict.fromkeys(filter(None, (found["format"], found["framework"], found["library"])))
     lines = [f"{found['checkpoint']}: {', '.join(kinds)}; {found['parameters']:,} parameters"]
     for key in ("steps", "policies", "models"):
@@ -149,7 +193,9 @@ def render(found: Mapping[str, Any]) -> str:
             chosen = f" (reading {found['step']})" if key == "steps" else ""
             lines.append(f"{key}: {', '.join(map(str, found[key]))}{chosen}")
     lines += [f"{key}: {found[key]}" for key in ("config", "network") if found[key]]
-    lines += report.size_lines(found)
+    lines += report.size_lines(
+        msgspec.convert(found["sizes"], dict[str, manifest.Range]), found["conditions"]
+    )
     if found["evidence"]:
         lines.append(report.evidence_line(found["evidence"]))
     if found["needs_guess"]:
@@ -179,7 +225,7 @@ def render(found: Mapping[str, Any]) -> str:
             [(x["name"], shapes.show(x["shape"]), x["dtype"]) for x in found["tensors"]],
         )
         lines += ["", f"cannot be exported as it is: {found['problem']}"]
-    if warnings := report.warnings_of(found):
+    if warnings := warnings_of(found):
         lines += ["", *(f"warning: {text}" for text in warnings)]
     return printing.as_text(lines)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..adapters import errors, files
-from ..hashing import Digest
 from ..release import checksums, manifest, suffixes
+from ..system.hashing import Digest
 from . import claims
 
 if TYPE_CHECKING:

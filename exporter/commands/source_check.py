@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct, field
 
 from ..adapters import errors, files
-from ..hashing import Digest, source_digest
 from ..release import manifest
+from ..system.hashing import Digest, source_digest
 from .integrity import file_differences, inside
 
 # Where trainers keep a run's settings, below the checkpoint's folder or one above it.

@@ -3,16 +3,30 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 
-from .. import os_errors, urls
 from ..adapters import decisions, errors, printing
-from ..option_values import key_path
 from ..options import PathLike, as_path, parse
+from ..options.values import key_path
 from ..release import manifest as manifests
+from ..system import os_errors, urls
 from . import integrity, source_check
+
+
+class Verification(TypedDict):
+    """What was checked and what was not. A file has a `role`, a `name` and perhaps a `reason`."""
+
+    evidence: decisions.Level
+    files: list[str]
+    hashes_checked: list[str]
+    signature_checked: bool
+    source_checked: bool
+    also_checked: list[dict[str, str]]
+    not_checked: list[dict[str, str]]
+    run_max_abs_error: float | None
+    run_note: str | None
 
 
 def verify(
@@ -23,7 +37,7 @@ def verify(
     key: PathLike | None = None,
     run: bool = False,
     require: str | None = None,
-) -> dict[str, Any]:
+) -> Verification:
     """Check an export against its manifest, and say what was checked and what was not.
 
     `sources` are files that the export read besides the checkpoint, and `key` is the public key that must
@@ -96,11 +110,11 @@ def _signature_differences(record: manifests.Manifest, path: Path, key: Path) ->
     return integrity.signature_differences(record, path, keys.read_public(key))
 
 
-def render(found: dict[str, Any]) -> str:
+def render(found: Verification) -> str:
     return printing.as_text(_lines(found))
 
 
-def _lines(found: dict[str, Any]) -> Iterator[str]:
+def _lines(found: Verification) -> Iterator[str]:
     yield f"verified {', '.join(found['files'])}"
     yield f"evidence: {found['evidence']}"
     if found["hashes_checked"]:

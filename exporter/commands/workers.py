@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from .. import interrupts
+from ..system import interrupts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ..adapters import errors
-from ..hashing import Digest
+from ..system.hashing import Digest
 
 NAME = "SHA256SUMS"
 _LINE = re.compile(r"\\?(?P<sha256>[0-9a-fA-F]{64}) [ *](?:\./)?(?P<name>.+)")

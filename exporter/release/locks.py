@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import interrupts
+from ..system import interrupts
 
 _NAME = ".ckpt2onnx.lock"
 

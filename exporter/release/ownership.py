@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..adapters import errors
-from ..hashing import Digest
+from ..system.hashing import Digest
 from . import manifest, suffixes
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ..hashing import Digest
+from ..system.hashing import Digest
 from . import manifest, statements
 
 _PREDICATE_TYPE = "https://slsa.dev/provenance/v1"

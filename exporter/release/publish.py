@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from .. import interrupts
 from ..adapters import errors, files
-from ..hashing import Digest
 from ..options import Options
+from ..system import interrupts
+from ..system.hashing import Digest
 from . import checksums, manifest, modes, ownership, side_files, suffixes
 from .locks import locked
 

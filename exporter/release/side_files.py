@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..adapters import errors
-from ..hashing import Digest
+from ..system.hashing import Digest
 from . import checksums, ownership
 from .suffixes import EARLIER_MANIFEST, PROVENANCE, SIGNATURE, VECTORS
 

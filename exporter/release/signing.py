@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from ..adapters import errors
-from ..hashing import Digest
+from ..system.hashing import Digest
 from . import checksums, manifest, statements, suffixes
 
 if TYPE_CHECKING:

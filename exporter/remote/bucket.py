@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from ..adapters import errors, limits
-from ..urls import Url
+from ..system.urls import Url
 
 try:
     from obstore import exceptions, store

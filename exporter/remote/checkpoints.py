@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from .. import urls
 from ..adapters import errors
 from ..adapters.formats.configs import search
 from ..adapters.formats.containers import blob, detect, mlagents_run, steps
 from ..release import manifest
+from ..system import urls
 from .bucket import DeniedError
 from .mirror import Mirror
 

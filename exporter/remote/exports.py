@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from .. import interrupts, urls
 from ..adapters import errors, files
 from ..options import Options, PathLike, flag
 from ..release import checksums, manifest, ownership, signing, suffixes
+from ..system import interrupts, urls
 from .bucket import DeniedError
 from .mirror import Mirror
 

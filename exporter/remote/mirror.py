@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import interrupts, os_errors, urls
 from ..adapters import errors, files
 from ..options import PathLike, as_path
+from ..system import interrupts, os_errors, urls
 from . import transfers
 from .bucket import Bucket, DeniedError, MissingError, Stored, changed
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from .. import urls
+from ..system import urls
 
 _THREADS = 8
 _LONG_BYTES = 8 << 20

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..adapters import decisions
 from ..adapters.ir import activations, forward, ops, tensor
-from .choices import Realised, slots
+from .choices import CandidateNetwork, slots
 from .samples import Trial
 from .scoring import Effort, Scorer
 
@@ -21,15 +21,15 @@ class Structure:
     """One answer to the decisions that are not activations, with the open activations on it."""
 
     def __init__(
-        self, fixed: Mapping[str, Hashable], realised: Realised, trial: Trial, effort: Effort
+        self, fixed: Mapping[str, Hashable], candidate: CandidateNetwork, trial: Trial, effort: Effort
     ) -> None:
-        self.realised, self.trial, self._fixed, self._effort = realised, trial, fixed, effort
+        self.candidate, self.trial, self._fixed, self._effort = candidate, trial, fixed, effort
         self.hidden, self.final = (
-            [key for key in keys if realised.answers[key].is_open]
+            [key for key in keys if candidate.answers[key].is_open]
             for keys in slots([port.value for port in trial.network.all_outputs])
         )
         self.keys = [*self.hidden, *self.final]
-        likely = [realised.answers[key].claim.value for key in self.keys]
+        likely = [candidate.answers[key].claim.value for key in self.keys]
         self.options = list(
             dict.fromkeys(
                 [
@@ -61,7 +61,7 @@ class Structure:
         """Every open decision's answer in one candidate."""
         answers = {
             key: answer.claim.value
-            for key, answer in self.realised.answers.items()
+            for key, answer in self.candidate.answers.items()
             if answer.is_open and not isinstance(answer.claim.value, ops.Activation)
         }
         return {

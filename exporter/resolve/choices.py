@@ -42,10 +42,10 @@ class Answer(Struct, frozen=True):
         return self.claim.basis >= decisions.Basis.DEFAULT
 
 
-class Realised(Struct, frozen=True):
+class CandidateNetwork(Struct, frozen=True):
     """A network as one set of answers builds it, in primitives."""
 
-    assembly: assemble.Assembly
+    as_read: assemble.NetworkAsRead
     answers: Mapping[str, Answer]
 
 
@@ -55,18 +55,18 @@ def show(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def realise(read: reading.Reading, flags: Sequence[ops.Activation], given: Given) -> Realised:
+def build_candidate(read: reading.Reading, flags: Sequence[ops.Activation], given: Given) -> CandidateNetwork:
     """Build with the strongest claims. Where flags belong only shows once the layers are in place."""
-    realised = _build(read, given)
+    candidate = _build(read, given)
     if not flags:
-        return realised
+        return candidate
     by_flag = {
-        key: decisions.Claim(value, decisions.Basis.FLAG) for key, value in _spread(flags, realised).items()
+        key: decisions.Claim(value, decisions.Basis.FLAG) for key, value in _spread(flags, candidate).items()
     }
     return _build(read, {**given, **by_flag})
 
 
-def _build(read: reading.Reading, given: Given) -> Realised:
+def _build(read: reading.Reading, given: Given) -> CandidateNetwork:
     answers: dict[str, Answer] = {}
 
     def choose(decision: decisions.Decision[T]) -> T:
@@ -77,8 +77,8 @@ def _build(read: reading.Reading, given: Given) -> Realised:
             )
         return cast(T, answers[decision.key].claim.value)
 
-    assembly = read.build(choose)
-    return Realised(replace(assembly, network=lowering.lower(assembly.network)), answers)
+    as_read = read.build(choose)
+    return CandidateNetwork(replace(as_read, network=lowering.lower(as_read.network)), answers)
 
 
 def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:
@@ -102,11 +102,11 @@ def slots(values: Sequence[ir.Value]) -> tuple[list[str], list[str]]:
     return [key for key in keyed if keyed[key]], [key for key in keyed if not keyed[key]]
 
 
-def _spread(flags: Sequence[ops.Activation], realised: Realised) -> dict[str, ops.Activation]:
-    network = realised.assembly.network
+def _spread(flags: Sequence[ops.Activation], candidate: CandidateNetwork) -> dict[str, ops.Activation]:
+    network = candidate.as_read.network
 
     def usual(keys: list[str]) -> list[str]:
-        return [key for key in keys if realised.answers[key].decision.code == "activation"]
+        return [key for key in keys if candidate.answers[key].decision.code == "activation"]
 
     everywhere = slots([port.value for port in network.outputs])[0]
     if len(flags) == 1:

@@ -13,7 +13,7 @@ from ..adapters.wiring import assemble
 from ..checks import inputs
 from ..checks.rollout import rollout
 from . import proof
-from .choices import Realised, realise, show
+from .choices import CandidateNetwork, build_candidate, show
 
 
 def doubted(
@@ -23,7 +23,7 @@ def doubted(
     is_trainers = recognise.is_trainers(saved)
     if not (is_trainers or saved.describes_itself or saved.format == "torch module"):
         return given
-    network = realise(given, (), {}).assembly.network
+    network = build_candidate(given, (), {}).as_read.network
     if (own := _own(saved, request, None if is_trainers else network)) is None:
         return given
     # A trace of a trainer's network need not have the trainer's ports, or its action mapping.
@@ -32,7 +32,7 @@ def doubted(
         return given
     flag = "--spec" if request.spec else "--model"
 
-    def build(choose: decisions.Choose) -> assemble.Assembly:
+    def build(choose: decisions.Choose) -> assemble.NetworkAsRead:
         what = f"that {flag} is meant to have another forward than {saved.name} records"
         decisions.assume(
             choose, "recorded_forward", what, why, f"Leave {flag} out to export the recorded one."
@@ -42,23 +42,25 @@ def doubted(
     return replace(given, build=build)
 
 
-def _own(saved: checkpoint.Checkpoint, request: reading.Request, like: ir.Network | None) -> Realised | None:
+def _own(
+    saved: checkpoint.Checkpoint, request: reading.Request, like: ir.Network | None
+) -> CandidateNetwork | None:
     """None where the checkpoint alone is refused or guessed: that is what a spec and --model are for."""
     rows = {port.name: ir.Row(port.value.row, port.value.dtype) for port in like.inputs} if like else {}
     rows = rows if like and all(shapes.is_known(port.value.row) for port in like.inputs) else {}
     unlisted = replace(request.files, seen=dict(request.files.seen))
     alone = replace(request, files=unlisted, spec=None, examples=rows, examples_are_stated=bool(rows))
     try:
-        own = realise(recognise.read(saved, alone), (), {})
+        own = build_candidate(recognise.read(saved, alone), (), {})
     except errors.RefusedError:
         return None
     is_guessed = any(x.is_assumed or x.decision.code == decisions.FORWARD for x in own.answers.values())
     return None if is_guessed else own
 
 
-def _lacking_activation(network: ir.Network, own: Realised) -> str:
+def _lacking_activation(network: ir.Network, own: CandidateNetwork) -> str:
     """Only a trace of the policy is judged, which shows in its having the policy's weights."""
-    policy = own.assembly.network.output("logits")
+    policy = own.as_read.network.output("logits")
     if policy is None or not _matrices(ir.order([policy.value])) <= _matrices(network.nodes()):
         return ""
     kinds = {node.op.kind for node in network.nodes() if isinstance(node.op, ops.Activation)}
@@ -73,10 +75,10 @@ def _matrices(nodes: list[ir.Node]) -> set[tuple[ir.Size, ir.Size]]:
     return {(node.inputs[0].size(-1), node.results[0].size(-1)) for node in dense}
 
 
-def _other_answers(network: ir.Network, own: Realised) -> str:
+def _other_answers(network: ir.Network, own: CandidateNetwork) -> str:
     try:  # either may leave open a size that the other has as a number
-        network = _sized_like(network, own.assembly.network)
-        recorded = _sized_like(own.assembly.network, network)
+        network = _sized_like(network, own.as_read.network)
+        recorded = _sized_like(own.as_read.network, network)
     except errors.ShapeError:
         return ""
     ports = {port.name: port for port in recorded.outputs}

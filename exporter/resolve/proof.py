@@ -18,8 +18,8 @@ from ..checks.bounds import LARGEST, Expectation
 from ..checks.rollout import rollout
 from ..options import Options
 from . import evidence
-from .resolution import Resolution, resolve
 from .samples import Finding, Samples, Trial
+from .settling import SettledNetwork, resolve
 
 if TYPE_CHECKING:
     from ..adapters import live
@@ -39,10 +39,10 @@ _UNREAD = (
 )
 
 
-def resolve_traced(traced: live.Traced, options: Options, samples: Samples | None) -> Resolution:
+def resolve_traced(traced: live.Traced, options: Options, samples: Samples | None) -> SettledNetwork:
     lenient = replace(options, activation=(), require=None)
-    resolution = resolve(traced.reading, lenient, (lambda network: samples) if samples else None)
-    whole = resolution.assembly.network
+    settled = resolve(traced.reading, lenient, (lambda network: samples) if samples else None)
+    whole = settled.as_read.network
     names = set(options.outputs or whole.default)
     if options.actions and not whole.output("action"):
         names.add("logits")  # the action is made from them
@@ -51,24 +51,24 @@ def resolve_traced(traced: live.Traced, options: Options, samples: Samples | Non
     finding = hold_against(traced.name, traced.reference, network, traced.examples(network))
     if not inputs.is_recurrent(network):
         _hold_over_time(traced, network)
-    verdict = evidence.Verdict("guessed" if resolution.assumptions else "model", resolution.assumptions, ())
+    verdict = evidence.Verdict("guessed" if settled.assumptions else "model", settled.assumptions, ())
     evidence.enforce(verdict, options.require)
     origin = Samples(traced.name, {}, is_model=True)
-    warnings = list(resolution.warnings)
+    warnings = list(settled.warnings)
     if options.activation:
         warnings.append(f"activation= has no effect, as {traced.name} was traced with its own activations")
-    return replace(resolution, evidence=verdict.evidence, samples=origin, finding=finding, warnings=warnings)
+    return replace(settled, evidence=verdict.evidence, samples=origin, finding=finding, warnings=warnings)
 
 
 def resolve_by_reference(
     read: reading.Reading, options: Options, reference: reading.Reference, examples: Sequence[tensor.Array]
-) -> Resolution:
+) -> SettledNetwork:
     """Settle what the weights leave open by the reference's answers, and then hold the result against it."""
-    resolution = resolve(read, options, partial(_answers, reference))
-    if resolution.finding:
-        network = resolution.finding.trial.network
+    settled = resolve(read, options, partial(_answers, reference))
+    if settled.finding:
+        network = settled.finding.trial.network
         hold_against(_REFERENCE, reference, network, _as_feeds(examples, network), _UNREAD)
-    return resolution
+    return settled
 
 
 def _answers(reference: reading.Reference, network: ir.Network) -> Samples:

@@ -10,7 +10,7 @@ from ..adapters import decisions, errors, ir
 from ..adapters.ir import ops, tensor
 from ..checks.bounds import Difference, Expectation
 from .candidates import Structure
-from .choices import Given, Realised, show
+from .choices import CandidateNetwork, Given, show
 from .samples import Finding, Samples, Trial, match, probes
 from .scoring import Effort
 from .strength import weakness
@@ -24,10 +24,12 @@ _Fit = tuple[Structure, tensor.Array, float]
 
 
 def search(
-    realise: Callable[[Given], Realised], view: Callable[[ir.Network], ir.Network], samples: Samples
+    build_candidate: Callable[[Given], CandidateNetwork],
+    view: Callable[[ir.Network], ir.Network],
+    samples: Samples,
 ) -> Finding:
     effort = Effort()
-    explorer = _Explorer(realise, view, samples, effort)
+    explorer = _Explorer(build_candidate, view, samples, effort)
     structures = list(explorer.explore(doubt_conventions=False))
     _narrow(structures, effort)
     if not _fits(structures, 1):
@@ -41,7 +43,7 @@ def search(
     # A candidate that is far worse than the best is not the truth, even if it is within the bound.
     fits = _fits(structures, min(1, max(10 * best, 0.1)) if best <= 1 else 1.5 * best)
     chosen, row, _ = min(fits, key=lambda fit: (fit[2] if best > 1 else 0, *_oddness(fit, explorer.likely)))
-    trial = match(samples, view(realise(chosen.claims(row)).assembly.network))
+    trial = match(samples, view(build_candidate(chosen.claims(row)).as_read.network))
     values = chosen.values(row)
     error, scale = _confirm(trial, samples, values, is_partial)
     doubted = _doubted(fits, values, trial, explorer.likely, samples.origin)
@@ -49,7 +51,7 @@ def search(
     given = {
         key: claim
         for key, claim in chosen.claims(row).items()
-        if key not in doubted and chosen.realised.answers[key].decision.stage in stages
+        if key not in doubted and chosen.candidate.answers[key].decision.stage in stages
     }
     # A reference is run on our own seeded inputs, which are as telling as any.
     spread = trial.part(slice(None, None, -(-trial.rows // _MOST_SEARCHED_ROWS)))
@@ -62,14 +64,14 @@ class _Explorer:
 
     def __init__(
         self,
-        realise: Callable[[Given], Realised],
+        build_candidate: Callable[[Given], CandidateNetwork],
         view: Callable[[ir.Network], ir.Network],
         samples: Samples,
         effort: Effort,
     ) -> None:
-        self._realise, self._view, self._samples, self._effort = realise, view, samples, effort
+        self._realise, self._view, self._samples, self._effort = build_candidate, view, samples, effort
         self._seen: set[frozenset[tuple[str, Hashable]]] = set()
-        self.likely = realise({})
+        self.likely = build_candidate({})
         self.misfits: list[errors.RefusedError] = []
         self.was_cut = False
 
@@ -81,26 +83,26 @@ class _Explorer:
             if len(self._seen) > _MOST_STRUCTURES or (fixed and self._effort.is_exhausted):
                 self.was_cut = True
                 return
-            realised = self.likely
+            candidate = self.likely
             is_new = frozenset(fixed.items()) not in self._seen
             self._seen.add(frozenset(fixed.items()))
             try:
-                realised = self._realise(
+                candidate = self._realise(
                     {k: decisions.Claim(v, decisions.Basis.SAMPLES) for k, v in fixed.items()}
                 )
-                self._effort.spent += _BUILD_EFFORT * len(realised.answers)
+                self._effort.spent += _BUILD_EFFORT * len(candidate.answers)
                 if is_new:
                     yield Structure(
                         fixed,
-                        realised,
-                        match(self._samples, self._view(realised.assembly.network), _MOST_SEARCHED_ROWS),
+                        candidate,
+                        match(self._samples, self._view(candidate.as_read.network), _MOST_SEARCHED_ROWS),
                         self._effort,
                     )
             except errors.RefusedError as error:
                 if not fixed and not isinstance(error, errors.ShapeError):
                     raise
                 self.misfits.append(error)
-            for key, answer in realised.answers.items():
+            for key, answer in candidate.answers.items():
                 is_doubted = answer.is_assumed or (doubt_conventions and answer.is_open)
                 if not is_doubted or key in fixed or isinstance(answer.claim.value, ops.Activation):
                     continue
@@ -133,7 +135,7 @@ def _fits(structures: Sequence[Structure], bound: float) -> list[_Fit]:
     ]
 
 
-def _oddness(fit: _Fit, likely: Realised) -> tuple[bool, int, int, float]:
+def _oddness(fit: _Fit, likely: CandidateNetwork) -> tuple[bool, int, int, float]:
     """The likely reading comes first, and then the simplest."""
     structure, row, error = fit
     changes = sum(
@@ -200,7 +202,7 @@ def _nothing_fits(
 
 
 def _doubted(
-    fits: Sequence[_Fit], values: Mapping[str, Hashable], trial: Trial, likely: Realised, origin: str
+    fits: Sequence[_Fit], values: Mapping[str, Hashable], trial: Trial, likely: CandidateNetwork, origin: str
 ) -> dict[str, Hashable]:
     """The decisions on which another fit, one that computes a different function, has another answer."""
     if len(fits) == 1:

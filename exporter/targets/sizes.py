@@ -45,36 +45,36 @@ def check_batch(network: ir.Network, batch_size: int) -> None:
             )
 
 
-def _sized(assembly: assemble.Assembly, stated: Sequence[Stated], source: str) -> assemble.Assembly:
+def _sized(as_read: assemble.NetworkAsRead, stated: Sequence[Stated], source: str) -> assemble.NetworkAsRead:
     flags = " ".join(f"--input {each}" for each in stated)
     values: dict[str, ir.Size] = {}
     for each in stated:
-        for own, given in _open_sizes(_port(assembly.network, each, source), each, source):
+        for own, given in _open_sizes(_port(as_read.network, each, source), each, source):
             if (other := values.setdefault(own.text, given)) != given:
                 raise errors.ShapeError(
                     f"{flags} contradicts {source}, in which the sizes given as {other} and {given} are "
                     "equal. Give both the same number or word."
                 )
     if all(name == str(given) for name, given in values.items()):
-        return assembly
+        return as_read
     try:
-        return _within_ranges(assembly, values).with_sizes(_changes(values, assembly.network))
+        return _within_ranges(as_read, values).with_sizes(_changes(values, as_read.network))
     except errors.ShapeError as error:
         raise errors.ShapeError(
             f"{flags} does not fit {source}: {error}. Give the size that it was trained on."
         ) from error
 
 
-def _within_ranges(assembly: assemble.Assembly, values: dict[str, ir.Size]) -> assemble.Assembly:
+def _within_ranges(as_read: assemble.NetworkAsRead, values: dict[str, ir.Size]) -> assemble.NetworkAsRead:
     """The batch has no range of its own, so that of a size which becomes the batch goes on as conditions."""
     limits: list[ir.Condition] = []
-    for name, size in sizing.of_inputs(assembly.network).items():
+    for name, size in sizing.of_inputs(as_read.network).items():
         if values.get(name) == ir.BATCH:
             limits.append(ir.Condition(ir.BATCH, ">=", int(size.low)))
             limits += [] if math.isinf(size.high) else [ir.Condition(ir.BATCH, "<=", int(size.high))]
-    network = replace(assembly.network, conditions=(*assembly.network.conditions, *limits))
-    bare = replace(assembly.bare, conditions=(*assembly.bare.conditions, *limits))
-    return replace(assembly, network=network, bare=bare)
+    network = replace(as_read.network, conditions=(*as_read.network.conditions, *limits))
+    bare = replace(as_read.bare, conditions=(*as_read.bare.conditions, *limits))
+    return replace(as_read, network=network, bare=bare)
 
 
 def _changes(values: dict[str, ir.Size], network: ir.Network) -> dict[str, ir.Size]:

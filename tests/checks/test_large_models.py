@@ -13,6 +13,7 @@ from exporter.adapters.formats.containers.blob import Blob
 from exporter.adapters.ir import tensor
 from exporter.builder import model as builder
 from exporter.checks import engines, expecting
+from exporter.checks.sharing import shared_by_two
 
 WIDTH = 768  # a matrix this wide is not kept in memory between reads
 
@@ -71,7 +72,7 @@ def test_a_refusal_leaves_no_thread_running(tmp_path):
 
 def test_a_shared_tensor_is_let_go_at_its_second_read():
     large = tensor.Tensor((WIDTH, WIDTH), "float32", lambda: np.zeros((WIDTH, WIDTH), np.float32))
-    with tensor.shared_by_two([large]):
+    with shared_by_two([large]):
         first, second, third, fourth = (large.read() for _ in range(4))
     assert first is second
     assert not np.shares_memory(second, third)

@@ -1,5 +1,7 @@
 """The shared formulas against NumPy, with open sizes, in the forward and in both engines."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -171,7 +173,7 @@ OF_AN_IMAGE = {
     "adaptive max": lambda x: ir.apply(ops.AdaptivePool("max", (3, 5)), x),
     "group norm": lambda x: layers.group_norm(x, 2, kernel(4), kernel(4), 1e-3, "first"),
     **{
-        f"{mode} {index}": lambda x, op=ops.Resize(mode=mode, **settings): ir.apply(op, x)
+        f"{mode} {index}": partial(ir.apply, ops.Resize(mode=mode, **settings))
         for mode in ("nearest", "nearest_exact", "linear", "cubic")
         for index, settings in enumerate(
             [

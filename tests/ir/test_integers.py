@@ -27,7 +27,19 @@ def truncated(a, b):
 OF_TWO = {
     **{
         kind: (lambda a, b, kind=kind: combine(kind, a, b), getattr(np, kind))
-        for kind in "add subtract multiply maximum minimum floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor".split()
+        for kind in [
+            "add",
+            "subtract",
+            "multiply",
+            "maximum",
+            "minimum",
+            "floor_divide",
+            "remainder",
+            "fmod",
+            "bitwise_and",
+            "bitwise_or",
+            "bitwise_xor",
+        ]
     },
     "truncate_divide": (lambda a, b: combine("truncate_divide", a, b), truncated),
     "less_equal": (lambda a, b: compare("less_equal", a, b), np.less_equal),

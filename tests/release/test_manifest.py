@@ -10,7 +10,7 @@ import torch
 import yaml
 
 import exporter
-from exporter.keywords import ReadingKeywords
+from exporter.options.keywords import ReadingKeywords
 from tests import schemas
 from tests.release.support import assert_gives
 from tests.support import CARTPOLE, ROOT, Model, case, command, rows

@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import exporter
-from exporter import urls
+from exporter.system import urls
 from tests.remote.conftest import KEY_ID, SECRET
 from tests.support import CARTPOLE, CASES, case, command, rows
 from tests.torch_models import answer, mlp, saved

@@ -33,11 +33,33 @@ OtherTree: TypeAlias = Literal[
 Format: TypeAlias = SelfDescribing | TorchTree | OtherTree
 
 
+class Extras(Struct, frozen=True, kw_only=True):
+    """What a container keeps beside its tree. Each format fills in its own."""
+
+    keras_config: Data = None
+    keras_version: Data = None
+    # TorchScript's source files by name, its constants, and the inputs that a trace was made with.
+    script_code: Mapping[str, bytes] = {}
+    script_constants: Data = ()
+    traced_inputs: Data = None
+    # The graph of a .pt2 file, as its JSON has it.
+    program: Data = None
+    # For each name that safetensors dropped, the name of the tensor that it shared.
+    aliases: Mapping[str, str] = {}
+    # The line of JSON before an Equinox file's arrays.
+    header: Data = None
+    # What Stable-Baselines3, RLlib or Brax saved of its settings, under its own keys.
+    settings: Mapping[str, Data] = {}
+    # The VecNormalize of a live Stable-Baselines3 model, as its pickle would give it.
+    vec_normalize: Data = None
+    # The file that each behavior of an ML-Agents run came from.
+    behavior_files: Mapping[str, Path] = {}
+
+
 class Checkpoint(Struct, frozen=True):
     """An opened checkpoint.
 
-    `ordered` says that the tree's keys are in the order in which they were made. `extras` holds what the
-    container keeps beside the tree, such as a Keras config or TorchScript's code. `path` is None for a
+    `ordered` says that the tree's keys are in the order in which they were made. `path` is None for a
     live object.
     """
 
@@ -45,7 +67,7 @@ class Checkpoint(Struct, frozen=True):
     format: Format
     tree: Data
     ordered: bool = False
-    extras: Mapping[str, Data] = field(default_factory=dict)
+    extras: Extras = Extras()
     path: Path | None = None
     step: int | None = None
     steps: tuple[int, ...] = ()

@@ -10,7 +10,7 @@ from ...errors import RefusedError
 from ...ir.tensor import Array, Tensor
 from .archive import Archive
 from .blob import Blob
-from .checkpoint import Checkpoint, Data, Table
+from .checkpoint import Checkpoint, Data, Extras, Table
 from .hdf5_guard import TEXT_ATTRIBUTES, GuardedFile
 
 _BUILT_IN_FILTERS = (h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
@@ -21,19 +21,17 @@ def read(blob: Blob) -> Checkpoint:
     with h5py.File(GuardedFile(blob), "r") as file:
         tree = _Walk(blob).group(file, depth=0)
     config = tree.attributes.get("model_config")
-    extras = {
-        "config": json.loads(config) if config else None,
-        "version": tree.attributes.get("keras_version"),
-    }
+    extras = Extras(
+        keras_config=json.loads(config) if config else None,
+        keras_version=tree.attributes.get("keras_version"),
+    )
     return Checkpoint(blob.name, "keras h5", tree, extras=extras)
 
 
 def read_keras_zip(archive: Archive) -> Checkpoint:
     metadata = json.loads(archive.member("metadata.json").small_bytes()) if "metadata.json" in archive else {}
-    extras = {
-        "config": json.loads(archive.member("config.json").small_bytes()),
-        "version": metadata.get("keras_version"),
-    }
+    config = json.loads(archive.member("config.json").small_bytes())
+    extras = Extras(keras_config=config, keras_version=metadata.get("keras_version"))
     return Checkpoint(archive.name, "keras", read(archive.member("model.weights.h5")).tree, extras=extras)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from ...errors import RefusedError, listing
 from ...ir.tensor import Tensor
 from .blob import Blob
-from .checkpoint import Checkpoint, Data, Format, dig
+from .checkpoint import Checkpoint, Data, Extras, Format, dig
 
 FORMAT: Format = "ml-agents run"
 _LATEST = "checkpoint.pt"
@@ -35,7 +35,7 @@ def steps(behavior: Path) -> dict[int, Path]:
 
 
 def read(root: Path, step: int | None, open_file: Callable[[Path], Checkpoint]) -> Checkpoint:
-    """Each behavior's checkpoint under its name. `extras` has the file that each came from."""
+    """Each behavior's checkpoint under its name."""
     folders = behaviors(root)
     paths = {folder.name: chosen(folder, step) for folder in folders}
     trees = {name: open_file(path).tree for name, path in paths.items()}
@@ -43,7 +43,16 @@ def read(root: Path, step: int | None, open_file: Callable[[Path], Checkpoint]) 
     if len(folders) == 1:
         known = tuple(steps(folders[0]))
         step = _trained_steps(trees[folders[0].name]) if step is None else step
-    return Checkpoint(root.name, FORMAT, trees, ordered=True, extras=paths, path=root, step=step, steps=known)
+    return Checkpoint(
+        root.name,
+        FORMAT,
+        trees,
+        ordered=True,
+        extras=Extras(behavior_files=paths),
+        path=root,
+        step=step,
+        steps=known,
+    )
 
 
 def _trained_steps(tree: Data) -> int | None:

@@ -11,7 +11,7 @@ from ... import limits
 from ...ir.tensor import Tensor
 from .archive import Archive
 from .blob import Blob
-from .checkpoint import Checkpoint, Data
+from .checkpoint import Checkpoint, Data, Extras
 from .unpickle import unpickle
 
 
@@ -58,7 +58,7 @@ def read_npy(blob: Blob) -> Checkpoint:
         position += size
     if len(arrays) > 1:
         leaves = {str(i): x for i, x in enumerate(arrays)}
-        extras = {"header": json.loads(header)} if header else {}
+        extras = Extras(header=json.loads(header) if header else None)
         return Checkpoint(blob.name, "equinox", leaves, ordered=True, extras=extras)
     tree = {"array": arrays[0]} if isinstance(arrays[0], Tensor) else arrays[0]
     return Checkpoint(blob.name, "npy", tree, ordered=True)

@@ -13,7 +13,7 @@ from ...files import is_safe_name
 from ...ir.tensor import Array, Tensor
 from . import flax_msgpack, unread
 from .blob import Blob
-from .checkpoint import Checkpoint, Data, Keys, leaves
+from .checkpoint import Checkpoint, Data, Extras, Keys, leaves
 from .steps import is_orbax_tree
 
 _PLACEHOLDER = "PLACEHOLDER://"
@@ -32,7 +32,7 @@ def read(folder: Path, stored: int) -> Checkpoint:
 
 def read_items(folder: Path, read_tree: Callable[[Path], Data]) -> Checkpoint:
     """A step is a tree, or a folder of items that are trees or JSON."""
-    extras = {path.name: _json(path) for path in sorted(folder.glob("*_network_config.json"))}
+    extras = Extras(settings={x.name: _json(x) for x in sorted(folder.glob("*_network_config.json"))})
     if is_orbax_tree(folder):
         return Checkpoint(folder.name, "orbax", read_tree(folder), extras=extras)
     items = {}

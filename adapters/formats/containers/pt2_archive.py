@@ -6,7 +6,7 @@ from ... import limits
 from ...errors import RefusedError
 from ...ir.tensor import Tensor
 from .archive import Archive
-from .checkpoint import Checkpoint, Data
+from .checkpoint import Checkpoint, Data, Extras
 from .pickled_values import Storage, torch_tensor
 
 _SCHEMA = 8
@@ -49,7 +49,7 @@ def read(archive: Archive) -> Checkpoint:
         folder = f"{top}data/{kind}/"
         for name, record in _json(archive, f"{folder}{model}_{kind}_config.json")["config"].items():
             tree[name] = _tensor(archive, folder, name, record, is_big_endian)
-    return Checkpoint(archive.name, "torch.export", tree, ordered=True, extras={"program": program})
+    return Checkpoint(archive.name, "torch.export", tree, ordered=True, extras=Extras(program=program))
 
 
 def _json(archive: Archive, name: str) -> Data:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...errors import RefusedError
 from .blob import Blob
-from .checkpoint import Checkpoint, Data
+from .checkpoint import Checkpoint, Data, Extras
 from .torch_file import read_nested
 
 _ARGUMENTS = "class_and_ctor_args.pkl"
@@ -12,7 +12,7 @@ _MODULE_FOLDERS = ("learner_group/learner/rl_module", "learner/rl_module", "rl_m
 
 
 def read(folder: Path) -> Checkpoint:
-    """The tree has an entry for each policy id; `extras` has the algorithm's config and connectors."""
+    """The tree has an entry for each policy id; its settings are the algorithm's config and connectors."""
     if (folder / "policy_state.pkl").exists():
         return Checkpoint(
             folder.name, "rllib (old stack)", {_lone_id(folder): _load(folder / "policy_state.pkl")}
@@ -24,7 +24,12 @@ def read(folder: Path) -> Checkpoint:
     for place in _MODULE_FOLDERS:
         if found := sorted({path.parent for path in (folder / place).glob("*/module_state.p*")}):
             modules = {path.name: _module(path) for path in found}
-            return Checkpoint(folder.name, "rllib (new stack)", modules, extras=_surroundings(folder, place))
+            return Checkpoint(
+                folder.name,
+                "rllib (new stack)",
+                modules,
+                extras=Extras(settings=_surroundings(folder, place)),
+            )
     if any(folder.glob("module_state.p*")):
         return Checkpoint(folder.name, "rllib (new stack)", {_lone_id(folder): _module(folder)})
     raise RefusedError(
@@ -48,11 +53,11 @@ def _module(folder: Path) -> dict[str, Data]:
 def _surroundings(folder: Path, place: str) -> dict[str, Data]:
     if place != _MODULE_FOLDERS[0] or not (folder / _ARGUMENTS).exists():
         return {}
-    extras = {"config": _load(folder / _ARGUMENTS)["ctor_args_and_kwargs"][0][0]}
+    settings = {"config": _load(folder / _ARGUMENTS)["ctor_args_and_kwargs"][0][0]}
     for runner in (folder, folder / "env_runner"):
         for pipeline in ("env_to_module_connector", "module_to_env_connector"):
             if (runner / pipeline / _ARGUMENTS).exists():
-                extras[pipeline] = _load(runner / pipeline / _ARGUMENTS)["ctor_args_and_kwargs"]
+                settings[pipeline] = _load(runner / pipeline / _ARGUMENTS)["ctor_args_and_kwargs"]
         if (statistics := runner / "env_to_module_connector/MeanStdFilter/state.pkl").exists():
-            extras["filter"] = _load(statistics)
-    return extras
+            settings["filter"] = _load(statistics)
+    return settings

@@ -10,7 +10,7 @@ from ...errors import RefusedError
 from ...files import Files, is_safe_name
 from ...ir.tensor import Tensor
 from .blob import Blob
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, Extras
 
 _DTYPES = {
     "C64": "complex64",
@@ -40,7 +40,7 @@ def read(blob: Blob) -> Checkpoint:
     aliases = {name: kept for name, kept in metadata.items() if kept in tensors and name not in tensors}
     tensors |= {name: tensors[aliases[name]] for name in _second_uses(aliases, tensors)}
     tree = {"__metadata__": metadata, **dict(sorted(tensors.items()))}
-    return Checkpoint(blob.name, "safetensors", tree, extras={"aliases": aliases})
+    return Checkpoint(blob.name, "safetensors", tree, extras=Extras(aliases=aliases))
 
 
 def _second_uses(aliases: dict[str, str], tensors: dict[str, Tensor]) -> list[str]:
@@ -71,8 +71,8 @@ def read_shards(index: Path, files: Files) -> Checkpoint:
             raise RefusedError(f"the shard {name} that {index.name} lists is missing. Download it too.")
         opened = read(Blob.of(name, files.add_inside(index.parent / name, index.parent).path))
         shards[name] = opened.tree
-        aliases |= opened.extras["aliases"]
+        aliases |= opened.extras.aliases
     tree = {name: shards[shard][name] for name, shard in shard_of.items()}
     for shard in shards.values():
         tree = shard | tree
-    return Checkpoint(index.parent.name, "safetensors", tree, extras={"aliases": aliases})
+    return Checkpoint(index.parent.name, "safetensors", tree, extras=Extras(aliases=aliases))

@@ -6,7 +6,7 @@ import json
 from ...errors import RefusedError
 from .archive import Archive
 from .blob import Blob
-from .checkpoint import Checkpoint, Data, dig
+from .checkpoint import Checkpoint, Data, Extras, dig
 from .torch_file import read_nested
 from .unpickle import unpickle
 
@@ -29,7 +29,7 @@ def read(archive: Archive) -> Checkpoint:
             f"{archive.name} is a Stable-Baselines3 zip without its policy. Save the model again, and do not "
             "exclude `policy`."
         )
-    return Checkpoint(archive.name, "stable-baselines3", weights, ordered=True, extras=data)
+    return Checkpoint(archive.name, "stable-baselines3", weights, ordered=True, extras=Extras(settings=data))
 
 
 def decoded(value: Data, name: str) -> Data:

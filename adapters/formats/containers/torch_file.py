@@ -4,7 +4,7 @@ from ...errors import RefusedError
 from ...ir.tensor import numpy_dtype
 from .archive import Archive
 from .blob import Blob
-from .checkpoint import Checkpoint, Data, class_name
+from .checkpoint import Checkpoint, Data, Extras, class_name
 from .pickled_values import Storage
 from .unpickle import Unpickler, unpickle
 
@@ -59,9 +59,8 @@ def read_zip(archive: Archive) -> Checkpoint:
         for name in archive.names()
         if name.startswith(f"{top}code/") and name.endswith(".py")
     }
-    extras = {"code": code, "constants": load("constants")}
-    if f"{top}traced_inputs.pkl" in archive:
-        extras["traced_inputs"] = load("traced_inputs")
+    traced = load("traced_inputs") if f"{top}traced_inputs.pkl" in archive else None
+    extras = Extras(script_code=code, script_constants=load("constants"), traced_inputs=traced)
     return Checkpoint(archive.name, "torchscript", load("data"), ordered=True, extras=extras)
 
 

@@ -40,7 +40,7 @@ _MOST_DEPTH = 4  # of a module within a module
 def tables(checkpoint: Checkpoint) -> Iterator[dict[Data, Data]]:
     """Each dict that may hold a constructor's arguments, the likeliest first."""
     top = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
-    saved = [*(top.get(key) for key in _KEYS), checkpoint.extras.get("header")]
+    saved = [*(top.get(key) for key in _KEYS), checkpoint.extras.header]
     for table in saved:
         if isinstance(table, Instance):
             table = table.entries or table.attributes

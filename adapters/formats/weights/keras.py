@@ -12,6 +12,7 @@ from ...ir.ops import GATES
 from ...ir.tensor import Array, Tensor, derive
 from ..containers.checkpoint import Checkpoint, Data, Keys, dig, leaves, natural
 from . import keras1
+from .finite import as_weight
 from .keras_config import (
     BIN_BOUNDS,
     POWER_ITERATION,
@@ -81,7 +82,7 @@ def framework(version: str | None) -> Framework:
 
 def weights(checkpoint: Checkpoint) -> Weights:
     root = checkpoint.tree.get("model_weights", checkpoint.tree)
-    kind = framework(checkpoint.extras.get("version"))
+    kind = framework(checkpoint.extras.keras_version)
     if "layer_names" in root.attributes:
         names = [name for name in root.attributes["layer_names"] if name]
         named = list(_named(root, names))
@@ -105,8 +106,8 @@ def weights(checkpoint: Checkpoint) -> Weights:
             f"{checkpoint.name} is an HDF5 file of data sets, not a model: it has no Keras layers. "
             "Point --checkpoint at a file from model.save or model.save_weights."
         )
-    config = checkpoint.extras.get("config")
-    described = stored_layers(config, release(checkpoint.extras.get("version"))) if config else {}
+    config = checkpoint.extras.keras_config
+    described = stored_layers(config, release(checkpoint.extras.keras_version)) if config else {}
     tensors, aliases = {}, dict[str, str]()
     for keys, variables in sorted(stored.values(), key=lambda entry: natural("/".join(entry[0]))):
         identifier = join(*(key for key in keys if key not in _CONTAINERS))
@@ -148,7 +149,7 @@ def _quantised(name: str, path: str, mode: str) -> RefusedError:
 
 
 def _checked(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.as_weight(name) for name, tensor in tensors.items()}
+    return {name: as_weight(tensor, name) for name, tensor in tensors.items()}
 
 
 def _named(root: Data, names: list[str]) -> Iterator[tuple[str, str, Tensor]]:

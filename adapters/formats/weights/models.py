@@ -11,6 +11,7 @@ from ...errors import RefusedError, listing, suggestion, unsettled
 from ...ir.tensor import Tensor
 from ..containers.checkpoint import Checkpoint, Data, Instance, Keys, Table, leaves
 from . import flax, names, torch
+from .finite import as_weight
 from .layers import WRAPPERS, Framework, Layer, Weights, clean_path, join
 from .names import is_optimiser, role
 
@@ -180,7 +181,7 @@ def _chosen(checkpoint: Checkpoint, found: Contents, roots: Sequence[str], chose
 
 
 def _weights(name: str, tensors: Mapping[str, Tensor], chosen: str, objects: Mapping[str, Data]) -> Weights:
-    named = {path: tensor.as_weight(path) for path, tensor in tensors.items()}
+    named = {path: as_weight(tensor, path) for path, tensor in tensors.items()}
     framework, layers = _layers(named, objects)
     return Weights(name, framework, named, layers, chosen=chosen)
 

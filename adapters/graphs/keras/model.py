@@ -10,7 +10,7 @@ from ...formats.weights import keras_config
 from ...formats.weights.keras_config import MODELS, config_layers
 from ...formats.weights.layers import Weights
 from ...reading import Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import ends, refusals
 from ..outputs import Results
 from ..scope import Scope
@@ -25,9 +25,9 @@ def describes_wiring(config: Data) -> bool:
     return bool(config) and config.get("class_name") in MODELS and bool(config_layers(config))
 
 
-def build(weights: Weights, choose: Choose, checkpoint: Checkpoint, request: Request) -> Assembly:
+def build(weights: Weights, choose: Choose, checkpoint: Checkpoint, request: Request) -> NetworkAsRead:
     """A model that fixes its batch is read for any batch too. If its shapes rule that out, it is freed."""
-    model, release = checkpoint.extras["config"], keras_config.release(checkpoint.extras.get("version"))
+    model, release = checkpoint.extras.keras_config, keras_config.release(checkpoint.extras.keras_version)
     starts = ports.inputs(model, request, weights.name)
     stated_batch = starts[0].batch
 
@@ -43,13 +43,13 @@ def build(weights: Weights, choose: Choose, checkpoint: Checkpoint, request: Req
         _assume_kept_masks(call.walk, [*results.values(), *scope.net.memory.renewals.values()])
         return results
 
-    def wired(rows: ir.Size) -> Assembly:
+    def wired(rows: ir.Size) -> NetworkAsRead:
         arguments = [start.argument for start in starts]
         recorded = ends.Recorded(rows, arguments, run, renewed={}, may_skip_weights=False)
         try:
             return ends.wire(
                 recorded, weights, choose, ends.Wanted(request.outputs, request.batch_size)
-            ).assembly()
+            ).as_read()
         except (UnsupportedError, ShapeError) as error:
             raise refusals.refusal(
                 weights.name, error, "Build the model with a batch size of None."

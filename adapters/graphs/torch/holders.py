@@ -10,7 +10,7 @@ from ...formats.weights.models import is_module
 from ...guessing.arrange import arrange, input_for
 from ...guessing.infer import Evidence
 from ...ir import dtypes
-from ...wiring.assemble import Assembly, Wiring
+from ...wiring.assemble import NetworkAsRead, Wiring
 from .. import ends, refusals
 from ..outputs import Results
 from ..scope import Scope
@@ -23,7 +23,9 @@ _GIVE_THE_CODE = "Give its code with --model, or confirm with --expect."
 _GIVE_THE_ROW = "Give the shape of one input row with --input."
 
 
-def build(net: Wiring, evidence: Callable[[], Evidence], example: ir.Row | None, is_exact: bool) -> Assembly:
+def build(
+    net: Wiring, evidence: Callable[[], Evidence], example: ir.Row | None, is_exact: bool
+) -> NetworkAsRead:
     weights = net.weights
     for path, module in weights.objects.items():
         modules.check_unpatched(module, path)
@@ -52,7 +54,7 @@ def _row(weights: Weights, chain: Sequence[Layer], example: ir.Row | None, is_ex
     return ir.Row(x.row, x.dtype)
 
 
-def _sequential(net: Wiring, chain: Sequence[Layer], row: ir.Row, is_exact: bool) -> Assembly:
+def _sequential(net: Wiring, chain: Sequence[Layer], row: ir.Row, is_exact: bool) -> NetworkAsRead:
     """One that flattens its first axis away takes one sample at a time."""
     weights = net.weights
     takes_one = any(weights.objects[layer.path].attributes.get("start_dim") == 0 for layer in chain)
@@ -73,7 +75,7 @@ def _sequential(net: Wiring, chain: Sequence[Layer], row: ir.Row, is_exact: bool
             f"batch. {_GIVE_THE_ROW}"
         )
     net.inputs |= wired.net.inputs  # the caller holds saved statistics against them
-    return wired.assembly()
+    return wired.as_read()
 
 
 def _see_through_wrappers(net: Wiring) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from ...decisions import Choose, Decision, T
 from ...errors import RefusedError
 from ...formats.weights.layers import Weights
-from ...graphs.ends import Argument, Wired
+from ...graphs.ends import Argument, GraphEnds
 from ...graphs.outputs import Key
 from ...ir.tensor import Array
 from ..kinds import is_a, place_of
@@ -70,7 +70,7 @@ class Trace(Struct, frozen=True):
     """
 
     arguments: Sequence[Argument]
-    wire: Callable[[Choose], Wired]
+    wire: Callable[[Choose], GraphEnds]
     call: Call
     rows: int | None = None
     reset: Callable[[], None] = lambda: None

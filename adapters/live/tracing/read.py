@@ -7,19 +7,19 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ... import ir, plain
+from ... import ir, standalone
 from ...decisions import Choose, assume
 from ...errors import ExportError, interpreting
 from ...formats.containers.checkpoint import Checkpoint
 from ...formats.weights import hyperparameters
 from ...formats.weights.fitting import MisfitError
 from ...formats.weights.layers import Weights
-from ...graphs.ends import Wanted, Wired
+from ...graphs.ends import GraphEnds, Wanted
 from ...reading import Reading, Reference, Request
 from ...spec import conditions
 from ...spec.document import Spec
 from ...surroundings import doubt_statistics
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from . import constructing, dependence, stepping
 from .arguments import Given
 from .making import Made, Maker
@@ -55,12 +55,12 @@ def read(
 ) -> Traced:
     model = made.model
     given = replace(given, checkpoint=checkpoint, wanted=Wanted(request.outputs, request.batch_size))
-    weights = plain.fitting_weights(
+    weights = standalone.fitting_weights(
         checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
     )
     trace = model.trace(weights, given)
 
-    def wire(trace: Trace, choose: Choose) -> Wired:
+    def wire(trace: Trace, choose: Choose) -> GraphEnds:
         with interpreting(model.name):
             return trace.wire(choose)
 
@@ -94,13 +94,13 @@ def read(
             code=made.code(),
         )
 
-    def build(choose: Choose) -> Assembly:
+    def build(choose: Choose) -> NetworkAsRead:
         wired = wire(trace, choose)
-        assembly = wired.assembly()
+        as_read = wired.as_read()
         if ignored:
             _doubt_settings(choose, made, ignored)
         doubt_statistics(wired.net, checkpoint, request, taken=made.settings.values)
-        return replace(assembly, annotate=annotated)
+        return replace(as_read, annotate=annotated)
 
     wired = wire(trace, as_stated)
     return Traced(
@@ -111,10 +111,10 @@ def read(
     )
 
 
-def _steps(wired: Wired) -> object:
+def _steps(wired: GraphEnds) -> object:
     """What a trace computes, without the names of its layers, which Keras numbers anew for each model."""
     wired.net.consulted.clear()  # which would refuse the spec
-    layers = msgspec.to_builtins(wired.assembly().spec().layers)
+    layers = msgspec.to_builtins(wired.as_read().spec().layers)
     places = {layer["name"]: [place] for place, layer in enumerate(layers) if "name" in layer}
 
     def unnamed(part: object) -> object:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import ir
 from ...errors import CheckError
-from ...graphs.ends import Argument, Wired
+from ...graphs.ends import Argument, GraphEnds
 from ...ir import evaluate, shapes, sizes
 from ...ir.tensor import Array
 from .model import Trace
@@ -15,7 +15,7 @@ from .model import Trace
 Feeds = dict[str, Array]
 
 
-def run(trace: Trace, wired: Wired, network: ir.Network, feeds: Feeds) -> Feeds:
+def run(trace: Trace, wired: GraphEnds, network: ir.Network, feeds: Feeds) -> Feeds:
     """The model's answers for the network's outputs. Both sides have a first axis for the time."""
     given = {port.value: feeds[port.name][0] for port in network.inputs}
     numbers = evaluate.sizes_in(given)
@@ -33,7 +33,9 @@ def run(trace: Trace, wired: Wired, network: ir.Network, feeds: Feeds) -> Feeds:
     return {name: np.concatenate([part[name] for part in parts], 1)[:, :rows] for name in parts[0]}
 
 
-def _episode(trace: Trace, wired: Wired, network: ir.Network, feeds: Feeds, numbers: dict[str, int]) -> Feeds:
+def _episode(
+    trace: Trace, wired: GraphEnds, network: ir.Network, feeds: Feeds, numbers: dict[str, int]
+) -> Feeds:
     keys = {name: key for key, name in wired.outputs.items()}
     fed = {x: feeds[port] for x in trace.arguments if (port := wired.inputs.get(x.name)) in feeds}
     # State starts at zeros. An input that the chosen outputs do not read stays so.
@@ -69,7 +71,7 @@ def _as_taken(argument: Argument, values: Array) -> Array:
     return np.array(values, argument.row.dtype, order="C")
 
 
-def _as_port(result: Array, port: ir.Port, numbers: Mapping[str, int], wired: Wired) -> Array:
+def _as_port(result: Array, port: ir.Port, numbers: Mapping[str, int], wired: GraphEnds) -> Array:
     shape = shapes.known([sizes.resolve(size, numbers) for size in port.value.shape])
     axis = wired.batch_axes.get(port.name)
     if axis and result.ndim == len(shape):
@@ -85,7 +87,7 @@ def _as_port(result: Array, port: ir.Port, numbers: Mapping[str, int], wired: Wi
     )
 
 
-def examples_by_port(examples: Mapping[str, Array], wired: Wired, network: ir.Network) -> Feeds:
+def examples_by_port(examples: Mapping[str, Array], wired: GraphEnds, network: ir.Network) -> Feeds:
     """The user's inputs as one step, or nothing if they do not cover the network's inputs."""
     named = {wired.inputs.get(name): x for name, x in examples.items()}
     fitting = [

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ...errors import UnsupportedSourceError
 from ...formats.containers.checkpoint import Checkpoint
 from ...formats.weights import flax, keras, torch
+from ...formats.weights.finite import as_weight
 from ...formats.weights.layers import Layer, Weights
 from ...formats.weights.models import choose_model, path_of, plain_path, weights_of
 from ...ir.tensor import Array, Tensor
@@ -52,9 +53,9 @@ def _arrange(
     stored = {name: tensor for name, tensor in target.tensors.items() if tensor.is_float}
     starts = dict(zip(stored, np.cumsum([1, *(x.size for x in stored.values())]).tolist(), strict=False))
     numbers = {
-        name: Tensor.of(
-            np.arange(starts[name], starts[name] + x.size, dtype=float).reshape(x.shape)
-        ).as_weight(name)
+        name: as_weight(
+            Tensor.of(np.arange(starts[name], starts[name] + x.size, dtype=float).reshape(x.shape)), name
+        )
         for name, x in stored.items()
     }
     numbered = replace(

@@ -18,7 +18,7 @@ from ...ir.formulas import views
 from ...ir.spaces import Box, Discrete
 from ...ir.tensor import Tensor, derive
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, parts
 from ..parts import PolicyBuilder, Steps, outside
 from . import encoders, network_body
@@ -48,7 +48,9 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     tree = {path_of((key,)): tensor for key, tensor in saved["Policy"].items()}
     tree |= {path_of(("critic", key)): tensor for key, tensor in saved.get(critic, {}).items()}
     count = _sensor_count(saved["Policy"])
-    sizes = _known_sizes(checkpoint.extras[name] if name else checkpoint.path, saved, request, count)
+    sizes = _known_sizes(
+        checkpoint.extras.behavior_files[name] if name else checkpoint.path, saved, request, count
+    )
     reading = parts.reading("ml-agents", checkpoint, tree, request, partial(_build, count, sizes))
     training_only = [
         path_of((owner, key))
@@ -105,7 +107,7 @@ def _known_sizes(path: Path | None, saved: Data, request: Request, count: int | 
     return sizes
 
 
-def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> Assembly:
+def _build(count: int | None, sizes: Sizes, net: PolicyBuilder) -> NetworkAsRead:
     under = net.weights.under
     if not under(BODY):
         raise parts.unknown("layout of an ML-Agents release before", "0.28", net.weights.name)

@@ -12,7 +12,7 @@ from ...errors import listing
 from ...formats.containers.checkpoint import Checkpoint, Data
 from ...formats.weights.models import contents
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 
 
 class Step(Struct, frozen=True):
@@ -39,13 +39,13 @@ def doubted(bare: Reading, request: Request, steps: Sequence[Step]) -> Reading:
     """The same reading, which assumes that each step that it lacks is done elsewhere."""
     steps = [step for step in steps if step.stage == "action" or not request.no_normalizer]
 
-    def build(choose: Choose) -> Assembly:
-        assembly = bare.build(choose)
-        used = ir.origins(assembly.network.nodes())
+    def build(choose: Choose) -> NetworkAsRead:
+        as_read = bare.build(choose)
+        used = ir.origins(as_read.network.nodes())
         for stage in dict.fromkeys(step.stage for step in steps):
             if lacking := [step for step in steps if step.stage == stage and not _is_inside(step, used)]:
                 doubt(choose, replace(lacking[0], why=", and ".join(step.why for step in lacking)))
-        return assembly
+        return as_read
 
     return replace(bare, build=build) if steps else bare
 

@@ -19,7 +19,7 @@ from ...ir.shapes import show
 from ...ir.spaces import Box, Discrete, Space
 from ...ir.tensor import Tensor, derive
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly, Wiring
+from ...wiring.assemble import NetworkAsRead, Wiring
 from ...wiring.from_spec import declared_inputs, follow
 from .actions import Steps
 from .observations import as_spread
@@ -164,7 +164,7 @@ class PolicyBuilder(Wiring):
         action, unclipped = (views.regroup(x, 1, 2, space.shape) for x in (action, unclipped))
         self.heads.append(replace(head, action=action, unclipped=unclipped))
 
-    def whole(self, act: Callable[[], None]) -> Assembly:
+    def whole(self, act: Callable[[], None]) -> NetworkAsRead:
         """Add the action and finish. A spec that does not ask for the action need not be able to give it."""
         written = self.request.spec
         default = tuple(written.outputs) if written and written.outputs else ("action",)
@@ -205,7 +205,7 @@ def reading(
     checkpoint: Checkpoint,
     tree: Data,
     request: Request,
-    build: Callable[[PolicyBuilder], Assembly],
+    build: Callable[[PolicyBuilder], NetworkAsRead],
 ) -> Reading:
     """The reading of a trainer whose weights are `tree`, a part of the checkpoint's."""
     if request.spec and request.spec.inputs:  # refuses shapes that lack the batch

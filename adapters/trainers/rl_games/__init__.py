@@ -13,7 +13,7 @@ from ...ir import activations
 from ...ir.formulas import arithmetic
 from ...ir.spaces import Box, Discrete
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, isaac, parts
 from ..parts import PolicyBuilder, Steps, outside, running, sizes
 from ..parts.section import Section
@@ -76,7 +76,7 @@ def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading
     return outside.doubted(bare, request, steps)
 
 
-def _actor_critic(params: Section, net: PolicyBuilder) -> Assembly:
+def _actor_critic(params: Section, net: PolicyBuilder) -> NetworkAsRead:
     if (model := params.get("model.name", _MODELS[0])) not in _MODELS:
         raise parts.unknown("model", model, net.weights.name)
     isaac.assume_without_config(net, params.at("network"), "rl_games' default settings")
@@ -97,7 +97,7 @@ def _actor_critic(params: Section, net: PolicyBuilder) -> Assembly:
     return net.whole(lambda: _clamp(net, params, logits))
 
 
-def _sac(params: Section, is_recent: bool, net: PolicyBuilder) -> Assembly:
+def _sac(params: Section, is_recent: bool, net: PolicyBuilder) -> NetworkAsRead:
     if (model := params.get("model.name", "soft_actor_critic")) != "soft_actor_critic":
         raise parts.unknown("model", model, net.weights.name)
     isaac.assume_without_config(net, params.at("network"), "rl_games' default settings")

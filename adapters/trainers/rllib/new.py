@@ -9,7 +9,7 @@ from ...guessing.dueling import dueling
 from ...ir.formulas import arithmetic, views
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder, outside
 from . import actions, connectors, layers
@@ -32,15 +32,19 @@ def policies(checkpoint: Checkpoint) -> list[str]:
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     module = checkpoint.tree[request.policy]
     return parts.reading(
-        "rllib", checkpoint, module["weights"], request, partial(_build, module["made"], checkpoint.extras)
+        "rllib",
+        checkpoint,
+        module["weights"],
+        request,
+        partial(_build, module["made"], checkpoint.extras.settings),
     )
 
 
 def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
-    return outside.doubted(bare, request, connectors.steps_before_module(checkpoint.extras))
+    return outside.doubted(bare, request, connectors.steps_before_module(checkpoint.extras.settings))
 
 
-def _build(made: Data, around: Data, net: PolicyBuilder) -> Assembly:
+def _build(made: Data, around: Data, net: PolicyBuilder) -> NetworkAsRead:
     settings = made["ctor_args_and_kwargs"][1]
     model = settings.get("model_config")
     for path in {path.partition("/")[0] for path in net.weights.tensors}:

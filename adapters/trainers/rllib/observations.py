@@ -5,6 +5,7 @@ import numpy as np
 from ... import ir
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data
+from ...formats.weights.finite import as_weight
 from ...ir.formulas import arithmetic
 from ...ir.spaces import Box, Discrete, MultiBinary, Space, Spaces
 from ...ir.tensor import Tensor
@@ -61,7 +62,7 @@ class Filter:
             deviation = parts.deviation(parts.as_spread(variance, "MeanStdFilter/variance"), outside=1e-6)
         else:
             deviation = Tensor.of(np.ones_like(mean))
-        centre = Tensor.of(mean if self._demean else np.zeros_like(mean)).as_weight("MeanStdFilter/mean")
+        centre = as_weight(Tensor.of(mean if self._demean else np.zeros_like(mean)), "MeanStdFilter/mean")
         if centre.ndim > 2 and centre.shape != x.row:  # an image that was flattened first
             centre, deviation = centre.reshape(centre.size), deviation.reshape(deviation.size)
         return net.normalise(x, centre, deviation, self._clip, "MeanStdFilter")

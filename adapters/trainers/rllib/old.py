@@ -10,7 +10,7 @@ from ...formats.containers.checkpoint import Checkpoint, Data, Global, class_nam
 from ...ir.formulas import views
 from ...ir.spaces import Box, Discrete, Space, Spaces
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder, outside
 from . import actions, observations, old_algorithms, old_models
@@ -68,7 +68,7 @@ def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading
     return outside.doubted(bare, request, steps)
 
 
-def _build(state: Data, is_live: bool, net: PolicyBuilder) -> Assembly:
+def _build(state: Data, is_live: bool, net: PolicyBuilder) -> NetworkAsRead:
     described, name = state["policy_spec"], net.weights.name
     config, kind = described["config"], class_name(described["policy_class"]).rpartition(".")[2]
     is_custom = bool(dig(config, "model", "custom_model"))

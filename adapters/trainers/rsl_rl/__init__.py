@@ -12,7 +12,7 @@ from ...formats.weights.names import role
 from ...ir import shapes
 from ...ir.tensor import derive
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, isaac, parts
 from ..parts import PolicyBuilder, outside, sizes
 from ..parts.section import Section
@@ -64,7 +64,7 @@ def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading
     return outside.doubted(bare, request, steps)
 
 
-def _build(settings: Section, net: PolicyBuilder) -> Assembly:
+def _build(settings: Section, net: PolicyBuilder) -> NetworkAsRead:
     is_student = bool(net.weights.under("student_state_dict") or net.weights.under(f"{MODEL}/student"))
     actor = find_tower(net, settings, "student" if is_student else "actor")
     critic = find_tower(net, settings, "critic")

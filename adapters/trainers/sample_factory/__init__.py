@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ... import ir, plain
+from ... import ir, standalone
 from ...decisions import Basis, Claim, Decision, assume
 from ...formats.configs.config import Config
 from ...formats.containers.checkpoint import Checkpoint, dig
@@ -11,7 +11,7 @@ from ...ir.formulas import arithmetic, views
 from ...ir.spaces import Box, Discrete
 from ...reading import Reading, Request, stated_sizes
 from ...spec.document import Spec
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, parts
 from ..parts import PolicyBuilder, Steps, outside, running
 from ..parts.section import Section
@@ -37,7 +37,7 @@ def _is_config(config: Config) -> bool:
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if request.spec and _replaces_normaliser(request.spec):
-        return plain.read(checkpoint, request)
+        return standalone.read(checkpoint, request)
     settings = Section(request.trainers_config(checkpoint, _is_config))
     build = partial(_build, settings)
     return parts.reading("sample_factory", checkpoint, checkpoint.tree["model"], request, build)
@@ -57,7 +57,7 @@ def _replaces_normaliser(written: Spec) -> bool:
     return set_aside and "action" not in written.outputs
 
 
-def _build(settings: Section, net: PolicyBuilder) -> Assembly:
+def _build(settings: Section, net: PolicyBuilder) -> NetworkAsRead:
     if settings.config is None or not _is_config(settings.config):
         why = "no config.json of Sample Factory's was found"
         remedy = "Give it with --config, or confirm with --expect."

@@ -4,12 +4,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ... import plain
+from ... import standalone
 from ...decisions import Basis, Claim, Decision, assume
 from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...ir.spaces import Box, Spaces
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder
 from . import policy, traced
@@ -36,7 +36,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     settings, weights = dict(checkpoint.tree["data"]), checkpoint.tree["state_dict"]
     is_whole = _wants_action(request) or request.normalizer is not None
     if request.spec and not is_whole:  # the spec is then the whole graph, as for any state_dict
-        return surround(checkpoint, request, plain.read(checkpoint, request))
+        return surround(checkpoint, request, standalone.read(checkpoint, request))
     if "features_extractor" in settings:  # a part of a policy, which holds the extractor as a pickled module
         settings["features_extractor_class"] = settings["features_extractor"].kind
         place = next(_PARTS[name] for name in _PARTS if name in _first_names(checkpoint))
@@ -74,7 +74,7 @@ def _takes_raw_observations(settings: Data, weights: Data) -> bool:
     return is_vector or any(".cnn." in key for key in weights)
 
 
-def _build(settings: Data, spaces: Spaces, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
+def _build(settings: Data, spaces: Spaces, normalizer: Normalizer, net: PolicyBuilder) -> NetworkAsRead:
     """Fill in what `policy.save` leaves out of the settings."""
     under, settings = net.weights.under, dict(settings)
     net.note("unknown", "network", "the policy's class, which is taken to be one of the library's own")
@@ -87,10 +87,10 @@ def _build(settings: Data, spaces: Spaces, normalizer: Normalizer, net: PolicyBu
     if "batch_norm_eps" not in settings and any(path.endswith("/ra_var") for path in net.weights.tensors):
         why = "CrossQ's actor does not record it when saved alone"
         assume(net.choose, "epsilon", "a batch_norm_eps of 0.001", why, _REMEDY, flags=parts.EXPECT)
-    assembly = policy.build(net, settings, spaces, normalizer)
+    as_read = policy.build(net, settings, spaces, normalizer)
     if net.request.spec and net.request.spec.outputs:
-        return assembly
-    return replace(assembly, network=replace(assembly.network, default=("logits",)))
+        return as_read
+    return replace(as_read, network=replace(as_read.network, default=("logits",)))
 
 
 def _ars_squashes(net: PolicyBuilder) -> bool:

@@ -40,8 +40,8 @@ def find_normalizer(checkpoint: Checkpoint, request: Request, space: Data, is_on
 
     if request.normalizer:
         return reading(request.normalizer)
-    if "vec_normalize" in checkpoint.extras:  # a live model's own
-        return replace(using("VecNormalize", checkpoint.extras["vec_normalize"]), is_proved=True)
+    if checkpoint.extras.vec_normalize is not None:  # a live model's own
+        return replace(using("VecNormalize", checkpoint.extras.vec_normalize), is_proved=True)
     if (was_normalised := last.was_normalised()) is False:
         return none
     search = _search(checkpoint.path, last) if checkpoint.path else _Search()

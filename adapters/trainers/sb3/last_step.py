@@ -38,12 +38,12 @@ class LastStep(Struct, frozen=True):
     def of(checkpoint: Checkpoint, spaces: Spaces, is_on_policy: bool) -> LastStep:
         def saved(key: str) -> Observations:
             with suppress(RefusedError), parsing(key):
-                stored = sb3_zip.decoded(checkpoint.extras.get(key), key)
+                stored = sb3_zip.decoded(checkpoint.extras.settings.get(key), key)
                 return {name: x for name, x in statistics.observations(stored).items() if name in spaces}
             return {}
 
-        has_trained = "_last_original_obs" in checkpoint.extras and bool(
-            checkpoint.extras.get("num_timesteps")
+        has_trained = "_last_original_obs" in checkpoint.extras.settings and bool(
+            checkpoint.extras.settings.get("num_timesteps")
         )
         return LastStep(spaces, saved("_last_obs"), saved("_last_original_obs"), is_on_policy, has_trained)
 

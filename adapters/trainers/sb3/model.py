@@ -4,7 +4,7 @@ from functools import partial
 
 from ...formats.containers.checkpoint import Checkpoint, Data, class_name, dig
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder
 from . import policy, traced
@@ -17,22 +17,22 @@ def matches(checkpoint: Checkpoint) -> bool:
 
 
 def read(checkpoint: Checkpoint, request: Request) -> Reading:
-    build = partial(_build, checkpoint.extras, normalizer_of(checkpoint, request).settled())
+    build = partial(_build, checkpoint.extras.settings, normalizer_of(checkpoint, request).settled())
     return parts.reading("stable-baselines3", checkpoint, checkpoint.tree, request, build)
 
 
 def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
-    spaces = gym_spaces.leaves(checkpoint.extras["observation_space"], "obs")
+    spaces = gym_spaces.leaves(checkpoint.extras.settings["observation_space"], "obs")
     return traced.surround(normalizer_of(checkpoint, request), spaces, request, bare)
 
 
 def normalizer_of(checkpoint: Checkpoint, request: Request) -> Normalizer:
     """For a zip of Stable-Baselines3 or of SBX, whose PPO calls its critic `vf`."""
     is_on_policy = any(str(key).partition(".")[0] in ("action_net", "vf") for key in checkpoint.tree)
-    return find_normalizer(checkpoint, request, checkpoint.extras["observation_space"], is_on_policy)
+    return find_normalizer(checkpoint, request, checkpoint.extras.settings["observation_space"], is_on_policy)
 
 
-def _build(data: Data, normalizer: Normalizer, net: PolicyBuilder) -> Assembly:
+def _build(data: Data, normalizer: Normalizer, net: PolicyBuilder) -> NetworkAsRead:
     kind = data["policy_class"]
     if not (net.request.spec or policy.is_theirs(kind)):
         raise parts.unknown("policy class", class_name(kind), net.weights.name)

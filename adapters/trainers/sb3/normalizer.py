@@ -9,6 +9,7 @@ from ... import ir
 from ...decisions import assume
 from ...errors import RefusedError, UnsettledError, listing
 from ...formats.containers.checkpoint import Data, dig
+from ...formats.weights.finite import as_weight
 from ...ir.shapes import show
 from ...ir.spaces import Box, Space
 from ...ir.tensor import Tensor, derive
@@ -45,7 +46,7 @@ class Normalizer(Struct, frozen=True):
         if running is None:
             return x
         # These names go into the graph, which must not depend on what the file is called.
-        mean = dig(running, "mean").as_weight(f"VecNormalize/{key}/mean")
+        mean = as_weight(dig(running, "mean"), f"VecNormalize/{key}/mean")
         variance = parts.as_spread(dig(running, "var"), f"VecNormalize/{key}/var")
         if mean.shape != x.row:
             repeats = self._stacking(net, key, mean.shape, space)

@@ -9,7 +9,7 @@ from ...formats.weights.layers import Layer, clean_path
 from ...ir import ops
 from ...ir.formulas import arithmetic, reductions, views
 from ...ir.spaces import Box, Discrete, MultiBinary, Space, Spaces
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import gym_spaces, parts, pickled_activations
 from ..parts import PolicyBuilder, Steps
 from ..pickled_activations import Nonlinearity
@@ -53,7 +53,7 @@ def raw_observation(net: PolicyBuilder, name: str, space: Space, normalizer: Nor
     return normalizer.apply(net, name, space, x)
 
 
-def build(net: PolicyBuilder, settings: Data, spaces: Spaces, normalizer: Normalizer) -> Assembly:
+def build(net: PolicyBuilder, settings: Data, spaces: Spaces, normalizer: Normalizer) -> NetworkAsRead:
     is_off_policy = bool(net.weights.under("actor"))
     net.leave_out("a target network", "q_net_target", "quantile_net_target", "actor_target", "critic_target")
     net.leave_out("exploration noise", "sde_features_extractor", "actor/sde_features_extractor")

@@ -12,7 +12,7 @@ from ...ir import ops
 from ...ir.spaces import Spaces
 from ...ir.tensor import Array
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from ..parts import PolicyBuilder, outside
 from . import statistics
 from .normalizer import Normalizer
@@ -34,16 +34,16 @@ def surround(normalizer: Normalizer, spaces: Spaces, request: Request, bare: Rea
         return outside.doubted(bare, request, [outside.Step(why, flags=("--normalizer", "FILE"))])
     applied: dict[str, str] = {}  # each port's observation
 
-    def build(choose: Choose) -> Assembly:
-        assembly = bare.build(choose)
-        ports = {key: _port(assembly.network, key, spaces) for key in keys}
+    def build(choose: Choose) -> NetworkAsRead:
+        as_read = bare.build(choose)
+        ports = {key: _port(as_read.network, key, spaces) for key in keys}
         applied.clear()
-        if why := _obstacle(normalizer, assembly.network, ports, request):
+        if why := _obstacle(normalizer, as_read.network, ports, request):
             outside.doubt(choose, why)
-            return assembly
+            return as_read
         applied.update({port.name: key for key, port in ports.items() if port})
         net = PolicyBuilder(bare.weights, choose, request, {})
-        return replace(assembly, network=_behind(normalizer, assembly.network, applied, spaces, net))
+        return replace(as_read, network=_behind(normalizer, as_read.network, applied, spaces, net))
 
     return replace(bare, build=build, preprocess=partial(_preprocess, normalizer, applied))
 

@@ -9,7 +9,7 @@ from ...errors import RefusedError
 from ...formats.containers.checkpoint import Checkpoint, Data, dig
 from ...ir.spaces import Box, Discrete
 from ...reading import Reading, Request
-from ...wiring.assemble import Assembly
+from ...wiring.assemble import NetworkAsRead
 from .. import Trainer, isaac, parts
 from ..parts import PolicyBuilder, Steps, outside, sizes
 from ..parts.section import Section
@@ -69,7 +69,7 @@ def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading
     return outside.doubted(bare, request, steps)
 
 
-def _build(settings: Section, is_one_of_many: bool, net: PolicyBuilder) -> Assembly:
+def _build(settings: Section, is_one_of_many: bool, net: PolicyBuilder) -> NetworkAsRead:
     role = next(key for key in _ACTORS if net.weights.under(key))
     actor, critic = Model(net, settings.at("models"), role), Model(net, settings.at("models"), "value")
     scalers = Scalers(net, settings.at("agent"), is_one_of_many)

@@ -13,7 +13,7 @@ from ....formats.weights.models import path_of, weights_of
 from ....ir import BATCH, Dim, Note, Value, dtypes, sizes
 from ....ir.tensor import Tensor
 from ....reading import Request
-from ....wiring.assemble import Assembly
+from ....wiring.assemble import NetworkAsRead
 from ... import ends, outputs, refusals
 from ...scope import Scope
 from .. import batches
@@ -40,7 +40,7 @@ class Program:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.name = checkpoint.name
         self.tensors: Mapping[str, Tensor] = checkpoint.tree
-        self._program: Data = checkpoint.extras["program"]
+        self._program: Data = checkpoint.extras.program
         self._module: Data = self._program["graph_module"]
         self.inputs = signature.inputs(self._module)
 
@@ -52,11 +52,11 @@ class Program:
     def _symbols(self) -> Symbols:
         return Symbols(self._program, self.inputs, self.name)
 
-    def build(self, choose: Choose, request: Request) -> Assembly:
+    def build(self, choose: Choose, request: Request) -> NetworkAsRead:
         """The first reading of the batch that answers each row by itself, or else the likeliest one."""
         if not self.inputs:
             raise RefusedError(f"{self.name} takes no tensor. Export a model that has an input.")
-        outcomes: list[ends.Wired | RefusedError] = []
+        outcomes: list[ends.GraphEnds | RefusedError] = []
         for axes in self._batch_axes():
             try:
                 outcomes.append(wired := self._wire(axes, choose, request))
@@ -67,11 +67,11 @@ class Program:
                 # A range of batches is dropped, just as a fixed batch is freed.
                 conditions = wired.net.conditions
                 conditions[:] = [x for x in conditions if set(sizes.names(x.left, x.right)) != {BATCH.text}]
-                return wired.assembly()
+                return wired.as_read()
         if isinstance(first := outcomes[0], RefusedError):
             remedy = _FIX_THE_BATCH if _needs_the_batch(first) else ""
             raise refusals.refusal(self.name, first, remedy) from first
-        return first.assembly()
+        return first.as_read()
 
     def _batch_axes(self) -> Iterator[Sequence[int | None]]:
         """Each input's axis for the batch, by each reading that fits the inputs, the likeliest first.
@@ -90,7 +90,7 @@ class Program:
 
     def _wire(
         self, axes: Sequence[int | None], choose: Choose, request: Request, rows: int | None = None
-    ) -> ends.Wired:
+    ) -> ends.GraphEnds:
         declared = self._symbols.declared(axes, request.examples if request.examples_are_stated else {}, rows)
         recorded = ends.Recorded(
             declared.rows, declared.arguments, partial(self.run, stored=_own_path), declared.conditions

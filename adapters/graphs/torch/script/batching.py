@@ -15,7 +15,7 @@ from ....ir.graph import open_sizes
 from ....ir.passes import rows as row_analysis
 from ....ir.passes.lowering import lowered
 from ....ir.tensor import Array
-from ...ends import Wired
+from ...ends import GraphEnds
 from .places import Places
 from .sizes import LARGE_BATCH
 
@@ -32,7 +32,7 @@ class Pass(Struct, frozen=True):
     """
 
     rows: ir.Size
-    wired: Wired
+    wired: GraphEnds
     asked: Sequence[str]
     decided: Sequence[ir.Condition]
     squeezes: Sequence[bool]

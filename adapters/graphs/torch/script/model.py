@@ -18,7 +18,7 @@ from ....formats.weights.models import contents, weights_of
 from ....ir import shapes
 from ....ir.tensor import Tensor
 from ....reading import Request
-from ....wiring.assemble import Assembly
+from ....wiring.assemble import NetworkAsRead
 from ... import ends, refusals
 from ...outputs import Results
 from ...scope import Scope
@@ -53,16 +53,16 @@ class Script:
     """A TorchScript file's weights and code."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.module, self.constants = checkpoint.tree, checkpoint.extras["constants"]
-        self.traced = dig(checkpoint.extras.get("traced_inputs"), "forward", default=[])
-        self.code = Code(checkpoint.extras["code"])
+        self.module, self.constants = checkpoint.tree, checkpoint.extras.script_constants
+        self.traced = dig(checkpoint.extras.traced_inputs, "forward", default=[])
+        self.code = Code(checkpoint.extras.script_code)
         tree = {"": self.module, "CONSTANTS": {f"c{i}": value for i, value in enumerate(self.constants)}}
         self.weights: Weights = weights_of(tree, checkpoint.name)
         stored = contents(tree, checkpoint.name).tensors
         self.paths = dict(zip(stored.values(), self.weights.tensors, strict=True))
         self._forward: _Forward | None = None
 
-    def build(self, choose: Choose, request: Request) -> Assembly:
+    def build(self, choose: Choose, request: Request) -> NetworkAsRead:
         """The inputs are searched for once, however often the network is built."""
         if self._forward is None or self._forward.request is not request:
             self._forward = _Forward(self, self._definition(), request)
@@ -95,7 +95,7 @@ class _Forward:
         self._steps = 0
         self._fit = self._search()
 
-    def build(self, choose: Choose) -> Assembly:
+    def build(self, choose: Choose) -> NetworkAsRead:
         self._steps, self._hosts = 0, []
         fit, wired = self._fit, self._fit.found.wired
         if any(choose(decision) != first_claim(decision) for decision in fit.found.decisions):
@@ -111,7 +111,7 @@ class _Forward:
                 "Give --input or --expect.",
                 flags=flags,
             )
-        return wired.assembly()
+        return wired.as_read()
 
     def _trials(self) -> Iterator[tuple[int, Sequence[Guess]]]:
         """A shape that the file records is never replaced by a guessed one."""

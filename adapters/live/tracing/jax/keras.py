@@ -137,7 +137,7 @@ class Keras(Network):
         )
 
     def _build(self, checkpoint: Checkpoint) -> None:
-        shape = dig(checkpoint.extras.get("config"), "build_config", "input_shape")
+        shape = dig(checkpoint.extras.keras_config, "build_config", "input_shape")
         if not shape or not all(isinstance(size, int) for size in shape[1:]):
             raise TracingError(
                 f"{self.name} has no weights yet. {_BUILD_IT} For a lone input, --input does that."

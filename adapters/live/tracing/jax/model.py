@@ -17,7 +17,7 @@ from ....errors import AcrossBatchError, RefusedError, listing
 from ....formats.containers.checkpoint import Checkpoint
 from ....formats.weights.fitting import MisfitError
 from ....formats.weights.layers import Weights
-from ....graphs.ends import Wanted, Wired
+from ....graphs.ends import GraphEnds, Wanted
 from ....graphs.jax.terms import order
 from ....graphs.outputs import Key
 from ....ir import shapes
@@ -62,7 +62,7 @@ class JaxModel:
         arrays = jax.device_put({path: x.read().astype(dtype_of(x)) for path, x in weights.tensors.items()})
         settings = self._network.settings(weights, _checkpoint(given))
 
-        def wire(choose: Choose) -> Wired:
+        def wire(choose: Choose) -> GraphEnds:
             wired = recording.wire(weights, given.wanted, choose)
             wired.net.consulted.update(settings)  # a spec could not read them from a later checkpoint
             return wired

@@ -14,7 +14,7 @@ from ....decisions import Choose
 from ....errors import AcrossBatchError, RefusedError, SamplingError, ShapeError, UnsupportedError, listing
 from ....formats.weights.layers import Weights
 from ....graphs import refusals
-from ....graphs.ends import Argument, Recorded, Wanted, Wired, wire
+from ....graphs.ends import Argument, GraphEnds, Recorded, Wanted, wire
 from ....graphs.jax import reader
 from ....graphs.jax.terms import Term, order
 from ....graphs.jax.unroll import unroll
@@ -66,7 +66,7 @@ class Recording(Struct, frozen=True):
     takes_other_batches: bool = True
     notes: Sequence[ir.Note] = ()
 
-    def wire(self, weights: Weights, wanted: Wanted, choose: Choose) -> Wired:
+    def wire(self, weights: Weights, wanted: Wanted, choose: Choose) -> GraphEnds:
         def run(scope: Scope, inputs: Sequence[ir.Value]) -> Results:
             found = reader.run(self.ends, scope, inputs)
             return {key: copy.copy(error) or found[key] for key, error in self.outcomes.items()}

@@ -13,7 +13,7 @@ from ....decisions import Choose
 from ....errors import RefusedError, listing
 from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
-from ....graphs.ends import Wired
+from ....graphs.ends import GraphEnds
 from ....graphs.outputs import Key
 from ....ir import ops, shapes
 from ....ir.tensor import Array
@@ -87,7 +87,7 @@ class TorchModel:
         real = traced.of(loaded.module).keeping(assigned=())
         episodes = _Episodes(self.name, real, any(buffers.changes(self.name, real, rows or 2)))
 
-        def wire(choose: Choose) -> Wired:
+        def wire(choose: Choose) -> GraphEnds:
             wired = recording.wire(weights, given.wanted, choose)
             # A spec could not read these from a later checkpoint.
             wired.net.consulted.update(map(fitting.path_of, self._extra_keys))
@@ -196,7 +196,7 @@ class _Episodes:
         return {key: to_numpy(x).copy() for key, x in results.items()}
 
 
-def _reads_a_sequence(wired: Wired, is_guessed: bool) -> bool:
+def _reads_a_sequence(wired: GraphEnds, is_guessed: bool) -> bool:
     """Whether a recurrent layer runs along the batch, or else attention, where nobody gave the shapes."""
     for node in ir.order(wired.net.outputs.values()):
         op, shape = node.op, node.results[0].shape

@@ -42,7 +42,7 @@ class Recording(Struct, frozen=True):
     places: Sequence[Key]
     paths: Mapping[str, str]
 
-    def wire(self, weights: Weights, wanted: ends.Wanted, choose: Choose) -> ends.Wired:
+    def wire(self, weights: Weights, wanted: ends.Wanted, choose: Choose) -> ends.GraphEnds:
         def run(scope: Scope, values: Sequence[ir.Value]) -> Results:
             given = dict(
                 zip(self.places, self.program.run(scope, values, self.paths.get).values(), strict=True)
@@ -78,7 +78,7 @@ class Recorder(Struct, frozen=True):
     intact: frozenset[str]
     wanted: ends.Wanted
 
-    def record(self, forward: Forward, rows: int | None) -> tuple[Recording, ends.Wired]:
+    def record(self, forward: Forward, rows: int | None) -> tuple[Recording, ends.GraphEnds]:
         """`rows` is the one batch that the model takes, or None if it takes any."""
         if rows is not None:
             return self._wired(self._at(forward, rows, rows))
@@ -100,7 +100,7 @@ class Recorder(Struct, frozen=True):
 
     def _at_one_batch(
         self, forward: Forward, place: str, has_branch: bool = False
-    ) -> tuple[Recording, ends.Wired]:
+    ) -> tuple[Recording, ends.GraphEnds]:
         """The graph is freed afterwards, which is right only if the real model answers each row by itself."""
         stated = self.wanted.batch_size
         rows = stated or (1 if probing.runs(self.who, forward, 1) else self._open_batch(forward))
@@ -113,7 +113,7 @@ class Recorder(Struct, frozen=True):
             return self._wired(replace(recording, real_rows=rows, conditions=[*recording.conditions, *only]))
         return self._wired(replace(recording, outcomes={**recording.outcomes, **errors}))
 
-    def _by_batch(self, recording: Recording, wired: ends.Wired, place: str) -> dict[Key, RefusedError]:
+    def _by_batch(self, recording: Recording, wired: ends.GraphEnds, place: str) -> dict[Key, RefusedError]:
         axes = {
             key: wired.batch_axes.get(name, 0)
             for key, name in wired.outputs.items()
@@ -121,7 +121,7 @@ class Recorder(Struct, frozen=True):
         }
         return comparing.by_batch(self.who, recording.forward, int(recording.rows), axes, place)
 
-    def _wired(self, recording: Recording) -> tuple[Recording, ends.Wired]:
+    def _wired(self, recording: Recording) -> tuple[Recording, ends.GraphEnds]:
         return recording, recording.wire(self.weights, self.wanted, as_stated)
 
     def _open_batch(self, forward: Forward) -> int:

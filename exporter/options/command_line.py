@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
-from . import urls
-from .adapters import errors
-from .adapters.ir import activations, ops
-from .options import DECLARED, Options, PathLike, flag
+from ..adapters import errors
+from ..adapters.ir import activations, ops
+from ..system import urls
+from . import DECLARED, Options, PathLike, flag
 
 # What a new flag takes the place of, besides an earlier one of its own name.
 _REPLACES = {

@@ -1,9 +1,9 @@
-"""The types of the Python keywords, for editors and type checkers. `options.py` says what each means."""
+"""The types of the Python keywords, for editors and type checkers. `Options` says what each means."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypedDict
 
-from .options import PathLike
+from . import PathLike
 
 Names: TypeAlias = str | Iterable[str]
 Pairs: TypeAlias = Mapping[str, str] | Names

@@ -11,19 +11,19 @@ from ..adapters.wiring import assemble
 from ..options import Options
 from ..targets import shaping, sizes
 from . import evidence, guesses
-from .choices import SOURCES, Answer, Given, Realised, realise, show, slots
+from .choices import SOURCES, Answer, CandidateNetwork, Given, build_candidate, show, slots
 from .samples import Finding, Samples
 
 Basis = decisions.Basis
 
 
-class Resolution(Struct, frozen=True):
+class SettledNetwork(Struct, frozen=True):
     """`answers` are the decisions that bear on `network`; `assumptions` are (code, message) pairs.
 
     With `needs_guess`, it would have been refused without --guess.
     """
 
-    assembly: assemble.Assembly
+    as_read: assemble.NetworkAsRead
     network: ir.Network
     answers: Sequence[Answer]
     assumptions: Sequence[tuple[str, str]]
@@ -37,37 +37,37 @@ class Resolution(Struct, frozen=True):
 
 def resolve(
     read: reading.Reading, options: Options, get_samples: Callable[[ir.Network], Samples] | None
-) -> Resolution:
+) -> SettledNetwork:
     """`get_samples` takes a network, as a reference needs to see its ports before it can be run."""
-    build = partial(realise, read, options.activation)
+    build = partial(build_candidate, read, options.activation)
     try:
-        likely = realised = build({})
+        likely = candidate = build({})
     except errors.UnsettledError as error:
         raise guesses.with_code_nearby(error, read) from error
     samples = finding = None
     if get_samples:
         from .search import search
 
-        samples = get_samples(likely.assembly.network)
+        samples = get_samples(likely.as_read.network)
         finding = search(build, partial(_view, options, samples), samples)
-        realised = build(finding.given)
-        given = {**_carried_over(realised, finding.given), **finding.given}
-        exported = shaping.shape(realised.assembly.network, options.interface)
+        candidate = build(finding.given)
+        given = {**_carried_over(candidate, finding.given), **finding.given}
+        exported = shaping.shape(candidate.as_read.network, options.interface)
         if finding.weakness:  # then they confirm nothing that would have been read without them
             given = {key: claim for key, claim in given.items() if not _is_likely(key, claim, likely)}
         elif not _covers(finding, samples, exported):
             given.pop(decisions.FORWARD, None)
-        realised = build(given)
-    network = shaping.shape(realised.assembly.network, options.interface)
+        candidate = build(given)
+    network = shaping.shape(candidate.as_read.network, options.interface)
     if options.fixed_batch:
         sizes.check_batch(network, options.fixed_batch)
-    realised.assembly.confirm()
-    answers = _relevant(realised, network)
+    candidate.as_read.confirm()
+    answers = _relevant(candidate, network)
     for answer in answers:
         if answer.claim.problem:
             raise errors.RefusedError(answer.claim.problem)
     verdict = evidence.judge(answers, network, read.weights.framework.dialect, samples, finding)
-    objection = guesses.objection(read, realised.assembly.network, network, answers, verdict)
+    objection = guesses.objection(read, candidate.as_read.network, network, answers, verdict)
     if objection and not options.guess:
         raise guesses.refusal(read, network, verdict, objection)
     evidence.enforce(verdict, options.require)
@@ -77,9 +77,9 @@ def resolve(
     if objection:
         warnings += [f"the guess may well be wrong: {sign}" for sign in objection.signs]
     warnings += [note.text for note in network.notes if note.kind == "warning"]
-    warnings += [*_unapplied(realised.assembly.network, network), *verdict.warnings]
-    return Resolution(
-        assembly=realised.assembly,
+    warnings += [*_unapplied(candidate.as_read.network, network), *verdict.warnings]
+    return SettledNetwork(
+        as_read=candidate.as_read,
         network=network,
         answers=answers,
         assumptions=verdict.assumptions,
@@ -92,7 +92,7 @@ def resolve(
     )
 
 
-def _is_likely(key: str, claim: decisions.Claim[Hashable], likely: Realised) -> bool:
+def _is_likely(key: str, claim: decisions.Claim[Hashable], likely: CandidateNetwork) -> bool:
     return key in likely.answers and likely.answers[key].claim.value == claim.value
 
 
@@ -122,16 +122,16 @@ def _has_numbers(network: ir.Network) -> bool:
     return any(port.value.is_float and port.stage != "value" for port in network.outputs)
 
 
-def _carried_over(realised: Realised, given: Given) -> Given:
+def _carried_over(candidate: CandidateNetwork, given: Given) -> Given:
     """A branch that the samples do not reach most likely has the activation that all the others have."""
     hidden = [
         key
-        for key in slots([port.value for port in realised.assembly.network.outputs])[0]
-        if realised.answers[key].decision.code == "activation"
+        for key in slots([port.value for port in candidate.as_read.network.outputs])[0]
+        if candidate.answers[key].decision.code == "activation"
     ]
     found = {given[key].value for key in hidden if key in given}
     reached = set(
-        slots([port.value for port in realised.assembly.network.outputs if port.stage != "value"])[0]
+        slots([port.value for port in candidate.as_read.network.outputs if port.stage != "value"])[0]
     )
     if len(found) != 1:
         return {}
@@ -141,12 +141,12 @@ def _carried_over(realised: Realised, given: Given) -> Given:
     return {key: claim for key in hidden if key not in reached}
 
 
-def _relevant(realised: Realised, network: ir.Network) -> list[Answer]:
+def _relevant(candidate: CandidateNetwork, network: ir.Network) -> list[Answer]:
     used = {key for keys in slots([port.value for port in network.all_outputs]) for key in keys}
     stages = network.stages
     return [
         answer
-        for key, answer in realised.answers.items()
+        for key, answer in candidate.answers.items()
         if (
             key in used if isinstance(answer.claim.value, ops.Activation) else answer.decision.stage in stages
         )
@@ -182,11 +182,11 @@ def _unapplied(whole: ir.Network, exported: ir.Network) -> list[str]:
 
 def _found(answers: Sequence[Answer]) -> list[str]:
     """What the samples settled, in words."""
-    settled = [answer for answer in answers if answer.claim.basis == Basis.SAMPLES]
-    chosen = [answer for answer in settled if isinstance(answer.claim.value, ops.Activation)]
+    by_samples = [answer for answer in answers if answer.claim.basis == Basis.SAMPLES]
+    chosen = [answer for answer in by_samples if isinstance(answer.claim.value, ops.Activation)]
     hidden = [show(answer.claim.value) for answer in chosen if answer.decision.code != "final_activation"]
     found = [f"activations {', '.join(hidden[:1] if len(set(hidden)) == 1 else hidden)}"] if hidden else []
-    for answer in settled:
+    for answer in by_samples:
         is_news = all(claim.value != answer.claim.value for claim in answer.decision.claims)
         if is_news and (answer not in chosen or answer.decision.code == "final_activation"):
             found.append(f"{answer.decision.code.replace('_', ' ')} {show(answer.claim.value)}")

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from .adapters import errors, files
+from ..adapters import errors, files
 
 SCHEMES = ("s3", "gs", "az")
 # pathlib turns s3://bucket into s3:/bucket, so one slash is enough after a scheme that is well known.

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from . import urls
-from .adapters import errors, ir
-from .adapters.ir import activations, dtypes, ops, sizes
-from .targets.sizes import Stated
+from ..adapters import errors, ir
+from ..adapters.ir import activations, dtypes, ops, sizes
+from ..system import urls
+from ..targets.sizes import Stated
 
 Parser: TypeAlias = Callable[[object, str], object]
 

@@ -6,8 +6,8 @@ import zipfile
 import numpy as np
 
 from ..adapters import ir
-from ..checks.bounds import Expectation
-from ..checks.inputs import Feeds, is_recurrent
+from .bounds import Expectation
+from .inputs import Feeds, is_recurrent
 
 
 def encode(network: ir.Graph, feeds: Feeds, expectation: Expectation, batch_size: int | None) -> bytes:

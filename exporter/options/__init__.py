@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from . import option_privacy, option_values as values
-from .adapters import decisions, errors
-from .adapters.ir import activations, ops
-from .option_values import as_path as as_path
-from .targets import targets
-from .targets.shaping import Interface
-from .targets.sizes import Stated
+from ..adapters import decisions, errors
+from ..adapters.ir import activations, ops
+from ..targets import targets
+from ..targets.shaping import Interface
+from ..targets.sizes import Stated
+from . import privacy, values
+from .values import as_path as as_path
 
 OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -304,7 +304,7 @@ class Options(Struct, frozen=True):
             if name in ("model", "reference", "normalizer") and not isinstance(value, str | Path | None):
                 found[name] = "a Python object"
             elif name in ("model", "reference") and value:
-                found[name] = option_privacy.public_code(str(value))
+                found[name] = privacy.public_code(str(value))
             elif value != getattr(default, name):
                 found[name] = _plain(value)
         return found

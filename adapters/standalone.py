@@ -17,7 +17,7 @@ from .guessing.infer import Evidence
 from .ir import activations, ops
 from .reading import Reading, Request
 from .surroundings import doubt_statistics
-from .wiring.assemble import Assembly, Wiring
+from .wiring.assemble import NetworkAsRead, Wiring
 from .wiring.from_spec import declared_inputs, follow
 
 _GRAPH_FORMATS = ("torchscript", "pt2", "keras")
@@ -29,7 +29,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     if request.spec and request.spec.hyperparameters:
         saved = request.saved_settings(checkpoint)
         hyperparameters.check(request.spec.hyperparameters, saved, checkpoint.name, request.spec_name)
-    recorded: Callable[[Choose], Assembly] | None = None
+    recorded: Callable[[Choose], NetworkAsRead] | None = None
     if checkpoint.format == "torchscript":
         from .graphs.torch.script.model import Script
 
@@ -46,7 +46,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         weights = keras.weights(checkpoint)
         if request.spec and request.spec.tensors:
             weights = keras.with_own_variables(weights, checkpoint)
-        if model.describes_wiring(config := checkpoint.extras.get("config")):
+        if model.describes_wiring(config := checkpoint.extras.keras_config):
             weights = keras.with_stated_statistics(weights, config)
             recorded = partial(model.build, weights, checkpoint=checkpoint, request=request)
     elif request.spec and request.spec.tensors:
@@ -90,7 +90,7 @@ def read_weights(
     weights: Weights,
     excuses: Mapping[str, str] | None = None,
     *,
-    recorded: Callable[[Choose], Assembly] | None = None,
+    recorded: Callable[[Choose], NetworkAsRead] | None = None,
 ) -> Reading:
     """Read a model that has been picked out already. `excuses` says why some tensors need no place."""
     example = next(iter(request.examples.values()), None)
@@ -107,7 +107,7 @@ def read_weights(
     def arrangement() -> Arrangement:
         return arrange_layers(weights, evidence())
 
-    def build(choose: Choose) -> Assembly:
+    def build(choose: Choose) -> NetworkAsRead:
         if recorded and not request.spec:
             return recorded(choose)
         net = Wiring(weights, choose)
@@ -119,16 +119,16 @@ def read_weights(
                 net.input(name, value)
             follow(net, request.spec, request.spec_name)
             network = replace(net.bare_network(), default=tuple(request.spec.outputs or ["logits"]))
-            assembly = net.finish(network)
+            as_read = net.finish(network)
         elif weights.objects:
             from .graphs.torch import holders
 
-            assembly = holders.build(net, evidence, example, request.examples_are_stated)
+            as_read = holders.build(net, evidence, example, request.examples_are_stated)
         else:
             arrangement().wire(net, net.input("obs", arrangement().input(net, example)))
-            assembly = net.finish()
+            as_read = net.finish()
         doubt_statistics(net, checkpoint, request)
-        return assembly
+        return as_read
 
     return Reading(weights, build)
 

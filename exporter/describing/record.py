@@ -13,12 +13,13 @@ from ..builder import model as builder, precision
 from ..checks import engines, inputs
 from ..checks.bounds import TOLERANCE
 from ..checks.check import Checked
-from ..hashing import Digest, source_digest
-from ..resolve.resolution import Resolution
+from ..release import manifest, privacy
 from ..resolve.samples import Trial
-from ..sources import Recognised
+from ..resolve.settling import SettledNetwork
+from ..sources import OpenedPolicy
+from ..system.hashing import Digest, source_digest
 from ..version import __version__
-from . import describe, manifest, privacy
+from . import describe
 
 # The keys that hold sentences, which may quote a file's path or an error of the user's code.
 _MESSAGES = ("assumptions", "warnings", "processing", "decisions", "left_out")
@@ -33,8 +34,8 @@ def hash_sources(read: files.Files) -> list[manifest.Read]:
 
 
 def make(
-    policy: Recognised,
-    resolution: Resolution,
+    policy: OpenedPolicy,
+    settled: SettledNetwork,
     built: builder.Built,
     checks: manifest.Checks,
     batch_size: int | None,
@@ -42,8 +43,8 @@ def make(
     read: list[manifest.Read],
     loss: manifest.Loss | None,
 ) -> manifest.Manifest:
-    network, options, samples = resolution.network, policy.options, resolution.samples
-    observation_size, action_size, hidden_size, num_layers = describe.sizes(resolution, batch_size)
+    network, options, samples = settled.network, policy.options, settled.samples
+    observation_size, action_size, hidden_size, num_layers = describe.sizes(settled, batch_size)
     made = manifest.Manifest(
         format=manifest.FORMAT,
         model_file=written[0].name,
@@ -60,9 +61,9 @@ def make(
             *checks.engines.values(), checks.proof.max_abs_error if checks.proof else 0
         ),
         verified_against="weights" if samples is None else "model" if samples.is_model else "samples",
-        evidence=resolution.evidence,
-        assumptions=[manifest.Assumption(*assumption) for assumption in resolution.assumptions],
-        warnings=list(resolution.warnings),
+        evidence=settled.evidence,
+        assumptions=[manifest.Assumption(*assumption) for assumption in settled.assumptions],
+        warnings=list(settled.warnings),
         network=outline.outline(network),
         inputs=describe.ports(network.all_inputs, batch_size),
         outputs=describe.outputs(network, batch_size),
@@ -70,8 +71,8 @@ def make(
         conditions=describe.conditions(network, batch_size),
         state=[manifest.State(x.old.name, x.new.name, x.kind, x.old.batch_axis) for x in network.states],
         processing=describe.processing(network),
-        decisions=describe.decisions(resolution),
-        left_out=describe.left_out(resolution, policy.reading.weights),
+        decisions=describe.decisions(settled),
+        left_out=describe.left_out(settled, policy.reading.weights),
         checks=checks,
         precision_loss=loss,
         opset=options.opset,
@@ -100,15 +101,15 @@ def _without_folders(data: object, folders: Collection[Path]) -> object:
     return privacy.without_folders(data, folders) if isinstance(data, str) else data
 
 
-def of_checks(checked: Checked, feeds: inputs.Feeds, resolution: Resolution) -> manifest.Checks:
-    steps, rows = len(next(iter(feeds.values()))), Trial(resolution.network, feeds, {}).rows
+def of_checks(checked: Checked, feeds: inputs.Feeds, settled: SettledNetwork) -> manifest.Checks:
+    steps, rows = len(next(iter(feeds.values()))), Trial(settled.network, feeds, {}).rows
     proof, scale = None, checked.scale
-    if finding := resolution.finding:
+    if finding := settled.finding:
         proof = manifest.Proof(
             outputs=list(finding.trial.outputs),
             rows=finding.rows,
             max_abs_error=describe.rounded(finding.error),
-            found=list(resolution.found),
+            found=list(settled.found),
             search="partial" if finding.is_partial else "complete",
         )
         scale = max(scale, finding.scale)
@@ -120,7 +121,7 @@ def of_loss(error: float, changed: float | None) -> manifest.Loss:
     return manifest.Loss(describe.rounded(error), None if changed is None else round(changed, 4))
 
 
-def _source(policy: Recognised, read: list[manifest.Read]) -> manifest.Source:
+def _source(policy: OpenedPolicy, read: list[manifest.Read]) -> manifest.Source:
     checkpoint, weights = policy.source.checkpoint, policy.reading.weights
     own = [Digest(file.name, file.size_bytes, file.sha256) for file in read if file.role == "checkpoint"]
     return manifest.Source(

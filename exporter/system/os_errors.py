@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .adapters import errors
+from ..adapters import errors
 
 
 @contextmanager

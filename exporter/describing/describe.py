@@ -7,9 +7,9 @@ from ..adapters import ir
 from ..adapters.formats.weights import layers
 from ..adapters.ir import ops
 from ..adapters.ir.passes import sizing
+from ..release import manifest
 from ..resolve.choices import show
-from ..resolve.resolution import Basis, Resolution
-from . import manifest
+from ..resolve.settling import Basis, SettledNetwork
 
 
 def rounded(error: float) -> float:
@@ -44,10 +44,10 @@ def _slices(port: ir.Port) -> list[manifest.Slice]:
     return [manifest.Slice(part.name, part.start, part.stop, part.meaning) for part in port.parts]
 
 
-def decisions(resolution: Resolution) -> list[manifest.Decision]:
-    is_model = resolution.samples is not None and resolution.samples.is_model
+def decisions(settled: SettledNetwork) -> list[manifest.Decision]:
+    is_model = settled.samples is not None and settled.samples.is_model
     listed = []
-    for answer in resolution.answers:
+    for answer in settled.answers:
         source = (
             "model" if is_model and answer.claim.basis == Basis.SAMPLES else answer.claim.basis.name.lower()
         )
@@ -66,12 +66,12 @@ def processing(network: ir.Network) -> manifest.Processing:
     )
 
 
-def left_out(resolution: Resolution, weights: layers.Weights) -> list[manifest.LeftOut]:
-    used = ir.origins(resolution.network.nodes()) | resolution.assembly.consulted
+def left_out(settled: SettledNetwork, weights: layers.Weights) -> list[manifest.LeftOut]:
+    used = ir.origins(settled.network.nodes()) | settled.as_read.consulted
     reasons: dict[str, list[str]] = {}
     for name in (name for name in weights.tensors if name not in used):
         reasons.setdefault(
-            resolution.assembly.left_out.get(name, "not needed for the exported outputs"), []
+            settled.as_read.left_out.get(name, "not needed for the exported outputs"), []
         ).append(name)
     if weights.outside:
         reasons["outside the chosen model"] = list(weights.outside)
@@ -79,10 +79,10 @@ def left_out(resolution: Resolution, weights: layers.Weights) -> list[manifest.L
 
 
 def sizes(
-    resolution: Resolution, batch_size: int | None
+    settled: SettledNetwork, batch_size: int | None
 ) -> tuple[int | None, int | None, int | None, int | None]:
     """The input's width, the head's, the hidden layers' and their number, where one number fits."""
-    whole, exported = resolution.assembly.network, resolution.network
+    whole, exported = settled.as_read.network, settled.network
     inputs = [x for x in exported.inputs if x.stage != "action" and not exported.is_idle(x)]
     head = whole.output("logits") or (whole.outputs[0] if len(whole.outputs) == 1 else None)
     layers = _layers(head.value) if head else []

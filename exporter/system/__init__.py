@@ -1,0 +1,1 @@
+"""What we need of the operating system: hashes of files, signals, its errors, and addresses in storage."""
