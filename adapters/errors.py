@@ -52,6 +52,21 @@ class OpenSizeError(UnsupportedError):
         super().__init__(f"the open size {listing(self.names)} where a fixed number is needed")
 
 
+class EndlessError(RefusedError):
+    """A loop of the model does not end on some inputs."""
+
+
+class OpsetError(RefusedError):
+    """The model needs a newer opset than it is being built for."""
+
+    def __init__(self, what: str, least: int) -> None:
+        super().__init__(f"the model {what}, which needs --opset {least} or newer.")
+        self.what, self.least = what, least
+
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        return type(self), (self.what, self.least)  # a batch's workers hand their errors back
+
+
 class UnsettledError(RefusedError):
     """The files do not say what the model is. `flags` would, and `command` is the caller's call with them."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from .adapters import ir
+from .adapters import errors, ir
 from .adapters.ir.passes import rows
 from .builder import model as builder, precision
 from .checks import expecting, inputs
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .release import keys
 
 _ROLES: dict[str, Literal["model", "data", "test_vectors"]] = {".data": "data", ".npz": "test_vectors"}
+_USUAL_OPSET = 17
 _LONG_WORK_BYTES = 64 << 20
 _MOST_SAMPLE_ROWS = 64
 
@@ -58,7 +59,7 @@ def prepare(
     is_external = built.is_external(options.external_data)
     progress = progress if built.size_bytes > _LONG_WORK_BYTES else lambda text: None
     stage = cleanup.enter_context(publish.staging(model))
-    trials = [*expecting.trials(network, batch_size), *map(expecting.Trial, _sample_inputs(settled))]
+    trials = expecting.trials(network, batch_size, _sample_inputs(settled))
     stored = precision.rounded(network, options.precision)
     with publish.writing(model), ThreadPoolExecutor(2) as background, ExitStack() as forward:
         if built.size_bytes > _LONG_WORK_BYTES or expecting.is_costly(network):
@@ -101,10 +102,19 @@ def model_sha256(policy: OpenedPolicy, model: Path) -> str:
         return builder.write(built, stage / model.name, is_external, lambda text: None)[-1].sha256
 
 
-def _build(network: ir.Network, options: Options) -> builder.Built:
+def _build(network: ir.Network, options: Options, opset: int = _USUAL_OPSET) -> builder.Built:
+    try:
+        return _build_at(network, options, options.opset or opset)
+    except errors.OpsetError as error:
+        if options.opset:
+            raise
+        return _build(network, options, error.least)
+
+
+def _build_at(network: ir.Network, options: Options, opset: int) -> builder.Built:
     return builder.build(
         network,
-        options.opset,
+        opset,
         options.precision,
         options.fixed_batch,
         options.metadata,
@@ -138,17 +148,12 @@ def _put(path: Path, content: bytes) -> Digest:
     return Digest.of(path.name, content)
 
 
-def _sample_inputs(settled: SettledNetwork) -> list[inputs.Feeds]:
+def _sample_inputs(settled: SettledNetwork) -> inputs.Feeds | None:
     """The user's inputs, so that the file itself is run on them too."""
     if not settled.finding:
-        return []
-    known = {port.name: port.value.shape for port in settled.finding.trial.network.inputs}
-    ports = settled.network.inputs
+        return None
+    trial, ports = settled.finding.trial, settled.network.inputs
+    known = {port.name: port.value.shape for port in trial.network.inputs}
     if not rows.is_rowwise(settled.network) or any(known.get(x.name) != x.value.shape for x in ports):
-        return []
-    return [
-        {
-            port.name: settled.finding.trial.inputs[port.name][:, :_MOST_SAMPLE_ROWS].astype(port.value.dtype)
-            for port in ports
-        }
-    ]
+        return None
+    return {x.name: trial.inputs[x.name][:, :_MOST_SAMPLE_ROWS].astype(x.value.dtype) for x in ports}

@@ -76,8 +76,9 @@ class Model:
         sequence = sequence if isinstance(sequence, dict) else {"obs": sequence}
         steps, batch = next(iter(sequence.values())).shape[:2]
         pairs = {piece["input"]: piece["output"] for piece in self.manifest["state"]}
+        dtypes = {port["name"]: port["dtype"] for port in self.manifest["inputs"]}
         state = {
-            name: np.zeros([batch if n == "batch" else n for n in self.inputs[name]], np.float32)
+            name: np.zeros([batch if n == "batch" else n for n in self.inputs[name]], dtypes[name])
             for name in pairs
         }
         history = []

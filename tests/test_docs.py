@@ -76,7 +76,7 @@ def test_the_stepping_loop(target):
     exporter.export(
         checkpoint, "policy.onnx", target=target, rename={"actions": "action"} if target else None
     )
-    exec(blocks("graph.md", "python")[0], names := {})
+    exec(blocks("graph.md", "python")[-1], names := {})
     assert_close(np.stack(list(names["play"](answers["obs"][:, 0]))), answers["action"][:, 0])
 
 

@@ -151,12 +151,12 @@ def apply_all(op: ops.Op, *operands: Operand) -> tuple[Value, ...]:
         is_composite = op.is_composite(*(x.shape for x in inputs))
     if inputs and not conditions and (instead := simplified(op, inputs, found[0])):
         return apply_all(instead.op, *instead.inputs) if instead.op else instead.inputs[:1]
-    dtype = op.dtype_of(*(x.dtype for x in inputs))
-    if 0 in found[0] and inputs and not isinstance(op, ops.Expand):
-        return tuple(apply(ops.Expand(shape), literal(0, dtype)) for shape in found)
+    kinds = list(zip(found, op.dtypes_of(*(x.dtype for x in inputs)), strict=True))
+    if 0 in found[0] and inputs and not isinstance(op, ops.Expand | ops.Loop):
+        return tuple(apply(ops.Expand(shape), literal(0, dtype)) for shape, dtype in kinds)
     _check_size(op, inputs, found[0])
     node = Node(op, inputs, conditions)
-    node.results = tuple(Value(node, index, shape, dtype) for index, shape in enumerate(found))
+    node.results = tuple(Value(node, index, *kind) for index, kind in enumerate(kinds))
     if isinstance(op, ops.Constant):
         node.results[0].constant = op.tensor
     elif all(x.constant for x in inputs) and not (
@@ -169,8 +169,8 @@ def apply_all(op: ops.Op, *operands: Operand) -> tuple[Value, ...]:
 
 def _typed(op: ops.Op, operands: Sequence[Operand]) -> tuple[Value, ...]:
     rules = [op.typing[min(place, len(op.typing) - 1)] for place in range(len(operands))]
-    shared = [_weighed(x) for x, rule in zip(operands, rules, strict=True) if rule in _SHARED]
-    common = dtypes.common(shared) if shared else "float32"
+    shared = [x for x, rule in zip(operands, rules, strict=True) if rule in _SHARED]
+    common = common_dtype(*shared) if shared else "float32"
     if "float" in rules and not dtypes.is_float(common):
         common = "float32"
     if "number" in rules and common == "bool":
@@ -185,6 +185,10 @@ def _typed(op: ops.Op, operands: Sequence[Operand]) -> tuple[Value, ...]:
 
 _SHARED = ("common", "float", "number")
 _FIXED: dict[str, Dtype] = {"bool": "bool", "index": "int64"}
+
+
+def common_dtype(*operands: Operand) -> Dtype:
+    return dtypes.common(map(_weighed, operands))
 
 
 def _weighed(x: Operand) -> tuple[Dtype, int]:
@@ -261,7 +265,8 @@ def _numbers(value: Value) -> Array:
         else:
             widened = [forward.widened(array, x.dtype) for array, x in zip(arrays, node.inputs, strict=True)]
             with np.errstate(all="ignore"):
-                results = tuple(y.astype(node.results[0].dtype) for y in forward.run(node.op, widened))
+                pairs = zip(node.results, forward.run(node.op, widened), strict=True)
+                results = tuple(y.astype(x.dtype) for x, y in pairs)
         for x, y in zip(node.results, results, strict=True):
             found[x] = y
             if x.constant:

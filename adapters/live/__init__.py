@@ -8,6 +8,7 @@ from .tracing.making import Maker, batch_maker, made_of
 from .tracing.read import Traced, read as read_model, read_named
 from .transfer.load import load_into
 from .trees import example_arrays
+from .watching import layer_calls
 
 __all__ = [
     "Given",
@@ -19,6 +20,7 @@ __all__ = [
     "capture_recorded",
     "example_arrays",
     "is_policy_dict",
+    "layer_calls",
     "load_file",
     "load_into",
     "made_of",

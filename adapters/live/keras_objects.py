@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..errors import RefusedError
 from ..formats.containers.checkpoint import Checkpoint, Extras, Table
+from ..formats.weights.keras_config import MODELS
 from ..formats.weights.models import path_of
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
@@ -82,10 +83,15 @@ def by_path(model: Live) -> dict[str, Live]:
 
 
 def _has_own_code(layer: Live) -> bool:
-    """Whether a part of its forward is Python, which its config does not describe."""
-    if not type(layer).__module__.startswith("keras.") or is_a(layer, "keras", "Lambda"):
+    """Whether a part of its forward is Python that its config does not describe, or that we do not read."""
+    from ..graphs.keras.layers import LAYERS
+    from ..graphs.keras.operations import OPERATIONS
+
+    kind = type(layer)
+    if not kind.__module__.startswith("keras.") or kind.__name__ not in (*MODELS, *LAYERS, *OPERATIONS):
         return True
-    return any(map(_has_own_code, getattr(layer, "layers", ())))
+    parts = getattr(layer, "operations", None) or getattr(layer, "layers", ())
+    return any(map(_has_own_code, parts))
 
 
 def _in_float32(model: Live) -> Live:

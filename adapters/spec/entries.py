@@ -9,10 +9,10 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from .. import ir
-from ..errors import ShapeError, suggestion
+from .. import ir, limits
+from ..errors import ShapeError, listing, suggestion
 from ..formats.weights.layers import clean_path
-from ..ir import activations, ops, shapes, sizes
+from ..ir import activations, loops, ops, shapes, sizes
 from ..ir.formulas import layers
 from ..ir.tensor import Tensor
 from . import vocabulary
@@ -66,6 +66,8 @@ def add(scope: Scope, entry: Entry, inputs: Sequence[ir.Operand]) -> ir.Value:
     record = vocabulary.record_of(word, settings | {k: v for k, v in entry.settings.items() if v is not None})
     if not isinstance(record, ops.Operation):
         return _end(scope, entry, record, inputs)
+    if isinstance(record, ops.Loop):
+        return _loop(scope, record, list(map(ir.as_value, inputs)))
     op: Any = record.with_sizes(lambda text: sizes.parse(text, scope.sizes))
     if isinstance(op, ops.SizeOf | ops.Range):
         return ir.apply(op)
@@ -80,6 +82,34 @@ def add(scope: Scope, entry: Entry, inputs: Sequence[ir.Operand]) -> ir.Value:
     if op.matrices():
         check_matrix(ir.as_value(filled[0]))
     return scope.apply(op, *inputs[:1], *filled, *inputs[1:])[0]
+
+
+def _loop(scope: Scope, written: ops.Loop, inputs: Sequence[ir.Value]) -> ir.Value:
+    """Its body is applied and recorded anew, which converts dtypes as any other entry does."""
+    op = _with_steps(scope, written)
+    starts, sequences, _ = op.parts(inputs)
+    shapes.require(all(x.rank for x in sequences), "a scalar is no sequence")
+    return loops.closed(op.kind, starts, sequences, loops.opened(op, inputs))[0]
+
+
+def _with_steps(scope: Scope, written: ops.Loop) -> ops.Loop:
+    limits.OPERATIONS.check(len(written.steps), "a loop's body")
+    return replace(written, steps=tuple(_step(scope, step) for step in written.steps))
+
+
+def _step(scope: Scope, written: Any) -> ops.Step:
+    name, reads = str(written.get("op")), msgspec.convert(written.get("from"), tuple[int, ...])
+    if name == "activation":
+        return ops.Step(activations.parse(str(written.get("activation")), "a step"), reads)
+    word = vocabulary.words().get(name)
+    if word is None or not issubclass(word.record, ops.Operation):
+        raise ShapeError(f"'{name}' is no operation for a step")
+    unknown = written.keys() - {"op", "from", *word.record.__struct_fields__}
+    shapes.require(not unknown, f"a `{name}` step has no setting {listing(sorted(unknown))}")
+    op = vocabulary.record_of(word, written)
+    if isinstance(op, ops.Loop):
+        return ops.Step(_with_steps(scope, op), reads)
+    return ops.Step(op.with_sizes(lambda text: sizes.parse(text, scope.sizes)), reads)
 
 
 def _roles(scope: Scope, entry: Entry, roles: Mapping[str, object]) -> dict[str, ir.Operand]:
@@ -158,6 +188,10 @@ def _end(scope: Scope, entry: Entry, record: Struct, operands: Sequence[ir.Opera
             names = x.op.state_names if isinstance(x.op, ops.Recurrent) else ()
             shapes.require(part in names, f"it needs a recurrent layer with a state {part}")
             return x.node.results[1 + names.index(part)]
+        case vocabulary.Result(index), [x]:
+            is_result = isinstance(x.op, ops.Loop) and 0 <= index < len(x.node.results)
+            shapes.require(is_result, f"it needs a loop with a result {index}")
+            return x.node.results[index]
     raise ShapeError(f"it cannot read the {len(inputs)} values in `from`")
 
 

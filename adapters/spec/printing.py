@@ -111,7 +111,7 @@ class _Printer:
         if (
             self._written
             and self._written[-1][0] is x
-            and self._readers[x] == 1
+            and sum(self._readers[result] for result in x.node.results) == 1
             and not self._written[-1][1].activation
         ):
             self._written[-1] = y, replace(self._written[-1][1], activation=activation)
@@ -216,6 +216,8 @@ class _Printer:
         if isinstance(op, ops.Recurrent) and x.index:
             settings = {"part": "c"} if x.index == 2 else {}
             self._add(x, Entry("final_state", settings=settings), [x.node.results[0]], "")
+        elif isinstance(op, ops.Loop) and x.index:
+            self._add(x, Entry("result", settings={"index": x.index}), [x.node.results[0]], "")
         elif isinstance(op, ops.Constant) and op.path:
             self._add(x, Entry("weight", op.path, {"dtype": op.dtype}), [], op.path)
         elif x.constant and not x.constant.origins:
@@ -281,4 +283,14 @@ def _numbers(x: ir.Value) -> Any:
 def _plain(setting: object) -> object:
     if isinstance(setting, tuple):
         return list(map(_plain, setting))
+    if isinstance(setting, ops.Step):
+        return {"op": setting.op.name, "from": list(setting.reads), **_settings_of_step(setting.op)}
     return setting.text if isinstance(setting, ir.Dim) else setting
+
+
+def _settings_of_step(op: ops.Op) -> dict[str, object]:
+    """A step has no framework's defaults."""
+    if isinstance(op, ops.Activation):
+        return {"activation": activations.show(op)}
+    fields = [x for x in msgspec.structs.fields(op) if x.name != "kind"]
+    return {x.name: _plain(getattr(op, x.name)) for x in fields if getattr(op, x.name) != x.default}

@@ -64,6 +64,12 @@ class FinalState(Struct, frozen=True, forbid_unknown_fields=True):
     part: Literal["h", "c"] = "h"
 
 
+class Result(Struct, frozen=True, forbid_unknown_fields=True):
+    """A further result of the loop that it reads. The loop itself stands for the one at 0."""
+
+    index: int
+
+
 class Stacking(Struct, frozen=True):
     """A recurrent entry is a whole stack, or one `layer`. If `stateful`, a sequence has state ports."""
 
@@ -79,6 +85,7 @@ _ENDS = {
     "recall": Recall,
     "store": Store,
     "final_state": FinalState,
+    "result": Result,
 }
 
 

@@ -164,3 +164,19 @@ def clip(g: Graph, inputs: Inputs) -> str:
         return g.add("Clip", x, *(g.constant(number, dtype) for number in numbers))
     x = x if bounds[0] == [-np.inf] else g.add("Max", x, inputs[1])
     return x if bounds[1] == [np.inf] else g.add("Min", x, inputs[2])
+
+
+def quantization(g: Graph, op: ops.Quantize | ops.Dequantize, inputs: Inputs) -> str:
+    """ONNX takes the scale and the zero point as scalars, or as vectors along an axis."""
+    x, scale = inputs.values[:2]
+    axes = [axis for axis, size in enumerate(scale.shape, x.rank - scale.rank) if size != 1]
+    if axes:
+        g.require_opset(13, "quantises each channel by itself")
+    shape = [-1] if axes else []
+    factors = [
+        g.numbers(value.constant.reshape(*[value.constant.size] * len(axes)), stem, inputs.dtype(place))
+        if (value := inputs.values[place]).constant
+        else g.reshape(inputs[place], *shape)
+        for place, stem in ((1, "scale"), (2, "zero_point"))
+    ]
+    return g.add(f"{type(op).__name__}Linear", inputs[0], *factors, **({"axis": axes[0]} if axes else {}))

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..adapters import errors, ir
+from ..adapters import ir
 from ..adapters.ir import ops, shapes, tensor
 from .graph import Graph
 from .inputs import SMALL_CONSTANT, Inputs, is_written_out
+
+# What ScatterElements calls each, and from which opset on.
+_REDUCTIONS = {"add": ("add", 16), "multiply": ("mul", 16), "maximum": ("max", 18), "minimum": ("min", 18)}
 
 
 def reshape(g: Graph, x: str, old: Sequence[ir.Size], new: Sequence[ir.Size]) -> str:
@@ -52,11 +55,11 @@ def pad(g: Graph, op: ops.Pad, inputs: Inputs) -> str:
 
 
 def scatter(g: Graph, op: ops.Scatter, inputs: Inputs) -> str:
-    if op.add and g.opset < 16:
-        raise errors.RefusedError(
-            "the model adds numbers up by their indices, which needs --opset 16 or newer."
-        )
-    settings = {"reduction": "add"} if op.add else {}
+    settings = {}
+    if op.combine:
+        reduction, opset = _REDUCTIONS[op.combine]
+        g.require_opset(opset, "combines numbers by their indices")
+        settings["reduction"] = reduction
     return g.add("ScatterElements", *inputs.all(), axis=inputs.values[0].axis(op.axis), **settings)
 
 

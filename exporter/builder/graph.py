@@ -91,7 +91,14 @@ class Graph:
         outer = self.nodes, self._decoded
         self.nodes, self._decoded = [], {}
         yield self.nodes
+        inner = {name for node in self.nodes for name in node.output}
+        self._known = {key: name for key, name in self._known.items() if name not in inner}
         self.nodes, self._decoded = outer
+
+    def require_opset(self, least: int, what: str) -> None:
+        """`what` completes "the model ..."."""
+        if self.opset < least:
+            raise errors.OpsetError(what, least)
 
     def constant(self, values: ArrayLike, dtype: str = "float32") -> str:
         array = np.asarray(values, dtype)

@@ -9,7 +9,7 @@ from .graph import Graph
 # These take every dtype as it is.
 _OF_ANY_DTYPE = (
     ops.Reshape, ops.Transpose, ops.Expand, ops.Slice, ops.Concat, ops.Take, ops.Gather, ops.Cast, ops.Logic,
-    ops.Not,
+    ops.Not, ops.Quantize, ops.Dequantize,
 )  # fmt: skip
 # The bits of their results are the same whether or not the highest one is read as a sign.
 _BLIND_TO_SIGN = (
@@ -76,7 +76,12 @@ _MOST_GROWTH = 8
 
 
 def is_written_out(constant: ir.Value, is_needed_whole: bool) -> bool:
-    """A large constant that is made from few numbers, as a causal mask is, is left to the runtime."""
+    """A large constant that is made from few numbers, as a causal mask is, is left to the runtime.
+
+    So is a quantised weight, which engines recognise by its DequantizeLinear.
+    """
+    if isinstance(constant.op, ops.Dequantize):
+        return False
     size = constant.constant.size if constant.constant else 0
     if is_needed_whole or size <= SMALL_CONSTANT or isinstance(constant.op, ops.Constant):
         return True

@@ -1,7 +1,7 @@
 """Builds the ONNX model of a network, and writes it with its weights inside it or beside it."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,6 +27,10 @@ class Built(Struct, frozen=True):
     proto: ModelProto
     initializers: Sequence[Initializer]
     names: Mapping[ir.Value, str]
+
+    @property
+    def opset(self) -> int:
+        return int(self.proto.opset_import[0].version)
 
     @property
     def size_bytes(self) -> int:
@@ -96,11 +100,15 @@ def _swapped(g: Graph, name: str, port: ir.Port) -> str:
     return g.add("Transpose", name, perm=[1, 0, *range(2, port.value.rank)]) if port.batch_axis else name
 
 
+def _with_bodies(node: NodeProto) -> Iterator[NodeProto]:
+    yield node
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _with_bodies(inner)
+
+
 def _reads(node: NodeProto) -> list[str]:
-    return [
-        *node.input,
-        *(name for attribute in node.attribute for inner in attribute.g.node for name in inner.input),
-    ]
+    return [name for each in _with_bodies(node) for name in each.input]
 
 
 def _live(nodes: Sequence[NodeProto], renames: Mapping[str, str]) -> list[NodeProto]:
@@ -109,7 +117,8 @@ def _live(nodes: Sequence[NodeProto], renames: Mapping[str, str]) -> list[NodePr
     for node in reversed(nodes):
         if needed.intersection(node.output):
             needed.update(_reads(node))
-            node.input[:] = [renames.get(name, name) for name in node.input]
+            for each in _with_bodies(node):
+                each.input[:] = [renames.get(name, name) for name in each.input]
             node.output[:] = [renames.get(name, name) for name in node.output]
             live.append(node)
     return live[::-1]

@@ -11,6 +11,7 @@ from . import arithmetic, arranging, windows
 from .functions import activate
 from .graph import LOWEST, Graph
 from .inputs import Inputs, is_written_out
+from .loops import loop
 from .recurrent import recur
 
 
@@ -30,6 +31,9 @@ class Emitter:
 
     def emit(self, node: ir.Node) -> None:
         g, op, inputs = self._g, node.op, Inputs(self._g, node, self.name)
+        if isinstance(op, ops.Loop):
+            self.names |= zip(node.results, loop(g, op, node, self.names, self.name), strict=True)
+            return
         names = recur(g, op, inputs) if isinstance(op, ops.Recurrent) else [_single(g, op, inputs)]
         # A result of the dtype of an input that was converted is converted back.
         dtype = node.results[0].dtype
@@ -61,6 +65,8 @@ def _single(g: Graph, op: ops.Op, inputs: Inputs) -> str:
             return g.cast(g.cast(inputs[0], "int64") if is_wrapped else inputs[0], to)
         case ops.Clip():
             return arithmetic.clip(g, inputs)
+        case ops.Quantize() | ops.Dequantize():
+            return arithmetic.quantization(g, op, inputs)
         case ops.Reduce():
             return arithmetic.reduce(g, op, inputs)
         case ops.RunningSum(axis=axis):
@@ -101,6 +107,8 @@ def _single(g: Graph, op: ops.Op, inputs: Inputs) -> str:
             return windows.pool(g, op, inputs)
         case ops.Resize():
             return windows.resize(g, op, inputs)
+        case ops.GridSample():
+            return windows.grid_sample(g, op, inputs)
         case ops.OneHot(sizes, start):
             owners = g.integers(*np.repeat(range(len(sizes)), sizes))
             columns = g.add("Gather", g.reshape(inputs[0], 0, -1), owners, axis=1)
@@ -110,7 +118,7 @@ def _single(g: Graph, op: ops.Op, inputs: Inputs) -> str:
             return _best_choice(g, op, inputs)
         case ops.Positive():
             return g.cast(g.add("Greater", inputs[0], g.constant(0, x.dtype)), "int64")
-    if isinstance(op, ops.Input | ops.Constant | ops.Recurrent | ops.Composite):
+    if isinstance(op, ops.Input | ops.Constant | ops.Recurrent | ops.Loop | ops.Composite):
         raise TypeError(f"{type(op).__name__} is not emitted here")
     assert_never(op)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..adapters import errors, ir
-from ..adapters.ir import rebuilding, tensor
+from ..adapters.ir import ops, rebuilding, tensor
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 
@@ -47,7 +47,7 @@ def rounded(graph: ir.Graph, precision: str) -> ir.Graph:
     def rule(node: ir.Node, inputs: Sequence[ir.Value]) -> Sequence[ir.Value]:
         inputs = list(inputs)
         for place, axis in node.op.matrices().items():
-            if weight := inputs[place].constant:
+            if (weight := inputs[place].constant) and not isinstance(inputs[place].op, ops.Dequantize):
                 inputs[place] = ir.constant(decoded(weight, axis), inputs[place].dtype)
         return rebuilding.reapplied(node, inputs)
 

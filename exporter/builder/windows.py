@@ -89,3 +89,9 @@ def _nearest(g: Graph, old: ir.Size, new: ir.Size, factor: float | None, is_cent
     step = g.constant(1 / factor) if factor else g.add("Div", *sizes[:2])
     centres = g.add("Add", g.cast(g.range(new), "float32"), g.constant(is_centred / 2))
     return g.cast(g.add("Min", g.add("Mul", centres, step), sizes[2]), "int64")
+
+
+def grid_sample(g: Graph, op: ops.GridSample, inputs: Inputs) -> str:
+    """Its default mode is the linear one, under whichever name an opset has for that."""
+    g.require_opset(16, "samples an image on a grid")
+    return g.add("GridSample", *inputs.all(), padding_mode=op.padding, align_corners=int(op.align_corners))

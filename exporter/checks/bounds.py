@@ -7,18 +7,17 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from ..adapters import ir
+from ..adapters import errors, ir
 from ..adapters.ir import evaluate, ops, tensor
 from ..adapters.ir.passes import rows as row_analysis
 from . import rounding
+from .domains import LARGEST, by_row
 from .rollout import Feeds, rollout
 
 TOLERANCE = 2e-5
 _DEVIATIONS = 6
 # An allowance beyond this share of an output's size would let a wrong graph through.
 _MOST_ALLOWED = 0.01
-# Beyond this, sums on the way overflow float32. A mask may be more negative still.
-LARGEST = 1e30
 _AT_ONCE = 1 << 20
 
 
@@ -33,7 +32,10 @@ class Difference(Struct, frozen=True):
 
 
 class Expectation:
-    """The IR's float64 answers to some inputs. `scale` is the most that the plain bound has been widened."""
+    """The IR's float64 answers to some inputs. `scale` is the most that the plain bound has been widened.
+
+    On inputs that are `is_extreme`, a row in which float32 alone decides an answer is passed over.
+    """
 
     def __init__(
         self,
@@ -41,8 +43,9 @@ class Expectation:
         values: Sequence[ir.Value],
         feeds: Feeds,
         step: evaluate.Step = evaluate.run,
+        is_extreme: bool = False,
     ) -> None:
-        self._network, self._feeds = network, feeds
+        self._network, self._feeds, self._is_extreme = network, feeds, is_extreme
         self._values = list(dict.fromkeys([*values, *map(self._scores, values)]))
         self.answers = rollout(network, self._values, feeds, step)
         self._noise: dict[ir.Value, tensor.Array] | None = None
@@ -55,12 +58,29 @@ class Expectation:
         if is_large and (error := _error_if_within(got.reshape(-1), wanted.reshape(-1))) is not None:
             return Difference(error, 1, (), math.nan, math.nan)
         difference = self._difference(value, got, self._plain(value))
+        if difference.excess > 1 and self._is_extreme and got.shape == wanted.shape:
+            return self._beyond_rounding(value, got, wanted)
         if difference.excess <= 1 or not (value.is_float or is_choice(value)):
             return difference
         widened = self._difference(value, got, self._widened(value))
         if widened.excess <= 1:
             self.scale = max(self.scale, float((self._widened(value) / self._plain(value)).max()))
         return widened
+
+    def _beyond_rounding(self, value: ir.Value, got: tensor.Array, wanted: tensor.Array) -> Difference:
+        if self._noise is None:
+            try:
+                self._noise = rounding.noise(self._network, self._feeds, self.answers, is_extreme=True)
+            except (IndexError, errors.EndlessError):  # rounding decides even whether it runs
+                self._noise = {x: np.full(y.shape, np.inf) for x, y in self.answers.items()}
+        noise = _DEVIATIONS * self._first_rows(self._noise[value], got)
+        is_open = ~(noise <= (self._ceiling(value) if value.is_float else 0))
+        if self.is_rowwise:
+            is_open = by_row(is_open).any(1).reshape(1, -1, *[1] * (got.ndim - 2))
+        else:
+            is_open = np.asarray(is_open.any())
+        allowed = np.maximum(self._plain(value), np.nan_to_num(self._rounding(value)))
+        return self._difference(value, np.where(is_open, wanted, got), allowed)
 
     def is_unstable(self, value: ir.Value) -> bool:
         """Whether float32 rounding alone moves the value by more than any graph is allowed."""
@@ -126,10 +146,11 @@ class Expectation:
             error, excess = np.zeros(got.shape), np.where(got == wanted, 0, np.inf)
         else:
             with np.errstate(invalid="ignore"):
-                gap = np.where(got == wanted, 0, np.abs(got.astype(np.float64) - wanted))
+                is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted) & self._is_extreme)
+                gap = np.where(is_same, 0, np.abs(got.astype(np.float64) - wanted))
             error = np.nan_to_num(gap, nan=np.inf, posinf=np.inf)
-            excess = np.nan_to_num(error / allowed, nan=np.inf)
-        if excess.max() > 1 and self.is_rowwise:
+            excess = np.where(is_same, 0, np.nan_to_num(error / allowed, nan=np.inf))
+        if excess.max() > 1 and self.is_rowwise and not self._is_extreme:
             error, excess = self._without_ties(error, excess)
         if value.is_float:  # a masked score is huge, and so is its last bit
             error = np.where((wanted < -LARGEST) & (excess <= 1), 0, error)
@@ -140,7 +161,7 @@ class Expectation:
 
     def _without_ties(self, error: tensor.Array, excess: tensor.Array) -> tuple[tensor.Array, tensor.Array]:
         """Pass over rows in which a comparison inside the network was too close to call, if they are few."""
-        is_failing = np.asarray((excess > 1).swapaxes(0, 1).reshape(excess.shape[1], -1).any(1))
+        is_failing = np.asarray(by_row(excess > 1).any(1))
         is_excused = is_failing & self._tied_rows[: len(is_failing)]
         if is_excused.sum() > max(len(self._tied_rows) // 4, 1):
             return error, excess

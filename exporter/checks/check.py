@@ -14,7 +14,8 @@ from ..adapters.ir import stepping, tensor
 from ..adapters.ir.passes import rows as row_analysis
 from ..builder.model import Built
 from . import engines
-from .bounds import LARGEST, TOLERANCE, Expectation
+from .bounds import TOLERANCE, Difference, Expectation
+from .domains import overflows
 from .expecting import Expected, Trial, hidden_values, is_costly
 from .rollout import Feeds, rows_in
 
@@ -86,6 +87,8 @@ def check(
             for name, got in (item for batch in batches for item in batch.items()):
                 if trial.kind == "far from zero":
                     _judge_rounding(expectation, wanted[name], got, name)
+                elif trial.kind == "edges":
+                    _judge_edges(expectation, wanted[name], got, name, label)
                 elif wanted[name] in expectation.answers:
                     worst[label] = max(
                         worst.get(label, 0), _judge(expectation, wanted[name], got, name, label)
@@ -144,7 +147,7 @@ def _fixed_results(
 
 
 def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str) -> float:
-    if _overflows(value, expectation.answers[value]):
+    if overflows(value, expectation.answers[value]).any():
         raise errors.CheckError(
             f"the network itself gives NaN or overflows float32 in '{name}' on ordinary inputs. {_RECHECK}"
         )
@@ -154,36 +157,40 @@ def _judge(expectation: Expectation, value: ir.Value, got: tensor.Array, name: s
             f"the network itself amplifies float32 rounding until '{name}' is {difference.got:.8g} instead "
             f"of {difference.wanted:.8g}, so no float32 graph of it can be checked. {_RECHECK}"
         )
+    _require_agreement(difference, name, engine)
+    return difference.error
+
+
+def _judge_edges(
+    expectation: Expectation, value: ir.Value, got: tensor.Array, name: str, engine: str
+) -> None:
+    """Engines differ in what they make of NaN and infinity, so only the other answers count."""
+    wanted = (
+        expectation.answers[value][:, : got.shape[1]]
+        if expectation.is_rowwise
+        else expectation.answers[value]
+    )
+    if value.is_float and got.shape == wanted.shape:
+        got = np.where(overflows(value, wanted), wanted, got)
+    _require_agreement(expectation.compare(value, got), name, engine)
+
+
+def _require_agreement(difference: Difference, name: str, engine: str) -> None:
     if difference.excess > 1:
         raise errors.CheckError(
             f"in {engine}, '{name}' differs from the checkpoint's network: {difference.got:.8g} instead of "
             f"{difference.wanted:.8g}, beyond rtol = atol = {TOLERANCE:g} and float32 rounding. {_REPORT}"
         )
-    return difference.error
 
 
 def _judge_rounding(expectation: Expectation, value: ir.Value, got: tensor.Array, name: str) -> None:
-    if not _overflows(value, expectation.answers[value]) and expectation.compare(value, got).excess > 1:
+    if not overflows(value, expectation.answers[value]).any() and expectation.compare(value, got).excess > 1:
         steps = {node.op.name for node in filter(ir.is_step, ir.order([value])) if node.op.needs_float32}
         raise errors.RefusedError(
             f"the model computes in float64, but ONNX runtimes have {errors.listing(sorted(steps))} only in "
             f"float32, and that rounding shows in '{name}' on large inputs. Centre the inputs in float64 "
             "first, and convert them and the layers to float32."
         )
-
-
-def _overflows(value: ir.Value, answers: tensor.Array) -> bool:
-    """A score that the network masks with -inf, or with float32's lowest number, is no overflow."""
-    if not value.is_float or not answers.size:
-        return False
-    if not answers.max() < LARGEST:
-        return True
-    if answers.min() > -LARGEST:
-        return False
-    nodes = [node for node in ir.order([value]) if not node.op.matrices()]
-    fills = [getattr(node.op, "fill", 0) for node in nodes]
-    held = [np.abs(x.exact()).max() for node in nodes for x in ir.weights_of(node)]
-    return not any(abs(number) >= LARGEST for number in (*fills, *held))
 
 
 @contextmanager

@@ -89,6 +89,8 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
     evaluator = ReferenceEvaluator(proto, new_ops=KERNELS)
 
     last_readers = {name: node for node in evaluator.rt_nodes_ for name in node.input}
+    # A loop's body may read any value from outside it.
+    is_freed = not any(node.need_context() for node in evaluator.rt_nodes_)
 
     def run(names: Sequence[str], inputs: Mapping[str, tensor.Array]) -> Any:
         """As the evaluator's own `run`, which would keep every value that it computes."""
@@ -100,7 +102,7 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
                 results |= zip(
                     node.output, node.run(*(results[name] for name in node.input), **context), strict=False
                 )
-                for name in set(node.input):
+                for name in set(node.input) if is_freed else ():
                     if last_readers[name] is node and name not in stored and name not in names:
                         del results[name]
         return [results[name] for name in names]

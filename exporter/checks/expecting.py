@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from ..adapters import ir
 from ..adapters.ir import evaluate, ops, shapes, sizes, tensor
 from ..adapters.ir.passes import rows
-from . import inputs, sizing
+from . import extremes, inputs, sizing
 from .bounds import Expectation
 from .rollout import Feeds
 from .sharing import shared_by_two
@@ -19,6 +19,7 @@ from .sharing import shared_by_two
 Expected: TypeAlias = Callable[[], list[Expectation]]
 
 _COSTLY = 100_000_000  # multiplications for each row
+_COSTLY_ROWS = 2
 _OPEN_SIZE = 16
 _FAR_FROM_ZERO = 1e6
 
@@ -27,22 +28,26 @@ class Trial(NamedTuple):
     """Inputs to check a graph on.
 
     On `large integers`, only what is computed from integers alone is judged. `far from zero` shows whether
-    it matters that some step of a float64 graph is computed in float32.
+    it matters that some step of a float64 graph is computed in float32. At `edges`, a row is judged only if
+    the graph has an answer for it.
     """
 
     feeds: Feeds
-    kind: Literal["usual", "large integers", "far from zero"] = "usual"
+    kind: Literal["usual", "edges", "large integers", "far from zero"] = "usual"
 
 
-def trials(graph: ir.Graph, batch_size: int | None) -> list[Trial]:
-    """The first one has the inputs of the test vectors."""
+def trials(graph: ir.Graph, batch_size: int | None, known: Feeds | None = None) -> list[Trial]:
+    """The first one has the inputs of the test vectors. `known` are the user's own inputs."""
     if batch_size and not rows.is_rowwise(graph):
         choices = (numbers | {ir.BATCH.text: batch_size} for numbers in sizing.to_check(graph))
-        usual = [inputs.seeded(graph, numbers=numbers) for numbers in choices]
+        usual = [inputs.seeded(graph, numbers=numbers, known=known) for numbers in choices]
     else:
-        usual = inputs.at_each_size(graph)
-    found = list(map(Trial, usual))
-    if _integer_values(graph) and (large := inputs.with_large_integers(graph, usual[-1])):
+        usual = inputs.at_each_size(graph, known=known)
+    found = [Trial(feeds) for feeds in (*usual, known) if feeds]
+    few = {"most_rows": _COSTLY_ROWS} if is_costly(graph) else {}
+    if edges := extremes.at_edges(graph, usual[0], **few):
+        found.append(Trial(edges, "edges"))
+    if _integer_values(graph) and (large := extremes.with_large_integers(graph, usual[-1])):
         found.append(Trial(large, "large integers"))
     if any(
         node.op.needs_float32 and node.results[0].dtype == "float64"
@@ -99,7 +104,10 @@ def _expectations(graph: ir.Graph, given: Sequence[Trial], step: evaluate.Step) 
     values = [*(port.value for port in graph.all_outputs), *hidden_values(graph, has_large_integers)]
     integers = [value for value in _integer_values(graph) if value in values] if has_large_integers else []
     return [
-        Expectation(graph, integers if x.kind == "large integers" else values, x.feeds, step) for x in given
+        Expectation(
+            graph, integers if x.kind == "large integers" else values, x.feeds, step, x.kind == "edges"
+        )
+        for x in given
     ]
 
 

@@ -2,15 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
 
 import numpy as np
 
 from ..adapters import ir
-from ..adapters.ir import ops, shapes, sizes, spaces, tensor
+from ..adapters.ir import loops, ops, shapes, sizes, spaces, tensor
 from ..adapters.ir.passes import rows as row_analysis
-from . import sizing
-from .rollout import Feeds as Feeds, rollout
+from . import domains, sizing
+from .rollout import Feeds as Feeds
 
 STEPS = 16
 _MOST_ROWS, _USUAL_ROWS = 32, 4
@@ -23,14 +22,14 @@ _SMALL_INTEGERS = 256
 Statistics = dict[ir.Value, tuple[tensor.Array, tensor.Array]]
 
 
-def at_each_size(graph: ir.Graph, seed: int = 0) -> list[Feeds]:
+def at_each_size(graph: ir.Graph, seed: int = 0, known: Feeds | None = None) -> list[Feeds]:
     """Inputs at two values of each open size. The batch counts as one where rows affect each other."""
     choices = sizing.to_check(graph)
-    first = seeded(graph, seed, numbers=choices[0])
+    first = seeded(graph, seed, numbers=choices[0], known=known)
     is_batch_open = ir.BATCH.text in sizes.names(*(n for port in graph.inputs for n in port.value.shape))
     if len(choices) == 1 and (not is_batch_open or row_analysis.is_rowwise(graph)):
         return [first]
-    return [first, seeded(graph, seed + 1, numbers=choices[-1], most_rows=_USUAL_ROWS - 1)]
+    return [first, seeded(graph, seed + 1, numbers=choices[-1], most_rows=_USUAL_ROWS - 1, known=known)]
 
 
 def seeded(
@@ -39,10 +38,12 @@ def seeded(
     multiple: int = 1,
     numbers: sizing.Numbers | None = None,
     most_rows: int = _MOST_ROWS,
+    known: Feeds | None = None,
 ) -> Feeds:
     """Inputs in a number of rows that suits the graph's size and is a multiple of `multiple`.
 
-    `numbers` are those of the other open sizes. One for the batch among them is taken as it is.
+    `numbers` are those of the other open sizes. One for the batch among them is taken as it is. `known`
+    are the user's own inputs, for a model that takes no invented ones.
     """
     nodes = graph.nodes()
     numbers = sizing.to_check(graph)[0] if numbers is None else numbers
@@ -56,7 +57,7 @@ def seeded(
     for port in graph.inputs:
         shape = [n if isinstance(n, int) else numbers.get(n.text, rows) for n in port.value.shape]
         feeds[port.name] = _draw(random, port, (steps, *shape), statistics, nodes, numbers)
-    return _within_domains(graph, nodes, feeds)
+    return domains.within(graph, feeds, known)
 
 
 def _suitable_rows(nodes: list[ir.Node], numbers: sizing.Numbers) -> int:
@@ -67,57 +68,6 @@ def _suitable_rows(nodes: list[ir.Node], numbers: sizing.Numbers) -> int:
     weights = sum(x.constant.size for node in nodes if (x := node.results[0]).constant)
     rows = 2 * _USUAL_ROWS if weights > _MANY_WEIGHTS else max(_USUAL_ROWS, _NUMBERS_AT_ONCE // widest)
     return min(rows, max(_MOST_NUMBERS // widest, 1))
-
-
-def with_large_integers(graph: ir.Graph, feeds: Feeds) -> Feeds | None:
-    """Far more digits than a float has, in each input that is computed with and that no table bounds."""
-    random, nodes, large = np.random.RandomState(0), graph.nodes(), {}
-    for port in graph.inputs:
-        x = port.value
-        if x.dtype in ("int32", "int64", "uint32") and port.space is None and not _is_mask(port, nodes):
-            carriers, bound = _reach(x, nodes, {})
-            if bound is None and any(isinstance(y.op, ops.Combine) and not y.is_float for y in carriers):
-                bits = np.iinfo(x.dtype).bits - 2
-                shape = feeds[port.name].shape
-                large[port.name] = (
-                    random.randint(1 << bits, size=shape, dtype=np.int64)
-                    >> random.randint(bits // 2, size=shape)
-                ).astype(x.dtype)
-    return feeds | large if large else None
-
-
-def _within_domains(graph: ir.Graph, nodes: list[ir.Node], feeds: Feeds) -> Feeds:
-    """Inputs on which the model gives no NaN.
-
-    One that takes a root or a logarithm expects positive inputs, or small ones. One that masks with -inf
-    expects masks that leave something to look at.
-    """
-    if not any(node.op.has_limited_domain or _is_mask_of_infinities(node.results[0]) for node in nodes):
-        return feeds
-    outputs = [port.value for port in graph.outputs]
-    changes: list[Callable[[tensor.Array], tensor.Array]] = [
-        np.asarray,
-        np.abs,
-        np.tanh,
-        lambda x: np.tanh(np.abs(x)),
-    ]
-    for change in changes:
-        tried = {name: change(x) if x.dtype.kind == "f" else x for name, x in feeds.items()}
-        answers = rollout(graph, outputs, tried).values()
-        if not any(np.isnan(y).any() for y in answers):
-            return tried
-        if not row_analysis.is_rowwise(graph):
-            continue
-        is_sound = ~np.any([np.isnan(y).swapaxes(0, 1).reshape(y.shape[1], -1).any(1) for y in answers], 0)
-        if is_sound.mean() >= 0.25:
-            rows = np.where(is_sound, np.arange(len(is_sound)), is_sound.argmax())
-            return {name: x[:, rows] for name, x in tried.items()}
-    return feeds
-
-
-def _is_mask_of_infinities(x: ir.Value) -> bool:
-    is_small = x.constant and x.is_float and (x.constant.size <= _NUMBERS_AT_ONCE or not x.constant.origins)
-    return bool(is_small and x.constant and np.isinf(x.constant.read()).any())
 
 
 def is_recurrent(graph: ir.Graph) -> bool:
@@ -142,10 +92,10 @@ def _draw(
         )
     if isinstance(space, spaces.MultiBinary):
         return (random.random_sample(shape) < 0.6).astype(value.dtype)
-    if value.dtype == "bool" or (space is None and _is_mask(port, nodes)):
+    if value.dtype == "bool" or (space is None and is_mask(port, nodes)):
         return _mask(random, shape).astype(value.dtype)
     if not value.is_float:
-        most = min(_reach(value, nodes, numbers)[1] or _SMALL_INTEGERS, np.iinfo(value.dtype).max + 1)
+        most = min(reach(value, nodes, numbers)[1] or _SMALL_INTEGERS, np.iinfo(value.dtype).max + 1)
         return random.randint(0, most, shape).astype(value.dtype)
     noise = random.standard_normal(shape)
     if value.rank:
@@ -163,7 +113,7 @@ def _draw(
     return np.asarray(noise.astype(value.dtype))
 
 
-def _is_mask(port: ir.Port, nodes: list[ir.Node]) -> bool:
+def is_mask(port: ir.Port, nodes: list[ir.Node]) -> bool:
     """Its name must say so, and no layer may take it for an ordinary input."""
     is_named = re.search(r"mask|legal|avail|valid|done|reset", port.name, re.IGNORECASE) is not None
     return is_named and not any(node.op.matrices() and port.value in node.inputs for node in nodes)
@@ -178,15 +128,21 @@ def _mask(random: np.random.RandomState, shape: tuple[int, ...]) -> tensor.Array
     return mask
 
 
-def _reach(
-    value: ir.Value, nodes: list[ir.Node], numbers: sizing.Numbers
-) -> tuple[set[ir.Value], int | None]:
+def reach(value: ir.Value, nodes: list[ir.Node], numbers: sizing.Numbers) -> tuple[set[ir.Value], int | None]:
     """What grows with an integer input, and the size of the smallest table that any of that indexes."""
-    carriers, tables = {value}, []
+    carriers = {value}
+    tables: list[ir.Size] = []
     wrapped: set[ir.Value] = set()
     for node in nodes:
         op, carried = node.op, [x in carriers for x in node.inputs]
-        if isinstance(op, ops.Embedding) and carried[0]:
+        if isinstance(op, ops.Loop) and any(carried):
+            own, results = loops.opened(op, node.inputs)
+            inner = [node for node in ir.order(results) if node not in nodes]
+            entering = [
+                y for x, y in zip(node.inputs, [*own, *node.inputs[len(own) :]], strict=True) if x in carriers
+            ]
+            tables += filter(None, (reach(x, inner, numbers)[1] for x in entering))
+        elif isinstance(op, ops.Embedding) and carried[0]:
             tables.append(node.inputs[1].shape[0])
         elif isinstance(op, ops.Take | ops.Gather | ops.Scatter) and carried[1]:
             tables.append(node.inputs[0].shape[op.axis])

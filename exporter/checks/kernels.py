@@ -50,4 +50,56 @@ class ConvTranspose(OpRun):
         return (result if bias is None else result + bias.reshape(-1, *[1] * rank),)
 
 
-KERNELS: list[type[OpRun]] = [MaxPool, ConvTranspose]
+class GridSample(OpRun):
+    """The evaluator's own goes point by point. The builder asks only for the linear mode, on images."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, grid: Any, **attributes: Any) -> Any:
+        if attributes["mode"] not in ("bilinear", "linear"):
+            raise NotImplementedError(f"a GridSample in the mode {attributes['mode']}")
+        sizes, padding = np.array(x.shape[:1:-1]), attributes["padding_mode"]
+        if padding == "reflection":  # the grid's own edges, -1 and 1, are the mirrors
+            grid = np.abs((grid - 1) % 4 - 2) - 1
+        places = (grid + 1) / 2 * (sizes - 1) if attributes["align_corners"] else ((grid + 1) * sizes - 1) / 2
+        # In a frame of zeros, whose far side is two entries wide so that each place has one after it.
+        framed = np.pad(x.transpose(0, 2, 3, 1), [(0, 0), (1, 2), (1, 2), (0, 0)])
+        places = 1 + (places.clip(-1, sizes) if padding == "zeros" else places.clip(0, sizes - 1))
+        left, top = np.moveaxis(np.nan_to_num(places).astype(np.int64), -1, 0)
+        across, down = np.split(places % 1, 2, -1)
+        samples = np.arange(len(x))[:, None, None]
+        upper, lower = (
+            framed[samples, row, left] * (1 - across) + framed[samples, row, left + 1] * across
+            for row in (top, top + 1)
+        )
+        return ((upper * (1 - down) + lower * down).transpose(0, 3, 1, 2).astype(x.dtype),)
+
+
+class ScatterElements(OpRun):
+    """The evaluator's own goes number by number, and knows no `mul`."""
+
+    op_domain = ""
+
+    def _run(self, data: Any, indices: Any, updates: Any, **attributes: Any) -> Any:
+        places = list(np.indices(indices.shape))
+        places[attributes["axis"]] = indices % data.shape[attributes["axis"]]
+        flat, result = np.ravel_multi_index(places, data.shape).ravel(), data.flatten()
+        reductions = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+        if reduction := reductions.get(attributes.get("reduction", "none")):
+            reduction.at(result, flat, updates.ravel())
+        else:
+            result[flat] = updates.ravel()
+        return (result.reshape(data.shape),)
+
+
+class DequantizeLinear(OpRun):
+    """The evaluator has none before opset 19."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, scale: Any, zero_point: Any, **attributes: Any) -> Any:
+        shape = [-1 if scale.ndim and axis == attributes["axis"] else 1 for axis in range(x.ndim)]
+        return ((x.astype(scale.dtype) - zero_point.reshape(shape)) * scale.reshape(shape),)
+
+
+KERNELS: list[type[OpRun]] = [MaxPool, ConvTranspose, GridSample, ScatterElements, DequantizeLinear]

@@ -16,60 +16,91 @@ from .rollout import Feeds, rollout, rows_in
 
 _UNIT_ROUNDOFF = 2.0**-24
 _DRAWS = 8
+_TO_FIND_TIES = 4  # so many times the usual error, so that a few draws meet every tie
 
 Results = tuple[tensor.Array, ...]
 
 
 def noise(
-    network: ir.Graph, feeds: Feeds, exact: Mapping[ir.Value, tensor.Array]
+    network: ir.Graph, feeds: Feeds, exact: Mapping[ir.Value, tensor.Array], is_extreme: bool = False
 ) -> dict[ir.Value, tensor.Array]:
     """The deviation of each result when every operation is disturbed as float32 would disturb it.
 
     This is Monte Carlo arithmetic: a sum of n terms is off by about sqrt(n) roundings of its terms and of
-    its total. Steps such as comparisons keep the outcome that they have without any disturbance.
+    its total. Steps such as comparisons keep the outcome that they have without any disturbance. On extreme
+    inputs, which are full of ties, they go as they fall.
     """
-    random = np.random.RandomState(0)
-    outcomes: list[tuple[tensor.Array, ...]] = []
+    outcomes: list[Results] = []
+
+    def is_replayed(node: ir.Node) -> bool:  # a quantiser's many small steps are noise like any other
+        return _jumps(node) and not is_extreme and not isinstance(node.op, ops.Quantize)
 
     def recording(node: ir.Node, inputs: Sequence[tensor.Array], numbers: Mapping[str, int]) -> Results:
         results = evaluate.run(node, inputs, numbers)
-        if _jumps(node):
+        if is_replayed(node):
             outcomes.append(results)
         return results
 
-    def jiggled(x: tensor.Array, roundings: float, floor: float | tensor.Array = 0) -> tensor.Array:
-        size = np.where(np.isfinite(x), np.abs(x) + floor, 0)
-        return np.asarray(x + size * roundings * _UNIT_ROUNDOFF * random.standard_normal(x.shape))
+    if any(map(is_replayed, ir.order([*exact, *(piece.new.value for piece in network.states)]))):
+        rollout(network, list(exact), feeds, recording)
+    replayed, float32 = itertools.cycle(outcomes), _Float32(is_extreme)
 
     def disturbed(node: ir.Node, inputs: Sequence[tensor.Array], numbers: Mapping[str, int]) -> Results:
-        op, dtype = node.op, node.results[0].dtype
-        if _jumps(node):
-            return next(replayed)
-        if op.is_exact or not (dtype == "float32" or (dtype == "float64" and op.needs_float32)):
+        return next(replayed) if is_replayed(node) else float32.run(node, inputs, numbers)
+
+    squares = {value: np.zeros(answer.shape) for value, answer in exact.items()}
+    draws = _DRAWS * (2 if is_extreme else 1)
+    for _ in range(draws):
+        for value, y in rollout(network, list(exact), feeds, disturbed).items():
+            is_same = (y == exact[value]) | ((y != y) & (exact[value] != exact[value]))
+            with np.errstate(all="ignore"):
+                squares[value] += np.square(np.where(is_same, 0, y.astype(np.float64) - exact[value]))
+    return {value: np.sqrt(total / draws) for value, total in squares.items()}
+
+
+class _Float32:
+    """Computes a node with errors of the size that float32 makes."""
+
+    def __init__(self, is_extreme: bool) -> None:
+        self._random, self._is_extreme = np.random.RandomState(0), is_extreme
+        self._unit = _UNIT_ROUNDOFF * (_TO_FIND_TIES if is_extreme else 1)
+
+    def run(self, node: ir.Node, inputs: Sequence[tensor.Array], numbers: Mapping[str, int]) -> Results:
+        op, dtypes = node.op, {y.dtype for y in node.results}
+        if (
+            self._is_extreme
+            and isinstance(op, ops.Ranking | ops.BestChoice | ops.Cast)
+            and node.inputs[0].is_float
+        ):
+            # Where NaN ranks is left open, and so is the order of equal entries in torch's topk.
+            x = np.where(np.isnan(inputs[0]), self._random.standard_normal(inputs[0].shape) * 1e9, inputs[0])
+            inputs = [
+                self._jiggled(x.clip(-1e300, 1e300), 1, 1) if isinstance(op, ops.TopK) else x,
+                *inputs[1:],
+            ]
+        is_rounded = "float32" in dtypes or ("float64" in dtypes and op.needs_float32)
+        if op.is_exact or op.jumps or not is_rounded:
             return evaluate.run(node, inputs, numbers)
         terms = op.terms(*(x.shape for x in inputs))
         roundings = math.sqrt(terms)
-        if terms > 1 or dtype == "float64":
+        if terms > 1 or "float64" in dtypes:
             pairs = zip(node.inputs, inputs, strict=True)
-            inputs = [
-                jiggled(x, roundings) if value.is_float and not value.constant else x for value, x in pairs
-            ]
+            inputs = [self._jiggled(x, roundings) if y.is_float and not y.constant else x for y, x in pairs]
         floor: float | tensor.Array = 2 if op.is_curved else 0
-        if isinstance(op, ops.Resize) and terms > 1:  # a rounded place lets in some of the entries beside it
+        if isinstance(op, ops.Resize | ops.GridSample) and terms > 1:
+            # A rounded place lets in some of the entries beside it.
             floor = np.abs(inputs[0]).mean(tuple(range(2, inputs[0].ndim)), keepdims=True)
-        return tuple(jiggled(y, roundings, floor) for y in evaluate.run(node, inputs, numbers))
+        results = evaluate.run(node, inputs, numbers)
+        return tuple(self._jiggled(y, roundings, floor) if y.dtype.kind == "f" else y for y in results)
 
-    if any(map(_jumps, ir.order([*exact, *(piece.new.value for piece in network.states)]))):
-        rollout(network, list(exact), feeds, recording)
-    replayed = itertools.cycle(outcomes)
-    squares = {value: np.zeros(answer.shape) for value, answer in exact.items()}
-    for _ in range(_DRAWS):
-        for value, y in rollout(network, list(exact), feeds, disturbed).items():
-            with np.errstate(all="ignore"):
-                squares[value] += np.square(
-                    np.where(y == exact[value], 0, y.astype(np.float64) - exact[value])
-                )
-    return {value: np.sqrt(total / _DRAWS) for value, total in squares.items()}
+    def _jiggled(self, x: tensor.Array, roundings: float, floor: float | tensor.Array = 0) -> tensor.Array:
+        size = np.where(np.isfinite(x), np.abs(x) + floor, 0)
+        y = np.where(size == 0, x, x + size * roundings * self._unit * self._random.standard_normal(x.shape))
+        if not self._is_extreme:
+            return y
+        with np.errstate(all="ignore"):  # what float32 cannot hold overflows or vanishes
+            narrow = y.astype(np.float32)
+        return np.where(np.isinf(narrow) | (narrow == 0), narrow, y)
 
 
 def _jumps(node: ir.Node) -> bool:

@@ -75,7 +75,7 @@ def make(
         left_out=describe.left_out(settled, policy.reading.weights),
         checks=checks,
         precision_loss=loss,
-        opset=options.opset,
+        opset=built.opset,
         ir_version=built.proto.ir_version,
         options=options.recorded(),
         metadata=dict(options.metadata),

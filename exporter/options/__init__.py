@@ -195,15 +195,15 @@ class Options(Struct, frozen=True):
         Option("writing", "OLD=NEW", "rename a port; repeatable", values.renames, "repeated"),
     ] = field(default_factory=dict)
     opset: Annotated[
-        int,
+        int | None,
         Option(
             "writing",
             "N",
-            f"{OPSETS[0]} to {OPSETS[-1]} (default: 17, or 15 for unity)",
+            f"{OPSETS[0]} to {OPSETS[-1]} (default: 17, or newer if the model needs it; 15 for unity)",
             values.within(OPSETS),
             "number",
         ),
-    ] = 17
+    ] = None
     precision: Annotated[
         str,
         Option(

@@ -38,7 +38,7 @@ class Keywords(ReadingKeywords, total=False):
     action_mask: bool
     target: str | None
     rename: Pairs | None
-    opset: int
+    opset: int | None
     precision: str
     portable: bool
     keep_names: bool

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -11,11 +12,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..adapters import errors, ir, reading
-from ..adapters.ir import evaluate, shapes, tensor
+from ..adapters.ir import shapes, tensor
 from ..adapters.ir.passes import rows, sizing as size_analysis
-from ..checks import inputs, sizing
-from ..checks.bounds import LARGEST, Expectation
-from ..checks.rollout import rollout
+from ..checks import domains, extremes, inputs, sizing
+from ..checks.bounds import Expectation
 from ..options import Options
 from . import evidence
 from .samples import Finding, Samples, Trial
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # Seeded inputs are also tried at these scales, where a clip or an epsilon shows.
 _MAGNITUDES = (0.01, 20, 500)
 _MOST_EXAMPLE_ROWS = 256
+_MOST_SINGLE_ROWS = 32
 _CALLS = 4
 _REFERENCE = "the reference model"
 _UNSEEN = (
@@ -93,10 +94,15 @@ def _as_feeds(examples: Sequence[tensor.Array], network: ir.Network) -> inputs.F
 
 def _hold_over_time(traced: live.Traced, network: ir.Network) -> None:
     """A graph without state is right only if the model's earlier calls do not bear on its later ones."""
-    calls = [inputs.seeded(network, seed, most_rows=2) for seed in range(2, 2 + _CALLS)]
+    known = traced.examples(network)
+    calls = [inputs.seeded(network, seed, most_rows=2, known=known) for seed in range(2, 2 + _CALLS)]
+    calls = [call for call in calls if all(x.shape == calls[0][name].shape for name, x in call.items())]
     feeds = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
-    if trial := _trial(traced.reference, network, feeds):
-        _compare(traced.name, trial, _UNSEEN, is_extreme=False)
+    trial = _trial_if_taken(traced.reference, network, feeds)
+    if not trial and known:
+        trial = _trial(traced.reference, network, {name: x.repeat(_CALLS, 0) for name, x in known.items()})
+    if trial:
+        _compare(traced.name, traced.reference, trial, _UNSEEN, is_extreme=False)
 
 
 def hold_against(
@@ -107,32 +113,39 @@ def hold_against(
     remedy: str = _UNSEEN,
 ) -> Finding:
     """Compare on the user's examples and on seeded inputs. The finding's trial is the first of those."""
-    first, *others = inputs.at_each_size(network, seed=1)
-    usual = [_first_rows(network, examples, _MOST_EXAMPLE_ROWS), first] if examples else [first]
-    tried = [_trial(reference, network, feeds) for feeds in usual]
-    tried += [_trial_if_taken(reference, network, feeds) for feeds in others]
+    known = _first_rows(network, examples, _MOST_EXAMPLE_ROWS)
+    first, *others = inputs.at_each_size(network, seed=1, known=known)
+    tried = [_trial(reference, network, known)] if known else []
+    tried += [_trial_if_taken(reference, network, feeds) for feeds in (first, *others)]
     if not (trials := [trial for trial in tried if trial]):
+        _trial(reference, network, first)  # for the model's own error, if that was the cause
         raise errors.RefusedError(
             f"{name} gives NaN or overflows on every input that was tried, so nothing could be compared. "
             "Give inputs that it can take, with --expect or example_inputs=."
         )
-    results = [_compare(name, trial, remedy, is_extreme=False) for trial in trials]
-    for feeds in _extremes(network, first):
-        if trial := _trial_if_taken(reference, network, feeds):
-            _compare(name, trial, remedy, is_extreme=True)
+    results = [_compare(name, reference, trial, remedy, is_extreme=False) for trial in trials]
+    # Rows that the model is known to take, such as sentences with their end token, are the better start.
+    start = first if tried[bool(known)] else trials[0].inputs
+    for feeds in _extremes(network, start, known):
+        if domains.can_run(network, feeds) and (trial := _trial_if_taken(reference, network, feeds)):
+            _compare(name, reference, trial, remedy, is_extreme=True)
     error, scale = np.max(results, 0)
     return Finding({}, trials[0], float(error), float(scale), is_partial=False, weakness="")
 
 
-def _extremes(network: ir.Network, seeded: inputs.Feeds) -> Iterator[inputs.Feeds]:
-    """The lowest sizes, large integers, and floats at other scales."""
+def _extremes(network: ir.Network, seeded: inputs.Feeds, known: inputs.Feeds) -> Iterator[inputs.Feeds]:
+    """The lowest sizes, edges, large integers, and floats at other scales.
+
+    At those, a loop might never end.
+    """
     for numbers in _lowest_sizes(network):
-        yield inputs.seeded(network, seed=1, numbers=numbers, most_rows=2)
-    if large := inputs.with_large_integers(network, seeded):
-        yield large
+        yield inputs.seeded(network, seed=1, numbers=numbers, most_rows=2, known=known)
+    yield from filter(
+        None, (extremes.at_edges(network, seeded), extremes.with_large_integers(network, seeded))
+    )
     few = _first_rows(network, seeded, max(2, next(iter(seeded.values())).shape[1] // 4))
     scaled = [port for port, x in seeded.items() if x.dtype.kind == "f" and not np.isin(x, (0, 1)).all()]
-    for magnitude in _MAGNITUDES if scaled else ():
+    for magnitude in _MAGNITUDES if scaled and not domains.has_while(network) else ():
         yield few | {port: few[port] * np.float32(magnitude) for port in scaled}
 
 
@@ -152,10 +165,23 @@ def _first_rows(network: ir.Network, feeds: inputs.Feeds, count: int) -> inputs.
 
 
 def _trial_if_taken(reference: reading.Reference, network: ir.Network, feeds: inputs.Feeds) -> Trial | None:
-    try:
+    """Of invented inputs, which the model may reject. It may take some of the rows, each by itself."""
+    with suppress(errors.RefusedError):
         return _trial(reference, network, feeds)
-    except errors.RefusedError:  # the model itself rejects such inputs
+    count = next(iter(feeds.values())).shape[1] if rows.is_rowwise(network) else 0
+    taken: list[Trial] = []
+    for row in range(min(count, _MOST_SINGLE_ROWS) if count > 1 else 0):
+        with suppress(errors.RefusedError):
+            taken += filter(
+                None, [_trial(reference, network, {name: x[:, [row]] for name, x in feeds.items()})]
+            )
+    if not taken:
         return None
+    return Trial(network, _joined([x.inputs for x in taken]), _joined([x.outputs for x in taken]))
+
+
+def _joined(parts: Sequence[Mapping[str, tensor.Array]]) -> inputs.Feeds:
+    return {name: np.concatenate([part[name] for part in parts], 1) for name in parts[0]}
 
 
 def _trial(reference: reading.Reference, network: ir.Network, feeds: inputs.Feeds) -> Trial | None:
@@ -166,47 +192,39 @@ def _trial(reference: reading.Reference, network: ir.Network, feeds: inputs.Feed
         # A critic may give [batch] for a port of [batch, 1].
         is_whole = y.ndim == 1 + port.value.rank
         outputs[port.name] = y if is_whole else y.reshape(*y.shape[:2], *[1] * len(port.value.row))
-    defined = [y.astype(np.float64) < LARGEST for y in outputs.values()]
+    defined = [y.astype(np.float64) < domains.LARGEST for y in outputs.values()]
     if all(each.all() for each in defined):
         return Trial(network, feeds, outputs)
     if not rows.is_rowwise(network):
         return None
-    is_kept = np.all([each.swapaxes(0, 1).reshape(each.shape[1], -1).all(1) for each in defined], 0)
+    is_kept = np.all([domains.by_row(each).all(1) for each in defined], 0)
     feeds, outputs = ({name: x[:, is_kept] for name, x in side.items()} for side in (feeds, outputs))
     return Trial(network, feeds, outputs) if is_kept.any() else None
 
 
-def _is_rounding(expectation: Expectation, trial: Trial, value: ir.Value) -> bool:
-    """Far from its usual inputs, float32 alone may decide an answer, as it does the order of tiny scores."""
-
-    def rounded(
-        node: ir.Node, arrays: Sequence[tensor.Array], numbers: Mapping[str, int]
-    ) -> tuple[tensor.Array, ...]:
-        return tuple(
-            y.astype(node.results[0].dtype).astype(y.dtype) for y in evaluate.run(node, arrays, numbers)
-        )
-
-    with np.errstate(all="ignore"):
-        if expectation.is_unstable(value):
-            return True
-        return (
-            expectation.compare(value, rollout(trial.network, [value], trial.inputs, rounded)[value]).excess
-            > 1
-        )
-
-
-def _compare(name: str, trial: Trial, remedy: str, *, is_extreme: bool) -> tuple[float, float]:
+def _compare(
+    name: str, reference: reading.Reference, trial: Trial, remedy: str, *, is_extreme: bool
+) -> tuple[float, float]:
     """The largest error, and the most that the bound was widened."""
     ports = trial.network.outputs
     with np.errstate(all="ignore"):
-        expectation = Expectation(trial.network, [port.value for port in ports], trial.inputs)
+        expectation = Expectation(
+            trial.network, [x.value for x in ports], trial.inputs, is_extreme=is_extreme
+        )
         differences = {x: expectation.compare(x.value, trial.outputs[x.name]) for x in ports}
     for port, worst in differences.items():
-        if worst.excess > 1 and not (is_extreme and _is_rounding(expectation, trial, port.value)):
+        if worst.excess > 1:
+            from .first_difference import first_difference
+
             largest = max(float(np.abs(x.astype(np.float64)).max()) for x in trial.inputs.values())
             given = " and ".join(shapes.show(x.shape[1:]) for x in trial.inputs.values())
+            is_of_one_row = rows.is_rowwise(trial.network) and len(worst.place) > 1
+            picked = list(worst.place[1:2]) if is_of_one_row else slice(None)
+            layer = first_difference(
+                reference, trial.network, {key: x[:, picked] for key, x in trial.inputs.items()}
+            )
             raise errors.CheckError(
                 f"{name} gives {worst.got:.7g} for {port.name}{list(worst.place[1:])}, where its reading "
-                f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g} in {given}. {remedy}"
+                f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g} in {given}. {layer}{remedy}"
             )
     return max(worst.error for worst in differences.values()), expectation.scale

@@ -97,9 +97,8 @@ def _changes(values: dict[str, ir.Size], network: ir.Network) -> dict[str, ir.Si
 
 def _port(network: ir.Network, stated: Stated, source: str) -> ir.Port:
     ports = {port.name: port for port in network.inputs}
-    if len(ports) == 1:
-        # Targets rename a lone input, so their users know it by these names too.
-        ports = dict.fromkeys(("obs", "obs_0"), network.inputs[0]) | ports
+    if len(ports) == 1:  # its users know a lone input by its name in the forward, or in a target
+        return network.inputs[0]
     if stated.name not in ports:
         raise errors.RefusedError(
             f"--input {stated}: the network in {source} has no input '{stated.name}'. "

@@ -55,7 +55,7 @@ def with_defaults(name: str, given: Mapping[str, object]) -> dict[str, object]:
     return options | {"portable": True} if target.needs_portable else options
 
 
-def check_options(name: str, batch_size: int | None, opset: int, external_data: bool | None) -> None:
+def check_options(name: str, batch_size: int | None, opset: int | None, external_data: bool | None) -> None:
     """Refuse options that give a file which the consumer cannot load."""
     target = TARGETS[name]
     if target.needs_dynamic_batch and batch_size:
@@ -65,7 +65,7 @@ def check_options(name: str, batch_size: int | None, opset: int, external_data: 
         )
     if target.needs_one_file and external_data:
         raise errors.RefusedError(f"{target.consumer} loads one file only. Leave --external-data out.")
-    if target.newest_opset and opset > target.newest_opset:
+    if target.newest_opset and opset and opset > target.newest_opset:
         raise errors.RefusedError(
             f"{target.consumer} ships a runtime that cannot load opset {opset}. "
             f"Use --opset {target.newest_opset} or older."

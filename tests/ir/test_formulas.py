@@ -228,7 +228,7 @@ def test_comparisons_of_nan_are_false():
 
 def test_scattered_numbers_add_up():
     x, places = given(BATCH, 5), given(BATCH, 5, dtype="int64")
-    y = indexing.scatter(views.full([BATCH, 3], 0.0), 1, places, x, add=True)
+    y = indexing.scatter(views.full([BATCH, 3], 0.0), 1, places, x, combine="add")
     arrays = RANDOM.randn(4, 5).astype("float32"), RANDOM.randint(0, 3, (4, 5))
     assert_gives(graph_of([x, places], y), lambda a, b: np.einsum("bi,bij->bj", a, np.eye(3)[b]), arrays)
 

@@ -72,7 +72,7 @@ def test_the_manuals_spec_with_open_sizes(home, export, refused):
     assert model.outputs == {"logits": ["batch", "seq//2", 8]}
     for length in (2, 14):
         ids = np.arange(3 * length).reshape(3, -1) % 9
-        assert_close(model(ids), (tokens[ids] + positions[:length]).reshape(3, -1, 8))
+        assert_close(model({"ids": ids}), (tokens[ids] + positions[:length]).reshape(3, -1, 8))
     refused(home / "model.npz", "512", spec=home / "spec.yaml", input="ids=514")
     refused(home / "model.npz", "seq%2 == 0", spec=home / "spec.yaml", input="ids=7")
 

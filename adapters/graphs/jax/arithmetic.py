@@ -1,6 +1,7 @@
 """Primitives that compute on each number by itself, or along axes."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import get_args
 
@@ -21,6 +22,11 @@ _COMPARISONS: dict[str, ops.Comparison] = {
     "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
     "ge": "greater_equal",
 }  # fmt: skip
+
+
+def _running(combination: Callable[[Value, Value], Value], x: Value, axis: int, reverse: bool) -> Value:
+    return reductions.running(combination, x, axis, reverse)
+
 
 TABLE |= {name: partial(combine, kind) for name, kind in _COMBINATIONS.items()}
 TABLE |= {name: partial(compare, relation) for name, relation in _COMPARISONS.items()}
@@ -55,6 +61,15 @@ TABLE |= {
     "reduce_or": lambda x, axes: reductions.any_of(_truth_values(x), axes),
     "reduce_and": lambda x, axes: reductions.all_of(_truth_values(x), axes),
     "cumsum": lambda x, axis, reverse: reductions.running_sum(x, axis, reverse),
+    "cumprod": partial(_running, Value.__mul__),
+    "cummax": partial(_running, arithmetic.maximum),
+    "cummin": partial(_running, arithmetic.minimum),
+    "cumlogsumexp": partial(_running, arithmetic.logaddexp),
+    "lt_to": lambda a, b: logic(
+        "or", compare("less", a, b), compare("less", *map(arithmetic.is_nan, (a, b)))
+    ),
+    "le_to": lambda a, b: logic("or", compare("less_equal", a, b), arithmetic.is_nan(b)),
+    "cbrt": lambda x: arithmetic.sign(x) * arithmetic.power(arithmetic.absolute(x), 1 / 3),
     "argmax": lambda x, axes: reductions.arg_extreme("max", x, axes[0]),
     "argmin": lambda x, axes: reductions.arg_extreme("min", x, axes[0]),
 }

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...ir import Value, apply, as_value, ops, sizes
+from ...ir import Value, apply, as_value, ops
 from ...ir.formulas import arithmetic, indexing, views
 from ...ir.formulas.arithmetic import where
 from ...ir.shapes import Shape
@@ -129,13 +129,12 @@ def _is_along_axis(
 
 
 def _scatter(
-    kind: ops.Combination | None,
+    kind: ops.Accumulation | Literal["subtract"] | None,
     x: Value,
     updates: Value,
     *columns: Value,
     dimension_numbers: Dimensions,
     mode: str,
-    unique_indices: bool,
     unguarded: Sequence[int],
     index_shape: Shape,
     update_jaxpr: object = None,
@@ -176,23 +175,11 @@ def _scatter(
     starts[spare] = apply(ops.Expand(tuple(free)), starts[spare])
     access = access_to(x, starts, lengths, batching, rank)
     x, updates = views.permute(x, access.order), arranged(updates, labels, access.labels)
-    if kind in ("add", "subtract"):
-        updates = -updates if kind == "subtract" else updates
-    elif kind:
-        if not (unique_indices or sizes.product(free) == 1 or _are_distinct(starts, lengths)):
-            raise UnsupportedError("`.at[...].multiply`, `.min` or `.max` with indices that may repeat")
-        updates = arithmetic.combine(kind, indexing.index(x, access.indices), updates)
-    y = indexing.put(x, access.indices, updates, add=kind in ("add", "subtract"))
+    if kind == "subtract":
+        kind, updates = "add", -updates
+    y = indexing.put(x, access.indices, updates, kind)
     y = views.permute(y, [access.order.index(axis) for axis in range(y.rank)])
     return views.cut(y, spare, 0, -lengths[spare]) if is_inside else y
-
-
-def _are_distinct(starts: Mapping[int, Value], lengths: Shape) -> bool:
-    columns = [numbers for start in starts.values() if (numbers := code_numbers(start)) is not None]
-    if len(columns) < len(starts) or any(lengths[axis] != 1 for axis in starts):
-        return False
-    places = np.stack(np.broadcast_arrays(*columns), -1).reshape(-1, len(columns))
-    return len(np.unique(places, axis=0)) == len(places)
 
 
 TABLE |= {

@@ -3,13 +3,18 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
 
 from ... import ir
-from ...errors import OpenSizeError, RefusedError, SamplingError, ShapeError, UnsupportedError
-from ...ir import dtypes, sizes
+from ...errors import RefusedError, SamplingError, ShapeError, UnsupportedError
+from ...ir import dtypes
+from ...ir.formulas.spectra import Complex
+from .. import state
 from ..outputs import Key, Results
 from ..scope import Scope
-from . import arithmetic, indexing, layers, views, windows  # noqa: F401 (they fill the table)
+from . import arithmetic, complex_numbers, indexing, layers, loops, views, windows  # noqa: F401 (they fill the table)
 from .table import TABLE
 from .terms import Term, order
 
@@ -22,32 +27,55 @@ _IRRELEVANT = {
 
 
 class PrecisionError(UnsupportedError):
-    """The model computes in 16 bits, or with complex numbers."""
+    """The model computes in 16 bits."""
 
 
-class OpenScanError(OpenSizeError):
-    """A scan of an open length, which is no recurrent layer that ONNX has."""
+# A loop has several results.
+_Outcome: TypeAlias = ir.Value | Complex | Sequence[ir.Value] | RefusedError
 
 
 def run(ends: Mapping[Key, Term], scope: Scope, inputs: Sequence[ir.Value]) -> Results:
     """What cannot be exported spoils only the results that need it."""
-    values: dict[Term, ir.Value | RefusedError] = {}
-    for term in order(ends.values()):
+    given = {x: inputs[x.settings["place"]] for x in order(ends.values()) if x.primitive == "input"}
+    outcomes = _outcomes(scope, list(ends.values()), given)
+    return {key: _as_output(_real(outcome)) for key, outcome in zip(ends, outcomes, strict=True)}
+
+
+def _outcomes(scope: Scope, ends: Sequence[Term], given: Mapping[Term, ir.Value]) -> list[_Outcome]:
+    values: dict[Term, _Outcome] = dict(given)
+    for term in (x for x in order(ends, given) if x not in given):
         operands = [values[x] for x in term.inputs]
         if failure := next((x for x in operands if isinstance(x, RefusedError)), None):
             values[term] = failure
             continue
         try:
-            given = [x for x in operands if isinstance(x, ir.Value)]
-            value = (
-                inputs[term.settings["place"]] if term.primitive == "input" else _value(scope, term, given)
-            )
-            values[term] = ir.as_value(value, dtypes.of(term.dtype))
+            values[term] = _outcome(scope, term, operands)
         except (UnsupportedError, ShapeError) as error:
             if line := term.origin():
                 error.add_note(f"at {line}")
             values[term] = error
-    return {key: _as_output(values[term]) for key, term in ends.items()}
+    return [values[term] for term in ends]
+
+
+def _outcome(scope: Scope, term: Term, operands: Sequence[Any]) -> _Outcome:
+    if term.primitive == "result":
+        return ir.as_value(operands[0][term.settings["place"]])
+    if term.primitive in ("scan", "while"):
+
+        def evaluate(ends: Sequence[Term], given: dict[Term, ir.Value]) -> list[ir.Value]:
+            return [state.value_of(_real(x)) for x in _outcomes(scope, ends, given)]
+
+        return loops.run(term, [state.value_of(_real(x)) for x in operands], evaluate)
+    if term.primitive != "weight" and any("complex" in x.dtype for x in (term, *term.inputs)):
+        part = replace(term, dtype=complex_numbers.part_dtype(term))
+        return complex_numbers.value(term, operands, lambda reals: ir.as_value(_value(scope, part, reals)))
+    return ir.as_value(_value(scope, term, operands), dtypes.of(term.dtype))
+
+
+def _real(outcome: _Outcome) -> ir.Value | RefusedError:
+    if isinstance(outcome, ir.Value | RefusedError):
+        return outcome
+    return UnsupportedError("complex numbers in a result or a loop, where ONNX needs their parts")
 
 
 def _as_output(result: ir.Value | RefusedError) -> ir.Value | RefusedError:
@@ -67,10 +95,6 @@ def _value(scope: Scope, term: Term, operands: Sequence[ir.Value]) -> ir.Operand
             return ir.literal(term.settings["values"], dtypes.of(term.dtype))
         case "size":
             return ir.as_value(term.settings["size"])
-        case "scan":
-            raise OpenScanError(sizes.names(term.settings["length"]))
-        case "while":
-            raise UnsupportedError("a loop whose length depends on the data")
     if term.primitive.startswith(("random_", "threefry", "rng_")):
         raise SamplingError("a random sample")
     if term.primitive not in TABLE:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct, field
@@ -42,7 +42,7 @@ class Term(Struct, frozen=True, eq=False):
     @property
     def number(self) -> float | None:
         """Its value, if it is one number from the model's code."""
-        if self.primitive != "numbers" or self.shape:
+        if self.primitive != "numbers" or self.shape or "complex" in self.dtype:
             return None
         value = self.settings["values"][()]
         # The shortest digits that give the same float32: 0.01, and not 0.009999999776.
@@ -111,11 +111,11 @@ def expanded(x: Term, shape: Shape) -> Term:
     return x.becomes("expand", x, shape=shape) if is_repeated else reshaped(x, shape)
 
 
-def order(ends: Iterable[Term]) -> list[Term]:
+def order(ends: Iterable[Term], leaves: Container[Term] = ()) -> list[Term]:
     """The terms that these depend on, and they themselves, in the order in which the model runs them."""
     found, pending = set(), list(ends)
     while pending:
         if (term := pending.pop()) not in found:
             found.add(term)
-            pending += term.inputs
+            pending += () if term in leaves else term.inputs
     return sorted(found, key=lambda term: term.serial)

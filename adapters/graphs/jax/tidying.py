@@ -11,7 +11,7 @@ from ...ir.sizes import Relation
 from .terms import Term, counted, expanded, numbers, reshaped, unshaped
 
 _UNCHANGING = (
-    "copy", "copy_p", "stop_gradient", "name", "device_put", "sharding_constraint", "reshard", "real",
+    "copy", "copy_p", "stop_gradient", "name", "device_put", "sharding_constraint", "reshard",
 )  # fmt: skip
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_prod", "mean")
 # Primitives that work on each number by itself, with the NumPy function for numbers that are known.
@@ -98,7 +98,7 @@ def _pointwise(term: Term) -> Term:
 
 def _of_numbers(term: Term, inputs: list[Term]) -> Term | None:
     """Only the table knows JAX's integers where NumPy's differ: divided by 0, or made from a large float."""
-    if any(x.number is None for x in inputs):
+    if any(x.number is None for x in inputs) or "complex" in term.dtype:
         return None
     arrays = [x.settings["values"] for x in inputs]
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Turns a program into terms. Calls are inlined, loops are unrolled, and both sides of a cond are kept."""
+"""Turns a program into terms. Calls and counted loops are inlined, and both sides of a cond are kept."""
 
 import itertools
 from collections.abc import Hashable, Sequence
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ... import limits
 from ...ir import Dim
 from ...ir.tensor import Array
-from . import recurrent
+from . import loops, recurrent
 from .columns import with_columns
 from .fusing import fused
 from .program import Equation, Origin, Program, Variable
@@ -57,8 +57,8 @@ class _Unroller:
             return self.call(body, inputs, origin)
         if primitive == "scan":
             return self._scan(equation, inputs)
-        if primitive == "while" and (results := self._while(equation, inputs)):
-            return results
+        if primitive == "while":
+            return self._unrolled_while(equation, inputs) or self._while(equation, inputs)
         if primitive in ("sort", "top_k"):
             return self._ranked(equation, inputs)
         if primitive == "cond":
@@ -76,7 +76,7 @@ class _Unroller:
                 self._add("select", inputs, y, origin, axis=settings["axis"], index=index)
                 for index, y in enumerate(equation.outputs)
             ]
-        if len(equation.outputs) > 1 or primitive == "while":
+        if len(equation.outputs) > 1:
             return _unsupported(equation, inputs)
         return [self._add(primitive, inputs, y, origin, **settings) for y in equation.outputs]
 
@@ -84,12 +84,15 @@ class _Unroller:
         settings, origin = equation.settings, equation.origin
         body, held, carried = settings["jaxpr"], settings["num_consts"], settings["num_carry"]
         carry, sequences = inputs[held : held + carried], inputs[held + carried :]
-        if isinstance(settings["length"], Dim):
-            layer = recurrent.layer(
-                equation, carry, sequences, lambda step: self.call(body, [*inputs[:held], *step], origin)
+        length = settings["length"]
+
+        def step(given: list[Term]) -> list[Term]:
+            return self.call(body, [*inputs[:held], *given], origin)
+
+        if isinstance(length, Dim) or length * len(body.equations) > limits.OPERATIONS.most:
+            return recurrent.layer(equation, carry, sequences, step) or loops.scan(
+                equation, carry, sequences, step
             )
-            return layer or _unsupported(equation, inputs, length=settings["length"])
-        limits.OPERATIONS.check(settings["length"] * len(body.equations), "a scan, once it is unrolled,")
         times = range(settings["length"])
         history = {}
         for time in reversed(times) if settings["reverse"] else times:
@@ -97,7 +100,7 @@ class _Unroller:
                 self._add("select", [x], Variable(x.shape[1:], x.dtype), origin, axis=0, index=time)
                 for x in sequences
             ]
-            results = self.call(body, [*inputs[:held], *carry, *entries], origin)
+            results = step([*carry, *entries])
             carry, history[time] = results[:carried], results[carried:]
         stacks = [
             self._add("stack", [history[time][place] for time in times], y, origin, axis=0)
@@ -105,14 +108,25 @@ class _Unroller:
         ]
         return [*carry, *stacks]
 
-    def _while(self, equation: Equation, inputs: list[Term]) -> list[Term] | None:
-        """None unless numbers from the model's code say when it ends."""
+    def _while(self, equation: Equation, inputs: list[Term]) -> list[Term]:
+        settings, origin = equation.settings, equation.origin
+        first, second = settings["cond_nconsts"], settings["cond_nconsts"] + settings["body_nconsts"]
+        return loops.while_loop(
+            equation,
+            inputs[second:],
+            lambda carry: self.call(settings["cond_jaxpr"], [*inputs[:first], *carry], origin),
+            lambda carry: self.call(settings["body_jaxpr"], [*inputs[first:second], *carry], origin),
+        )
+
+    def _unrolled_while(self, equation: Equation, inputs: list[Term]) -> list[Term] | None:
+        """None unless numbers from the model's code say that it ends, and soon."""
         settings, origin = equation.settings, equation.origin
         first, second = settings["cond_nconsts"], settings["cond_nconsts"] + settings["body_nconsts"]
         body, carry, steps = settings["body_jaxpr"], inputs[second:], 0
         while goes_on := self.call(settings["cond_jaxpr"], [*inputs[:first], *carry], origin)[0].number:
             steps += len(body.equations) + 1
-            limits.OPERATIONS.check(steps, "a while_loop, once it is unrolled,")
+            if steps > limits.OPERATIONS.most:
+                return None
             carry = self.call(body, [*inputs[first:second], *carry], origin)
         return None if goes_on is None else carry
 
@@ -143,11 +157,10 @@ class _Unroller:
         return self._terms.setdefault(key, term)
 
 
-def _unsupported(equation: Equation, inputs: Sequence[Term], **settings: object) -> list[Term]:
+def _unsupported(equation: Equation, inputs: Sequence[Term]) -> list[Term]:
     """Terms that the table does not have. They matter only if an output needs them."""
     return [
-        applied(equation.primitive, inputs, y.shape, y.dtype, settings, equation.origin)
-        for y in equation.outputs
+        applied(equation.primitive, inputs, y.shape, y.dtype, {}, equation.origin) for y in equation.outputs
     ]
 
 

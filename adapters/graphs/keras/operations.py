@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from ...errors import UnsupportedError
 from ...formats.containers.checkpoint import Data
 from ...ir import Value, dtypes, ops
-from ...ir.formulas import arithmetic, products, reductions, views
+from ...ir.formulas import arithmetic, products, reductions, spectra, views
 from . import activations, arranging, attention, formulas
 from .arranging import along
 from .call import Call, Function, Table, listed
@@ -104,6 +104,22 @@ def cumsum(call: Call, x: Value, axis: int | None = None, dtype: str | None = No
     )
 
 
+def cumprod(call: Call, x: Value, axis: int | None = None, dtype: str | None = None) -> Value:
+    return reductions.running(
+        Value.__mul__, *along(cast(call, x, dtype or ("int32" if x.dtype == "bool" else None)), axis)
+    )
+
+
+def rfft(call: Call, x: Value, fft_length: int | None = None) -> list[Value]:
+    z = spectra.rfft(spectra.to_length(x, -1, fft_length or x.size(-1)), -1)
+    return [z.real, z.imag]
+
+
+def irfft(call: Call, x: list[Value], fft_length: int | None = None) -> Value:
+    length = fft_length or 2 * (x[0].size(-1) - 1)
+    return spectra.irfft(spectra.Complex(*x), -1, length) / length
+
+
 def _sorted(x: Value, axis: int | None) -> tuple[Value, Value]:
     x, axis = along(x, axis)
     return reductions.top_k(x, x.size(axis), axis, largest=False)
@@ -169,7 +185,7 @@ def _camel(name: str) -> str:
 _FUNCTIONS: dict[str, ops.Function] = {
     "Arccos": "acos", "Arcsin": "asin", "Arctan": "atan", "Ceil": "ceil", "Cos": "cos", "Cosh": "cosh",
     "Erf": "erf", "Floor": "floor", "Log": "log", "Reciprocal": "reciprocal", "Sin": "sin",
-    "Sinh": "sinh", "Sqrt": "sqrt", "Tan": "tan",
+    "Arcsinh": "asinh", "Arccosh": "acosh", "Arctanh": "atanh", "Sinh": "sinh", "Sqrt": "sqrt", "Tan": "tan",
 }  # fmt: skip
 _COMBINATIONS: dict[str, ops.Combination] = {
     "Add": "add", "FloorDivide": "floor_divide", "Maximum": "maximum", "Minimum": "minimum",
@@ -187,6 +203,16 @@ OPERATIONS: Table = {
     },
     **dict.fromkeys(("Abs", "Absolute"), _unary(arithmetic.absolute)),
     **dict.fromkeys(("Divide", "TrueDivide"), _binary(lambda a, b: a / b)),
+    "Arctan2": _binary(arithmetic.atan2),
+    "Logaddexp": _binary(lambda a, b: arithmetic.logaddexp(*map(arithmetic.as_float, (a, b)))),
+    "Hypot": _binary(lambda a, b: arithmetic.hypot(*map(arithmetic.as_float, (a, b)))),
+    "Cumprod": cumprod,
+    "Isnan": _unary(arithmetic.is_nan),
+    "Isinf": _unary(arithmetic.is_inf),
+    "Isfinite": _unary(arithmetic.is_finite),
+    "Trunc": _unary(arithmetic.trunc),
+    "RFFT": rfft,
+    "IRFFT": irfft,
     "All": _over_axes(reductions.all_of),
     "Amax": _reduction("max"),
     "Amin": _reduction("min"),

@@ -1,15 +1,15 @@
 """Layers that bring an image to another size."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ... import ir
 from ...formats.containers.checkpoint import Data
 from ...ir import Size, Value, dtypes, ops, shapes, sizes
-from ...ir.formulas import arithmetic, indexing, products, reductions, views
-from ...ir.formulas.arithmetic import cast, compare, where
+from ...ir.formulas import arithmetic, indexing, sampling, views
+from ...ir.formulas.arithmetic import cast
 from . import windows
 from .call import Call, Table, channels, image_axes, listed
 
@@ -108,41 +108,17 @@ def _interpolated(
         call.note("expect bicubic resizing as Keras does it on JAX; its other back ends differ a little")
     for axis, new in zip(image_axes(x, data_format), size, strict=True):
         if new != x.shape[axis]:
-            shares = cast(_shares(x.shape[axis], new, _KERNELS[interpolation], antialias), x.dtype)
-            x = views.move_axis(products.matmul(views.move_axis(x, axis, -1), shares), -1, axis)
+            ratio = cast(x.shape[axis], "float64") / cast(new, "float64")
+            x = sampling.resampled(x, axis, new, ratio, _KERNELS[interpolation], antialias)
     return x
 
 
-def _cubic(distance: Value) -> Value:
-    near = (1.5 * distance - 2.5) * distance * distance + 1
-    far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
-    return where(compare("less", distance, 1), near, where(compare("less", distance, 2), far, 0))
-
-
-def _lanczos(radius: int) -> Callable[[Value], Value]:
-    def kernel(distance: Value) -> Value:
-        angle = arithmetic.maximum(distance, 1e-9) * math.pi  # its limit at 0 is 1
-        waves = arithmetic.function("sin", angle) * arithmetic.function("sin", angle / radius)
-        return where(compare("less", distance, radius), radius * waves / (angle * angle), 0)
-
-    return kernel
-
-
-_KERNELS: dict[str, Callable[[Value], Value]] = {
-    "bilinear": lambda distance: arithmetic.maximum(1 - distance, 0),
-    "bicubic": _cubic,
-    "lanczos3": _lanczos(3),
-    "lanczos5": _lanczos(5),
+_KERNELS: dict[str, sampling.Kernel] = {
+    "bilinear": sampling.triangle,
+    "bicubic": sampling.cubic,
+    "lanczos3": partial(sampling.lanczos, 3),
+    "lanczos5": partial(sampling.lanczos, 5),
 }
-
-
-def _shares(old: Size, new: Size, kernel: Callable[[Value], Value], antialias: bool) -> Value:
-    """[old, new]: how much of each old entry goes into each new one. The shares inside the image sum to 1."""
-    ratio = cast(old, "float64") / cast(new, "float64")
-    places = (cast(views.arange(new), "float64") + 0.5) * ratio - 0.5
-    distance = arithmetic.absolute(views.unsqueeze(views.arange(old), 1) - places)
-    shares = kernel(distance / arithmetic.maximum(ratio, 1) if antialias else distance)
-    return shares / reductions.reduce("sum", shares, [0])
 
 
 def center_crop(call: Call, data: Value, height: int, width: int, data_format: str | None = None) -> Value:

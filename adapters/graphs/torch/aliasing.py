@@ -83,7 +83,11 @@ def perhaps_shared(call: Call, item: int | None) -> Argument:
         return operands[0] if isinstance(operands, list) and len(operands) == 1 else None
     if name in _OF_LISTS:
         return first[item] if isinstance(first, list) and item is not None else first
-    may_share = name in VIEWS or name in (*_RESHAPES, *CASTS, "contiguous") or name not in TABLE
+    may_share = (
+        name in VIEWS
+        or name in (*_RESHAPES, *CASTS, "contiguous", "sum_to_size", "view_as_complex")
+        or name not in TABLE
+    )
     return first if may_share else None
 
 

@@ -1,16 +1,20 @@
 """Calls the aten table for a reader, and keeps track of what is written in place."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ...errors import RefusedError, UnsupportedError
-from ...ir import Dtype, Value, as_value, dtypes, shapes
+from ...ir import Dtype, Value, as_value, dtypes, literal, shapes
+from ...ir.formulas.spectra import Complex
 from ...ir.tensor import Tensor
+from ..outputs import Results
 from ..scope import Scope
-from . import aliasing
+from . import aliasing, padding
 from .aliasing import Call
-from .aten import TABLE
-from .aten.table import Argument, TrainingModeError
+from .aten import TABLE, special
+from .aten.packing import BatchSizes
+from .aten.special import Special
+from .aten.table import VIEWS, Argument, TrainingModeError
 from .handles import Content, Handle
 
 __all__ = ["Calls", "Content", "Handle"]
@@ -42,6 +46,7 @@ class Calls:
         self.scope = scope
         self._stored: dict[str, Handle] = {}
         self._views: list[Handle] = []
+        self._packings: list[BatchSizes] = []
         # A view that could not be made, with the tensors whose memory it may have shared.
         self._lost_views: dict[RefusedError, list[Handle]] = {}
 
@@ -61,7 +66,13 @@ class Calls:
         """The handle of a tensor that the model's code makes, and that no checkpoint holds."""
         return self._name(name, self.scope.unstored(name, tensor), tensor.dtype)
 
-    def rebind(self, path: str, content: Content) -> None:
+    def complex_numbers(self, tensor: Tensor) -> Handle:
+        """The handle of complex numbers from the model's code. One alone stands for a Python number."""
+        dtype: Dtype = "float64" if tensor.dtype == "complex128" and tensor.shape else "float32"
+        numbers = tensor.read()
+        return Handle(Complex(literal(numbers.real, dtype), literal(numbers.imag, dtype)), None, dtype)
+
+    def rebind(self, path: str, content: Value | RefusedError) -> None:
         """An attribute now names another tensor. Handles of the old one keep what they hold."""
         self.scope.written[path] = content
         if isinstance(content, RefusedError):
@@ -75,10 +86,23 @@ class Calls:
         return self._stored[path]
 
     def now(self, handle: Argument) -> Argument:
-        """What a handle holds, after all writes so far. Anything else is handed back."""
+        """What a handle holds, after all writes so far, as a value or an error.
+
+        Anything else is handed back.
+        """
         if isinstance(handle, list | tuple):
-            return [item.now() if isinstance(item, Handle) else item for item in handle]
-        return handle.now() if isinstance(handle, Handle) else handle
+            return [self.now(item) if isinstance(item, Handle) else item for item in handle]
+        content = _content(handle)
+        return special.refusal(content) if isinstance(content, Special) else content
+
+    def shaped_like(self, handle: Argument) -> Argument:
+        """As `now`, for a question about its shape."""
+        content = _content(handle)
+        return special.shaped_like(content) if isinstance(content, Special) else content
+
+    def finished(self, results: Results) -> Results:
+        """The results of a whole pass."""
+        return padding.to_full_length(self.scope, results, self._packings) if self._packings else results
 
     def call(self, name: str, arguments: Sequence[Argument], keywords: Mapping[str, Argument]) -> Argument:
         call = Call(name, arguments, keywords)
@@ -113,22 +137,26 @@ class Calls:
             return
         if isinstance(content, Value):  # a tensor keeps its dtype
             content = as_value(content, handle.computed_as)
+        elif isinstance(content, Special) and type(content) is not type(handle.content):
+            content = special.refusal(content)
         if handle.base:
             self.write(handle.base, handle.written_back(handle.base.now(), content))
         handle.content, handle.version = content, handle.root.version + (handle.base is None)
         if handle.path:
-            self.scope.written[handle.path] = content
+            self.scope.written[handle.path] = self.now(handle)
 
     def _apply(self, call: Call) -> Argument:
-        given = [self.now(x) for x in call.arguments]
-        named = {key: self.now(x) for key, x in call.keywords.items()}
-        for argument in (*given, *named.values()):
-            for x in argument if isinstance(argument, list) else [argument]:
-                if isinstance(x, RefusedError):
-                    return x
+        given = [_content(x) for x in call.arguments]
+        named = {key: _content(x) for key, x in call.keywords.items()}
+        items = [
+            x for each in (*given, *named.values()) for x in (each if isinstance(each, list) else [each])
+        ]
+        if error := next((x for x in items if isinstance(x, RefusedError)), None):
+            return error
         try:
             with shapes.assumptions() as assumed:
-                result = _look_up(call.name, given, named)
+                function = special.function_for(call.name, items, named.get("dtype")) or _look_up(call.name)
+                result = _applied(function, call.name, given, named)
         except UnsupportedError as error:
             return error
         self.scope.net.conditions += assumed
@@ -138,6 +166,8 @@ class Calls:
         base = aliasing.perhaps_shared(call, item)
         if isinstance(result, RefusedError):
             return self._lost_view(result, base)
+        if isinstance(result, Special) or (isinstance(result, Value) and _holds_special(base)):
+            return self._special_result(result, base, call, item)
         if not isinstance(result, Value):
             return result
         handle = Handle(
@@ -148,6 +178,19 @@ class Calls:
         if is_shared and call.name in (*_HAND_BACK, *aliasing.CASTS):
             return base
         self._make_view(handle, base, call, item, bool(is_shared))
+        return handle
+
+    def _special_result(
+        self, result: Value | Special, base: Argument, call: Call, item: int | None
+    ) -> Handle:
+        """Only a plain view of a complex tensor is known to share its memory."""
+        if isinstance(result, BatchSizes):
+            self._packings.append(result)
+        like = special.shaped_like(result) if isinstance(result, Special) else result
+        dtype: Dtype = like.dtype if isinstance(like, Value) else "float32"
+        handle = Handle(result, None if isinstance(result, Complex) else dtype, dtype)
+        if isinstance(base, Handle):
+            self._make_view(handle, base, call, item, isinstance(result, Complex) and call.name in VIEWS)
         return handle
 
     def _make_view(self, handle: Handle, base: Handle, call: Call, item: int | None, is_sure: bool) -> None:
@@ -193,14 +236,30 @@ class Calls:
         return handle
 
 
-def _look_up(name: str, given: list[Argument], named: dict[str, Argument]) -> Argument:
+def _content(x: Argument) -> Argument:
+    if isinstance(x, list | tuple):
+        return [item.now() if isinstance(item, Handle) else item for item in x]
+    return x.now() if isinstance(x, Handle) else x
+
+
+def _holds_special(handle: Argument) -> bool:
+    return isinstance(handle, Handle) and isinstance(handle.content, Special)
+
+
+def _look_up(name: str) -> Callable[..., Argument]:
     if name in _DATA_DEPENDENT:
         raise UnsupportedError(f"`torch.{name}`, and so a shape or a branch that depends on the data")
     if name in _TRAINING:
         raise TrainingModeError(_TRAINING[name])
     if name not in TABLE:
         raise UnsupportedError(f"`torch.{name}`")
+    return TABLE[name]
+
+
+def _applied(
+    function: Callable[..., Argument], name: str, given: list[Argument], named: dict[str, Argument]
+) -> Argument:
     try:
-        return TABLE[name](*given, **named)
+        return function(*given, **named)
     except TypeError as error:
         raise UnsupportedError(f"`torch.{name}` with these arguments") from error

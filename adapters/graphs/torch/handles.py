@@ -12,9 +12,11 @@ from typing import TypeAlias
 
 from ...errors import RefusedError, ShapeError, UnsupportedError
 from ...ir import Dtype, Value, apply, ops
-from ...ir.formulas import indexing, views
+from ...ir.formulas import indexing, spectra, views
+from ...ir.formulas.spectra import Complex
+from .aten.special import Special
 
-Content: TypeAlias = Value | RefusedError
+Content: TypeAlias = Value | Special | RefusedError
 
 
 @dataclass(eq=False)
@@ -52,8 +54,10 @@ class Handle:
             base = self.base.now()
             if isinstance(base, RefusedError):
                 self.content = base
+            elif self.view and isinstance(base, Value | Complex):
+                self.content = spectra.each_part(base, self.view)
             else:
-                self.content = self.view(base) if self.view else self._unsure()
+                self.content = self._unsure()
             self.version = version
         return self.content
 
@@ -66,7 +70,12 @@ class Handle:
         if not self.view or self.overlaps:
             return self._unsure()
         try:
-            return _written_back(self.view, base, content)
+            if isinstance(base, Complex) and isinstance(content, Complex):
+                pairs = (base.real, content.real), (base.imag, content.imag)
+                return Complex(*(_written_back(self.view, *pair) for pair in pairs))
+            if isinstance(base, Value) and isinstance(content, Value):
+                return _written_back(self.view, base, content)
+            return self._unsure()
         except (ShapeError, UnsupportedError) as error:
             return error
 

@@ -192,3 +192,16 @@ def shift_right(x: Value, bits: Operand) -> Value:
     halved = combine("floor_divide", x, 2)
     shifted = combine("floor_divide", halved, combine("power", cast(2, x.dtype), maximum(bits, 1) - 1))
     return where(compare("equal", bits, 0), x, shifted)
+
+
+def copysign(x: Operand, sign_of: Operand) -> Value:
+    size = absolute(as_float(x))
+    return size * where(is_negative(as_value(sign_of)), cast(-1, size.dtype), 1)
+
+
+def hypot(a: Value, b: Value) -> Value:
+    """The squares themselves could overflow."""
+    a, b = absolute(a), absolute(b)
+    longer, shorter = maximum(a, b), minimum(a, b)
+    ratio = where(compare("equal", a, b), 1, shorter / longer)
+    return longer * sqrt(ratio * ratio + 1)

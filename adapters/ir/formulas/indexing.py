@@ -8,15 +8,43 @@ from ...errors import UnsupportedError
 from .. import consulting, ops, shapes, sizes
 from ..graph import Operand, Value, apply, as_value, literal
 from ..sizes import Size
-from . import views
+from . import arithmetic, views
 from .arithmetic import cast, compare, where
+
+_LONGEST_AXIS = 1 << 28
 
 
 def take(x: Value, axis: int, indices: Value) -> Value:
     """The entries of one axis at the indices, whose shape takes that axis's place."""
+    if x.op == ops.Take(x.axis(axis)) and _undoes(indices, x.node.inputs[1]):
+        return x.node.inputs[0]
     if x.constant and x.is_float and x.rank == 2 and x.axis(axis) == 0 and not indices.constant:
         return apply(ops.Embedding(), indices, x)
     return apply(ops.Take(x.axis(axis)), x, indices)
+
+
+def is_sorting(order: Value) -> bool:
+    """Whether these are the indices that sort a vector, so that each is there once."""
+    return isinstance(order.op, ops.TopK) and order.rank == 1 and order.shape == order.node.inputs[0].shape
+
+
+def _undoes(indices: Value, order: Value) -> bool:
+    """Whether they take back a sorting, as after the rows of a batch have been sorted by their lengths."""
+    if not is_sorting(order) or indices.shape != order.shape:
+        return False
+    if isinstance(indices.op, ops.TopK):
+        return not indices.op.largest and indices.node.inputs[0] is order
+    is_scattered = indices.op == ops.Scatter(axis=0) and indices.node.inputs[1] is order
+    return is_scattered and _counts_up(indices.node.inputs[2])
+
+
+def _counts_up(x: Value) -> bool:
+    """Whether it holds 0, 1, 2 and so on."""
+    if x.constant and not x.constant.origins:
+        return np.array_equal(x.constant.read().ravel(), np.arange(x.constant.size))
+    while isinstance(x.op, ops.Reshape):
+        x = x.node.inputs[0]
+    return isinstance(x.op, ops.Range)
 
 
 def gather(x: Value, axis: int, indices: Value) -> Value:
@@ -34,16 +62,18 @@ def take_along_axis(x: Value, axis: int, indices: Value) -> Value:
     return gather(x, axis, indices)
 
 
-def scatter(x: Value, axis: int, indices: Value, updates: Operand, add: bool = False) -> Value:
+def scatter(
+    x: Value, axis: int, indices: Value, updates: Operand, combine: ops.Accumulation | None = None
+) -> Value:
     """torch's scatter: the indices and the updates may be smaller than x on the other axes too."""
     new = as_value(updates, x.dtype)
     for other, size in enumerate(indices.shape if new.rank else ()):
         new = views.cut(new, other, 0, size)
     for other, size in enumerate(indices.shape):
         if other != x.axis(axis) and shapes.is_known((size, x.size(other))) and size != x.size(other):
-            part = scatter(views.cut(x, other, 0, size), axis, indices, new, add)
+            part = scatter(views.cut(x, other, 0, size), axis, indices, new, combine)
             return put_slice(x, part, other, 0, size)
-    return apply(ops.Scatter(add, axis=x.axis(axis)), x, indices, views.expand(new, indices.shape))
+    return apply(ops.Scatter(combine, axis=x.axis(axis)), x, indices, views.expand(new, indices.shape))
 
 
 def put_slice(
@@ -82,7 +112,9 @@ def index(x: Value, indices: Sequence[Value | None]) -> Value:
     return take(merged, first, _flattened(x.shape[first:], given))
 
 
-def put(x: Value, indices: Sequence[Value | None], new: Value, add: bool = False) -> Value:
+def put(
+    x: Value, indices: Sequence[Value | None], new: Value, combine: ops.Accumulation | None = None
+) -> Value:
     """x, with what `index` would pick replaced by `new`, which is broadcast to that."""
     moved, given, first = _side_by_side(x, indices)
     if first == 0 and len(given) > 1 and _picks_own_rows(moved, given):
@@ -97,7 +129,7 @@ def put(x: Value, indices: Sequence[Value | None], new: Value, add: bool = False
     while new.rank > len(shape) and new.shape[0] == 1:
         new = views.squeeze(new, [0])
     updates = views.reshape(views.expand(new, shape), places.shape)
-    y = views.reshape(scatter(merged, axis, places, updates, add), moved.shape)
+    y = views.reshape(scatter(merged, axis, places, updates, combine), moved.shape)
     order = _indexed_first(x, _by_axis(indices))
     return y if moved is x else views.permute(y, [order.index(axis) for axis in range(x.rank)])
 
@@ -142,15 +174,8 @@ def _flattened(shape: shapes.Shape, indices: Sequence[Value]) -> Value:
 
 def _picks_own_rows(x: Value, indices: Sequence[Value]) -> bool:
     """Whether it is x[arange(len(x)), ...], which keeps the rows of a batch apart."""
-    rows = source = indices[0]
-    shape = shapes.broadcast(*(each.shape for each in indices))
-    if rows.shape != (x.shape[0], *[1] * (len(shape) - 1)) or shape[0] != x.shape[0]:
-        return False
-    while isinstance(source.op, ops.Reshape):
-        source = source.node.inputs[0]
-    if rows.constant and not rows.constant.origins:
-        return np.array_equal(rows.constant.read().ravel(), np.arange(rows.constant.size))
-    return isinstance(source.op, ops.Range)
+    rows, shape = indices[0], shapes.broadcast(*(each.shape for each in indices))
+    return rows.shape == (x.shape[0], *[1] * (len(shape) - 1)) and shape[0] == x.shape[0] and _counts_up(rows)
 
 
 def _within_rows(x: Value, indices: Sequence[Value]) -> tuple[Value, Value, shapes.Shape]:
@@ -160,3 +185,22 @@ def _within_rows(x: Value, indices: Sequence[Value]) -> tuple[Value, Value, shap
     flat = views.expand(_flattened(x.shape[1:], indices[1:]), shape)
     column = views.reshape(flat, [shape[0], sizes.product(shape[1:]), *[1] * len(rest)])
     return rows, views.expand(column, [-1, -1, *rest]), (*shape, *rest)
+
+
+def search_sorted(entries: Value, x: Value, is_right: bool) -> Value:
+    """Where each number belongs on the last axis of `entries`, by halving.
+
+    It goes after its equals `is_right`.
+    """
+    length = entries.size(-1)
+    low, high = (views.full(x.shape, end, "int64") for end in (0, length))
+    for _ in range(int(min(sizes.bounds(length)[1], _LONGEST_AXIS)).bit_length()):
+        middle = arithmetic.combine("truncate_divide", low + high, 2)
+        inside = arithmetic.minimum(middle, length - 1)
+        found = take(entries, 0, inside) if entries.rank == 1 else gather(entries, -1, inside)
+        is_before = compare("greater" if is_right else "greater_equal", found, x)
+        low, high = (
+            where(is_before, low, arithmetic.minimum(middle + 1, high)),
+            where(is_before, middle, high),
+        )
+    return low

@@ -1,10 +1,10 @@
 """Computing along axes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
-from .. import ops, shapes, sizes
+from .. import loops, ops, shapes, sizes
 from ..graph import Value, apply
 from ..sizes import Size
 from . import arithmetic, indexing, views
@@ -32,6 +32,27 @@ def running_sum(x: Value, axis: int, is_reversed: bool = False) -> Value:
     if is_reversed:
         return views.reverse(running_sum(views.reverse(x, axis), axis), axis)
     return apply(ops.RunningSum(axis=x.axis(axis)), x) if x.rank else x
+
+
+def running(
+    combine: Callable[[Value, Value], Value], x: Value, axis: int, is_reversed: bool = False
+) -> Value:
+    """Each entry combined with all before it. `combine` takes the earlier first, and must be associative."""
+    if is_reversed:
+        return views.reverse(running(combine, views.reverse(x, axis), axis), axis)
+    if not isinstance(length := x.size(axis), int):
+
+        def step(total: Value, entry: Value, place: Value) -> list[Value]:
+            return [where(compare("equal", place, 0), entry, combine(total, entry))] * 2
+
+        entries = views.move_axis(x, axis, 0)
+        _, totals = loops.scan(step, [views.select(entries, 0, 0)], [entries, views.arange(length)])
+        return views.move_axis(totals, 0, axis)
+    reach = 1
+    while reach < length:  # each round doubles the number of entries that a total holds
+        later = combine(views.cut(x, axis, 0, -reach), views.cut(x, axis, reach))
+        x, reach = views.concat([views.cut(x, axis, 0, reach), later], axis), 2 * reach
+    return x
 
 
 def softmax(x: Value, axis: int, log: bool = False) -> Value:

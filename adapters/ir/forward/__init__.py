@@ -4,6 +4,6 @@ It shares no code with the ONNX builder.
 """
 
 from .functions import activate, converted, widened
-from .operations import run
+from .operations import run, run_loop
 
-__all__ = ["activate", "converted", "run", "widened"]
+__all__ = ["activate", "converted", "run", "run_loop", "widened"]

@@ -28,6 +28,11 @@ def _log_softmax(x: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 
+def _threshold_relu(x: Array, slope: float, edge: float, cap: float) -> Array:
+    """The edge is a float32, and so an input of 0.3 is not above an edge of 0.3."""
+    return np.where(x > np.float32(edge), np.minimum(x, cap), slope * (x - edge))
+
+
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "identity": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -47,7 +52,7 @@ _ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "hard_sigmoid": lambda x, slope: np.clip(slope * x + 0.5, 0, 1),
     "hard_swish": lambda x, slope: x * np.clip(slope * x + 0.5, 0, 1),
     "hard_tanh": np.clip,
-    "threshold_relu": lambda x, slope, edge, cap: np.where(x > edge, np.minimum(x, cap), slope * (x - edge)),
+    "threshold_relu": _threshold_relu,
     "softmax": lambda x: np.exp(_log_softmax(x)),
     "log_softmax": _log_softmax,
 }

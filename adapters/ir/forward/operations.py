@@ -1,14 +1,18 @@
 """The table from operations to NumPy."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import assert_never
 
 import numpy as np
 
+from ...errors import EndlessError
 from .. import ops, shapes
 from ..tensor import Array
 from . import layers, windows
 from .functions import activate, combine, converted, math_function
+
+_MOST_TURNS = 10_000
 
 
 def run(op: ops.Op, inputs: Sequence[Array]) -> tuple[Array, ...]:
@@ -19,7 +23,28 @@ def run(op: ops.Op, inputs: Sequence[Array]) -> tuple[Array, ...]:
     with np.errstate(all="ignore"):
         if isinstance(op, ops.Recurrent):
             return layers.recurrent(op, op.named(inputs))
+        if isinstance(op, ops.Loop):
+            return run_loop(op, inputs, run)
         return (np.asarray(_single(op, inputs)),)
+
+
+def run_loop(
+    op: ops.Loop, inputs: Sequence[Array], step: Callable[[ops.Op, Sequence[Array]], Sequence[Array]]
+) -> tuple[Array, ...]:
+    carries, sequences, rest = op.parts(inputs)
+    history = []
+    for turn in range(len(sequences[0])) if op.kind == "scan" else itertools.count():
+        if op.kind == "while" and not carries[0]:
+            break
+        if op.kind == "while" and turn == _MOST_TURNS:
+            raise EndlessError(
+                f"a loop of the model does not end within {_MOST_TURNS:,} turns on the inputs that it was "
+                "checked on. Have its condition count the turns too."
+            )
+        results = op.walk([*carries, *(x[turn] for x in sequences), *rest], step)
+        carries = results[: op.carried]
+        history.append(results[op.carried :])
+    return (*carries, *map(np.stack, zip(*history, strict=True)))
 
 
 def _single(op: ops.Op, inputs: Sequence[Array]) -> Array:
@@ -52,6 +77,13 @@ def _single(op: ops.Op, inputs: Sequence[Array]) -> Array:
             return np.asarray(np.minimum(np.maximum(x, inputs[1]), inputs[2]))
         case ops.PRelu():
             return np.where(x > 0, x, inputs[1] * x)
+        case ops.Quantize():
+            # As the frameworks do it: in float32, and with the scale's inverse.
+            steps = np.rint(x.astype(np.float32) * (1 / inputs[1].astype(np.float32)))
+            held = np.iinfo(inputs[2].dtype)
+            return np.asarray((steps + inputs[2]).clip(held.min, held.max), inputs[2].dtype)
+        case ops.Dequantize():
+            return np.asarray((x.astype(np.float64) - inputs[2]) * inputs[1])
         case ops.Reduce(reduction, axes, keep):
             reduce = np.prod if reduction == "product" else getattr(np, reduction)
             return np.asarray(reduce(x, axes, keepdims=keep)).astype(x.dtype)
@@ -96,6 +128,8 @@ def _single(op: ops.Op, inputs: Sequence[Array]) -> Array:
             return windows.pool(op, x)
         case ops.Resize():
             return windows.resize(op, x)
+        case ops.GridSample():
+            return windows.grid_sample(op, *inputs)
         case ops.OneHot(sizes, start):
             picks = x.reshape(len(x), -1) - start
             return np.hstack([picks[:, [i]] == np.arange(n) for i, n in enumerate(sizes)]).astype(np.float64)
@@ -105,7 +139,7 @@ def _single(op: ops.Op, inputs: Sequence[Array]) -> Array:
             return np.asarray(best[0]) if is_scalar else np.stack(best, 1)
         case ops.Positive():
             return (x > 0).astype(np.int64)
-    if isinstance(op, ops.Input | ops.Constant | ops.Recurrent | ops.Composite):
+    if isinstance(op, ops.Input | ops.Constant | ops.Recurrent | ops.Loop | ops.Composite):
         raise TypeError(f"{type(op).__name__} is not computed here")
     assert_never(op)
 
@@ -114,8 +148,8 @@ def _scatter(op: ops.Scatter, x: Array, indices: Array, updates: Array) -> Array
     places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[op.axis] = indices
     y = x.copy()
-    if op.add:
-        np.add.at(y, tuple(places), updates)
+    if op.combine:
+        getattr(np, op.combine).at(y, tuple(places), updates)
     else:
         y[tuple(places)] = updates
     return y

@@ -101,3 +101,26 @@ def _cubic(distance: Array) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.asarray(np.where(distance <= 1, near, far))
+
+
+def grid_sample(op: ops.GridSample, x: Array, grid: Array) -> Array:
+    """Between the four entries round each place."""
+    rows, columns = (_neighbours(op, grid[..., 1 - axis], size) for axis, size in enumerate(x.shape[2:]))
+    samples = np.arange(len(x))[:, None, None]
+    corners = itertools.product(rows, columns)
+    total = sum(x[samples, :, i, j] * (down * across)[..., None] for (i, down), (j, across) in corners)
+    return np.moveaxis(np.asarray(total), -1, 1)
+
+
+def _neighbours(op: ops.GridSample, grid: Array, size: int) -> list[tuple[Array, Array]]:
+    """The index and the share of the entries before and after each place."""
+    start, span = (0, size - 1) if op.align_corners else (-0.5, size)
+    places = (grid + 1) / 2 * span
+    if op.padding == "reflection" and span:
+        places = span - np.abs(places % (2 * span) - span)
+    places = places + start if op.padding == "zeros" else (places + start).clip(0, size - 1)
+    found = []
+    for index in (np.floor(places), np.floor(places) + 1):
+        share = (1 - np.abs(places - index)) * ((index >= 0) & (index < size))
+        found.append((np.nan_to_num(index).clip(0, size - 1).astype(np.int64), share))
+    return found

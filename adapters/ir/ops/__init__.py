@@ -11,13 +11,24 @@ from .axes import *
 from .base import *
 from .elementwise import *
 from .layers import *
+from .loops import *
 from .policies import *
 from .recurrent import *
 from .sources import *
 from .windows import *
 
 Op: TypeAlias = (
-    SourceOp | ArrangingOp | ElementwiseOp | AxisOp | LayerOp | WindowOp | PolicyOp | Recurrent | Resume
+    SourceOp
+    | ArrangingOp
+    | ElementwiseOp
+    | AxisOp
+    | LayerOp
+    | WindowOp
+    | PolicyOp
+    | GridSample
+    | Loop
+    | Recurrent
+    | Resume
 )
 
 # Those that are never primitive. The others are, once `is_composite` is false.

@@ -12,6 +12,7 @@ from .base import MANY, AlongAxis, AnySize, Operation, Typing
 
 # Before and after. As a tuple of two inside a union it would crash msgspec 0.23.
 Margins: TypeAlias = Annotated[tuple[AnySize, ...], Meta(min_length=2, max_length=2)]
+Accumulation: TypeAlias = Literal["add", "multiply", "maximum", "minimum"]
 
 
 class Arranging(Operation, frozen=True):
@@ -137,14 +138,14 @@ class Gather(AlongAxis, frozen=True):
 class Scatter(AlongAxis, frozen=True):
     """The reverse of a gather: the first input, with the third put at the indices in the second.
 
-    Of several numbers for one place the last is kept, unless all are to be added to what is there.
+    Of several numbers for one place the last is kept, unless all are to `combine` with what is there.
     """
 
     tag = "scatter"
     arity = (3, 3)
     typing = ("common", "index", "common")
 
-    add: bool = False
+    combine: Accumulation | None = None
 
     def shape_of(self, *inputs: Shape) -> Shape:
         x, indices, updates = inputs
@@ -153,7 +154,7 @@ class Scatter(AlongAxis, frozen=True):
         return x
 
     def terms(self, *inputs: tuple[int, ...]) -> int:
-        return inputs[1][self.axis] if self.add else 1
+        return inputs[1][self.axis] if self.combine in ("add", "multiply") else 1
 
 
 def _require_indices(x: Shape, indices: Shape, axis: int) -> None:

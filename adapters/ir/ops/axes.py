@@ -31,6 +31,10 @@ class Reduce(Operation, frozen=True):
     def terms(self, *inputs: tuple[int, ...]) -> int:
         return 1 if self.kind in ("max", "min") else math.prod(inputs[0][axis] for axis in self.axes)
 
+    @property
+    def has_limited_domain(self) -> bool:
+        return self.kind == "product"
+
 
 class RunningSum(AlongAxis, frozen=True):
     """Each entry plus all before it."""

@@ -1,7 +1,7 @@
 """What every operation states about itself."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from msgspec import Meta, Struct
@@ -59,6 +59,9 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
     def dtype_of(self, *inputs: Dtype) -> Dtype:
         return inputs[0]
 
+    def dtypes_of(self, *inputs: Dtype) -> Sequence[Dtype]:
+        return [self.dtype_of(*inputs)]
+
     def is_composite(self, *inputs: Shape) -> bool:
         """Whether it stands for other operations, with these settings and inputs."""
         return False
@@ -88,7 +91,7 @@ class Operation(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def has_limited_domain(self) -> bool:
-        """Whether an ordinary input, such as a negative one, can make it give NaN."""
+        """Whether an ordinary input, such as a negative one, can make it give NaN or overflow."""
         return False
 
     def open_sizes(self) -> list[Dim]:

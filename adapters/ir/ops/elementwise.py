@@ -62,6 +62,10 @@ class Activation(Elementwise, frozen=True):
         )
 
     @property
+    def has_limited_domain(self) -> bool:
+        return self.kind == "exp"
+
+    @property
     def reads_last_axis(self) -> bool:
         return self.kind in ("softmax", "log_softmax")
 
@@ -94,7 +98,18 @@ class Math(Elementwise, frozen=True):
 
     @property
     def has_limited_domain(self) -> bool:
-        return self.kind in ("sqrt", "log", "asin", "acos", "acosh", "atanh", "reciprocal")
+        return self.kind in (
+            "sqrt",
+            "log",
+            "asin",
+            "acos",
+            "acosh",
+            "atanh",
+            "reciprocal",
+            "exp",
+            "sinh",
+            "cosh",
+        )
 
 
 class Signed(Elementwise, frozen=True):
@@ -255,6 +270,59 @@ class PRelu(Elementwise, frozen=True):
         return x
 
 
+class Quantize(Elementwise, frozen=True):
+    """round(x / scale) + zero_point, in the zero point's int8 or uint8, at whose ends it saturates.
+
+    The scale and the zero point are one number each, or vary along one axis.
+    """
+
+    tag = "quantize"
+    arity = (3, 3)
+    typing = ("float", "float", "own")
+    hides_input = True
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        return _quantised(*inputs)
+
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        shapes.require(inputs[2] in ("int8", "uint8"), f"its zero point is {inputs[2]}, not int8 or uint8")
+        return inputs[2]
+
+    @property
+    def needs_float32(self) -> bool:
+        return True
+
+    @property
+    def jumps(self) -> bool:
+        return True
+
+
+class Dequantize(Elementwise, frozen=True):
+    """(x - zero_point) * scale, which takes what `quantize` gives back to float32."""
+
+    tag = "dequantize"
+    arity = (3, 3)
+    typing = ("own",)
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        return _quantised(*inputs)
+
+    def dtype_of(self, *inputs: Dtype) -> Dtype:
+        fits = inputs in (("int8", "float32", "int8"), ("uint8", "float32", "uint8"))
+        shapes.require(
+            fits, "it takes int8 or uint8 numbers, a float32 scale, and a zero point like the first"
+        )
+        return "float32"
+
+
+def _quantised(x: Shape, scale: Shape, zero_point: Shape) -> Shape:
+    fits = (
+        scale == zero_point and sum(n != 1 for n in scale) < 2 and shapes.fit(shapes.broadcast(x, scale), x)
+    )
+    shapes.require(fits, f"its scale and zero point do not go along one axis of {shapes.show(x)}")
+    return x
+
+
 ElementwiseOp: TypeAlias = (
     Activation
     | Math
@@ -269,4 +337,6 @@ ElementwiseOp: TypeAlias = (
     | Clip
     | Scale
     | PRelu
+    | Quantize
+    | Dequantize
 )

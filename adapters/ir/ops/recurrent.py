@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, Literal, TypeAlias, TypeVar
 from msgspec import Struct
 
 from .. import shapes
+from ..dtypes import Dtype
 from ..shapes import Shape, require, show
 from .base import OnSamples
 
@@ -90,6 +91,9 @@ class Recurrent(OnSamples, frozen=True):
 
     def shapes_of(self, *inputs: Shape) -> tuple[Shape, ...]:
         return (self.shape_of(*inputs), *((inputs[0][0], width) for width in self.state_widths(inputs[2])))
+
+    def dtypes_of(self, *inputs: Dtype) -> Sequence[Dtype]:
+        return [inputs[0]] * (1 + len(self.state_names))
 
     def terms(self, *inputs: tuple[int, ...]) -> int:
         return inputs[1][1] + inputs[2][1]

@@ -1,6 +1,7 @@
 """Operations on images and sequences: [samples, channels, *image], or with the channels last."""
 
 import math
+import operator
 from abc import abstractmethod
 from collections.abc import Mapping
 from fractions import Fraction
@@ -184,6 +185,12 @@ class ConvTranspose(Convolution, frozen=True):
             )
         return each_axis(self.output_padding, len(window.size))
 
+    def is_composite(self, *inputs: Shape) -> bool:
+        """ONNX has no output padding of a whole stride, which torch allows under dilation."""
+        window = self.window(inputs[0][2:], inputs[1]) if self.channels == "first" else None
+        overhangs = window and any(map(operator.ge, self.extra(window), window.strides))
+        return bool(overhangs) or Convolution.is_composite(self, *inputs)
+
     def image_of(self, channels: Size, image: Shape, *weights: Shape) -> Shape:
         (reads, filters), window = self.kernel(image, weights[0])[:2], self.window(image, weights[0])
         self._require_filters(channels, reads, filters * self.groups, weights[1:])
@@ -284,7 +291,8 @@ class AdaptivePool(OnImages, frozen=True):
 class Resize(OnImages, frozen=True):
     """To a `size`, or by a `factor`, as torch's interpolate does it.
 
-    `nearest` takes the entry at or before each place, and `nearest_exact` the one under its centre.
+    `nearest` takes the entry at or before each place, and `nearest_exact` the one under its centre. With
+    `antialias`, a `linear` or `cubic` kernel widens as the image shrinks.
     """
 
     tag = "resize"
@@ -294,10 +302,15 @@ class Resize(OnImages, frozen=True):
     factor: Factor | tuple[Factor, ...] | None = None
     mode: Literal["nearest", "nearest_exact", "linear", "cubic"] = "nearest"
     align_corners: bool = False
+    antialias: bool = False
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        return self.channels == "last" or self.antialias
 
     def image_of(self, channels: Size, image: Shape, *weights: Shape) -> Shape:
         require((self.size is None) != (self.factor is None), "it needs either a size or a factor")
         require(self.mode != "cubic" or len(image) < 3, "a cubic resizing has at most two axes")
+        require(not (self.antialias and self.mode.startswith("nearest")), "`nearest` has no antialiasing")
         if self.size is None:
             new = tuple(map(_scaled, image, each_axis(self.factor, len(image))))
         else:
@@ -324,6 +337,38 @@ def _scaled(n: Size, factor: float) -> Size:
         return int(n * factor)
     ratio = Fraction(factor).limit_denominator(1 << 12)
     return n * ratio.numerator // ratio.denominator
+
+
+class GridSample(OnSamples, frozen=True):
+    """An image of [samples, channels, *image] at the places in a grid of [samples, *points, axes].
+
+    A place has the image's last axis first, and runs from -1 to 1: from edge to edge, or with `align_corners`
+    between the centres of the outermost entries. `padding` says what lies outside.
+    """
+
+    tag = "grid_sample"
+    arity = (2, 2)
+
+    mode: Literal["nearest", "linear", "cubic"] = "linear"
+    padding: Literal["zeros", "border", "reflection"] = "zeros"
+    align_corners: bool = False
+
+    def shape_of(self, *inputs: Shape) -> Shape:
+        x, grid = inputs
+        fits = len(x) == len(grid) > 2 and grid[-1] == len(x) - 2 and shapes.agree(x[0], grid[0])
+        require(fits, f"{show(grid)} is no grid on {show(x)}")
+        return (*x[:2], *grid[1:-1])
+
+    def is_composite(self, *inputs: Shape) -> bool:
+        """Runtimes round `nearest` and pad `cubic` in ways of their own, and most lack volumes."""
+        return self.mode != "linear" or len(inputs[0]) != 4
+
+    @property
+    def needs_float32(self) -> bool:
+        return True
+
+    def terms(self, *inputs: tuple[int, ...]) -> int:
+        return max(inputs[0][2:]) ** 2  # as for a resizing
 
 
 WindowOp: TypeAlias = Conv | ConvTranspose | Pool | GlobalPool | AdaptivePool | Resize

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ...errors import AcrossBatchError, RefusedError, ShapeError, UnsupportedError
+from ...errors import AcrossBatchError, EndlessError, RefusedError, ShapeError, UnsupportedError
 from .. import evaluate, ops, shapes
 from ..formulas import views
 from ..graph import Node, Value, apply, apply_all, order, weights_of
@@ -151,8 +151,8 @@ class Freeing:
         both = {self._inputs[old]: np.concatenate([feeds[old] for feeds in batches]) for old in batches[0]}
         try:
             recorded = [evaluate.compute(lowered(list(ends)), feeds | shared) for feeds in batches]
-        except (IndexError, ValueError):  # such inputs are not the model's, and the export's check finds some
-            return
+        except (IndexError, ValueError, EndlessError):
+            return  # such inputs are not the model's, and the export's check finds some
         freed = evaluate.compute(lowered([new for new, _ in ends.values()]), both | shared)
         for (_, axis), got, *parts in zip(ends.values(), freed, *recorded, strict=True):
             wanted_rows = np.concatenate(

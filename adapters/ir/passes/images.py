@@ -4,9 +4,9 @@ import math
 
 from msgspec.structs import replace
 
-from .. import ops, shapes
-from ..formulas import arithmetic, indexing, reductions, views
-from ..formulas.arithmetic import cast, combine, compare, logic
+from .. import ops, shapes, sizes
+from ..formulas import indexing, layers, reductions, sampling, views
+from ..formulas.arithmetic import cast, compare, logic
 from ..graph import Value, apply
 from ..sizes import Size
 
@@ -23,13 +23,34 @@ def expand(op: ops.WindowOp, x: Value, *weights: Value) -> Value:
         case ops.Conv():
             padded = views.pad(x, dict(enumerate(op.window(x.shape[2:], weights[0].shape).pads, 2)))
             return apply(replace(op, padding="valid"), padded, *weights)
+        case ops.ConvTranspose():
+            window = op.window(x.shape[2:], weights[0].shape)
+            ends = zip(window.pads, op.extra(window), strict=True)
+            margins = {axis: (-a, extra - b) for axis, ((a, b), extra) in enumerate(ends, 2)}
+            y = views.pad(apply(replace(op, padding="valid", output_padding=0), x, weights[0]), margins)
+            return y + layers.per_channel(weights[1], y, "first") if weights[1:] else y
         case ops.Pool():
             return _pool(op, x)
         case ops.GlobalPool(kind, keep):
             return reductions.reduce("max" if kind == "max" else "mean", x, range(2, x.rank), keep)
         case ops.AdaptivePool():
             return _adaptive_pool(op, x)
+        case ops.Resize():
+            return _antialiased(op, x)
     raise TypeError(f"{type(op).__name__} has no expansion")
+
+
+def _antialiased(op: ops.Resize, x: Value) -> Value:
+    kernel = sampling.triangle if op.mode == "linear" else sampling.cubic
+    axes = zip(x.shape[2:], op.shape_of(x.shape)[2:], ops.each_axis(op.factor, x.rank - 2), strict=True)
+    for axis, (old, new, factor) in reversed(list(enumerate(axes, 2))):
+        if op.align_corners:
+            ratio = cast(old - 1 if new != 1 else 0, x.dtype) / sizes.maximum(new - 1, 1)
+        else:
+            ratio = cast(1 / factor, x.dtype) if factor else cast(old, x.dtype) / new
+        if new != old:
+            x = sampling.resampled(x, axis, new, ratio, kernel, antialias=True)
+    return x
 
 
 def _pool(op: ops.Pool, x: Value) -> Value:
@@ -72,13 +93,10 @@ def _adaptive_pool(op: ops.AdaptivePool, x: Value) -> Value:
 
 
 def _adaptive_axis(op: ops.AdaptivePool, x: Value, axis: int, new: Size) -> Value:
-    old, counts = x.shape[axis], views.unsqueeze(views.arange(new), 1)
-    starts = combine("floor_divide", counts * old, new)
-    stops = combine("floor_divide", (counts + 1) * old + (new - 1), new)
-    if op.kind == "max":  # a short window repeats its last entry
-        longest = (old + new - 1) // new + 1
-        windows = indexing.take(x, axis, arithmetic.minimum(starts + views.arange(longest), stops - 1))
-        return reductions.reduce("max", windows, [axis + 1])
+    old = x.shape[axis]
+    if op.kind == "max":
+        return reductions.reduce("max", indexing.take(x, axis, sampling.adaptive_taps(old, new)), [axis + 1])
+    starts, stops = sampling.adaptive_windows(old, new)
     entries = views.arange(old)
     is_inside = logic("and", compare("less_equal", starts, entries), compare("less", entries, stops))
     shares = views.swap_axes(cast(is_inside, x.dtype) / (stops - starts), 0, 1)

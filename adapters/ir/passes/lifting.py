@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ...errors import UnsupportedError
-from .. import ops, shapes, sizes
+from .. import loops, ops, shapes, sizes
 from ..formulas import indexing, views
 from ..graph import Value, apply, apply_all
+from ..sizes import Size
 from .rows import samples_among
 
 
@@ -15,6 +16,8 @@ def for_each_row(op: ops.Op, inputs: Sequence[Value], has_rows: Sequence[bool]) 
     """The inputs that have rows have them on a further first axis, and so have the results."""
     pairs = list(zip(inputs, has_rows, strict=True))
     rows = next(x.shape[0] for x, is_batched in pairs if is_batched)
+    if isinstance(op, ops.Loop):
+        return _loop(op, pairs, rows)
     row_shapes = [x.row if is_batched else x.shape for x, is_batched in pairs]
     results = op.shapes_of(*row_shapes)
     x, shape = inputs[0], results[0]
@@ -60,6 +63,27 @@ def for_each_row(op: ops.Op, inputs: Sequence[Value], has_rows: Sequence[bool]) 
     return [
         views.regroup(y, 0, 1, [rows, row[0]]) for y, row in zip(apply_all(op, *merged), results, strict=True)
     ]
+
+
+def _loop(op: ops.Loop, inputs: Sequence[tuple[Value, bool]], rows: Size) -> Sequence[Value]:
+    starts, sequences, outer = op.parts(inputs)
+
+    def repeated(x: Value, has_rows: bool) -> Value:
+        return x if has_rows else views.expand(x, [rows, *x.shape])
+
+    def run(step: ops.Op, given: Sequence[tuple[Value, bool]]) -> list[tuple[Value, bool]]:
+        values, has_rows = zip(*given, strict=True)
+        results = for_each_row(step, values, has_rows) if any(has_rows) else apply_all(step, *values)
+        return [(y, any(has_rows)) for y in results]
+
+    def turn(*own: Value) -> list[Value]:
+        return [repeated(*y) for y in op.walk([*((x, True) for x in own), *outer], run)]
+
+    first = [repeated(*x) for x in starts]
+    if op.kind == "while":
+        return loops.while_loop(lambda *own: own[0], turn, first)
+    results = loops.scan(turn, first, [views.swap_axes(repeated(*x), 0, 1) for x in sequences])
+    return [*results[: op.carried], *(views.swap_axes(y, 0, 1) for y in results[op.carried :])]
 
 
 def _from_own_row(x: Value, axis: int, indices: Value, shape: shapes.Shape) -> Value:

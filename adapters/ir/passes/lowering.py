@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...errors import RefusedError, listing
-from .. import ops, shapes
-from ..formulas import arithmetic, indexing, layers, products, reductions, views
+from .. import loops, ops, shapes
+from ..formulas import arithmetic, indexing, layers, products, reductions, sampling, views
 from ..formulas.arithmetic import cast, compare, where
 from ..graph import Node, Value, apply, literal
 from ..network import AnyGraph, rewrite
@@ -40,6 +40,11 @@ class _Lowering:
         return self._made[key]
 
     def _primitives(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        if isinstance(node.op, ops.Loop):
+            own, results = loops.opened(node.op, inputs)
+            new = rebuild(results, {x: x for x in inputs}, self.rule)
+            starts, sequences, _ = node.op.parts(inputs)
+            return loops.closed(node.op.kind, starts, sequences, loops.Body(own, [new[y] for y in results]))
         if node.op.is_composite(*(x.shape for x in inputs)):
             expanded = _expand(node.op, *inputs)
             return [rebuild([expanded], {x: x for x in inputs}, self.rule)[expanded]]
@@ -47,10 +52,23 @@ class _Lowering:
             case ops.Activation(), [x] if isinstance(x.op, ops.Transpose) and not node.op.reads_last_axis:
                 # Layers with their channels last are wrapped in transposes, and so neighbours' cancel.
                 return [apply(x.op, apply(node.op, x.node.inputs[0]))]
+            case ops.Dense() | ops.Conv() | ops.ConvTranspose(), [x, weight, *bias] if isinstance(
+                weight.op, ops.Dequantize
+            ):
+                return [_quantised_layer(node.op, x, weight, *bias)]
             case ops.ArgExtreme("max", keep, axis=1 | -1), [x] if x.rank == 2 and x.is_float:
                 if isinstance(x.shape[1], int):  # the checks know when such a choice is a tie
                     return [apply(ops.BestChoice((x.shape[1],), is_scalar=not keep), x)]
         return reapplied(node, inputs)
+
+
+def _quantised_layer(op: ops.Op, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    """onnxruntime would round a bias of the layer's own to integers, and so too the input of a MatMul."""
+    if isinstance(op, ops.Dense):
+        y = views.regroup(apply(op, views.reshape(x, [-1, x.size(-1)]), weight), 0, 1, x.shape[:-1])
+        return y + bias if bias else y
+    y = apply(op, x, weight)
+    return y + layers.per_channel(bias, y, "first") if bias else y
 
 
 def _identity(x: Value) -> Hashable:
@@ -83,6 +101,8 @@ def _expand(op: ops.Op, x: Value, *others: Value) -> Value:
             return _group_norm(op, x, others)
         case ops.Resume():
             return _resume(x, *others)
+        case ops.GridSample():
+            return sampling.grid_sample(op, x, *others)
         case ops.Attention():
             return _attention(op, x, *others)
         case (

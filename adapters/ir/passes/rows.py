@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...errors import AcrossBatchError
-from .. import ops, shapes, sizes
+from .. import loops, ops, shapes, sizes
 from ..graph import Node, Value, is_constant, order
 from ..network import Graph
 from ..sizes import BATCH, Size
@@ -34,6 +34,11 @@ def places_in(ends: Iterable[Value]) -> dict[Value, Place] | None:
     """Where each value up to the ends has an open batch, if it has one. None if rows affect each other."""
     places: dict[Value, Place] = {}
     for node in order(ends):
+        if isinstance(node.op, ops.Loop) and not is_constant(node):
+            if (of_loop := _of_loop(node.op, node)) is None:
+                return None
+            places |= of_loop
+            continue
         try:
             place = (
                 _of_open_batch(node, [places.get(x) for x in node.inputs]) if not is_constant(node) else None
@@ -42,6 +47,21 @@ def places_in(ends: Iterable[Value]) -> dict[Value, Place] | None:
             return None
         places |= {value: place for value in node.results if place}
     return places
+
+
+def _of_loop(op: ops.Loop, node: Node) -> dict[Value, Place] | None:
+    """A loop keeps the rows apart if its body does, and if it does not run along them."""
+    starts, sequences, _ = op.parts(node.inputs)
+    axes = {
+        x: [axis for axis, n in enumerate(x.shape) if shapes.has_batch(n)]
+        for x in (*starts, *sequences, *node.results)
+    }
+    is_plain = all([x.shape[axis] for axis in found] in ([], [BATCH]) for x, found in axes.items())
+    if not is_plain or any(0 in axes[x] for x in sequences):
+        return None
+    if places_in(loops.opened(op, node.inputs).results) is None:
+        return None
+    return {y: Place(axes[y][0]) for y in node.results if axes[y]}
 
 
 def _of_open_batch(node: Node, places: Sequence[Place | None]) -> Place | None:

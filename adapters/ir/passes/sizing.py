@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from ...errors import ShapeError
 from .. import sizes
 from ..graph import Node, Value, apply_all, open_sizes
 from ..network import AnyGraph, Graph, rewrite
-from ..rebuilding import reapplied
+from ..rebuilding import reapplied, rebuild
 from ..sizes import Condition, Dim, Size
 
 _ANY_SIZE = 1 << 31
@@ -34,17 +35,24 @@ def specialise(graph: AnyGraph, values: Mapping[str, Size]) -> AnyGraph:
             high = "any size" if size.high == float("inf") else f"{size.high:.0f}"
             raise ShapeError(f"{number} is outside the range of '{name}', which is {size.low:.0f} to {high}")
     stated = {condition: condition.resolved(values) for condition in graph.conditions}
-    for condition, resolved in stated.items():
-        if resolved.verdict() is False:
+    for condition, at_values in stated.items():
+        if at_values.verdict() is False:
             raise ShapeError(f"it holds only where {condition}")
 
-    def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        if not values.keys() & sizes.names(*node.op.open_sizes()).keys():
-            return reapplied(node, inputs)
-        return apply_all(node.op.with_sizes(lambda size: sizes.resolve(size, values)), *inputs)
-
     left = tuple(condition for condition in stated.values() if condition.verdict() is None)
-    return replace(rewrite(graph, {}, rule), conditions=left)
+    return replace(rewrite(graph, {}, partial(_with_sizes, values)), conditions=left)
+
+
+def resolved(ends: Sequence[Value], values: Mapping[str, Size]) -> list[Value]:
+    """As `specialise`, for bare values."""
+    new = rebuild(ends, {}, partial(_with_sizes, values))
+    return [new[end] for end in ends]
+
+
+def _with_sizes(values: Mapping[str, Size], node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    if not values.keys() & sizes.names(*node.op.open_sizes()).keys():
+        return reapplied(node, inputs)
+    return apply_all(node.op.with_sizes(lambda size: sizes.resolve(size, values)), *inputs)
 
 
 def equal_sizes(graph: Graph) -> dict[str, Size]:
@@ -52,8 +60,7 @@ def equal_sizes(graph: Graph) -> dict[str, Size]:
     places = {name: place for place, name in enumerate(of_inputs(graph))}
     found: dict[str, Size] = {}
     for condition in conditions(graph) if len(places) > 1 else ():
-        resolved = condition.resolved(found)
-        sides = resolved.left, resolved.right
+        sides = sizes.resolve(condition.left, found), sizes.resolve(condition.right, found)
         if (
             condition.relation != "=="
             or sides[0] == sides[1]

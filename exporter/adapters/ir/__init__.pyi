@@ -4,6 +4,7 @@ from adapters.ir import (
     dtypes as dtypes,
     evaluate as evaluate,
     forward as forward,
+    loops as loops,
     ops as ops,
     outline as outline,
     rebuilding as rebuilding,

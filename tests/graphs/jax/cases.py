@@ -244,7 +244,37 @@ def ensembles(x):
     return [values.min(0), values.squeeze(-1).T]
 
 
+def running_totals(x):
+    totals = (lax.cumsum, lax.cumprod, lax.cummax, lax.cummin, lax.cumlogsumexp)
+    halves = jnp.round(x * 4) / 4 * 2
+    return [
+        *(total(x, axis, axis == 1) for total in totals for axis in (1, 2)),
+        *(lax.round(halves, way) for way in lax.RoundingMethod),
+        jnp.cbrt(x),
+        jax.vmap(lambda row: row.at[(row > 0) * 1].max(row).at[(row > 1) * 2].multiply(row))(x[:, 0]),
+        *(jnp.searchsorted(jnp.array([-1.0, 0, 0.5]), halves, side) for side in ("left", "right")),
+    ]
+
+
+def spectra(x):
+    z = jnp.fft.rfft(x, 6)
+    turned = jnp.fft.fft2(x) * jnp.exp(1j * x) / (2 + z[..., :1].conj() ** 2 / 99)
+    return [jnp.abs(z), jnp.fft.irfft(z[..., ::-1], 7), turned.real, jnp.fft.ifft(turned, axis=1).imag]
+
+
+def further_settings(x):
+    return [
+        *(reduce(x > 0, axis) for reduce in (jnp.all, jnp.any) for axis in (1, (1, 2))),
+        *(nn.BatchNorm(True, epsilon=epsilon)(x) for epsilon in (0.1, 0.5)),
+        *(jnp.tile(x, (1, 1, 3)), jnp.tile(x, (1, 2, 1)), lax.dynamic_slice_in_dim(x, 1, 1, axis=1)),
+        lax.dot_general((x * 9).astype(jnp.int32), (x * 5).astype(jnp.int32), (((2,), (2,)), ((0,), (0,)))),
+    ]
+
+
 CASES = {
+    further_settings: (2, 4),
+    running_totals: (3, 5),
+    spectra: (3, 5),
     activations: (6,),
     mathematics: (6,),
     choices: (6,),

@@ -120,8 +120,6 @@ def test_a_bound_becomes_the_range(function, inside, outside, home, export):
         lambda x: x / np.sqrt(x.shape[1]),
         lambda x: x.reshape(x.shape[0], -1, 8),
         lambda x: nn.Dense(2)(x.reshape(x.shape[0], -1)),
-        lambda x: lax.scan(lambda h, row: (jnp.sin(h + row), None), x[:, 0], x.swapaxes(0, 1))[0],
-        lambda x: nn.RNN(nn.GRUCell(2, activation_fn=nn.soft_sign))(x),
     ],
 )
 def test_a_size_that_cannot_stay_open_is_refused_with_its_line(function, refused):

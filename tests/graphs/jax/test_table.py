@@ -15,6 +15,7 @@ from exporter.adapters.live.tracing.jax.recording import program_of
 from exporter.adapters.live.tracing.jax.symbols import Symbols
 from tests import flax_models
 from tests.graphs.jax.cases import ACTIVATIONS, CASES
+from tests.graphs.reaching import Settings
 from tests.support import assert_close, rows
 
 
@@ -62,6 +63,18 @@ def test_the_cases_reach_every_entry():
     assert set(reader.TABLE) - reached == {"recurrent", "last_state"}  # test_open_sizes.py has those
 
 
+def test_the_cases_vary_every_setting(monkeypatch):
+    settings = Settings()
+    for name, function in reader.TABLE.items():
+        monkeypatch.setitem(reader.TABLE, name, settings.noting(function))
+    for case, shape in CASES.items():
+        module, x = module_of(case), rows(2, *shape)
+        exporter.inspect(flax_models.initialised(module, x), model=module, example_inputs=x)
+    # The first is refused, and we make the others ourselves.
+    ours = {"_pool(rows)", "clip(high)", "clip(low)", "cut(step)", "dense(is_weight_first)"}
+    assert set(settings.never_varied()) <= {"conv_general_dilated(batch_group_count)", *ours}
+
+
 def test_the_docs_list_the_table():
     page = (Path(__file__).parents[3] / "docs/operations.md").read_text()
     section = page.partition("\n## JAX\n")[2].partition("\n## ")[0]
@@ -69,6 +82,7 @@ def test_the_docs_list_the_table():
     made_here = {"activation", "average_pool", "batch_norm", "clip", "cut", "dense", "expand", "mean", "norm"}
     made_here |= {"last_state", "recurrent", "select", "softmax", "take_along"}
     rewritten = {"broadcast_in_dim", "squeeze", "split", "unstack", "sort", "scan", "while", "cond"}
+    rewritten |= {"fft", "complex", "real", "imag", "conj"}
     assert listed == set(reader.TABLE) - made_here | rewritten
 
 
@@ -91,11 +105,9 @@ def test_a_function_is_not_judged_by_its_name(export):
     ("function", "words"),
     [
         (lambda x: x - x.sum(0) / len(x), "across the batch"),
-        (lambda x: jax.lax.map(jnp.sin, x), "across the batch"),
-        (lambda x: jax.lax.cummax(x, 1), "'cummax'"),
-        (lambda x: jax.vmap(lambda row: row.at[(row > 0) * 1].max(row))(x), "may repeat"),
+        (lambda x: jax.scipy.special.gammaln(x), "'lgamma'"),
+        (lambda x: jnp.sqrt(jnp.fft.fft(x)).real, "'sqrt' on complex numbers"),
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "a random sample"),
-        (lambda x: jax.lax.while_loop(lambda h: h.max() > 1, lambda h: h / 2, x), "a loop"),
         (lambda x: x.astype(jnp.bfloat16) * 3, "dtype=float32"),
         (lambda x: x if x.sum() > 0 else -x, "branches on its data"),
     ],

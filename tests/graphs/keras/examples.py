@@ -410,6 +410,18 @@ def named(names, *arguments):
 
 
 OPERATIONS = {
+    "further settings": (
+        [(4, 4), (4,)],
+        lambda x, y: [
+            *(ops.ones_like(x, "int32"), ops.zeros_like(x, "int32"), ops.full_like(x, 2.7, "int32")),
+            *(ops.cumsum(x * 3, 1, "int32"), ops.prod(x * 3, 1, dtype="int32"), *ops.unstack(x, 4, 2)),
+            *(reduce(x, axis=1, keepdims=True) for reduce in (ops.var, ops.logsumexp, ops.norm)),
+            ops.glu(x, 1),
+            L.GlobalAveragePooling1D(keepdims=True)(x, mask=y > -0.5),
+            L.Conv1D(3, 2, lora_rank=2, lora_alpha=5)(x),
+            L.MultiHeadAttention(2, 3)(x, x * 2, x * 3, query_mask=y > -1, value_mask=y < 1, key_mask=y != 0),
+        ],
+    ),
     "operators": (
         [(5, 4), (1, 4)],
         lambda x, y: [
@@ -468,6 +480,14 @@ OPERATIONS = {
             ops.mean(x, (1, 2), keepdims=True),
             ops.argmax(x, 1, keepdims=True),
             *(ops.norm(x, order, -1) for order in (None, 1, 3)),
+            *(ops.arctan2(x, x * x - 1), ops.logaddexp(x, x * 2), ops.hypot(x, x + 1), ops.trunc(x * 3)),
+            *(
+                ops.arcsinh(x),
+                ops.arccosh(x * x + 2),
+                ops.arctanh(ops.sin(x) / 2),
+                ops.cumprod(x, 1, "float32"),
+            ),
+            *(ops.isnan(x), ops.isinf(x), ops.isfinite(x), ops.irfft(ops.rfft(x, 6), 5)),
             *(ops.normalize(x, 1, order, epsilon) for order in (1, 2) for epsilon in (None, 3.0)),
         ],
     ),

@@ -6,13 +6,29 @@ from functools import cache
 import h5py
 import pytest
 
+import exporter
 from exporter.adapters.formats.weights.keras_config import MODELS
 from exporter.adapters.graphs.keras import activations, layers, operations, recurrent, tensorflow
+from exporter.adapters.graphs.keras.call import Call
 from tests.graphs.keras.examples import LAYERS, OPERATIONS, example
+from tests.graphs.reaching import Settings
+from tests.keras_models import saved
 from tests.support import CASES, ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 EXAMPLES = LAYERS | OPERATIONS
+REFUSED = {
+    "conv_transpose(groups)",
+    "depthwise_conv(groups)",
+    "layer_normalization(rms_scaling)",
+    "resizing(fill_mode)",
+}
+SET_ELSEWHERE = {"rnn(stateful)", "_functional(mask)", "_sequential(mask)"}
+# Only files of Keras 1 and 2 have these, and the stored ones do not. `<lambda>` is tf.nn's softmax or gelu.
+OF_OLDER_KERAS = {
+    "_dense_cell(inner_activation)", "attention(causal)", "_gather(batch_dims)", "_l2_normalize(epsilon)",
+    "_matmul(transpose_a)", "_norm(keepdims)", "_norm(ord)", "<lambda>(axis)", "<lambda>(approximate)",
+}  # fmt: skip
 
 
 @cache
@@ -52,6 +68,18 @@ def test_the_examples_reach_every_entry():
     readers |= {tensorflow.FUNCTIONS.get(name) for name in functions}
     assert {name for name, reader in operations.OPERATIONS.items() if reader not in readers} == set()
     assert set(tensorflow.FUNCTIONS) - functions == set()
+
+
+def test_the_examples_reach_every_setting(home, monkeypatch):
+    settings, apply = Settings(), Call.apply
+    monkeypatch.setattr(
+        Call, "apply", lambda call, function, *given: apply(call, settings.noting(function), *given)
+    )
+    for name in EXAMPLES:
+        exporter.inspect(saved(built(name)[0], home, "model.keras"))
+    for path in CASES.glob("keras-[12]-*/model.h5"):
+        exporter.inspect(path)
+    assert set(settings.left_at_default()) <= REFUSED | SET_ELSEWHERE | OF_OLDER_KERAS
 
 
 def test_the_docs_list_the_tables():

@@ -146,7 +146,7 @@ def test_scripted_code_holds_for_any_length(body, home, export):
 
 def test_an_assertion_bounds_a_length(home, refused, export):
     scripted(home, "if x.size(1) > 16:;     raise ValueError('too long'); return h")
-    assert "time <= 16" in str(export(home / "m.pt", input="obs=time,3").manifest)
+    assert export(home / "m.pt", input="obs=time,3").manifest["sizes"]["time"] == {"min": 1, "max": 16}
     refused(home / "m.pt", "too long", input="obs=17,3")
 
 

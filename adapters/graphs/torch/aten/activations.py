@@ -1,5 +1,6 @@
 """torch's activations, and the dropouts that do nothing at inference."""
 
+import math
 from collections.abc import Callable
 
 from ....ir import Operand, Value, apply, ops, shapes
@@ -120,6 +121,14 @@ def log_softmax(self: Value, dim: int, dtype: int | None = None) -> Value:
     return reductions.softmax(cast(self, dtype_for(dtype, self.dtype)), dim, log=True)
 
 
+@aten("_safe_softmax")
+def safe_softmax(self: Value, dim: int, dtype: int | None = None) -> Value:
+    """A row that is all masked gives zeros."""
+    is_masked = compare("equal", reductions.reduce("max", self, [dim], keep=True), -math.inf)
+    return where(is_masked, 0, softmax(where(is_masked, 0, self), dim, dtype))
+
+
+TABLE["special_expit"] = TABLE["sigmoid"]
 TABLE["_softmax"] = lambda self, dim, half_to_float: softmax(self, dim)
 TABLE["_log_softmax"] = lambda self, dim, half_to_float: log_softmax(self, dim)
 

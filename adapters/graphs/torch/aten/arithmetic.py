@@ -8,12 +8,13 @@ from ....errors import UnsupportedError
 from ....ir import Operand, Value, as_value, ops
 from ....ir.formulas import arithmetic
 from ....ir.formulas.arithmetic import as_float, cast, combine, compare, function, logic
+from ....ir.graph import common_dtype
 from .table import TABLE, Argument, aten, dtype_for
 
 
 def promoted(a: Operand, b: Operand) -> tuple[Value, Value]:
     """Both in the dtype that they have together."""
-    dtype = arithmetic.maximum(a, b).dtype
+    dtype = common_dtype(a, b)
     return cast(a, dtype), cast(b, dtype)
 
 
@@ -157,7 +158,6 @@ TABLE.update(
     logaddexp=arithmetic.logaddexp,
     atan2=arithmetic.atan2,
     arctan2=arithmetic.atan2,
-    arctanh=TABLE["atanh"],
     maximum=arithmetic.maximum,
     minimum=arithmetic.minimum,
     isnan=arithmetic.is_nan,
@@ -166,6 +166,9 @@ TABLE.update(
     logical_not=arithmetic.logical_not,
     bitwise_not=arithmetic.bitwise_not,
 )
+TABLE.update({f"arc{name}": TABLE[f"a{name}"] for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
+TABLE.update({name: partial(compare, name) for name in get_args(ops.Comparison) if name != "equal"})
+TABLE.update(absolute=arithmetic.absolute, fix=arithmetic.trunc)
 TABLE.update(eq=partial(compare, "equal"), ne=partial(compare, "not_equal"))
 TABLE.update(lt=partial(compare, "less"), le=partial(compare, "less_equal"))
 TABLE.update(gt=partial(compare, "greater"), ge=partial(compare, "greater_equal"))

@@ -1,6 +1,8 @@
-"""EmbeddingBag, for bags of one length."""
+"""EmbeddingBag."""
 
 import math
+from functools import partial
+from typing import Literal
 
 from ....errors import UnsupportedError
 from ....ir import Size, Value, consulting, ops, sizes
@@ -20,6 +22,8 @@ def _is_even(offsets: Value, length: Size) -> bool:
         return length == 1 or offsets.shape == (1,)
     if offsets.op == ops.Combine("multiply") and isinstance(offsets.node.inputs[0].op, ops.Range):
         return bool(number(offsets.node.inputs[1]) == length)
+    if not offsets.constant:
+        return False
     starts = consulting.read(offsets, "an `embedding_bag` with an offset").tolist()
     return bool(starts == [length * place for place in range(len(starts))])
 
@@ -37,19 +41,27 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> list[Value | UnsupportedError]:
     """torch has flattened the bags by now. The three further results serve only the backward pass."""
-    length = sizes.exact_quotient(indices.size(0), offsets.size(0))
-    if not _is_even(offsets, length or 0) or include_last_offset or not length:
-        raise UnsupportedError("an `embedding_bag` whose bags differ in length")
-    tokens = views.reshape(indices, [-1, length])
-    rows = indexing.take(weight, 0, tokens)
+    rows = indexing.take(weight, 0, indices)
     if per_sample_weights is not None:
-        rows = rows * views.reshape(per_sample_weights, [-1, length, 1])
+        rows = rows * views.unsqueeze(per_sample_weights, 1)
     padding = -1 if padding_idx is None else padding_idx % weight.size(0)
-    is_token = compare("not_equal", views.unsqueeze(tokens, 2), padding)
-    count = reduce("sum", cast(is_token, rows.dtype), [1])
+    is_token = compare("not_equal", views.unsqueeze(indices, 1), padding)
+    in_bags = partial(_in_bags, offsets, include_last_offset)
+    count = in_bags("sum", cast(is_token, rows.dtype))
     if mode in (_SUM, _MEAN):
-        bags = reduce("sum", where(is_token, rows, 0), [1])
+        bags = in_bags("sum", where(is_token, rows, 0))
         bags = bags / clip(count, 1, None) if mode == _MEAN else bags
     else:
-        bags = where(compare("equal", count, 0), 0, reduce("max", where(is_token, rows, -math.inf), [1]))
+        bags = where(compare("equal", count, 0), 0, in_bags("max", where(is_token, rows, -math.inf)))
     return [bags, *[UnsupportedError("what an `embedding_bag` keeps for training")] * 3]
+
+
+def _in_bags(offsets: Value, has_end: bool, kind: Literal["sum", "max"], rows: Value) -> Value:
+    """Bags of one length are the rows of a batch, and stay apart."""
+    length = sizes.exact_quotient(rows.size(0), offsets.size(0))
+    if length and not has_end and _is_even(offsets, length):
+        return reduce(kind, views.regroup(rows, 0, 1, [-1, length]), [1])
+    owners = indexing.search_sorted(cast(offsets, "int64"), views.arange(rows.size(0)), is_right=True) - 1
+    empty = views.full([offsets.size(0), rows.size(1)], 0 if kind == "sum" else -math.inf, rows.dtype)
+    bags = indexing.put(empty, [owners], rows, "add" if kind == "sum" else "maximum")
+    return views.cut(bags, 0, 0, -1) if has_end else bags

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 
+import numpy as np
+
+from .... import limits
 from ....errors import SamplingError, UnsupportedError
 from ....ir import Dim, Dtype, Operand, Size, Value, as_value, literal, sizes
-from ....ir.formulas import indexing, views
-from ....ir.formulas.arithmetic import cast, compare, where
-from .table import TABLE, Argument, aten, dtype_for, number
+from ....ir.formulas import arithmetic, indexing, views
+from ....ir.formulas.arithmetic import cast, compare, function, where
+from .table import CODES, TABLE, Argument, aten, dtype_for, number
 
 _LONGEST_LIST = 4096
 
@@ -101,6 +105,66 @@ def linspace(
     return cast(
         where(is_early, first + step * places, last - step * (cast(steps - 1, step.dtype) - places)), result
     )
+
+
+@aten()
+def logspace(
+    start: Operand,
+    end: Operand,
+    steps: Size,
+    base: float = 10,
+    dtype: int | None = None,
+    **placement: Argument,
+) -> Value:
+    result = dtype_for(dtype, "float32")
+    exponents = linspace(start, end, steps, CODES[_working_dtype(steps, result)])
+    return cast(arithmetic.power(float(base), exponents), result)
+
+
+def _cosine_window(weights: Sequence[float], length: Size, periodic: bool, dtype: int | None) -> Value:
+    """A sum of cosines, with alternating signs."""
+    result = dtype_for(dtype, "float32")
+    if length == 1:
+        return views.full([1], 1, result)
+    turns = cast(views.arange(length), _working_dtype(length, result)) / (length if periodic else length - 1)
+    waves = (function("cos", turns * (2 * math.pi * k)) * (-1) ** k * x for k, x in enumerate(weights))
+    return cast(reduce(Value.__add__, waves), result)
+
+
+@aten()
+def hann_window(
+    window_length: Size, periodic: bool = True, dtype: int | None = None, **placement: Argument
+) -> Value:
+    return _cosine_window([0.5, 0.5], window_length, periodic, dtype)
+
+
+@aten()
+def hamming_window(
+    window_length: Size,
+    periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    dtype: int | None = None,
+    **placement: Argument,
+) -> Value:
+    return _cosine_window([alpha, beta], window_length, periodic, dtype)
+
+
+@aten()
+def blackman_window(
+    window_length: Size, periodic: bool = True, dtype: int | None = None, **placement: Argument
+) -> Value:
+    return _cosine_window([0.42, 0.5, 0.08], window_length, periodic, dtype)
+
+
+def _triangle_indices(
+    name: str, row: int, col: int, offset: int = 0, dtype: int | None = None, **placement: Argument
+) -> Value:
+    limits.VALUE_SIZE.check(row * col, f"a `{name}`")
+    return literal(getattr(np, name)(row, offset, col), dtype_for(dtype, "int64"))
+
+
+TABLE.update({name: partial(_triangle_indices, name) for name in ("tril_indices", "triu_indices")})
 
 
 @aten()

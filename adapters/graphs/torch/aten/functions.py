@@ -4,9 +4,9 @@ import math
 
 from ....ir import Operand, Value
 from ....ir.formulas import arithmetic
-from ....ir.formulas.arithmetic import absolute, as_float, compare, function, is_nan, logic, where
+from ....ir.formulas.arithmetic import absolute, as_float, cast, compare, function, is_nan, logic, where
 from .arithmetic import promoted
-from .table import aten
+from .table import TABLE, aten
 
 
 @aten()
@@ -56,12 +56,23 @@ def xlogy(self: Operand, other: Operand) -> Value:
 
 
 @aten()
-def hypot(self: Value, other: Value) -> Value:
-    """The squares themselves could overflow."""
-    a, b = absolute(self), absolute(other)
-    longer, shorter = arithmetic.maximum(a, b), arithmetic.minimum(a, b)
-    ratio = where(compare("equal", a, b), 1, shorter / longer)
-    return longer * arithmetic.sqrt(ratio * ratio + 1)
+def heaviside(self: Value, values: Value) -> Value:
+    return where(compare("equal", self, 0), values, cast(compare("greater", self, 0), self.dtype))
+
+
+@aten()
+def ldexp(self: Value, other: Value) -> Value:
+    return self * exp2(other)
+
+
+@aten()
+def float_power(self: Operand, exponent: Operand) -> Value:
+    return arithmetic.power(cast(self, "float64"), cast(exponent, "float64"))
+
+
+@aten()
+def logaddexp2(self: Value, other: Value) -> Value:
+    return arithmetic.logaddexp(self * math.log(2), other * math.log(2)) / math.log(2)
 
 
 @aten()
@@ -84,3 +95,13 @@ def isclose(
     )
     is_close = logic("or", compare("equal", self, other), is_near)
     return logic("or", is_close, logic("and", is_nan(self), is_nan(other))) if equal_nan else is_close
+
+
+TABLE.update(
+    hypot=arithmetic.hypot,
+    copysign=arithmetic.copysign,
+    signbit=arithmetic.is_negative,
+    sgn=arithmetic.sign,
+    isposinf=lambda self: compare("equal", self, math.inf),
+    isneginf=lambda self: compare("equal", self, -math.inf),
+)

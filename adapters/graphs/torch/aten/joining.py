@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 
-from ....errors import UnsupportedError
-from ....ir import Operand, Size, Value, shapes
-from ....ir.formulas import views
+from ....ir import Operand, Size, Value, consulting, shapes
+from ....ir.formulas import indexing, reductions, views
 from .table import TABLE, Argument, aten, number
 from .views import flatten
 
@@ -42,7 +42,7 @@ def at_least(rank: int, self: Argument) -> Argument:
 TABLE.update({f"atleast_{rank}d": partial(at_least, rank) for rank in (1, 2, 3)})
 
 
-@aten()
+@aten("vstack", "row_stack")
 def vstack(tensors: Sequence[Value]) -> Value:
     return cat(at_least(2, tensors), 0)
 
@@ -81,11 +81,33 @@ def repeat(self: Value, repeats: Sequence[Size]) -> Value:
 
 @aten()
 def repeat_interleave(
-    self: Value, repeats: Size, dim: int | None = None, output_size: Argument = None
+    self: Value, repeats: Size | Value | None = None, dim: int | None = None, output_size: Size | None = None
 ) -> Value:
-    if isinstance(repeats, Value):
-        raise UnsupportedError("`repeat_interleave` with a count for each entry")
-    return views.repeat(flatten(self) if dim is None else self, dim or 0, repeats, is_interleaved=True)
+    """Without `repeats`, `self` has the counts, and the result is the index of each repeated entry."""
+    if repeats is None:
+        if output_size is None:
+            output_size = int(consulting.read(self, "a `repeat_interleave` with a count").sum())
+        return indexing.search_sorted(reductions.running_sum(self, 0), views.arange(output_size), True)
+    x, dim = (flatten(self), 0) if dim is None else (self, dim)
+    if not isinstance(repeats, Value):
+        return views.repeat(x, dim, repeats, is_interleaved=True)
+    return indexing.take(
+        x, dim, repeat_interleave(views.expand(repeats, [x.size(dim)]), output_size=output_size)
+    )
+
+
+@aten()
+def cartesian_prod(tensors: Sequence[Value]) -> Value:
+    return tensors[0] if len(tensors) == 1 else stack(list(map(flatten, meshgrid(tensors))), 1)
+
+
+@aten()
+def block_diag(tensors: Sequence[Value]) -> Value:
+    blocks = at_least(2, tensors)
+    ends = list(accumulate(x.size(1) for x in blocks))
+    return cat(
+        [views.pad(x, {1: (end - x.size(1), ends[-1] - end)}) for x, end in zip(blocks, ends, strict=True)]
+    )
 
 
 @aten()
@@ -151,3 +173,12 @@ def pixel_unshuffle(self: Value, downscale_factor: int) -> Value:
 def channel_shuffle(self: Value, groups: int) -> Value:
     apart = views.regroup(self, 1, 2, [groups, self.size(1) // groups])
     return views.regroup(views.swap_axes(apart, 1, 2), 1, 3, [self.size(1)])
+
+
+def _enter_padding(name: str, mode: str) -> None:
+    for rank in (1, 2, 3):
+        TABLE[f"{name}_pad{rank}d"] = lambda self, padding: pad(self, padding, mode)
+
+
+_enter_padding("reflection", "reflect")
+_enter_padding("replication", "replicate")

@@ -28,7 +28,7 @@ def matmul(self: Value, other: Value) -> Value:
     return products.matmul(self, other)
 
 
-@aten("addmm", "baddbmm")
+@aten("addmm", "baddbmm", "addmv")
 def addmm(self: Value, mat1: Value, mat2: Value, beta: float = 1, alpha: float = 1) -> Value:
     if (beta, alpha) == (1, 1) and mat2.rank == 2:
         return products.dense(mat1, mat2, self, "in_out")

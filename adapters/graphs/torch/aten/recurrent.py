@@ -9,7 +9,7 @@ from ....ir import Value, ops, shapes
 from ....ir.formulas import layers, views
 from .table import TABLE, Argument, TrainingModeError
 
-_CELLS = {
+CELLS = {
     "lstm": ops.Recurrent("lstm"),
     "gru": ops.Recurrent("gru"),
     "rnn_tanh": ops.Recurrent("rnn"),
@@ -17,7 +17,7 @@ _CELLS = {
 }
 
 
-def _is_zeros(x: Value) -> bool:
+def is_zeros(x: Value) -> bool:
     """Stored zeros do not count: in another checkpoint they are a learned start, or a buffer of state."""
     while isinstance(x.op, ops.Expand | ops.Reshape | ops.Slice | ops.Transpose):
         x = x.node.inputs[0]
@@ -27,7 +27,7 @@ def _is_zeros(x: Value) -> bool:
 def _state(op: ops.Recurrent, hx: Argument) -> list[Value]:
     """Nothing, if it starts from zeros."""
     pieces = list(hx) if op.kind == "lstm" else [hx]
-    return [] if all(map(_is_zeros, pieces)) else pieces
+    return [] if all(map(is_zeros, pieces)) else pieces
 
 
 def cell(op: ops.Recurrent, input: Value, hx: Argument, *weights: Value | None) -> Argument:
@@ -46,6 +46,8 @@ def stacked(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
+    *,
+    mask: Value | None = None,
 ) -> tuple[Value, ...]:
     if train and dropout and num_layers > 1:
         raise TrainingModeError("dropout between recurrent layers")
@@ -62,7 +64,8 @@ def stacked(
             weights = own if has_biases else [*own[:2], None, None, *own[2:]]
             start = [views.select(piece, 0, index) for piece in pieces]
             ordered = views.reverse(x, 1) if is_reversed else x
-            steps, *final = layers.over_time(replace(op, sequence="all"), ordered, weights, start)
+            kept = views.reverse(mask, 1) if mask and is_reversed else mask
+            steps, *final = layers.over_time(replace(op, sequence="all"), ordered, weights, start, kept)
             results.append(views.reverse(steps, 1) if is_reversed else steps)
             finals.append(final)
         x = views.concat(results, -1)
@@ -70,6 +73,6 @@ def stacked(
     return (x, *(views.stack(each, 0) for each in zip(*finals, strict=True)))
 
 
-for _name, _op in _CELLS.items():
+for _name, _op in CELLS.items():
     TABLE[_name] = partial(stacked, _op)
     TABLE[f"{_name}_cell"] = partial(cell, _op)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from ....errors import UnsupportedError
-from ....ir import Value
-from ....ir.formulas import arithmetic, reductions, views
+import numpy as np
+
+from ....ir import Value, literal
+from ....ir.formulas import arithmetic, indexing, reductions, views
 from ....ir.formulas.arithmetic import cast
 from ....ir.formulas.reductions import reduce
 from .table import TABLE, Argument, Dims, aten, dims_of, dtype_for
@@ -14,7 +15,7 @@ from .table import TABLE, Argument, Dims, aten, dims_of, dtype_for
 Extreme = Literal["max", "min"]
 
 
-def _to_add_up(x: Value, dtype: int | None) -> Value:
+def to_add_up(x: Value, dtype: int | None) -> Value:
     """Unless they are given a dtype, integers of any width are added up as int64."""
     return cast(x, dtype_for(dtype, x.dtype if x.is_float else "int64"))
 
@@ -26,19 +27,14 @@ def mean(self: Value, dim: Dims = None, keepdim: bool = False, dtype: int | None
 
 @aten("sum")
 def total(self: Value, dim: Dims = None, keepdim: bool = False, dtype: int | None = None) -> Value:
-    x = _to_add_up(self, dtype)
+    x = to_add_up(self, dtype)
     return cast(reduce("sum", x, dims_of(self, dim), keepdim), x.dtype)
 
 
 @aten()
 def prod(self: Value, dim: Dims = None, keepdim: bool = False, dtype: int | None = None) -> Value:
-    x = _to_add_up(self, dtype)
+    x = to_add_up(self, dtype)
     return cast(reduce("product", x, dims_of(self, dim), keepdim), x.dtype)
-
-
-@aten()
-def cumsum(self: Value, dim: int, dtype: int | None = None) -> Value:
-    return reductions.running_sum(_to_add_up(self, dtype), dim)
 
 
 @aten()
@@ -95,17 +91,6 @@ TABLE.update(any=partial(_truths, "max"), all=partial(_truths, "min"))
 
 
 @aten()
-def diff(
-    self: Value, n: int = 1, dim: int = -1, prepend: Value | None = None, append: Value | None = None
-) -> Value:
-    self = views.concat([x for x in (prepend, self, append) if x is not None], dim) if n else self
-    for _ in range(n):
-        later, earlier = views.cut(self, dim, 1), views.cut(self, dim, 0, -1)
-        self = arithmetic.logic("xor", later, earlier) if self.dtype == "bool" else later - earlier
-    return self
-
-
-@aten()
 def var_mean(
     self: Value,
     dim: Dims = None,
@@ -149,21 +134,6 @@ def norm(
 
 
 @aten()
-def linalg_norm(
-    self: Value,
-    ord: float | str | None = None,
-    dim: Dims = None,
-    keepdim: bool = False,
-    dtype: int | None = None,
-) -> Value:
-    if ord in (None, "fro"):
-        return norm(self, 2, dim, keepdim, dtype)
-    if isinstance(ord, str) or len(dims_of(self, dim)) > 1:
-        raise UnsupportedError("a norm of a matrix")
-    return norm(self, ord, dim, keepdim, dtype)
-
-
-@aten()
 def frobenius_norm(self: Value, dim: Sequence[int], keepdim: bool = False) -> Value:
     return norm(self, 2, dim, keepdim)
 
@@ -191,3 +161,19 @@ def pairwise_distance(x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, kee
 @aten("cdist", "_cdist_forward")
 def cdist(x1: Value, x2: Value, p: float = 2, compute_mode: int | None = None) -> Value:
     return norm(views.unsqueeze(x1, -2) - views.unsqueeze(x2, -3), p, -1)
+
+
+@aten("pdist", "_pdist_forward")
+def pdist(self: Value, p: float = 2) -> Value:
+    first, second = map(literal, np.triu_indices(int(self.size(0)), 1))
+    return norm(indexing.take(self, 0, first) - indexing.take(self, 0, second), p, -1)
+
+
+@aten()
+def dist(self: Value, other: Value, p: float = 2) -> Value:
+    return norm(self - other, p)
+
+
+@aten()
+def nanmean(self: Value, dim: Dims = None, keepdim: bool = False, dtype: int | None = None) -> Value:
+    return nansum(self, dim, keepdim, dtype) / total(arithmetic.compare("equal", self, self), dim, keepdim)

@@ -18,7 +18,7 @@ VIEWS: set[str] = set()
 # torch's codes for its dtypes.
 CODES = {
     "uint8": 0, "int8": 1, "int16": 2, "int32": 3, "int64": 4, "float16": 5, "float32": 6, "float64": 7,
-    "bool": 11, "bfloat16": 15, "uint16": 27, "uint32": 28, "uint64": 29,
+    "complex64": 9, "complex128": 10, "bool": 11, "bfloat16": 15, "uint16": 27, "uint32": 28, "uint64": 29,
 }  # fmt: skip
 DTYPE_NAMES = {code: name for name, code in CODES.items()}
 
@@ -54,7 +54,7 @@ def aten(*names: str, is_view: bool = False) -> Callable[[Function], Function]:
 
 def dtype_for(code: int | None, otherwise: Dtype) -> Dtype:
     if code is not None and code not in DTYPE_NAMES:
-        raise UnsupportedError("complex or quantised numbers")
+        raise UnsupportedError("quantised numbers")
     return otherwise if code is None else dtypes.of(DTYPE_NAMES[code])
 
 

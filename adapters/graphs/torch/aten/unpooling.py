@@ -9,11 +9,17 @@ from .table import Argument, aten
 
 
 def max_pool_indices(x: Value, pooled: Value, window: ops.Window) -> Value:
-    """The place of each window's first maximum, counted through one channel."""
     rank = len(window.size)
+    return places_of_maxima(
+        x, [_taps(x.size(i - rank), pooled.size(i - rank), window, i) for i in range(rank)]
+    )
+
+
+def places_of_maxima(x: Value, taps_by_axis: Sequence[Value]) -> Value:
+    """The place of each window's first maximum, counted through one channel."""
+    rank = len(taps_by_axis)
     places: Value | None = None
-    for axis in range(rank):
-        taps = _taps(x.size(axis - rank), pooled.size(axis - rank), window, axis)
+    for axis, taps in enumerate(taps_by_axis):
         ones = [1] * (rank - 1 - axis)
         taps = views.reshape(taps, [taps.size(0), *[1] * (rank - 1), taps.size(1), *ones])
         places = taps if places is None else places * x.size(axis - rank) + taps

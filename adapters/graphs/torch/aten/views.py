@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ....errors import OpenSizeError, UnsupportedError
-from ....ir import Dim, Size, Value, shapes, sizes
-from ....ir.formulas import indexing, products, views
+from ....ir import Dim, Size, Value, consulting, shapes, sizes
+from ....ir.formulas import indexing, products, reductions, views
+from ....ir.formulas.arithmetic import compare, where
 from .table import Argument, Dims, aten, dims_of
 
 _OPEN_END = 1 << 62  # an open end is written as the largest int64
 
 
-@aten("alias", "detach", "lift_fresh", "cpu", "data", is_view=True)
+@aten("alias", "detach", "lift_fresh", "cpu", "data", "positive", "resolve_conj", "resolve_neg", is_view=True)
 @aten("contiguous", "clone", "lift_fresh_copy")
 def identity(self: Value, memory_format: Argument = None) -> Value:
     return self
@@ -94,9 +95,10 @@ def cut(
 
 
 @aten(is_view=True)
-def narrow(self: Value, dim: int, start: Size, length: Size) -> Value:
+def narrow(self: Value, dim: int, start: Size | Value, length: Size) -> Value:
     if isinstance(start, Value):
-        raise UnsupportedError("a `narrow` from a place that a tensor gives")
+        first = where(compare("less", start, 0), start + self.size(dim), start)
+        return indexing.take(self, dim, views.arange(length) + first)
     start = start + self.size(dim) if start < 0 else start
     return cut(self, dim, start, start + length)
 
@@ -155,8 +157,10 @@ def chunk(self: Value, chunks: int, dim: int = 0) -> list[Value]:
 
 
 @aten(is_view=True)
-def tensor_split(self: Value, sections: int | Sequence[Size], dim: int = 0) -> list[Value]:
+def tensor_split(self: Value, sections: Argument, dim: int = 0) -> list[Value]:
     """Its overloads take a number of parts, or the places to cut at."""
+    if isinstance(sections, Value):
+        sections = consulting.read(sections, "a split").tolist()
     if isinstance(sections, int):
         return views.split(self, [(self.size(dim) - 1 - i) // sections + 1 for i in range(sections)], dim)
     return [cut(self, dim, start, stop) for start, stop in pairwise([0, *sections, self.size(dim)])]
@@ -190,3 +194,10 @@ def expand(self: Value, size: Sequence[Size], implicit: bool = False) -> Value:
 @aten(is_view=True)
 def expand_as(self: Value, other: Value) -> Value:
     return views.expand(self, other.shape)
+
+
+@aten()
+def sum_to_size(self: Value, size: Sequence[Size]) -> Value:
+    wanted = [*[1] * (self.rank - len(size)), *size]
+    axes = [axis for axis, n in enumerate(wanted) if n != self.shape[axis]]
+    return views.reshape(reductions.reduce("sum", self, axes), size)

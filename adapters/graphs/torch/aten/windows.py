@@ -1,16 +1,15 @@
-"""Convolutions, pools and resizing, on any number of spatial axes."""
+"""Convolutions and pools, on any number of spatial axes."""
 
-from collections.abc import Callable, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from ....errors import OpenSizeError, RefusedError, UnsupportedError
-from ....ir import Dim, Size, Value, apply, ops, shapes, sizes
-from ....ir.formulas import indexing, layers, views
+from ....errors import RefusedError
+from ....ir import Size, Value, apply, ops, shapes, sizes
+from ....ir.formulas import indexing, layers, sampling, views
 from ....ir.formulas.arithmetic import cast
 from .table import TABLE, Argument, aten
-from .unpooling import max_pool_indices
+from .unpooling import max_pool_indices, places_of_maxima
 
 Pooling = Literal["max", "average"]
 
@@ -161,11 +160,10 @@ def adaptive_pool(kind: Pooling, rank: int, self: Value, output_size: Argument) 
     return _each_channel(op, self, rank)
 
 
-def _with_indices(pool: Callable[..., Value]) -> Callable[..., tuple[Value, UnsupportedError]]:
-    return lambda *arguments, **settings: (
-        pool(*arguments, **settings),
-        UnsupportedError("the indices of an adaptive max pool"),
-    )
+def adaptive_max_pool(rank: int, self: Value, output_size: Argument) -> tuple[Value, Value]:
+    pooled = adaptive_pool("max", rank, self, output_size)
+    taps = map(sampling.adaptive_taps, self.shape[-rank:], pooled.shape[-rank:])
+    return pooled, places_of_maxima(self, list(taps))
 
 
 for _rank in (1, 2, 3):
@@ -173,45 +171,8 @@ for _rank in (1, 2, 3):
     TABLE[f"max_pool{_rank}d_with_indices"] = partial(max_pool_with_indices, _rank)
     TABLE[f"avg_pool{_rank}d"] = partial(avg_pool, _rank)
     TABLE[f"adaptive_avg_pool{_rank}d"] = partial(adaptive_pool, "average", _rank)
-    TABLE[f"adaptive_max_pool{_rank}d"] = _with_indices(partial(adaptive_pool, "max", _rank))
+    TABLE[f"adaptive_max_pool{_rank}d"] = partial(adaptive_max_pool, _rank)
 TABLE.update({f"_{name}": TABLE[name] for name in ("adaptive_avg_pool2d", "adaptive_avg_pool3d")})
-
-
-def upsample(mode: Argument, input: Value, output_size: Argument, *settings: Argument) -> Value:
-    """After the size come `align_corners`, except for `nearest`, and then the factors."""
-    align_corners, given = (False, settings) if mode.startswith("nearest") else (settings[0], settings[1:])
-    factors = tuple(given[0] if given and isinstance(given[0], list | tuple) else given)
-    if not input.is_float and not mode.startswith("nearest"):
-        raise UnsupportedError("an interpolation between integers")
-    if not factors or None in factors:
-        op = ops.Resize(tuple(output_size), None, mode, align_corners)
-    else:
-        op = ops.Resize(None, tuple(map(_factor, factors, input.shape[2:])), mode, align_corners)
-    y = apply(op, input)
-    if output_size and not shapes.fit(y.shape[2:], output_size):
-        raise UnsupportedError("a resizing whose size is not what its factor gives")
-    return cast(y, input.dtype)
-
-
-def _factor(factor: Argument, size: Size) -> float:
-    """As floats, 0.7 * 90 is just under 63. No whole-number formula gives such sizes."""
-    if isinstance(factor, Value):
-        raise UnsupportedError("a resizing by a factor that is computed from a size")
-    if (
-        isinstance(size, Dim)
-        and not 0 <= Fraction(factor) - Fraction(factor).limit_denominator(1 << 12) < 1e-12
-    ):
-        raise OpenSizeError(sizes.names(size))
-    return float(factor)
-
-
-_MODES = {
-    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
-    **{f"_upsample_nearest_exact{rank}d": "nearest_exact" for rank in (1, 2, 3)},
-    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), "linear"),
-    "upsample_bicubic2d": "cubic",
-}
-TABLE.update({name: partial(upsample, mode) for name, mode in _MODES.items()})
 
 
 @aten()
@@ -240,6 +201,6 @@ def col2im(
     places = im2col(grid, kernel_size, dilation, [0, 0], stride)
     x = views.regroup(self, self.rank - 2, self.rank - 1, [-1, places.size(0)])
     zeros = views.full([*x.shape[:-2], height * width], 0, x.dtype)
-    sums = indexing.put(zeros, [*[None] * (zeros.rank - 1), places], x, add=True)
+    sums = indexing.put(zeros, [*[None] * (zeros.rank - 1), places], x, "add")
     image = views.regroup(sums, sums.rank - 1, sums.rank, [height, width])
     return views.pad(image, {-2: [-padding[0]] * 2, -1: [-padding[1]] * 2})

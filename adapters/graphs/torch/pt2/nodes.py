@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from .... import limits
 from ....errors import OpenSizeError, RefusedError, ShapeError, UnsupportedError
 from ....formats.containers.checkpoint import Data
 from ....formats.containers.pt2_archive import DTYPES
 from ....formats.weights.models import path_of
-from ....ir import Value, as_value, dtypes, shapes, sizes
-from ... import refusals
+from ....ir import Value, as_value, dtypes, loops, shapes, sizes
+from ....ir.formulas import arithmetic, views
+from ... import refusals, state
 from ..aten.table import CODES, TrainingModeError
 from ..calls import Calls, Handle
 from . import scalars, signature
@@ -21,6 +23,8 @@ _POSITIONAL = 1
 _MEMORY_FORMATS = {1: 0, 4: None}
 _CHECKS = re.compile(r"_assert_|sym_constrain_range|_record_function_|record_stream")
 _NOT_THE_AUTHORS = re.compile(r"/torch/(nn|_\w+|utils|distributions|fx|export)/|/adapters/live/")
+# The library of the operators that a live model is traced with, where torch cannot trace its own.
+STAND_INS = "ckpt2onnx"
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 
 
@@ -75,6 +79,8 @@ class Nodes:
                 return [self.argument(item) for item in value]
             case "as_float":
                 return float(value)  # infinity is written as text
+            case "as_complex":
+                return complex(float(value["real"]), float(value["imag"]))
             case "as_floats":
                 return [float(item) for item in value]
             case "as_scalar_type":
@@ -98,16 +104,18 @@ class Nodes:
             x["name"]: self.argument(x["arg"]) for x in node["inputs"] if x.get("kind") != _POSITIONAL
         }
         if target.startswith("torch.ops.higher_order."):
-            return self._wrapped(target.rpartition(".")[2], arguments)
+            return self._higher_order(target.rpartition(".")[2], arguments)
         if not target.startswith("torch.ops."):
             return self._on_sizes(target.rpartition(".")[2], arguments)
         library, name = target.split(".")[2:4]
         if name in ("sym_size", "sym_numel"):
-            x = self._calls.now(arguments[0])
+            x = self._calls.shaped_like(arguments[0])
             if isinstance(x, Value):
                 return x.size(arguments[1]) if name == "sym_size" else sizes.product(x.shape)
             return x
-        if library != "aten":
+        if library == STAND_INS:
+            name, arguments = _stood_for(name, arguments)
+        elif library != "aten":
             raise UnsupportedError(f"the custom operator `{library}::{name}`")
         is_wide = keywords.get("dtype") == CODES["float64"] or any(
             isinstance(x, Handle) and x.computed_as == "float64" for x in arguments
@@ -144,24 +152,52 @@ class Nodes:
                 )
             self._calls.scope.net.conditions += conditions
 
-    def _wrapped(self, name: str, arguments: Sequence[Data]) -> Data:
-        """The body of a `with torch.no_grad()` or an autocast is a graph of its own."""
-        if name not in _WRAPPERS:
-            is_branch = name in ("cond", "while_loop")
-            raise UnsupportedError(
-                f"`torch.{name}`, a branch that depends on the data" if is_branch else f"`{name}`"
-            )
-        place = next(place for place, argument in enumerate(arguments) if isinstance(argument, dict))
-        graph = arguments[place]["graph"]
-        inner = Nodes(
-            self._calls,
-            graph,
-            dict(zip(map(_name, graph["inputs"]), arguments[place + 1 :], strict=True)),
-            self._depth + 1,
-        )
-        inner.run()
-        results = [inner.argument(output) for output in graph["outputs"]]
+    def _higher_order(self, name: str, arguments: Sequence[Data]) -> Data:
+        """Branches, loops and the body of a `with torch.no_grad()` or an autocast are graphs of their own."""
+        if name in _WRAPPERS:
+            place = next(place for place, argument in enumerate(arguments) if isinstance(argument, dict))
+            results = self._body(arguments[place], arguments[place + 1 :])
+        elif name == "cond":
+            results = self._cond(*arguments)
+        elif name == "while_loop":
+            results = self._while_loop(*arguments)
+        else:
+            raise UnsupportedError(f"`{name}`")
         return results[0] if len(results) == 1 else results
+
+    def _body(self, body: Data, arguments: Sequence[Data]) -> list[Data]:
+        graph = body["graph"]
+        given = dict(zip(map(_name, graph["inputs"]), arguments, strict=True))
+        inner = Nodes(self._calls, graph, given, self._depth + 1)
+        inner.run()
+        return [inner.argument(output) for output in graph["outputs"]]
+
+    def _cond(self, test: Data, if_true: Data, if_false: Data, operands: Sequence[Data]) -> list[Data]:
+        """Both sides are computed, and one is chosen."""
+        if isinstance(test, bool):
+            return self._body(if_true if test else if_false, operands)
+        chooses = views.reshape(test.as_value() if isinstance(test, Truth) else self._value(test), [])
+        sides = zip(self._body(if_true, operands), self._body(if_false, operands), strict=True)
+        pairs = [(self._value(a), self._value(b)) for a, b in sides]
+        if any(a.shape != b.shape for a, b in pairs):
+            raise UnsupportedError("a `torch.cond` whose sides differ in shape")
+        return [self._calls.handle(arithmetic.where(chooses, *pair)) for pair in pairs]
+
+    def _while_loop(
+        self, test: Data, step: Data, starts: Sequence[Data], held: Sequence[Data] = ()
+    ) -> list[Data]:
+        def run(body: Data, *carries: Value) -> list[Value]:
+            return list(map(self._value, self._body(body, [*map(self._calls.handle, carries), *held])))
+
+        if not all(isinstance(x, Handle | RefusedError) for x in starts):
+            raise UnsupportedError("a `while_loop` that carries a Python number")
+        ends = loops.while_loop(
+            lambda *x: views.reshape(run(test, *x)[0], []), partial(run, step), list(map(self._value, starts))
+        )
+        return list(map(self._calls.handle, ends))
+
+    def _value(self, x: Data) -> Value:
+        return as_value(state.value_of(self._calls.now(x)))
 
     def _assign(self, node: Data, result: Data) -> None:
         outputs = node["outputs"]
@@ -183,6 +219,16 @@ class Nodes:
             if isinstance(value.content, Value) and not value.base:  # torch's default dtype may be float64
                 value.computed_as = dtypes.of(value.dtype)
                 value.content = as_value(value.content, value.computed_as)
+
+
+def _stood_for(name: str, arguments: list[Data]) -> tuple[str, list[Data]]:
+    """The aten call.
+
+    A stand-in takes the batch's size last, and the one for recurrent layers their name first.
+    """
+    if name == "packed_rnn":
+        return arguments[0], arguments[1:]
+    return f"_{name}", arguments[:-1]
 
 
 def _name(argument: Data) -> str:

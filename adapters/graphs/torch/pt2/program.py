@@ -117,7 +117,9 @@ class Program:
             if kind in _NAMES:
                 name, node = spec[_NAMES[kind]], spec["arg"]["name"]
                 dtype = DTYPES[graph["tensor_values"][node]["dtype"]]
-                if dtype.startswith("complex"):
+                if dtype.startswith("complex") and (kind == "tensor_constant" or stored(name) is None):
+                    given[node] = calls.complex_numbers(self.tensors[name])
+                elif dtype.startswith("complex"):
                     given[node] = UnsupportedError(f"the complex numbers in '{name}'")
                 elif (path := stored(name)) is None:
                     handles[name] = given[node] = calls.unstored(_own_path(name), self.tensors[name])
@@ -137,7 +139,7 @@ class Program:
             elif kind == "user_output":
                 results.append(calls.now(nodes.argument(spec["arg"])))
         keyed = zip(signature.output_keys(self._module), results, strict=True)
-        return {key: result for key, result in keyed if isinstance(result, Value | RefusedError)}
+        return calls.finished({key: x for key, x in keyed if isinstance(x, Value | RefusedError)})
 
 
 def _needs_the_batch(error: RefusedError) -> bool:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from ....errors import OpenSizeError, UnsupportedError
-from ....ir import Condition, Dim, Dtype, Size, Value, shapes, sizes
+from ....ir import Condition, Dim, Dtype, Size, Value, ops, shapes, sizes
 from ....ir.formulas import arithmetic
 
 _LARGEST = 1e30
@@ -28,12 +28,21 @@ class Truth(NamedTuple):
     holds: tuple[Condition, ...]
     fails: tuple[Condition, ...]
 
+    def as_value(self) -> Value:
+        if len(self.holds) != 1 or len(self.fails) != 1:
+            raise UnsupportedError("a branch on several comparisons of open sizes")
+        (test,) = self.holds
+        return arithmetic.compare(_COMPARISONS[test.relation], test.left, test.right)
+
 
 Scalar: TypeAlias = bool | int | float | Dim | Real | Truth
 
 _RELATIONS: Mapping[str, tuple[sizes.Relation, sizes.Relation]] = {
     "eq": ("==", "!="), "ne": ("!=", "=="), "lt": ("<", ">="), "le": ("<=", ">"), "gt": (">", "<="),
     "ge": (">=", "<"),
+}  # fmt: skip
+_COMPARISONS: Mapping[sizes.Relation, ops.Comparison] = {
+    "==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal",
 }  # fmt: skip
 _ON_NUMBERS: Mapping[str, Callable[..., Scalar]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg")},

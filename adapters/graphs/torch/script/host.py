@@ -9,6 +9,7 @@ from ....ir import consulting, ops, shapes
 from ....ir.formulas import views
 from ....ir.sizes import names, product
 from ....ir.tensor import Tensor
+from ... import state
 from ...outputs import Key, Results
 from ..aten import TABLE
 from ..aten.table import CODES
@@ -83,7 +84,7 @@ class TensorHost:
         for x in found.values():
             if isinstance(x, OpenSizeError) and ir.BATCH.text in x.names:
                 raise x
-        return found
+        return self._calls.finished(found)
 
     def truth(self, value: Data, asserted: bool | None = None) -> bool:
         """`asserted` is what the code demands, where it raises otherwise."""
@@ -118,6 +119,9 @@ class TensorHost:
             case "__is__" | "__isnot__", [a, b]:
                 unknown = [x for x in (a, b) if isinstance(x, RefusedError) and x in self._unknown]
                 return unknown[0] if unknown else (a is b) == (name == "__is__")
+            case "is_tensor", _:
+                is_tensor = isinstance(first, Handle) and first not in self._numbers
+                return first if isinstance(first, RefusedError) else is_tensor
             case "NumToTensor", _:
                 return self.operations.as_tensor(self.now(first))
             case (("int" | "Int" | "item" | "ScalarImplicit" | "implicit"), _) if size is not None:
@@ -137,7 +141,7 @@ class TensorHost:
                 return self._as_number(self.now(self._as_float(first)))
             case "dtype", [Handle() | RefusedError()]:
                 # torch's layers demand an input as narrow as their weights, and no input here is narrow.
-                computed_as = self._value(first).dtype
+                computed_as = self._shaped_like(first).dtype
                 return CODES[computed_as if by_torch else arguments[0].dtype or computed_as]
             case "device", [Handle() | RefusedError()]:
                 return Device("cpu")
@@ -149,7 +153,7 @@ class TensorHost:
             case "requires_grad", [Handle()] if not by_torch and self._value(first).constant:
                 return UnsupportedError("`requires_grad` of a stored tensor")
             case _, [Handle() | RefusedError(), *rest] if name in _QUESTIONS:
-                return self._ask(name, self._value(first), rest)
+                return self._ask(name, self._shaped_like(first), rest)
         if isinstance(first, list | dict) and (name in CHANGES or name in OTHER_CHANGES):
             return self._change(name, arguments)
         if name in (answers := _ANSWERS_TO_TORCH if by_torch else _ANSWERS):
@@ -231,6 +235,9 @@ class TensorHost:
         if name == "numel":
             return product(shape)
         return shape if name == "size" and not rest else shape[shapes.axis_of(shape, rest[0] if rest else 0)]
+
+    def _shaped_like(self, handle: Data) -> ir.Value:
+        return state.value_of(self._calls.shaped_like(handle))
 
     def _value(self, handle: Data) -> ir.Value:
         content = self.now(handle)

@@ -47,7 +47,8 @@ class Code:
         self._sources = sources
         self._modules: dict[str, dict[str, ast.FunctionDef]] = {}
         self._hooked: set[str] = set()
-        self.of_torch: set[ast.FunctionDef] = set()  # those that torch itself defines
+        self.named_tuples: set[str] = set()
+        self.of_torch: set[ast.FunctionDef] = set()  # those of torch's own layers
 
     def find(self, module: str, name: str) -> ast.FunctionDef | None:
         """A function, or a method as `Class.method`."""
@@ -58,8 +59,10 @@ class Code:
                 prefix = f"{node.name}." if isinstance(node, ast.ClassDef) else ""
                 if any(map(_lists_hooks, members)):
                     self._hooked.add(f"{module}.{prefix[:-1]}")
+                if isinstance(node, ast.ClassDef) and "NamedTuple" in map(ast.unparse, node.bases):
+                    self.named_tuples.add(f"{module}.{node.name}")
                 found |= {prefix + x.name: x for x in members if isinstance(x, ast.FunctionDef)}
-            if module.startswith("__torch__.torch."):
+            if module.startswith("__torch__.torch.") and not module.startswith("__torch__.torch.nn.utils"):
                 self.of_torch.update(found.values())
         return self._modules[module].get(name)
 
@@ -180,6 +183,8 @@ class Interpreter:
                 return self._operate("implicit", [self._value(value, scope)], {})
             case ast.Call(func=ast.Name("annotate" | "unchecked_cast"), args=[_, value]):
                 return self._value(value, scope)
+            case ast.Call(func=ast.Name("isinstance"), args=[value, ast.Name("Tensor")]):
+                return self._operate("is_tensor", [self._value(value, scope)], {})
             case ast.Call(func=ast.Name("uninitialized")):
                 return None
             case ast.Call(func=function, args=arguments, keywords=keywords):
@@ -231,6 +236,8 @@ class Interpreter:
             return None
         if module.startswith("__torch__") and (definition := self._code.find(module, name)):
             return self.call(definition, arguments, keywords)
+        if function.name in self._code.named_tuples and not keywords:
+            return tuple(arguments)
         if name == "getattr":
             return self._attribute(*arguments)
         if name == "RaiseException":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .... import ir
 from ....errors import AcrossBatchError, RefusedError, UnsupportedError
 from ....formats.containers.checkpoint import Data
-from ....ir import consulting
+from ....ir import consulting, ops
 from ....ir.graph import open_sizes
 from ....ir.tensor import Tensor
 from ..calls import Calls, Handle
@@ -29,6 +29,8 @@ class Operations:
         self.squeezes: list[bool] = []
 
     def stored(self, path: str, tensor: Tensor) -> Data:
+        if path.startswith("CONSTANTS/") and tensor.is_complex:
+            return self._calls.complex_numbers(tensor)
         handle = self._calls.stored(path)
         if path.startswith("CONSTANTS/") and not tensor.shape:
             self._written_numbers[handle] = self._calls.now(handle)
@@ -44,7 +46,9 @@ class Operations:
 
     def size_in(self, x: Data) -> ir.Size | None:
         """The size that a tensor holds, if it is made of sizes alone."""
-        return self._held_sizes.get(self._calls.now(x)) if isinstance(x, Handle) else None
+        value = self._calls.now(x) if isinstance(x, Handle) else None
+        own = value.op.size if isinstance(value, ir.Value) and isinstance(value.op, ops.SizeOf) else None
+        return self._held_sizes.get(value, own) if isinstance(value, ir.Value) else None
 
     def call(self, name: str, arguments: list[Data], keywords: dict[str, Data]) -> Data:
         if arguments and isinstance(arguments[0], str | dict) and name != "einsum":

@@ -35,10 +35,6 @@ _REMEDIES: Mapping[type[RefusedError], str] = {
     distributions.NoActionError: distributions.REMEDY,
     SamplingError: "Turn dropout and noise off, or name a method that returns the mean with --method.",
     reader.PrecisionError: "Make the model with dtype=float32; the same checkpoint fits it.",
-    reader.OpenScanError: (
-        "That line is a scan, which keeps an open length only as a plain LSTM, GRU or RNN without a mask. "
-        "Give that size a number with --input."
-    ),
 }
 
 

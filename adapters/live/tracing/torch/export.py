@@ -32,6 +32,15 @@ _REMEDY = (
 )
 
 
+class _Unguarded(torch.fx.Interpreter):  # type: ignore[misc]
+    """What a trace asserts of a size that depends on the data may hold only for the batch that it was made
+    at.
+    """
+
+    def call_function(self, target: Live, args: Live, kwargs: Live) -> Live:
+        return None if target is torch.ops.aten._assert_scalar.default else target(*args, **kwargs)
+
+
 class Exported(Struct, frozen=True):
     """torch's program, traced at `numbers` with the sizes in `open` left symbolic.
 
@@ -62,7 +71,7 @@ class Exported(Struct, frozen=True):
         specs = self.program.graph_signature.input_specs
         inputs = [next(given) if spec.target is None else stored[spec.target] for spec in specs]
         fresh = [x if isinstance(x, torch.nn.Parameter) else x.clone() for x in inputs]
-        return list(self.program.graph_module(*fresh))
+        return list(_Unguarded(self.program.graph_module).run(*fresh))
 
     def read(self) -> Program:
         saved, remedy = io.BytesIO(), _remedy(self.held, _KEEP_PLAIN)

@@ -15,7 +15,7 @@ from ....graphs.outputs import Key
 from ...kinds import Live
 from .. import distributions
 from ..arguments import Binding, Slot
-from . import sequences, tensordict
+from . import packing, sequences, tensordict
 
 
 class Kept(Struct, frozen=True):
@@ -110,7 +110,8 @@ class Forward(nn.Module):  # type: ignore[misc]
         if tensordict.is_module(function):
             batch_size = [tensors[0].shape[0]] if self.slots[0].batch_axis == 0 else []
             function = partial(tensordict.call, function, batch_size)
-        return _keyed(self.binding.call(function, tensors))
+        with packing.followed(self.module):
+            return _keyed(self.binding.call(function, tensors))
 
 
 def _keyed(result: Live) -> dict[Key, Live]:
