@@ -72,6 +72,12 @@ def can_run(graph: ir.Graph, feeds: Feeds) -> bool:
     return True
 
 
+def has_finite_grids(graph: ir.Graph, feeds: Feeds) -> bool:
+    """What an image holds at a place that is no number is left open. A height of 1 often gives one."""
+    grids = [node.inputs[1] for node in graph.nodes() if isinstance(node.op, ops.GridSample)]
+    return not grids or all(np.isfinite(x).all() for x in rollout(graph, grids, feeds).values())
+
+
 def has_while(graph: ir.Graph) -> bool:
     return any(node.op.name == "while" for node in graph.nodes())
 

@@ -31,8 +31,9 @@ _MOST_SINGLE_ROWS = 32
 _CALLS = 4
 _REFERENCE = "the reference model"
 _UNSEEN = (
-    "Its forward may do something that a trace cannot see, such as drawing random numbers outside its "
-    "framework, or keeping a value from one call to the next. If it does not, please report this."
+    "Its answer may hang on a tie, as the indices of equal scores do. Or its forward may do something that a "
+    "trace cannot see, such as drawing random numbers outside its framework, or keeping a value from one "
+    "call to the next. If neither is so, please report this."
 )
 _UNREAD = (
     "Its forward does more than was read, such as a clip that usual inputs do not reach. If that is ReLU6, "
@@ -127,7 +128,8 @@ def hold_against(
     # Rows that the model is known to take, such as sentences with their end token, are the better start.
     start = first if tried[bool(known)] else trials[0].inputs
     for feeds in _extremes(network, start, known):
-        if domains.can_run(network, feeds) and (trial := _trial_if_taken(reference, network, feeds)):
+        is_defined = domains.can_run(network, feeds) and domains.has_finite_grids(network, feeds)
+        if is_defined and (trial := _trial_if_taken(reference, network, feeds)):
             _compare(name, reference, trial, remedy, is_extreme=True)
     error, scale = np.max(results, 0)
     return Finding({}, trials[0], float(error), float(scale), is_partial=False, weakness="")

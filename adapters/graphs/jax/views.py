@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ...errors import UnsupportedError
 from ...ir import Size, Value, consulting
 from ...ir.formulas import views
 from ...ir.shapes import Shape
@@ -49,7 +48,11 @@ def tile(x: Value, reps: Shape) -> Value:
 
 @primitive()
 def pad(x: Value, fill: Value, padding_config: Sequence[Sequence[Size]]) -> Value:
-    if any(between for _, _, between in padding_config):
-        raise UnsupportedError("padding between the entries of an axis")
+    number = consulting.read(fill, "a value to pad with").item()
+    for axis, (_, _, between) in enumerate(padding_config):
+        if between:
+            spaced = views.pad(views.unsqueeze(x, axis + 1), {axis + 1: (0, between)}, fill=number)
+            length = x.size(axis) * (between + 1)
+            x = views.cut(views.regroup(spaced, axis, axis + 2, [length]), axis, 0, length - between)
     margins = {axis: (before, after) for axis, (before, after, _) in enumerate(padding_config)}
-    return views.pad(x, margins, fill=consulting.read(fill, "a value to pad with").item())
+    return views.pad(x, margins, fill=number)

@@ -122,6 +122,8 @@ def views(x):
         jnp.roll(x, 1, axis=2),
         jnp.pad(x, ((0, 0), (1, 0), (2, 1)), constant_values=0.5),
         jnp.pad(x, ((0, 0), (0, 0), (2, 1)), "reflect"),
+        lax.pad(x, 0.5, ((0, 0, 0), (1, -1, 2), (0, 1, 1))),
+        lax.associative_scan(jnp.add, x, axis=1),
         jnp.tril(x, 1) + jnp.arange(4),
         jnp.broadcast_to(first, (x.shape[0], 2, 5)),
     ]

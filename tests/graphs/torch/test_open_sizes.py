@@ -175,3 +175,19 @@ def test_a_size_that_cannot_stay_open_can_be_given(home, export, refused):
     )
     refused(path, "'obs_1'", "cases.py, line", "--input")
     assert_right(export(path, input="obs=9"), module, (3, 9))
+
+
+@pytest.mark.parametrize("step", [lambda x: x - x.mean(0), lambda x: x.cumsum(0), lambda x: x.flip(0)])
+def test_a_step_along_the_batch_does_not_make_the_length_the_batch(step, tmp_path, export):
+    module, path = saved(tmp_path, lambda m, x: step(x), [(3, 12, 4)], [{0: ANY, 1: ANY}])
+    assert_right(export(path), module, (5, 7, 4))
+
+
+def test_a_mask_that_is_only_indexed_shares_the_batch(tmp_path, export):
+    def masked(m, x, mask):
+        return x * mask[torch.arange(x.shape[0])[:, None], torch.arange(4)]
+
+    module, path = saved(tmp_path, masked, [(3, 4), (3, 4)], [{0: Dim.AUTO}, {0: Dim.AUTO}])
+    model = export(path)
+    assert list(model.inputs.values()) == [["batch", 4], ["batch", 4]]
+    assert_right(model, module, (5, 4), (5, 4))

@@ -1,5 +1,7 @@
 """Open sizes, batches and dtypes of live torch modules."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -224,3 +226,24 @@ def unseen(is_other):
 def test_the_proof_tries_two_sizes_and_large_integers(is_other, refused):
     module = Custom(unseen(is_other), table=nn.Embedding(9, 4))
     refused(module, "where its reading gives", error=exporter.CheckError, input="obs=seq:int64")
+
+
+def test_a_signal_is_traced_at_a_length_that_its_strides_leave_frames_of(export):
+    module = nn.Sequential(nn.Conv1d(1, 2, 10, 5), *(nn.Conv1d(2, 2, 3, 2) for _ in range(6)))
+    assert_same_at(export(module, input="obs=1,samples"), module, (2, 1, 4000), (1, 1, 1234))
+
+
+def test_a_size_may_be_rounded_up(export):
+    module = dense(
+        lambda m, x: nn.functional.pad(m.fc(x), (0, 0, 0, math.ceil(x.shape[1] / 4) * 4 - x.shape[1]))
+    )
+    assert_same_at(export(module, input="obs=seq,4"), module, (2, 10, 4), (1, 16, 4))
+
+
+def test_a_grid_that_is_no_number_at_the_least_size_is_no_refusal(export):
+    def warp(m, x):
+        grid = 2 * m.flow(x).permute(0, 2, 3, 1) / (x.shape[2] - 1) - 1
+        return nn.functional.grid_sample(x, grid, align_corners=True, padding_mode="border")
+
+    module = Custom(warp, flow=nn.Conv2d(2, 2, 1))
+    assert_same_at(export(module, input="obs=2,height,width"), module, (2, 2, 9, 7))

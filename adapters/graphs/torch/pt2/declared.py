@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ....errors import RefusedError, ShapeError
 from ....formats.containers.checkpoint import Data
 from ....ir import BATCH, Condition, Dim, Row, Size, shapes, sizes
+from ....ir.shapes import Shape
 from ...ends import Argument
 from . import guards, scalars
 from .signature import Input
@@ -93,8 +94,19 @@ class Symbols:
         self._sizes = {axis: sizes.resolve(each, {name: size}) for axis, each in self._sizes.items()}
         self._conditions = [condition.resolved({name: size}) for condition in self._conditions]
 
-    def shape(self, place: int) -> shapes.Shape:
-        return tuple(self._sizes[place, axis] for axis in range(len(self._inputs[place].shape)))
+    def join_first_axes(self, batch: Dim) -> bool:
+        """Take each first axis that was traced at the batch's size for the batch. False if there is none."""
+        firsts = {size: self._traced(axis) for axis, size in self._sizes.items() if axis[1] == 0}
+        alike = [x for x, traced in firsts.items() if _is_named(x) and x != batch and traced == firsts[batch]]
+        for size in alike:
+            self._rename(str(size), batch)
+        return bool(alike)
+
+    def shapes(self) -> list[Shape]:
+        return [
+            tuple(self._sizes[place, axis] for axis in range(len(x.shape)))
+            for place, x in enumerate(self._inputs)
+        ]
 
     def declared(
         self, batch_axes: Sequence[int | None], examples: Mapping[str, Row], batch_size: int | None = None

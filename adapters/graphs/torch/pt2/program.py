@@ -10,7 +10,8 @@ from ....formats.containers.checkpoint import Checkpoint, Data
 from ....formats.containers.pt2_archive import DTYPES
 from ....formats.weights.layers import Weights
 from ....formats.weights.models import path_of, weights_of
-from ....ir import BATCH, Dim, Note, Value, dtypes, sizes
+from ....ir import BATCH, Dim, Note, Size, Value, dtypes, ops, order, sizes
+from ....ir.shapes import Shape
 from ....ir.tensor import Tensor
 from ....reading import Request
 from ....wiring.assemble import NetworkAsRead
@@ -48,18 +49,14 @@ class Program:
     def weights(self) -> Weights:
         return weights_of(self.tensors, self.name)
 
-    @cached_property
-    def _symbols(self) -> Symbols:
-        return Symbols(self._program, self.inputs, self.name)
-
     def build(self, choose: Choose, request: Request) -> NetworkAsRead:
         """The first reading of the batch that answers each row by itself, or else the likeliest one."""
         if not self.inputs:
             raise RefusedError(f"{self.name} takes no tensor. Export a model that has an input.")
         outcomes: list[ends.GraphEnds | RefusedError] = []
-        for axes in self._batch_axes():
+        for symbols, axes in self._readings(outcomes):
             try:
-                outcomes.append(wired := self._wire(axes, choose, request))
+                outcomes.append(wired := self._wire(symbols, axes, choose, request))
             except (UnsupportedError, ShapeError) as error:
                 outcomes.append(error)
                 continue
@@ -73,25 +70,41 @@ class Program:
             raise refusals.refusal(self.name, first, remedy) from first
         return first.as_read()
 
-    def _batch_axes(self) -> Iterator[Sequence[int | None]]:
-        """Each input's axis for the batch, by each reading that fits the inputs, the likeliest first.
+    def _readings(
+        self, outcomes: Sequence[ends.GraphEnds | RefusedError]
+    ) -> Iterator[tuple[Symbols, Sequence[int | None]]]:
+        """Each input's axis for the batch, the likeliest reading first. `outcomes` are those of the earlier.
 
-        The batch is the first axis of the first input. Only where that cannot be is it a second axis that
-        was declared dynamic, as for [time, batch, n].
+        The batch is the first axis of the first input. It is a dynamic second axis, as in [time, batch, n],
+        only if the first is fixed, cannot be read as a batch, or may be the time of a recurrent layer.
         """
-        shapes = [self._symbols.shape(place) for place in range(len(self.inputs))]
-        for axis, size in enumerate(next(filter(None, shapes), ())[:2]):
-            if isinstance(size, Dim) and (axis == 0 or all(size in shape for shape in shapes)):
-                yield [shape.index(size) if size in shape else None for shape in shapes]
-            elif axis == 0:
-                yield batches.axes(shapes, self.weights)
+        symbols = Symbols(self._program, self.inputs, self.name)
+        shapes = symbols.shapes()
+        first, second, *_ = *next(filter(None, shapes), ()), None, None
+        if first is not None:
+            yield (
+                symbols,
+                _axes_of(first, shapes) if isinstance(first, Dim) else batches.axes(shapes, self.weights),
+            )
+        if isinstance(first, Dim) and _has_one_batch(outcomes[0]):
+            joined = Symbols(self._program, self.inputs, self.name)
+            if joined.join_first_axes(first):
+                yield joined, _axes_of(first, joined.shapes())
+        is_shared = isinstance(second, Dim) and all(second in shape for shape in shapes)
+        if is_shared and (isinstance(first, int) or _may_be_time_first(outcomes[0])):
+            yield symbols, _axes_of(second, shapes)
         if batches.may_be_one_sample([x.shape for x in self.inputs], self.weights):
-            yield [None] * len(shapes)
+            yield symbols, [None] * len(shapes)
 
     def _wire(
-        self, axes: Sequence[int | None], choose: Choose, request: Request, rows: int | None = None
+        self,
+        symbols: Symbols,
+        axes: Sequence[int | None],
+        choose: Choose,
+        request: Request,
+        rows: int | None = None,
     ) -> ends.GraphEnds:
-        declared = self._symbols.declared(axes, request.examples if request.examples_are_stated else {}, rows)
+        declared = symbols.declared(axes, request.examples if request.examples_are_stated else {}, rows)
         recorded = ends.Recorded(
             declared.rows, declared.arguments, partial(self.run, stored=_own_path), declared.conditions
         )
@@ -102,7 +115,7 @@ class Program:
         except OpenSizeError as error:
             if not (_needs_the_batch(error) and request.batch_size):
                 raise
-            return self._wire(axes, choose, request, request.batch_size)
+            return self._wire(symbols, axes, choose, request, request.batch_size)
         for size in declared.fixed:
             text = f"{size} stays as it was traced, since {self.name} has a guard on it that cannot be read"
             wired.net.notes.append(Note("warning", "network", text))
@@ -140,6 +153,25 @@ class Program:
                 results.append(calls.now(nodes.argument(spec["arg"])))
         keyed = zip(signature.output_keys(self._module), results, strict=True)
         return calls.finished({key: x for key, x in keyed if isinstance(x, Value | RefusedError)})
+
+
+def _axes_of(batch: Size | None, shapes: Sequence[Shape]) -> list[int | None]:
+    return [shape.index(batch) if batch in shape else None for shape in shapes]
+
+
+def _has_one_batch(outcome: ends.GraphEnds | RefusedError) -> bool:
+    """A mask's own first size shows in no result. That of CLIP's texts does."""
+    if isinstance(outcome, RefusedError):
+        return True
+    firsts = sizes.names(*(x.shape[0] for x in outcome.net.inputs.values() if x.rank))
+    shown = sizes.names(*(size for x in outcome.net.outputs.values() for size in x.shape))
+    return firsts.keys() & shown.keys() <= {BATCH.text}
+
+
+def _may_be_time_first(outcome: ends.GraphEnds | RefusedError) -> bool:
+    if isinstance(outcome, RefusedError):
+        return True
+    return any(isinstance(node.op, ops.Recurrent) for node in order(outcome.net.outputs.values()))
 
 
 def _needs_the_batch(error: RefusedError) -> bool:

@@ -2,14 +2,17 @@
 
 import io
 import logging
+import math
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from types import CodeType
+from unittest import mock
 
 import torch
 from msgspec import Struct
+from torch._export.serde import serialize
 
 from .... import ir
 from ....errors import RefusedError
@@ -78,7 +81,9 @@ class Exported(Struct, frozen=True):
         with inference(), _silenced(), blamed_on(f"tracing {self.who}", remedy, TracingError):
             for table in (self.program.state_dict, self.program.constants):
                 table.update({name: _alone(x) for name, x in table.items() if isinstance(x, torch.Tensor)})
-            torch.export.save(self.program, saved)
+            # torch records the rounding of a size, and then does not know how to save it.
+            with mock.patch.object(serialize, "_SYM_OPS", {*serialize._SYM_OPS, math.ceil, math.floor}):
+                torch.export.save(self.program, saved)
         try:
             return Program(open_blob(Blob.of(self.who, saved.getvalue())))
         except RefusedError as error:

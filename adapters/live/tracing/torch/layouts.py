@@ -1,6 +1,7 @@
 """The ways in which a torch model may take its inputs, judged from its layers."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter
 
@@ -15,6 +16,7 @@ from .. import arguments
 from ..arguments import Binding, Given, Slot
 
 _MOST_WIDTHS = 8
+_LONGEST_STRIDE = 4096
 # For open sizes: a first number, and the step to the next size's. One size must not pass for another.
 _EXAMPLE_SIZES = ((24, 16), (96, 64), (6, 3), (3, 1), (256, 128), *((n, 0) for n in (32, 2, 28, 64, 84, 224)))
 
@@ -73,13 +75,15 @@ def bindings(
             yield _changed(binding, lambda slot: True, None)
 
 
-def with_example_sizes(binding: Binding) -> Iterator[Binding]:
-    """With a number to trace at for each open size."""
+def with_example_sizes(binding: Binding, module: Live) -> Iterator[Binding]:
+    """With a number to trace at for each open size. A signal is long enough to leave several frames."""
     names = sizes.names(*(size for slot in binding.slots for size in slot.row.named(slot.name)))
     if not names:
         yield binding
         return
-    for first, step in _EXAMPLE_SIZES:
+    stride = math.prod(part.stride[0] for part in module.modules() if isinstance(part, nn.Conv1d))
+    signal = [(6 * stride + 2, 0)] if len(names) == 1 and 4 < stride <= _LONGEST_STRIDE else []
+    for first, step in (*signal, *_EXAMPLE_SIZES):
         traced = {name: sizes.named(name, traced=first + step * place) for place, name in enumerate(names)}
         sized = copy.deepcopy(binding)
         for slot in sized.slots:

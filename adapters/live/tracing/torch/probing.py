@@ -65,7 +65,7 @@ def _as_given(
         # Most layers also take a row without a batch, which would hide why a batch could not be traced.
         if has_run and binding.slots[0].batch_axis is None:
             continue
-        for sized in layouts.with_example_sizes(binding):
+        for sized in layouts.with_example_sizes(binding, module):
             forward = Forward(module, method, sized)
             try:
                 rows = _batch_taken(who, forward)
