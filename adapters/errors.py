@@ -17,7 +17,9 @@ class ExportError(Exception):
 
 
 class RefusedError(ExportError):
-    """The input or the call cannot be used as it is."""
+    """The input or the call cannot be used as it is. `other_outputs` are those that it does not stop."""
+
+    other_outputs: tuple[str, ...] = ()
 
 
 class ShapeError(RefusedError):

@@ -57,7 +57,7 @@ class Files(Struct):
     def add_inside(self, path: Path, root: Path) -> File:
         """Record a file of a folder checkpoint, which must not lead out of it."""
         name = path.relative_to(root).as_posix()
-        if not stays_inside(path, root):
+        if not (stays_inside(path, root) or _is_in_hub_cache(path, root)):
             raise RefusedError(
                 f"'{name}' in {root.name} is a link that leads outside the checkpoint, and is not followed. "
                 "If you trust it, copy the checkpoint with its links resolved (cp -rL)."
@@ -85,6 +85,12 @@ def is_safe_name(name: str) -> bool:
 def stays_inside(path: Path, folder: Path) -> bool:
     """Whether a path is still below the folder once its links are followed."""
     return Path(os.path.realpath(path)).is_relative_to(folder.resolve())
+
+
+def _is_in_hub_cache(path: Path, folder: Path) -> bool:
+    """Hugging Face downloads a model to snapshots/REVISION, as links to the files in blobs/."""
+    snapshots = (each for each in folder.resolve().parents if each.name == "snapshots")
+    return any(Path(os.path.realpath(path)).parent == each.parent / "blobs" for each in snapshots)
 
 
 def below(folder: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,10 +13,11 @@ from .errors import RefusedError
 from .files import Files
 from .formats.configs.config import Config
 from .formats.configs.search import find_config, find_trainers_config, given_config, read_config
+from .formats.containers import pretrained
 from .formats.containers.checkpoint import Checkpoint
 from .formats.weights import hyperparameters
 from .formats.weights.layers import Weights
-from .ir import Network, Row
+from .ir import Network, Row, Value
 from .ir.tensor import Array
 from .spec.document import Spec
 from .wiring.assemble import NetworkAsRead
@@ -29,7 +30,8 @@ class Request(Struct, frozen=True):
     """The user's reading options. `examples` are inputs whose shapes the weights may not give.
 
     With `examples_are_stated` they come from --input and are exact. Otherwise they come from samples, whose
-    rows may have a time axis that the input lacks.
+    rows may have a time axis that the input lacks. `layers` takes the place of a trainer's network: it is
+    given the prepared observations, and gives the logits.
     """
 
     files: Files
@@ -46,6 +48,7 @@ class Request(Struct, frozen=True):
     outputs: tuple[str, ...] = ()  # those asked for by name
     actions: str | None = None  # as --actions states them
     batch_size: int | None = None
+    layers: Callable[[Mapping[str, Value]], Value] | None = None
 
     def run_config(
         self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool] = Config.describes_network
@@ -72,7 +75,9 @@ class Request(Struct, frozen=True):
         of_model = None
         if checkpoint.path:
             folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
-            if (folder / hyperparameters.CONFIG).is_file():
+            if (folder / pretrained.MODULES).is_file():
+                of_model = pretrained.settings(folder, self.files)
+            elif (folder / hyperparameters.CONFIG).is_file():
                 of_model = read_config(folder / hyperparameters.CONFIG, self.files).tree
         of_run = (
             self.trainers_config(checkpoint, lambda config: True) if self.config or not of_model else None
@@ -84,7 +89,8 @@ class Reading(Struct, frozen=True):
     """A model's weights, and how to build its network once each decision has an answer.
 
     `checkpoint` is the one that was recognised. A traced model has none. `preprocess` does to a batch of
-    inputs what a trainer's normaliser does in front of such a model.
+    inputs what a trainer's normaliser does in front of such a model. `call` is the one that was solved to
+    make it, and `defaults` are those that it relied on.
     """
 
     weights: Weights
@@ -92,6 +98,8 @@ class Reading(Struct, frozen=True):
     trainer: str | None = None
     checkpoint: Checkpoint | None = None
     preprocess: Callable[[dict[str, Array]], dict[str, Array]] = dict
+    call: str | None = None
+    defaults: Sequence[str] = ()
 
     def with_preprocessing(self, model: Reference) -> Reference:
         return lambda network, feeds: model(network, self.preprocess(feeds))

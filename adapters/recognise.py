@@ -1,6 +1,7 @@
 """The way in: which recogniser reads a checkpoint. A new trainer is one file and one line here."""
 
 import importlib
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -97,7 +98,9 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         if trainer is None:
             reading = standalone.read(checkpoint, request)
         elif is_traced or (request.weights and not trainer.takes_weights):
-            reading = surround(checkpoint, request, standalone.read(checkpoint, request))
+            reading = surround(
+                checkpoint, request, standalone.read(checkpoint, request), is_traced=bool(is_traced)
+            )
         else:
             reading = trainer.read(checkpoint, request)
 
@@ -108,7 +111,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     return replace(reading, build=build, checkpoint=checkpoint)
 
 
-def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading:
+def surround(checkpoint: Checkpoint, request: Request, bare: Reading, *, is_traced: bool) -> Reading:
     """A reading of a trainer's network alone, with what the trainer does round it applied or in doubt."""
     with interpreting(checkpoint.name):
         trainer = _trainer(checkpoint)
@@ -117,7 +120,13 @@ def surround(checkpoint: Checkpoint, request: Request, bare: Reading) -> Reading
             return bare
         if request.policy is None and len(ids := policies(checkpoint)) == 1:
             request = replace(request, policy=ids[0])
-        return trainer.surround(checkpoint, request, bare)
+        doubted = trainer.surround(checkpoint, request, bare)
+        if not is_traced or trainer.takes_weights:
+            return doubted
+        from .trainers.parts import frame
+
+        read = partial(trainer.read, checkpoint)
+        return frame.framed(doubted, read, request, may_normalise=not trainer.takes_normalizer)
 
 
 def _check_readable(checkpoint: Checkpoint, request: Request) -> None:

@@ -7,8 +7,9 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from .decisions import Basis, Choose, Claim
-from .errors import RefusedError
+from .errors import RefusedError, unsettled
 from .formats.configs.config import Config
+from .formats.containers import pretrained
 from .formats.containers.checkpoint import Checkpoint, children
 from .formats.weights import fitting, hyperparameters, keras, models, names, torch
 from .formats.weights.layers import Weights
@@ -16,6 +17,7 @@ from .guessing.arrange import Arrangement, arrange_layers
 from .guessing.infer import Evidence
 from .ir import activations, ops
 from .reading import Reading, Request
+from .spec.document import Spec
 from .surroundings import doubt_statistics
 from .wiring.assemble import NetworkAsRead, Wiring
 from .wiring.from_spec import declared_inputs, follow
@@ -51,11 +53,39 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
             recorded = partial(model.build, weights, checkpoint=checkpoint, request=request)
     elif request.spec and request.spec.tensors:
         remedy = "It was written for another model. Write this one's with `inspect --model ... --write-spec`."
-        mismatches = partial(fitting.differences, request.spec.tensors)
+        mismatches = partial(_differences, request.spec)
         weights = fitting_weights(checkpoint, request, mismatches, request.spec_name, remedy)
     else:
+        _refuse_a_librarys_folder(checkpoint, request)
         weights = _laid_out(models.choose_model(checkpoint, request.weights), checkpoint)
     return read_weights(checkpoint, request, weights, recorded=recorded)
+
+
+def _differences(spec: Spec, weights: Weights) -> list[str]:
+    """A later checkpoint may go without what the trace did not depend on."""
+    spare = set(spec.unused) - {*spec.ties, *spec.fixed} - weights.tensors.keys()
+    return fitting.differences({path: x for path, x in spec.tensors.items() if path not in spare}, weights)
+
+
+def _refuse_a_librarys_folder(checkpoint: Checkpoint, request: Request) -> None:
+    if not checkpoint.path or request.spec or request.weights:
+        return
+    if library := pretrained.library_of(checkpoint.path):
+        raise unsettled(
+            ("--model", library),
+            f"{checkpoint.name} holds weights only, and its config.json names a model of {library}.",
+            "Export it through that library, which must be installed:",
+        )
+
+
+def models_in(checkpoint: Checkpoint, request: Request) -> list[Weights]:
+    """The likely model, or else each one, for finding the code that saved it."""
+    if checkpoint.format.startswith(_GRAPH_FORMATS):
+        return [read(checkpoint, request).weights]
+    try:
+        return [models.choose_model(checkpoint, request.weights)]
+    except RefusedError:
+        return [models.choose_parts(checkpoint, [name]) for name in models.model_names(checkpoint)]
 
 
 def fitting_weights(

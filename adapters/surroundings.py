@@ -3,12 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
 
 from .decisions import assume
-from .errors import listing
+from .errors import RefusedError, listing
+from .files import Files
+from .formats.containers import detect
 from .formats.containers.checkpoint import Checkpoint
 from .formats.weights import names
 from .formats.weights.layers import Weights, parent
+from .formats.weights.models import contents
 from .ir import Size
 from .reading import Request
 from .wiring.assemble import Wiring
@@ -75,8 +81,21 @@ def _files_beside(checkpoint: Checkpoint) -> list[str]:
     if checkpoint.path is None or checkpoint.format == "stable-baselines3":
         return []
     is_bundle = checkpoint.path.is_dir() and checkpoint.format in ("safetensors", "torch")
+    folder = checkpoint.path if is_bundle else checkpoint.path.parent
     try:
-        found = os.listdir(checkpoint.path if is_bundle else checkpoint.path.parent)  # noqa: PTH208
+        found = [name for name in os.listdir(folder) if names.is_statistics_file(name)]  # noqa: PTH208
     except OSError:
         return []
-    return sorted(name for name in found if names.is_statistics_file(name) and name != checkpoint.path.name)
+    return sorted(x for x in found if x != checkpoint.path.name and not _changes_nothing(folder / x))
+
+
+def _changes_nothing(path: Path) -> bool:
+    """Whether a file has only means of 0 and deviations of 1."""
+    if path.suffix != ".safetensors":
+        return False
+    try:
+        tensors = contents(detect.open_checkpoint(path, None, Files()).tree, path.name).tensors
+    except RefusedError:
+        return False
+    neutral = {"mean": 0, "std": 1}
+    return all((x.read() == neutral.get(names.last_part(key), np.nan)).all() for key, x in tensors.items())

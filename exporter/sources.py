@@ -134,8 +134,8 @@ def recognise_policy(source: OpenedSource, options: Options) -> OpenedPolicy:
             maker = live.batch_maker(options.model.batch, options.model.text, options.method)
         else:
             maker = live.Maker(options.model, options.method)
-        traced = live.read_named(maker, source.checkpoint, request, _given(options, samples))
-        whole = recognise.surround(source.checkpoint, request, traced.reading)
+        traced = maker.read(source.checkpoint, request, _given(options, samples))
+        whole = recognise.surround(source.checkpoint, request, traced.reading, is_traced=True)
         if not options.method:
             from .resolve import own_reading
 

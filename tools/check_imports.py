@@ -15,7 +15,19 @@ from pathlib import Path
 import grimp
 
 # sympy is how torch spells the sizes of a trace.
-_FRAMEWORKS = ("equinox", "flax", "jax", "keras", "orbax", "ray", "sympy", "tensordict", "torch")
+_FRAMEWORKS = (
+    "equinox",
+    "flax",
+    "jax",
+    "keras",
+    "orbax",
+    "ray",
+    "sentence_transformers",
+    "sympy",
+    "tensordict",
+    "torch",
+    "transformers",
+)
 _ANYWHERE = ("ml_dtypes", "msgspec", "numpy", "yaml")
 # The other outside packages, and the parts of ours that may import each.
 _PLACES: dict[str, tuple[str, ...]] = {

@@ -52,6 +52,7 @@ class Recorded(Struct, frozen=True):
     conditions: Sequence[ir.Condition] = ()
     renewed: Mapping[str, Key] | None = None
     may_skip_weights: bool = True  # or else a weight that the graph does not read is refused
+    keeps_names: bool = False  # or else a lone input is `obs`
 
 
 class Wanted(Struct, frozen=True):
@@ -117,7 +118,7 @@ def wire(recorded: Recorded, weights: Weights, choose: Choose, wanted: Wanted) -
 
 def _ports(recorded: Recorded, pairs: Mapping[str, Key]) -> dict[str, str]:
     plain = [argument.name for argument in recorded.arguments if argument.name not in pairs]
-    return {name: name if len(plain) > 1 else "obs" for name in plain}
+    return {name: name if len(plain) > 1 or recorded.keeps_names else "obs" for name in plain}
 
 
 def _pass(

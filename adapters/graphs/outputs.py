@@ -47,6 +47,7 @@ def default(results: Results, names: Mapping[Key, str], wanted: Sequence[str]) -
     if failed is None:
         return chosen
     error, others = errors[failed], [name for name in names.values() if name not in errors]
+    error.other_outputs = tuple(others)
     way_round = f" Or leave '{failed}' out: give --outputs any of {listing(others, 20)}." if others else ""
     if isinstance(error, UnsupportedError):
         error.way_round += way_round

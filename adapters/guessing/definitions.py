@@ -68,6 +68,16 @@ def find(weights: Weights, nearby: Nearby) -> list[Definition]:
     return by_name or [each for each in found if each.source.distance == found[0].source.distance]
 
 
+def models(nearby: Nearby) -> list[Definition]:
+    """Every class of a model, whatever its layers are called."""
+    return [
+        Definition(source, node)
+        for source in nearby.sources([["class "]], _MOST_PARSED_BYTES)
+        for node in source.tree.body
+        if isinstance(node, ast.ClassDef) and _is_a_model(node, source.tree)
+    ]
+
+
 def _top_names(weights: Weights) -> dict[str, list[str]]:
     """The first part of each layer's path, below each module that holds all the layers, or the actor's."""
     paths = [path for path, layer in weights.layers.items() if layer.kind != "other"]

@@ -1,14 +1,29 @@
 """Which of the definitions nearby is meant, and how --model would name it."""
 
 import ast
+import re
 from collections.abc import Iterator
 
-from ..formats.containers.checkpoint import Checkpoint
-from ..formats.weights import hyperparameters
 from ..formats.weights.layers import Weights, join, words
+from ..lifting import files, harm, names
+from ..lifting.program import Program, Script
+from . import parameters
 from .definitions import Definition, stored_widths
-from .syntax import DENSE, Function, assigned, callee, lineage, listed_layers, methods, width_arguments
+from .syntax import (
+    DENSE,
+    Function,
+    assigned,
+    callee,
+    calls,
+    class_named,
+    lineage,
+    listed_layers,
+    methods,
+    width_arguments,
+)
+from .uses import Uses
 
+_MODELS = ("Sequential", "Model")
 _GENERIC_WORDS = {
     "model",
     "net",
@@ -30,7 +45,7 @@ def likeliest(found: list[Definition], weights: Weights) -> Definition | None:
     def rank(each: Definition) -> tuple[bool, bool, int, bool, int]:
         is_named = bool(in_names & set(words(getattr(each.node, "name", ""))))
         is_in_named_file = bool(in_names & set(words(each.source.path.stem)))
-        defaults, sizes = _parameters(each), _sizes(each, weights)
+        defaults, sizes = _parameters(each.node, each.source.tree), _sizes(each, weights)
         misfits = sum(
             isinstance(x := defaults.get(k), ast.Constant) and x.value != n for k, n in sizes.items()
         )
@@ -48,25 +63,58 @@ def _behaviour(definition: Definition) -> str:
     return "".join(map(ast.dump, node.body)) if isinstance(node, ast.ClassDef) else ast.dump(node)
 
 
-def expression(definition: Definition, weights: Weights, checkpoint: Checkpoint) -> str | None:
-    """What --model takes after the colon. An argument that nothing shows stands by its name."""
-    if not isinstance(node := definition.node, ast.ClassDef | Function) or definition.is_renamed:
+def expression(definition: Definition) -> str | None:
+    """What --model takes after the colon, if the model can be made without running the script."""
+    tree, node = definition.source.tree, definition.node
+    if definition.is_renamed or definition.source.path.suffix not in files.SUFFIXES:
         return None
-    required = {name for name, default in _parameters(definition).items() if default is None}
-    if required and any(required <= table.keys() for table in hyperparameters.tables(checkpoint)):
-        return node.name  # a bare class is given the saved ones
-    sizes, arguments = _sizes(definition, weights), []
-    for name, default in _parameters(definition).items():
-        if name in sizes and not (isinstance(default, ast.Constant) and default.value == sizes[name]):
-            arguments.append(f"{name}={sizes[name]}")
-        elif default is None:
-            arguments.append(f"{name}={name}")
-    return f"{node.name}({', '.join(arguments)})" if arguments or isinstance(node, Function) else node.name
+    if isinstance(node, ast.ClassDef):
+        # In a notebook, a later class of the same name takes its place.
+        last = class_named(node.name, tree)
+        return node.name if last and ast.dump(last) == ast.dump(node) else None
+    holder = next((x for x in tree.body if isinstance(x, Function) and node in ast.walk(x)), None)
+    if holder:
+        return holder.name if _only_makes_it(holder, tree) else None
+    assigned = [x for x in names.nodes_run(tree.body, (ast.ClassDef,)) if isinstance(x, ast.Assign)]
+    making = [x for x in assigned if any(callee(call) in _MODELS for call in calls(x.value))]
+    own = [x for x in making if node in ast.walk(x)] or making
+    variables = [name for each in own for name in names.bound(each.targets)]
+    is_only = len(variables) == 1 and sum(variables[0] in names.bound(x.targets) for x in making) == 1
+    return variables[0] if is_only else None
 
 
-def _parameters(definition: Definition) -> dict[str, ast.expr | None]:
+def with_literals(name: str, definition: Definition) -> str:
+    """With what every call nearby gives the parameters that no shape shows."""
+    defaults = _parameters(_named(name, definition.source.tree), definition.source.tree)
+    uses, stated = Uses(definition.source.path, name, list(defaults)), []
+    for parameter, default in defaults.items():
+        literal = uses.agreed(parameter)
+        if (
+            literal is None
+            or parameters.is_incidental(parameter)
+            or (default and literal == ast.unparse(default))
+        ):
+            continue
+        is_sizes = re.fullmatch(r"[\d\s,()\[\]]+", literal) and parameters.may_show_in_shapes(parameter)
+        stated += [] if is_sizes else [f"{parameter}={literal}"]
+    return f"{name}(..., {', '.join(stated)})" if stated else name
+
+
+def _named(name: str, tree: ast.Module) -> ast.AST | None:
+    return next((x for x in reversed(tree.body) if getattr(x, "name", None) == name), None)
+
+
+def _only_makes_it(function: Function, tree: ast.Module) -> bool:
+    script = Script([files.Statement(node, "") for node in tree.body], is_own=lambda node: False)
+    program = Program()
+    program.add(script)
+    returns = any(isinstance(x, ast.Return) and x.value for x in names.nodes_run(function.body))
+    call = ast.Call(ast.Name(function.name), [], [])
+    return returns and not harm.first_harm(call, script, program, is_strict=False)
+
+
+def _parameters(node: ast.AST | None, tree: ast.Module) -> dict[str, ast.expr | None]:
     """Each with its default."""
-    node, tree = definition.node, definition.source.tree
     if isinstance(node, Function):
         return _of_function(node)
     if not isinstance(node, ast.ClassDef):

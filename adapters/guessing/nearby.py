@@ -1,10 +1,8 @@
 """The Python files and notebooks round a checkpoint. They are parsed, and never run."""
 
 import ast
-import json
 import os
 import re
-import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,13 +11,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ..lifting import files
+
 # These bounds keep the search under 0.3 s. The nearest files come first, so it is far ones that are missed.
 _MOST_ENTRIES = 20_000
 _MOST_FILES = 2_000
 _MOST_READ_BYTES = 32 << 20
 _INSTALLED = {"site-packages", "dist-packages", "node_modules", "__pycache__"}
 _SIGNS_OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
-_IPYTHON_LINE = re.compile(r"^([ \t]*)[%!].*", re.MULTILINE)
 
 
 class Source(Struct, frozen=True, eq=False):
@@ -34,15 +33,19 @@ class Source(Struct, frozen=True, eq=False):
 class Nearby:
     """The files round a checkpoint. Each is read once, however many searches look at it."""
 
-    def __init__(self, checkpoint: Path) -> None:
+    def __init__(self, checkpoint: Path, *, is_alone: bool = False) -> None:
+        """With `is_alone`, the path is that of a file of code, and no other is looked at."""
         self.folder = Path(os.path.abspath(checkpoint)).parent
         self._contents: list[tuple[Path, int, bytes]] = []
         room = _MOST_READ_BYTES
-        for path, distance in islice(_files(self.folder), _MOST_FILES):
+        for path, distance in [(checkpoint, 0)] if is_alone else islice(_files(self.folder), _MOST_FILES):
             with suppress(OSError):  # what cannot be read says nothing of the model
                 if (size := path.stat().st_size) <= room:
                     room -= size
                     self._contents.append((path, distance, path.read_bytes()))
+
+    def contents(self) -> Iterator[bytes]:
+        return (content for _, _, content in self._contents)
 
     def sources(self, wanted: Sequence[Sequence[str]], room: int) -> Iterator[Source]:
         """The files that hold all the words of one of the `wanted` lists, the nearest first.
@@ -53,9 +56,7 @@ class Nearby:
             if not any(all(word.encode() in content for word in words) for words in wanted):
                 continue
             try:
-                pieces = (
-                    cells(content) if path.suffix == ".ipynb" else [content.decode("utf-8-sig", "replace")]
-                )
+                pieces = _pieces(path, content)
             except (ValueError, RecursionError):
                 continue
             if (size := sum(map(len, pieces))) <= room:
@@ -64,20 +65,16 @@ class Nearby:
                 yield Source(path, Path(os.path.relpath(path, self.folder)).as_posix(), distance, tree)
 
 
-def cells(notebook: bytes) -> list[str]:
-    """A notebook's code, with `pass` for each of IPython's own lines."""
-    try:
-        code = [cell["source"] for cell in json.loads(notebook)["cells"] if cell["cell_type"] == "code"]
-        return [_IPYTHON_LINE.sub(r"\1pass", "".join(source)) for source in code]
-    except (KeyError, TypeError) as error:
-        raise ValueError("it has no cells") from error
+def _pieces(path: Path, content: bytes) -> list[str]:
+    if path.suffix == ".ipynb":
+        return list(map(files.without_ipython, files.cells(content).values()))
+    return [content.decode("utf-8-sig", "replace")]
 
 
 def _parsed(code: str, is_whole: bool = True) -> list[ast.stmt]:
     """Of a file that is not Python 3 throughout, the definitions that are."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # such as of an unknown escape in a string
-            return ast.parse(code).body
+        return files.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         blocks = re.split(r"^(?=[A-Za-z_@])", code, flags=re.MULTILINE) if is_whole else []
         return [statement for block in blocks for statement in _parsed(block, is_whole=False)]
@@ -93,7 +90,7 @@ def _files(folder: Path) -> Iterator[tuple[Path, int]]:
         entries += len(names)
         neighbours = []
         if current == folder or not _SIGNS_OF_AN_ENVIRONMENT.intersection(names):
-            code = [current / name for name in sorted(names) if name.endswith((".py", ".ipynb"))]
+            code = [current / name for name in sorted(names) if name.endswith(files.SUFFIXES)]
             yield from ((path, distance) for path in code if os.path.isfile(path))  # noqa: PTH113
             if root or current != folder.parent:
                 neighbours = [current / x for x in sorted(folders) if x[0] != "." and x not in _INSTALLED]

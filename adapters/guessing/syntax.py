@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping
 
 from ..ir import activations, ops
+from ..lifting.names import callee as callee, last_name as last_name
 
 Function = ast.FunctionDef
 DENSE = ("Linear", "Dense")
@@ -11,15 +12,6 @@ FORWARDS = ("forward", "__call__", "call")
 _MOST_BASES = 16
 # Arguments that do not change what an activation computes on a row.
 _NEUTRAL = ("inplace", "dim", "axis", "name")
-
-
-def last_name(node: ast.expr) -> str:
-    """`relu`, of `torch.nn.functional.relu`. It is empty for anything but a name."""
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
-
-
-def callee(call: ast.Call) -> str:
-    return last_name(call.func)
 
 
 def calls(node: ast.AST) -> list[ast.Call]:

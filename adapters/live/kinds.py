@@ -30,6 +30,11 @@ _CLASSES = (
 )
 _EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "orbax": "jax", "keras": "keras"}
 
+_ON_PYPI = {
+    "cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "skimage": "scikit-image",
+    "haiku": "dm-haiku", "rsl_rl": "rsl-rl-lib",
+}  # fmt: skip
+
 
 class Captured(NamedTuple):
     """A live object as a checkpoint, with its own forward for each policy id.
@@ -100,8 +105,9 @@ def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) ->
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
             raise missing(error.name) from error
-        if isinstance(error, ModuleNotFoundError):
-            remedy = "Install that package, or copy the model's class to a file that does not import it."
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            package = str(error.name).partition(".")[0]
+            remedy = f"The model needs that package. Run: pip install {_ON_PYPI.get(package, package)}"
         message = str(error)
         for frame in _users_frames(error):  # a batch publishes its errors
             message = message.replace(frame.filename, Path(frame.filename).name)
@@ -120,4 +126,5 @@ def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
         frame
         for frame in traceback.extract_tb(error.__traceback__)[2:]
         if not {"site-packages", "adapters"} & set(frame.filename.replace("\\", "/").split("/"))
+        and not frame.filename.startswith(("<", "--model"))
     ]

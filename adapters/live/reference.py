@@ -10,15 +10,15 @@ from ..reading import Reference
 from . import torch_objects
 from .calling import as_reference
 from .capture import capture
+from .code import process, whole
 from .kinds import Live, blamed_on, kind_of
-from .tracing import expression
 
 
 def user_reference(given: Live, checkpoint: Path | None, policy: str | None) -> Reference:
     who = f"your reference {given}" if isinstance(given, str) else "your reference"
     if isinstance(given, str):
         with (
-            expression.as_script(given),
+            process.as_script(given),
             blamed_on(who, "That is an error in your code, not in the export; correct it."),
         ):
             given = _function(given)(str(checkpoint) if checkpoint else None)
@@ -43,7 +43,7 @@ def _function(name: str) -> Live:
         )
     if module_name.endswith(".py") and not Path(module_name).is_file():
         raise RefusedError(f"the reference {module_name} does not exist. Check the path.")
-    module = expression.load(module_name)
+    module = whole.load(module_name)
     if not callable(found := getattr(module, function, None)):
         raise RefusedError(f"your module {module_name} has no function '{function}'. Correct --reference.")
     return found

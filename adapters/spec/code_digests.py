@@ -3,12 +3,12 @@
 import ast
 import hashlib
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import RefusedError, listing
+from ..lifting import files
 
 # By file, the digest of each name that it defines.
 Digests = Mapping[str, Mapping[str, str]]
@@ -16,9 +16,9 @@ Digests = Mapping[str, Mapping[str, str]]
 _OF_TRAINING = r"(training|validation|test)_step|configure_\w+|on_(train|validation|test)_\w+|\w+_dataloader"
 
 
-def of_definitions(files: Mapping[str, Path], expression: str) -> dict[str, dict[str, str]]:
+def of_definitions(paths: Mapping[str, Path], expression: str) -> dict[str, dict[str, str]]:
     """The definitions that the expression depends on. Comments, docstrings and layout do not count."""
-    defined = {name: _definitions(path) for name, path in files.items()}
+    defined = {name: _definitions(path) for name, path in paths.items()}
     needed: set[str] = set()
     pending = _mentioned(ast.parse(expression))
     while pending:
@@ -36,7 +36,7 @@ def check(recorded: Digests, spec: Path) -> None:
     """Refuse a spec whose code is at hand, beside it or in the working folder, and has changed."""
     for file, digests in recorded.items():
         for path in (spec.parent / file, Path(file)):
-            names = _definitions(path) if path.suffix == ".py" and path.is_file() else {}
+            names = _definitions(path) if path.suffix in files.SUFFIXES and path.is_file() else {}
             # A file with none of the same classes and functions is another file of that name.
             if not any(
                 isinstance(x, ast.ClassDef | ast.FunctionDef) for y in digests for x in names.get(y, ())
@@ -55,9 +55,9 @@ def check(recorded: Digests, spec: Path) -> None:
 
 def _definitions(path: Path) -> dict[str, list[ast.AST]]:
     found: dict[str, list[ast.AST]] = {}
-    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
-        for statement in ast.parse(path.read_bytes()).body:
-            for name, node in _bindings(statement):
+    with suppress(RefusedError):
+        for statement in (each for each in files.statements(path) if not each.is_main):
+            for name, node in _bindings(statement.node):
                 found.setdefault(name, []).append(node)
     return found
 
@@ -78,7 +78,7 @@ def _bindings(statement: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
             if isinstance(target, ast.Name) or not isinstance(statement, ast.Expr):
                 is_change = not isinstance(statement, ast.Expr) or _is_change(statement.value)
                 yield from ((name, statement) for name in _roots(target) if is_change)
-        case ast.If(test, body, other) if "__main__" not in ast.unparse(test):
+        case ast.If(_, body, other):
             yield from (pair for inner in (*body, *other) for pair in _bindings(inner))
         case ast.Try(body) | ast.With(_, body):
             yield from (pair for inner in body for pair in _bindings(inner))

@@ -78,7 +78,8 @@ def follow(net: Wiring, written: Spec, name: str, is_policy: bool = False) -> No
             )
         net.outputs[key] = upgrade.as_output(output) if is_old or output.constant else output
     known = {part: None for tensor in net.weights.tensors for part in _prefixes(tensor)}
-    for path in map(net.weights.own_path, written.unused):
+    present = [x for x in written.unused if x not in written.tensors or x in net.weights.tensors]
+    for path in map(net.weights.own_path, present):
         if path not in known:
             raise RefusedError(f"{name}, at unused: there is no weight '{path}'. {suggestion(path, known)}")
         net.leave_out("listed as unused in the spec", path)

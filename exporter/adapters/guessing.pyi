@@ -4,6 +4,5 @@ from adapters.guessing import (
     expressions as expressions,
     likenesses as likenesses,
     nearby as nearby,
-    scripts as scripts,
     signs as signs,
 )

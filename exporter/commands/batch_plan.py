@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -56,8 +57,8 @@ def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
     paths: dict[str, Any] = {name: path.absolute() for name, path in options.paths().items()}
     options = replace(options, **paths)
     if isinstance(options.model, str):
-        file, suffix, expression = options.model.partition(".py:")
-        text = f"{Path(file + '.py').absolute()}:{expression}" if suffix else options.model
+        file = re.match(r".+?\.(py|ipynb)(?=:|$)", options.model)
+        text = f"{Path(file[0]).absolute()}{options.model[file.end() :]}" if file else options.model
         options = replace(options, model=BatchModel(text, uuid.uuid4().hex))
     jobs = []
     for name, path in named.items():

@@ -100,6 +100,7 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
     policies, models = recognise.policies(checkpoint), recognise.models(checkpoint)
     policy = settled = problem = config = None
     network = _no_network()
+    found: Inspection
     try:
         with os_errors.refused():
             policy = recognise_policy(opened, parsed)
@@ -107,11 +108,15 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
         config = next((file.name for file in policy.read.seen.values() if file.role == "config"), None)
         network = _described(settled, policy.reading.weights, parsed.batch_size)
     except errors.ExportError as error:
+        if write_spec is not None and not parsed.outputs and (others := _other_outputs(error)):
+            found = _inspect(source, write_spec, mermaid, replace(parsed, outputs=others))
+            found["warnings"].append(f"the spec has only {errors.listing(others)}, since {error.args[0]}")
+            return found
         if write_spec is not None and policy is None:
             raise
         problem = str(error)
     tensors = policy.reading.weights.tensors if policy else recognise.tensors(checkpoint)
-    found: Inspection = {
+    found = {
         "checkpoint": checkpoint.name,
         "format": checkpoint.format,
         "framework": policy.reading.weights.framework.name if policy else None,
@@ -131,6 +136,13 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
     if write_spec is not None and policy:
         _write_spec(as_path(write_spec, "--write-spec"), policy, settled)
     return found
+
+
+def _other_outputs(error: BaseException | None) -> tuple[str, ...]:
+    """Where an error stops only some of the results, the rest."""
+    if not isinstance(error, errors.RefusedError):
+        return ()
+    return error.other_outputs or _other_outputs(error.__cause__)
 
 
 def _write_spec(path: Path, policy: OpenedPolicy, settled: SettledNetwork | None) -> None:

@@ -134,4 +134,6 @@ def _source(policy: OpenedPolicy, read: list[manifest.Read]) -> manifest.Source:
         sha256=source_digest(own) if own else None,
         folder=policy.read.folder[1] if policy.read.folder else None,
         files=read,
+        call=policy.reading.call,
+        defaults=list(policy.reading.defaults),
     )

@@ -36,6 +36,10 @@ def _lines(record: manifest.Manifest, model: Path | str) -> Iterator[str]:
     used += [f"the {file.role} {file.name}" for file in source.files if file.role in ("config", "normalizer")]
     if used:
         yield f"read {', '.join(used)}"
+    if source.call:
+        yield f"made as {source.call}" + (
+            f", with the defaults {', '.join(source.defaults)}" if source.defaults else ""
+        )
     yield from size_lines(record.sizes, record.conditions)
     yield _checked(record)
     yield evidence_line(record.evidence)

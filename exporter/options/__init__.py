@@ -58,14 +58,17 @@ class Options(Struct, frozen=True):
         object,
         Option(
             "reading",
-            "FILE.py:EXPRESSION",
-            "your own model, as in 'model.py:Actor(33, 4)'; this runs your file, and traces the model",
+            "FILE[:EXPRESSION]",
+            "your own model, as in model.py or 'model.py:Actor(33, 4)', or `transformers` for its folder; "
+            "this runs the model's code, and traces it",
             values.own_code,
         ),
     ] = None
     method: Annotated[
         str | None,
-        Option("reading", "NAME", "the method or submodule to trace (default: forward)", values.name),
+        Option(
+            "reading", "NAME", "the method, submodule or function to trace (default: forward)", values.name
+        ),
     ] = None
     config: Annotated[
         Path | None,
@@ -166,7 +169,7 @@ class Options(Struct, frozen=True):
     outputs: Annotated[
         tuple[str, ...],
         Option(
-            "writing",
+            "reading",
             "A,B",
             "any of action, logits, value, or the model's own output names",
             values.distinct_names,

@@ -28,12 +28,12 @@ class ReadingKeywords(TypedDict, total=False):
     input: Mapping[str, str | int | Sequence[int | str]] | Names | None
     batch_size: int | None
     example_inputs: object
+    outputs: Names | None
 
 
 class Keywords(ReadingKeywords, total=False):
     """All the options of an export."""
 
-    outputs: Names | None
     actions: str | int | Sequence[int] | None
     action_mask: bool
     target: str | None

@@ -5,7 +5,7 @@ import hashlib
 import re
 from pathlib import Path
 
-_FORM = re.compile(r"([\w.]+|.+?\.py|.+?):(?![/\\])(.+)", re.DOTALL)
+_FORM = re.compile(r"([\w.]+|.+?\.(?:py|ipynb)|.+?):(?![/\\])(.+)", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 _RAISED = re.compile(r"( raised \w+(?: at .+?, line \d+)?): .*")
 _SHORTEST_SECRET = 4

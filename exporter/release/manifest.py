@@ -40,7 +40,10 @@ class Read(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    """Where the weights came from. `folder` is the part of the checkpoint whose every file is listed."""
+    """Where the weights came from. `folder` is the part of the checkpoint whose every file is listed.
+
+    `call` is the one that --model solved for a class, and `defaults` are those that it relied on.
+    """
 
     format: str
     framework: str
@@ -51,6 +54,8 @@ class Source(Struct, frozen=True):
     sha256: Sha256 | None
     folder: str | None
     files: list[Read]
+    call: str | None = None
+    defaults: list[str] = []
 
 
 class Assumption(Struct, frozen=True):

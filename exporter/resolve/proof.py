@@ -46,10 +46,10 @@ def resolve_traced(traced: live.Traced, options: Options, samples: Samples | Non
     settled = resolve(traced.reading, lenient, (lambda network: samples) if samples else None)
     whole = settled.as_read.network
     names = set(options.outputs or whole.default)
-    if options.actions and not whole.output("action"):
+    if not names <= traced.outputs or options.actions:
         names.add("logits")  # the action is made from them
-    wanted = [port for port in whole.outputs if port.name in names]
-    network = ir.keep_only(whole, whole.outputs if options.target else wanted)
+    own = [port for port in whole.outputs if port.name in traced.outputs]
+    network = ir.keep_only(whole, own if options.target else [port for port in own if port.name in names])
     finding = hold_against(traced.name, traced.reference, network, traced.examples(network))
     if not inputs.is_recurrent(network):
         _hold_over_time(traced, network)

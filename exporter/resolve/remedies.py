@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ..adapters import reading
-from ..adapters.guessing import definitions, expressions, scripts, signs
+from ..adapters.guessing import definitions, expressions, signs
 from ..adapters.ir import activations
 from .choices import Answer
 
@@ -46,11 +46,10 @@ def by_code(
     if (chosen := expressions.likeliest(found, weights)) is None:
         others = "; ".join(dict.fromkeys(map(str, found[:6])))
         return Remedy(f"export it through its code, which is one of these: {others}.", _ANY_MODEL)
-    path, expression = chosen.source.path, expressions.expression(chosen, weights, read.checkpoint)
-    if expression and path.suffix == ".py" and not scripts.harm(path):
-        return Remedy(f"export it through {chosen}:", ("--model", f"{os.path.relpath(path)}:{expression}"))
+    if name := expressions.expression(chosen):
+        named = f"{os.path.relpath(chosen.source.path)}:{expressions.with_literals(name, chosen)}"
+        return Remedy(f"export it through {chosen}:", ("--model", named))
     if chain and len(found) == 1 and (shown := signs.activations_in(chosen, chain, weights)):
         listed = ",".join(map(activations.show, shown))
         return Remedy(f"give it the activations of {chosen}:", ("--activation", listed))
-    flags = ("--model", f"FILE.py:{expression or 'EXPRESSION'}")
-    return Remedy(f"export it through {chosen}, copied to a .py file of its own:", flags)
+    return Remedy(f"export it through {chosen}, copied to the top level of a file:", _ANY_MODEL)

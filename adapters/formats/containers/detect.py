@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from ...errors import COPY_AGAIN, RefusedError, listing, parsing
 from ...files import Files
-from . import mlagents_run, steps, unread
+from . import mlagents_run, pretrained, steps, unread
 from .blob import Blob
 from .checkpoint import Checkpoint
 from .steps import Step, is_orbax_tree, is_unfinished, step_of
@@ -140,9 +141,12 @@ def _run_steps(path: Path) -> list[Step]:
     if behaviors := mlagents_run.behaviors(path):
         return steps.find_steps(behaviors[0]) if len(behaviors) == 1 else []
     is_one_step = (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("*.index.json"))
-    if is_one_step:
+    if is_one_step or (path / pretrained.MODULES).exists():
         return []
-    if found := steps.find_steps(path):
+    found = steps.find_steps(path)
+    if pretrained.weights_in(path) and not any(step.path.is_dir() for step in found):
+        return []
+    if found:
         return found
     inner = steps.inner_folder(path)
     return _run_steps(inner) if inner and not inner.is_symlink() and not _holds_weights(path) else []
@@ -193,8 +197,12 @@ def _read_folder(
             f"{folder.name} is an unfinished save: Orbax never committed it. "
             "Wait for it, or use an earlier step."
         )
+    open_file = partial(_open_file, root=root, files=files, loader=None)
     if indexes := sorted(folder.glob("*.safetensors.index.json")):
-        return _reader("safetensors_file", "read_shards")(indexes[0], files)
+        shards = _reader("safetensors_file", "read_shards")(indexes[0], files)
+        return pretrained.with_modules(shards, folder, open_file)
+    if weights := pretrained.weights_in(folder):
+        return pretrained.with_modules(open_file(weights), folder, open_file)
     if is_read_whole(folder):
         stored = files.add_folder(folder, root)
         if _is_rllib(folder):

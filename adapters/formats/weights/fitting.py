@@ -21,6 +21,20 @@ class MisfitError(RefusedError):
     """No weights of the checkpoint fit the model."""
 
 
+class Misshapen(str):
+    """The line for a weight of another shape. From the two shapes, a constructor's sizes are solved."""
+
+    path: str
+    wanted: tuple[int, ...]
+    stored: tuple[int, ...]
+
+    @classmethod
+    def of(cls, path: str, wanted: Sequence[int], stored: Sequence[int]) -> "Misshapen":
+        line = cls(f"misshapen: '{path}' is {show(stored)} in the checkpoint, not {show(wanted)}")
+        line.path, line.wanted, line.stored = path, tuple(wanted), tuple(stored)
+        return line
+
+
 def differences(wanted: Shapes, weights: Weights) -> list[str]:
     """How the weights differ from these paths and shapes. A spare counter is no difference."""
     found = []
@@ -28,7 +42,7 @@ def differences(wanted: Shapes, weights: Weights) -> list[str]:
         if path not in weights.tensors:
             found.append(f"missing: '{path}' {show(shape)}")
         elif (stored := weights.tensors[path].shape) != tuple(shape):
-            found.append(f"misshapen: '{path}' is {show(stored)} in the checkpoint, not {show(shape)}")
+            found.append(Misshapen.of(path, shape, stored))
     for path, tensor in weights.tensors.items():
         is_counter = tensor.size == 1 and (names.is_counter(path) or not tensor.is_float)
         if path not in wanted and not is_counter:
@@ -41,7 +55,9 @@ def choose(checkpoint: Checkpoint, key: str | None, mismatches: Mismatches, who:
     tried: list[tuple[Weights, list[str]]] = []
     for group in _candidates(checkpoint, key):
         judged = [(weights, mismatches(weights)) for weights in group]
-        fitting = [weights for weights, problems in judged if not problems]
+        # A wrapper fits the same tensors with its prefix and without.
+        distinct = {weights.outside: weights for weights, problems in reversed(judged) if not problems}
+        fitting = [weights for weights, _ in judged if any(weights is each for each in distinct.values())]
         if len(fitting) == 1:
             return fitting[0]
         if fitting:

@@ -10,6 +10,7 @@ from ...errors import RefusedError
 from ...ir import activations
 from ...ir.tensor import Tensor
 from ..containers.checkpoint import Checkpoint, Data, Global, Instance, Keys, leaves
+from ..containers.pretrained import CONFIG as CONFIG
 from .layers import parent
 from .models import is_module
 from .names import role
@@ -21,7 +22,6 @@ _KEYS = (
     "init_args", "init_kwargs", "model_args", "model_kwargs", "model_config", "hparams", "hyper_parameters",
     "hyperparameters", "hyperparams", "kwargs", "config", "cfg", "args",
 )  # fmt: skip
-CONFIG = "config.json"
 _PRETRAINED = r"(pytorch_|diffusion_pytorch_|flax_)?model\.(safetensors|bin|msgpack)"
 _WIDTH = r"size|dim|width|hidden|features|channel|unit"
 # The sections whose settings are another object's, whatever they are called.
@@ -94,6 +94,12 @@ def saved(checkpoint: Checkpoint, model_config: Data, run_config: Data) -> dict[
     return found | by_path({CONFIG: model_config or {}}, CONFIG)
 
 
+def of_the_model(config: Data) -> dict[str, Setting]:
+    """Those of a config of transformers that bear on the forward, by their own names."""
+    found = by_path(config, CONFIG)
+    return {path: x for path, x in found.items() if not re.match(_OF_THE_FOLDER, f"{CONFIG}/{path}")}
+
+
 def named(name: str, settings: Mapping[str, Setting]) -> list[Setting]:
     """What was saved under a name: at the top of a table, or else for the actor, or else anywhere."""
     if (name := name.lower()) in settings:
@@ -129,23 +135,25 @@ def to_write(
     checkpoint: Checkpoint,
     words: Collection[str],
 ) -> dict[str, Setting]:
-    """For a spec: these settings, and all of a config.json that was saved with the model.
-
-    A text that is not among the `words` of the code may be a path or a token, so it stands as its digest.
-    """
+    """For a spec: these settings, and all of a config.json that was saved with the model."""
     is_folder = checkpoint.path and checkpoint.path.is_dir() and checkpoint.format in ("safetensors", "torch")
     is_models = is_folder or f"{CONFIG}/model_type" in settings or re.match(_PRETRAINED, checkpoint.name)
     paths = [
         x for x in settings if is_models and x.startswith(f"{CONFIG}/") and not re.match(_OF_THE_FOLDER, x)
     ]
+    every = {name: x for name, x in listed.items() if f"{CONFIG}/{name}" not in paths}
+    every |= {path: settings[path] for path in paths}
+    return {path: public(x, words) for path, x in every.items()}
 
-    def shown(item: Data) -> Data:
-        if isinstance(item, list):
-            return list(map(shown, item))
-        is_private = isinstance(item, str) and item not in words and not is_activation(item)
-        return _digest(item) if is_private else item
 
-    return {path: shown(x) for path, x in {**listed, **{path: settings[path] for path in paths}}.items()}
+def public(value: Data, words: Collection[str]) -> Data:
+    """A text that is not among the `words` of the code may be a path or a token, so it is hashed."""
+    if isinstance(value, list | tuple):
+        return type(value)(public(item, words) for item in value)
+    if isinstance(value, dict):
+        return {key: public(item, words) for key, item in value.items()}
+    is_private = isinstance(value, str) and value not in words and not is_activation(value)
+    return _digest(value) if is_private else value
 
 
 def _digest(text: str) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct, field
@@ -30,6 +31,8 @@ class Given(Struct, frozen=True):
     """The rows in --input, the arrays in --expect, and `example_inputs=` as it was passed.
 
     `checkpoint` is where the weights are from, for a model that takes them in the form that they have there.
+    `sides` gives those that the code nearby has for images. With `holder`, the rows are the items of one
+    argument of that kind, whatever their names.
     """
 
     rows: Mapping[str, ir.Row] = field(default_factory=dict)
@@ -37,6 +40,8 @@ class Given(Struct, frozen=True):
     examples: Live = None
     checkpoint: Checkpoint | None = None
     wanted: Wanted = Wanted()
+    sides: Callable[[], Collection[int]] = tuple
+    holder: type[dict[str, Live]] | None = None
 
 
 class Slot(Struct, eq=False):
@@ -117,6 +122,10 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ir.Row 
         is_several = isinstance(values, tuple | list) and not hasattr(values, "_fields")
         if type(values) is not dict and (not is_several or len(taken) == 1 < len(values)):
             values = (values,)
+    elif given.holder:
+        own = {name: Slot(row) for name, row in given.rows.items() if name in [x.name for x in taken[1:]]}
+        items = given.holder({name: Slot(row) for name, row in given.rows.items() if name not in own})
+        values = {**{each.name: items for each in taken[:1]}, **own}
     elif given.rows:
         values = _nested({name: Slot(row) for name, row in given.rows.items()})
     elif sampled := _sampled(needed, given.samples):
@@ -130,6 +139,13 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ir.Row 
             f"batch, as in `{flags}` with a SHAPE such as 4,84,84. In Python, example_inputs= does it too."
         )
     return laid_out(who, taken, values)
+
+
+def as_keys(given: Given) -> Iterator[Given]:
+    """The same rows as the items of a dict, and then of a TensorDict."""
+    yield replace(given, holder=dict)
+    if importlib.util.find_spec("tensordict"):
+        yield replace(given, holder=_TensorDictSlots)
 
 
 def laid_out(who: str, taken: Sequence[_Parameter], values: Sequence[Live] | dict[str, Live]) -> Binding:

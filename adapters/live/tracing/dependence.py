@@ -49,12 +49,12 @@ def on_tensors(weights: Weights, unused: Sequence[str], differs: Differs) -> OnT
         return differs(_with_changes(weights, changed, change), {}) is not False
 
     equal = _copies(unused, weights.tensors)
-    ties |= {path: equal[path] for path in _culprits(list(equal), partial(shows, _nudged))}
+    ties |= {path: equal[path] for path in culprits(list(equal), partial(shows, _nudged))}
     paths = [path for path, tensor in weights.tensors.items() if tensor.size and path not in ties]
-    fixed = _culprits([x for x in paths if not x.endswith("num_batches_tracked")], partial(shows, _nudged))
+    fixed = culprits([x for x in paths if not x.endswith("num_batches_tracked")], partial(shows, _nudged))
     for jump in _JUMPS:
         flags = [x for x in unused if x in paths and x not in fixed and _may_be_a_flag(x, weights)]
-        fixed += _culprits(flags, partial(shows, jump))
+        fixed += culprits(flags, partial(shows, jump))
     return OnTensors(ties, fixed)
 
 
@@ -78,7 +78,7 @@ def on_saved_settings(
         outcome = differs(weights, {name: changes[name] for name in chosen})
         return len(chosen) > 1 if outcome is None else outcome
 
-    found = _culprits(list(changes), shows, may_be_none=True)
+    found = culprits(list(changes), shows, may_be_none=True)
     found += [name for name in own.activations & other.keys() if hyperparameters.is_activation(other[name])]
     return {name: other[name] for name in sorted(found)}
 
@@ -92,19 +92,17 @@ def on_own_settings(weights: Weights, own: Settings, differs: Differs) -> list[s
     def shows(word: str, chosen: Sequence[str]) -> bool:
         return differs(weights, {name: _another(values[name], word) for name in chosen}) is not False
 
-    found = _culprits(list(values), partial(shows, "another"))
+    found = culprits(list(values), partial(shows, "another"))
     # A text may be the one that the code's `else` stands for.
     texts = [name for name, x in values.items() if isinstance(x, str) and name not in found]
     for word in sorted(own.words)[:_MOST_WORDS]:
-        found += _culprits([name for name in texts if name not in found], partial(shows, word))
+        found += culprits([name for name in texts if name not in found], partial(shows, word))
     if len(own.words) > _MOST_WORDS:
         found += [name for name in texts if name not in found and str(values[name]).isidentifier()]
     return sorted({*found, *(own.own & own.activations)})
 
 
-def _culprits(
-    suspects: list[str], shows: Callable[[list[str]], bool], may_be_none: bool = False
-) -> list[str]:
+def culprits(suspects: list[str], shows: Callable[[list[str]], bool], may_be_none: bool = False) -> list[str]:
     """By halving, those that show alone. Unless `may_be_none`, a group that shows only as a whole counts."""
     room = iter(range(_MOST_TRACES))
 

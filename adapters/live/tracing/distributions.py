@@ -38,7 +38,32 @@ def statistic(distribution: Live) -> Live:
             return found() if callable(found) else found
         except (NotImplementedError, AttributeError):
             continue
+    if (squashed := _squashed_mean(distribution)) is not None:
+        return squashed
     return NoActionError(f"a {name} distribution, which gives no {attributes[-1]}")
+
+
+def _squashed_mean(distribution: Live) -> Live:
+    """Through tanh, a Gaussian has no mean in closed form. Its own mean, squashed, is the usual action."""
+    base = next(itertools.islice(_with_bases(distribution), 1, None), None)
+    if base is None or not _is_named(_elementwise(base), ("Normal",)):
+        return None
+    bijector = getattr(distribution, "bijector", None)
+    transforms = [bijector] if bijector else list(getattr(distribution, "transforms", ()))
+    if not any(_is_named(part, ("Tanh",)) for each in transforms for part in _transforms_in(each)):
+        return None
+    action = statistic(base)
+    for transform in transforms:
+        action = transform.forward(action) if bijector else transform(action)
+    return action
+
+
+def _transforms_in(transform: Live) -> Iterator[Live]:
+    yield transform
+    for name in ("bijector", "base_transform", "bijectors", "parts"):
+        inner = getattr(transform, name, ())
+        for part in inner if isinstance(inner, list | tuple) else [inner]:
+            yield from _transforms_in(part)
 
 
 def with_branches_joined(results: Sequence[Live], concatenate: Callable[..., Live]) -> Iterator[Live]:

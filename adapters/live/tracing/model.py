@@ -8,16 +8,22 @@ from msgspec import Struct, field
 
 from ...decisions import Choose, Decision, T
 from ...errors import RefusedError
+from ...formats.weights.hyperparameters import Setting
 from ...formats.weights.layers import Weights
 from ...graphs.ends import Argument, GraphEnds
 from ...graphs.outputs import Key
 from ...ir.tensor import Array
-from ..kinds import is_a, place_of
+from ..kinds import Live, is_a, place_of
 from .arguments import Given
 
 # Takes an array for each argument, with the batch on that argument's axis. Gives the results under the keys
 # that `Wired` knows them by, each with its batch where the model puts it.
 Call: TypeAlias = Callable[[Sequence[Array]], Mapping[Key, Array]]
+
+# The name of a method or a submodule, or a function that takes the model first.
+Method: TypeAlias = str | Callable[..., Live] | None
+# Runs the code that made a model again.
+Remake: TypeAlias = Callable[[], tuple[Live, Method]]
 
 
 class TracingError(RefusedError):
@@ -66,7 +72,8 @@ class Trace(Struct, frozen=True):
 
     `call` is given `rows` rows at a time, or any number if that is None. If no argument has a batch axis,
     it is given one row without one. `reset` comes before each episode, for a model with state of its own.
-    `examples` are the user's own inputs by argument, with the batch first.
+    `examples` are the user's own inputs by argument, with the batch first. `settings` are those of a config
+    that a library made the model from.
     """
 
     arguments: Sequence[Argument]
@@ -75,6 +82,7 @@ class Trace(Struct, frozen=True):
     rows: int | None = None
     reset: Callable[[], None] = lambda: None
     examples: Mapping[str, Array] = field(default_factory=dict)
+    settings: Mapping[str, Setting] = field(default_factory=dict)
 
 
 class Model(Protocol):

@@ -1,6 +1,7 @@
 """From the user's model and a checkpoint to a reading, with the real model as its reference."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache, partial
 
 import msgspec
@@ -12,7 +13,6 @@ from ...decisions import Choose, assume
 from ...errors import ExportError, interpreting
 from ...formats.containers.checkpoint import Checkpoint
 from ...formats.weights import hyperparameters
-from ...formats.weights.fitting import MisfitError
 from ...formats.weights.layers import Weights
 from ...graphs.ends import GraphEnds, Wanted
 from ...reading import Reading, Reference, Request
@@ -20,45 +20,65 @@ from ...spec import conditions
 from ...spec.document import Spec
 from ...surroundings import doubt_statistics
 from ...wiring.assemble import NetworkAsRead
-from . import constructing, dependence, stepping
-from .arguments import Given
-from .making import Made, Maker
-from .model import Trace, as_stated
+from . import arguments, dependence, stepping
+from .arguments import Given, UnknownInputsError
+from .making import Made
+from .model import Model, Trace, TracingError, as_stated
+
+_CHECK = "Nothing was loaded. Check its class and its arguments."
 
 
 class Traced(Struct, frozen=True):
-    """`examples` gives the user's own inputs to a network, as one step; it is empty if there are none."""
+    """`examples` gives the user's own inputs to a network, as one step; it is empty if there are none.
+
+    `outputs` are those that the model itself gives.
+    """
 
     name: str
     reading: Reading
     reference: Reference
     examples: Callable[[ir.Network], stepping.Feeds]
+    outputs: frozenset[str]
 
 
-def read_named(maker: Maker, checkpoint: Checkpoint, request: Request, given: Given) -> Traced:
-    request.files.seen |= maker.files.seen
-    made = maker.made_for(checkpoint)
-    if not maker.is_bare:
-        return read(made, checkpoint, request, given)
-    try:
-        return read(made, checkpoint, request, given, constructing.advice(maker.thing))
-    except MisfitError as error:
-        raise MisfitError(*error.args, *constructing.beside_layers(maker.thing, checkpoint)) from error
-
-
-def read(
-    made: Made,
-    checkpoint: Checkpoint,
-    request: Request,
-    given: Given,
-    remedy: str = "Nothing was loaded. Check its class and its arguments.",
-) -> Traced:
-    model = made.model
-    given = replace(given, checkpoint=checkpoint, wanted=Wanted(request.outputs, request.batch_size))
-    weights = standalone.fitting_weights(
+def fitting_weights(
+    model: Model, checkpoint: Checkpoint, request: Request, given: Given, remedy: str = _CHECK
+) -> Weights:
+    given = _completed(given, checkpoint, request)
+    return standalone.fitting_weights(
         checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
     )
-    trace = model.trace(weights, given)
+
+
+def steps_of(
+    model: Model, weights: Weights, checkpoint: Checkpoint, request: Request, given: Given
+) -> object:
+    """Equal for two models whose traces compute the same."""
+    trace, _ = _traced(model, weights, _completed(given, checkpoint, request))
+    with interpreting(model.name):
+        return _steps(trace.wire(as_stated))
+
+
+def _completed(given: Given, checkpoint: Checkpoint, request: Request) -> Given:
+    return replace(given, checkpoint=checkpoint, wanted=Wanted(request.outputs, request.batch_size))
+
+
+def _traced(model: Model, weights: Weights, given: Given) -> tuple[Trace, Given]:
+    """Inputs with dots in their names are nested. If the model looks for something else, they are keys."""
+    try:
+        return model.trace(weights, given), given
+    except TracingError as error:
+        if given.rows and isinstance(error.__cause__, LookupError | TypeError | AttributeError):
+            for keyed in arguments.as_keys(given):
+                with suppress(TracingError, UnknownInputsError):
+                    return model.trace(weights, keyed), keyed
+        raise
+
+
+def read(made: Made, checkpoint: Checkpoint, request: Request, given: Given, remedy: str = _CHECK) -> Traced:
+    model = made.model
+    weights = fitting_weights(model, checkpoint, request, given, remedy)
+    trace, given = _traced(model, weights, _completed(given, checkpoint, request))
 
     def wire(trace: Trace, choose: Choose) -> GraphEnds:
         with interpreting(model.name):
@@ -67,12 +87,14 @@ def read(
     steps = cache(lambda: _steps(wire(trace, as_stated)))
 
     def differs(other: Weights, changes: Mapping[str, hyperparameters.Setting]) -> bool | None:
-        try:
+        def other_steps() -> object:
             with made.again(changes) as again:
-                if again.mismatches(other, given):
-                    return None
-                changed = _steps(wire(again.trace(other, given), as_stated))
-            return changed != steps()
+                is_fit = not again.mismatches(other, given)
+                return _steps(wire(again.trace(other, given), as_stated)) if is_fit else None
+
+        try:
+            changed = made.retrying(other_steps)
+            return None if changed is None else changed != steps()
         except ExportError:
             return None
 
@@ -88,7 +110,9 @@ def read(
         return replace(
             layers,
             tensors={path: list(tensor.shape) for path, tensor in weights.tensors.items()},
-            hyperparameters=hyperparameters.to_write(listed, saved, checkpoint, made.settings.words),
+            hyperparameters=hyperparameters.to_write(
+                {**trace.settings, **listed}, saved, checkpoint, made.settings.words
+            ),
             ties=on_tensors.ties,
             fixed={path: conditions.digest(weights.tensors[path]) for path in on_tensors.fixed},
             code=made.code(),
@@ -105,9 +129,10 @@ def read(
     wired = wire(trace, as_stated)
     return Traced(
         model.name,
-        Reading(weights, build),
+        Reading(weights, build, call=made.call, defaults=made.defaults),
         partial(stepping.run, trace, wired),
         lambda network: stepping.examples_by_port(trace.examples, wired, network),
+        frozenset(wired.outputs.values()),
     )
 
 

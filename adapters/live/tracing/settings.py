@@ -29,6 +29,7 @@ class Settings:
     def __init__(self, changes: Mapping[str, Setting] | None = None) -> None:
         self.changes = changes or {}
         self.undo = ExitStack()
+        self._import: FrameType | None = None
         self._seen: dict[int, Live] = {}
         self.values: dict[str, list[Setting]] = {}
         self.own: set[str] = set()
@@ -52,7 +53,9 @@ class Settings:
 
     def visit_model(self, thing: Live, with_globals: bool = True) -> None:
         functions = [thing] if isinstance(thing, FunctionType) else []
-        for part in _parts(thing):
+        thing = thing.__self__ if inspect.ismethod(thing) else thing
+        agent = [thing] if _may_be_a_config(thing) else []
+        for part in (*agent, *_parts(list(vars(thing).values()) if agent else thing)):
             kinds = [kind for kind in type(part).__mro__ if _is_foreign(kind.__module__)]
             held = {name: x for kind in reversed(kinds) for name, x in vars(kind).items()}
             functions += [x for x in map(_unwrapped, held.values()) if x and _is_own(x.__module__)]
@@ -73,6 +76,10 @@ class Settings:
         self._visit_table(read, names.__setitem__, is_own=True)
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> None:
+        if self._import or frame.f_code.co_name == "_find_and_load":  # what it makes is not the model's
+            is_over = event == "return" and frame is self._import
+            self._import = None if is_over else self._import or frame
+            return
         if event != "call":
             return
         module, code = frame.f_globals.get("__name__", ""), frame.f_code

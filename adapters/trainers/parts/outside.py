@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from ...decisions import Choose, assume
 from ...errors import listing
 from ...formats.containers.checkpoint import Checkpoint, Data
 from ...formats.weights.models import contents
+from ...ir.tensor import Array
 from ...reading import Reading, Request
 from ...wiring.assemble import NetworkAsRead
 
@@ -64,6 +66,17 @@ def doubt(choose: Choose, step: Step) -> None:
         remedy = f"Give {' '.join(step.flags)}, or say --normalizer none."
     flags = step.flags or ("--normalizer", "none")
     assume(choose, "normalizer", "that the observation comes prepared", step.why, remedy, flags=flags)
+
+
+def holds(network: ir.Network, statistics: Sequence[Array]) -> bool:
+    """Whether any of the network's constants has the numbers of one of these, whatever their signs."""
+    return any(
+        np.allclose(np.abs(tensor.exact()).ravel(), np.abs(form).ravel(), rtol=1e-2, atol=1e-4)
+        for node in ir.whole_order(port.value for port in network.all_outputs)
+        for tensor in ir.weights_of(node)
+        for form in statistics
+        if tensor.size == form.size
+    )
 
 
 def _is_inside(step: Step, used: Iterable[str]) -> bool:

@@ -95,7 +95,10 @@ class PolicyBuilder(Wiring):
         """
         for name, value in inputs.items():
             self.input(name, value)
-        if self.request.spec:
+        if self.request.layers:
+            self.outputs["logits"] = self.request.layers(inputs)
+            self.leave_out("the traced model accounts for it", "")
+        elif self.request.spec:
             follow(self, self.request.spec, self.request.spec_name, is_policy=True)
         else:
             try:

@@ -78,13 +78,7 @@ def _holds(network: ir.Network, mean: Array, variance: Array) -> bool:
     """Whether any of the network's constants is one of these statistics."""
     with np.errstate(all="ignore"):
         forms = (np.abs(mean), variance, variance**0.5, variance**-0.5)
-    return any(
-        np.allclose(np.abs(tensor.exact()).ravel(), form.ravel(), rtol=1e-2, atol=1e-4)
-        for node in ir.whole_order(port.value for port in network.all_outputs)
-        for tensor in ir.weights_of(node)
-        if tensor.size == mean.size
-        for form in forms
-    )
+    return outside.holds(network, forms)
 
 
 def _behind(

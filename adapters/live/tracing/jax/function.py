@@ -10,6 +10,7 @@ from ....formats.weights.layers import Weights
 from ....ir.tensor import Tensor
 from ...kinds import Live
 from .. import arguments
+from ..model import Method
 from .network import LateMisfitError, Loader, Network
 
 
@@ -18,7 +19,7 @@ class Function(Network):
 
     takes_one_row = False
 
-    def __init__(self, function: Callable[..., Live], method: str | None) -> None:
+    def __init__(self, function: Callable[..., Live], method: Method) -> None:
         self.name = f"the function {getattr(getattr(function, 'func', function), '__name__', '')}".strip()
         if method:
             raise RefusedError(f"{self.name} has no methods. Leave --method out.")

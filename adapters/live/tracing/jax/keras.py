@@ -20,7 +20,7 @@ from ....ir.tensor import Array
 from ... import keras_objects
 from ...kinds import Live, blamed_on
 from .. import arguments
-from ..model import TracingError
+from ..model import Method, TracingError
 from . import keras_ports
 from .network import Loader, Network, method_of
 
@@ -36,7 +36,7 @@ class Keras(Network):
 
     takes_one_row = False
 
-    def __init__(self, model: Live, method: str | None, *, is_live: bool) -> None:
+    def __init__(self, model: Live, method: Method, *, is_live: bool) -> None:
         self.name = f"the {type(model).__name__}"
         if keras.backend.backend() != "jax":
             raise TracingError(

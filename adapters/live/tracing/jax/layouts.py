@@ -12,9 +12,8 @@ from ....formats.containers.checkpoint import natural
 from ....formats.weights.layers import Weights
 from ....graphs.state import is_state_name
 from ....ir import Row, dtypes
-from ...flax_objects import INFERENCE
 from ...kinds import Live
-from .. import arguments
+from .. import arguments, flags
 from ..arguments import Binding, Given, Slot
 
 _KEYS = ("key", "rng", "rng_key", "prng_key")
@@ -37,22 +36,16 @@ class Layout(Struct, frozen=True):
         if self.has_time:
             pairs = zip(self.binding.slots, tensors, strict=True)
             tensors = [x[None] if slot in self.observations else x for slot, x in pairs]
-
-        def in_evaluation(*given: Live, **keywords: Live) -> Live:
-            positional = list(given)
-            for place, name in self.filled.items():
-                value = INFERENCE[name] if name in INFERENCE else jax.random.key(0)
-                if place < len(positional):
-                    positional.insert(place, value)
-                else:
-                    keywords[name] = value
-            return function(*positional, **keywords)
-
-        return self.binding.call(in_evaluation, tensors)
+        filled = flags.filling(function, self.filled, _value_of)
+        return self.binding.call(filled, tensors)
 
     @property
     def observations(self) -> list[Slot]:
         return [slot for slot in self.binding.slots if not any(slot in state for state in self.states)]
+
+
+def _value_of(name: str) -> Live:
+    return flags.VALUES[name] if name in flags.VALUES else jax.random.key(0)
 
 
 def first_rows(weights: Weights) -> list[Row]:
@@ -65,12 +58,7 @@ def first_rows(weights: Weights) -> list[Row]:
 
 def plain(who: str, parameters: Sequence[Parameter], given: Given, row: Row | None = None) -> Layout:
     """Every input with its batch first."""
-    filled = {
-        place: each.name
-        for place, each in enumerate(parameters)
-        if (each.name in INFERENCE or (each.name in _KEYS and each.default is each.empty))
-        and not _is_given(place, each.name, given)
-    }
+    filled = flags.unset(parameters, given, _KEYS)
     taken = [each for each in parameters if each.name not in filled.values()]
     binding = _grouped(arguments.bind(who, taken, given, row), taken)
     for slot in binding.slots:
@@ -88,13 +76,6 @@ def plain(who: str, parameters: Sequence[Parameter], given: Given, row: Row | No
         if is_named and is_float and not is_observation and 0 < len(slots) < len(binding.slots):
             states.append(slots)
     return Layout(binding, states, filled)
-
-
-def _is_given(place: int, name: str, given: Given) -> bool:
-    if isinstance(given.examples, Mapping):
-        return name in given.examples
-    is_reached = isinstance(given.examples, tuple | list) and place < len(given.examples)
-    return name in given.rows or (is_reached and isinstance(given.examples[place], bool))
 
 
 def _grouped(binding: Binding, taken: Sequence[Parameter]) -> Binding:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from operator import attrgetter
 
 import jax
 
@@ -11,6 +10,7 @@ from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
 from ...kinds import Live, blamed_on
 from .. import arguments
+from ..model import Method
 from .network import LateMisfitError, Loader, Network, method_of, path_of
 
 _STACKED = (
@@ -24,12 +24,12 @@ class Linen(Network):
 
     takes_one_row = False
 
-    def __init__(self, module: Live, method: str | None, variables: Live = None) -> None:
+    def __init__(self, module: Live, method: Method, variables: Live = None) -> None:
         self.name = f"the {type(module).__name__}"
         self._module, self._method, self._variables = module, method, variables
         self.parameters = self._inspected(
             lambda bound: arguments.parameters(method_of(bound, method, self.name)),
-            is_set_up=not hasattr(type(module), method or "__call__"),
+            is_set_up=not callable(method) and not hasattr(type(module), method or "__call__"),
         )
 
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
@@ -42,7 +42,7 @@ class Linen(Network):
         self, weights: Weights, arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live
     ) -> Live:
         def run(module: Live) -> Live:
-            function: Callable[..., Live] = attrgetter(self._method)(module) if self._method else module
+            function = method_of(module, self._method, self.name) if self._method else module
             return function(*inputs, **settings)
 
         def initial() -> Live:

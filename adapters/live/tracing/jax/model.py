@@ -87,7 +87,9 @@ class JaxModel:
         if checkpoint.format == "equinox":  # a single number may be a setting, which the trace then holds
             stored |= {path: x.read() for path, x in weights.tensors.items() if not x.shape}
         samples = {name: x.shape for name, x in given.samples.items()}
-        key = repr((stored, weights.chosen, given.rows, samples, id(given.examples), given.wanted))
+        key = repr(
+            (stored, weights.chosen, given.rows, given.holder, samples, id(given.examples), given.wanted)
+        )
         if key not in self._recorded:
             try:
                 self._recorded[key] = recording = self._record(weights, given)

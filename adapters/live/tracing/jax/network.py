@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Protocol, TypeAlias
 
@@ -14,6 +15,7 @@ from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
 from ...kinds import Live
 from ..arguments import Given
+from ..model import Method
 
 # Takes the weights by path, and gives the model as a function of its inputs.
 Loader: TypeAlias = Callable[[Mapping[str, Live]], Callable[..., Live]]
@@ -60,8 +62,10 @@ def path_of(keys: Iterable[Live]) -> str:
     return fitting.path_of(jax.tree_util.keystr(tuple(keys), simple=True, separator="/"))
 
 
-def method_of(model: Live, method: str | None, who: str, default: str = "__call__") -> Callable[..., Live]:
+def method_of(model: Live, method: Method, who: str, default: str = "__call__") -> Callable[..., Live]:
     """A method, or a submodule's call."""
+    if callable(method):
+        return partial(method, model)
     try:
         function = attrgetter(method or default)(model)
     except AttributeError:

@@ -11,6 +11,7 @@ from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
 from ...kinds import Live
 from .. import arguments
+from ..model import Method
 from .network import Loader, Network, method_of, path_of
 
 _PASSING = nnx.Any(nnx.RngState, nnx.Intermediate)
@@ -21,7 +22,7 @@ class Nnx(Network):
 
     takes_one_row = False
 
-    def __init__(self, module: Live, method: str | None) -> None:
+    def __init__(self, module: Live, method: Method) -> None:
         self.name = f"the {type(module).__name__}"
         self.parameters = arguments.parameters(method_of(module, method, self.name))
         self._method = method

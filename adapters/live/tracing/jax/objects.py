@@ -1,10 +1,11 @@
 """Tells which library a JAX model is from. Each is imported only for its own objects."""
 
 from ...kinds import Live, is_a, kind_of
+from ..model import Method
 from .network import Network
 
 
-def network_of(thing: Live, method: str | None, *, is_live: bool = False) -> Network:
+def network_of(thing: Live, method: Method, *, is_live: bool = False) -> Network:
     kind = kind_of(thing)
     if kind == "linen" or is_a(thing, "flax.linen", "Module"):
         from .linen import Linen

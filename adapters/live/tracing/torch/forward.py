@@ -2,20 +2,22 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from operator import attrgetter
 
 import torch
-from msgspec import Struct
+from msgspec import Struct, field
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ....graphs.outputs import Key
 from ...kinds import Live
-from .. import distributions
+from .. import distributions, flags
 from ..arguments import Binding, Slot
-from . import packing, sequences, tensordict
+from ..model import Method
+from . import agents, packing, sequences, tensordict
+from .habits import Habits
 
 
 class Kept(Struct, frozen=True):
@@ -37,25 +39,41 @@ class _DataAsTensor(TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **(kwargs or {}))
 
 
+class Entry(Struct, frozen=True):
+    """What is called on a model. `filled` are its parameters that are no inputs, by position."""
+
+    method: Method
+    filled: Mapping[int, str] = field(default_factory=dict)
+    habits: Habits = field(default_factory=Habits)
+
+    def of(self, module: Live) -> Live:
+        owner = agents.owner_of_methods(module)
+        if callable(self.method):
+            return partial(self.method, owner)
+        return attrgetter(self.method)(owner) if self.method else owner
+
+
 class Forward(nn.Module):  # type: ignore[misc]
     """`slots` are the tensors that it takes.
 
     With a `time_axis`, the model takes whole sequences, and is run for one step.
     The state of its recurrent layers is then passed in and out, as that in `kept` always is.
-    The buffers in `assigned` get their new numbers by a write in place, which a trace can see.
+    The buffers in `assigned` get their new numbers by a write in place, which a trace can see. The model
+    runs in `mode`.
     """
 
     def __init__(
         self,
         model: Live,
-        method: str | None,
+        entry: Entry,
         binding: Binding,
         time_axis: int | None = None,
         kept: Sequence[Kept] = (),
         assigned: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.module, self.method, self.binding, self.time_axis = model, method, binding, time_axis
+        self.module, self.entry, self.binding, self.time_axis = model, entry, binding, time_axis
+        self.mode: AbstractContextManager[object] = nullcontext()
         self.slots = list(binding.slots)
         if time_axis is not None:
             self.slots += sequences.state_slots(model)
@@ -65,11 +83,11 @@ class Forward(nn.Module):  # type: ignore[misc]
 
     def of(self, model: Live) -> "Forward":
         """The same call of another copy of the model."""
-        return Forward(model, self.method, self.binding, self.time_axis, self.kept, self.assigned)
+        return Forward(model, self.entry, self.binding, self.time_axis, self.kept, self.assigned)
 
     def keeping(self, kept: Sequence[Kept] | None = None, assigned: Sequence[str] | None = None) -> "Forward":
         kept, assigned = self.kept if kept is None else kept, self.assigned if assigned is None else assigned
-        return Forward(self.module, self.method, self.binding, self.time_axis, kept, assigned)
+        return Forward(self.module, self.entry, self.binding, self.time_axis, kept, assigned)
 
     def forward(self, *tensors: Live) -> tuple[Live, ...]:
         return tuple(self.results(tensors).values())
@@ -106,12 +124,13 @@ class Forward(nn.Module):  # type: ignore[misc]
 
     def call(self, *tensors: Live) -> dict[Key, Live]:
         """The model's own call, with a tensor for each slot of the binding."""
-        function = attrgetter(self.method)(self.module) if self.method else self.module
+        function = self.entry.of(self.module)
         if tensordict.is_module(function):
             batch_size = [tensors[0].shape[0]] if self.slots[0].batch_axis == 0 else []
             function = partial(tensordict.call, function, batch_size)
-        with packing.followed(self.module):
-            return _keyed(self.binding.call(function, tensors))
+        function = flags.filling(function, self.entry.filled, flags.VALUES.__getitem__)
+        with packing.followed(self.module), self.mode:
+            return _keyed(self.entry.habits.call(partial(self.binding.call, function, tensors)))
 
 
 def _keyed(result: Live) -> dict[Key, Live]:

@@ -1,7 +1,8 @@
 """A torch module as a model to trace."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 
 import numpy as np
@@ -20,13 +21,15 @@ from ....ir.tensor import Array
 from ... import torch_objects
 from ...kinds import Live, blamed_on
 from ...trees import to_numpy
-from .. import arguments
+from .. import arguments, flags
 from ..arguments import Given
-from ..model import Trace, TracingError
-from . import buffers, export, extra_state, loading, memory, probing, tensordict
-from .forward import Forward
+from ..model import Method, Remake, Trace, TracingError
+from . import agents, buffers, export, extra_state, loading, memory, naming, probing, tensordict
+from .forward import Entry, Forward
+from .library import LibraryModel
 from .loading import Loaded
-from .recording import Recorder, Recording, stored_paths
+from .recording import Recorder, Recording
+from .rows import Search
 
 
 class TorchModel:
@@ -35,30 +38,58 @@ class TorchModel:
     `remake` runs the code that made the module again, if that code is known.
     """
 
-    def __init__(self, module: Live, method: str | None, remake: Callable[[], Live] | None = None) -> None:
-        self._remake = remake
-        self._module, self._method = torch_objects.unwrapped(module), method
-        self.name = f"the {type(self._module).__name__}"
+    def __init__(self, thing: Live, method: Method, remake: Remake | None = None) -> None:
+        if inspect.ismethod(thing):
+            thing, method = thing.__self__, thing.__name__
+        owner = torch_objects.unwrapped(thing)
+        self._remake, self._method, self._module = remake, method, owner
+        self._library = owner if isinstance(owner, LibraryModel) else None
+        self.name = f"the {type(owner.module if self._library else owner).__name__}"
         if isinstance(self._module, torch.jit.ScriptModule):
             raise TracingError(f"{self.name} is scripted. Save it, and export that file without --model.")
-        self._function = _function(self._module, method, self.name)
+        self._function = _function(owner, method, self.name)
+        if not isinstance(owner, torch.nn.Module):
+            self._module = agents.Agent(owner, method if callable(method) else self._function, method)
         with blamed_on(f"the state_dict of {self.name}", "A lazy layer must have been called once."):
             self._state = torch_objects.state_of(self._module)
-            self._shapes = {fitting.path_of(key): tuple(x.shape) for key, x in self._state.items()}
+            self._shapes = {key: tuple(x.shape) for key, x in self._state.items()}
             self._extra_keys = extra_state.keys_of(self._module)
         self._recorded: dict[str, Recording] = {}
 
     def mismatches(self, weights: Weights, given: Given) -> list[str]:
-        found = stored_paths(self._state, weights)
-        excused = {
-            fitting.path_of(key)
-            for key, x in self._state.items()
-            if id(x) in found or key.endswith("num_batches_tracked")
-        }
+        named = self._paths(weights)
+        found = naming.by_id(self._state, named, weights)
         wanted = {
-            path: x for path, x in self._shapes.items() if path in weights.tensors or path not in excused
+            path: self._shapes[key]
+            for key, path in named.items()
+            if path in weights.tensors
+            or not (id(self._state[key]) in found or key.endswith("num_batches_tracked"))
         }
-        return fitting.differences(wanted, weights)
+        spare = {path: weights.tensors[path].shape for path in self._spare(weights, named)}
+        return fitting.differences(wanted | spare, weights)
+
+    def _paths(self, weights: Weights) -> Mapping[str, str]:
+        return self._library.paths if self._library else naming.paths(self._state, weights)
+
+    def _spare(self, weights: Weights, named: Mapping[str, str]) -> list[str]:
+        """What the checkpoint may hold besides.
+
+        That is whatever a library ignores, an agent's other networks, and a buffer that the class used to
+        save, if it has the same numbers still.
+        """
+        others = weights.tensors.keys() - named.values()
+        if self._library or not others:
+            return list(others)
+        buffers = {fitting.path_of(key): x for key, x in self._module.named_buffers() if key not in named}
+        old = [
+            x
+            for x in others & buffers.keys()
+            if np.array_equal(weights.tensors[x].read(), to_numpy(buffers[x]))
+        ]
+        if not isinstance(self._module, agents.Agent) or len(list(self._module.children())) < 2:
+            return old
+        own = {path.partition("/")[0] for path in named.values()}
+        return [*old, *(path for path in others if "/" in path and path.partition("/")[0] not in own)]
 
     def trace(self, weights: Weights, given: Given) -> Trace:
         extra = {}  # a live model has its own already
@@ -71,6 +102,7 @@ class TorchModel:
         key = repr(
             (
                 given.rows,
+                given.holder,
                 given.wanted,
                 {name: x.shape[1:] for name, x in given.samples.items()},
                 list(weights.tensors),
@@ -91,20 +123,25 @@ class TorchModel:
             wired = recording.wire(weights, given.wanted, choose)
             # A spec could not read these from a later checkpoint.
             wired.net.consulted.update(map(fitting.path_of, self._extra_keys))
+            wired.net.notes += (
+                [ir.Note("caller", "network", x) for x in self._library.notes] if self._library else []
+            )
             # An actor writes its distribution's parameters beside the action.
             has_action = is_keyed and "action" in wired.default
             return replace(wired, default=("action",)) if has_action else wired
 
-        return Trace(recording.arguments, wire, episodes.call, rows, episodes.reset, traced.binding.examples)
+        examples, settings = traced.binding.examples, self._library.settings if self._library else {}
+        return Trace(recording.arguments, wire, episodes.call, rows, episodes.reset, examples, settings)
 
     def _as_it_is(self) -> Loaded:
         with blamed_on(f"copying {self.name}", "Save its state_dict, and use --model.", TracingError):
             return loading.as_it_is(self._module)
 
     def _loaded(self, weights: Weights, extra: Mapping[str, Live]) -> Loaded:
-        paths, state = stored_paths(self._state, weights), dict(extra)
+        named, state = self._paths(weights), dict(extra)
+        paths = naming.by_id(self._state, named, weights)
         for key, x in self._state.items():
-            own, path = fitting.path_of(key), paths.get(id(x))
+            own, path = named.get(key, ""), paths.get(id(x))
             values = to_numpy(x) if path is None else weights.tensors[path].read()
             if (
                 own != path
@@ -128,10 +165,9 @@ class TorchModel:
         """
         failures: list[RefusedError] = []
         mixing: list[Recording] = []
-        recorder = Recorder(self.name, weights, loaded.intact, given.wanted)
-        calls = probing.ways_to_call(
-            self.name, loaded.module, self._method, _parameters(self._function), given
-        )
+        intact = {key: path for key, path in self._paths(weights).items() if key in loaded.intact}
+        recorder = Recorder(self.name, weights, intact, given.wanted)
+        calls = self._ways_to_call(loaded.module, given)
         for called, rows in (way for call in calls for way in buffers.ways(self.name, *call)):
             try:
                 recording, wired = recorder.record(memory.with_kept_state(self.name, called, rows), rows)
@@ -154,6 +190,18 @@ class TorchModel:
             return mixing[0]
         raise failures[0]
 
+    def _ways_to_call(self, module: Live, given: Given) -> Iterator[probing.Way]:
+        parameters = self._library.inputs if self._library else _parameters(self._function)
+        entry = Entry(self._method, flags.unset(parameters, given))
+        taken = [each for each in parameters if each.name not in entry.filled.values()]
+        try:
+            yield from probing.ways_to_call(self.name, module, entry, taken, given)
+        except arguments.UnknownInputsError:
+            is_stated = given.rows or given.examples is not None
+            if is_stated or not (found := Search(self.name, module, entry, taken, given).rows()):
+                raise
+            yield from probing.ways_to_call(self.name, module, entry, taken, replace(given, rows=found))
+
     def _check_repeatable(
         self, loaded: Loaded, weights: Weights, extra: Mapping[str, Live], recording: Recording
     ) -> None:
@@ -165,7 +213,7 @@ class TorchModel:
         ]
         if not unsaved or not self._remake:
             return
-        twin = TorchModel(self._remake(), self._method)._loaded(weights, extra)
+        twin = TorchModel(*self._remake())._loaded(weights, extra)
         first, second = (
             probing.probe(self.name, recording.forward.of(each.module), recording.real_rows or 2)
             for each in (loaded, twin)
@@ -214,8 +262,10 @@ def _parameters(function: Live) -> list[inspect.Parameter]:
     return arguments.parameters(function)
 
 
-def _function(module: Live, method: str | None, who: str) -> Live:
+def _function(module: Live, method: Method, who: str) -> Live:
     """The function or method to trace, or a TensorDict module itself."""
+    if callable(method):
+        return partial(method, module)
     own = [
         name
         for kind in type(module).__mro__
@@ -223,18 +273,21 @@ def _function(module: Live, method: str | None, who: str) -> Live:
         for name, value in vars(kind).items()
         if inspect.isfunction(value) and not name.startswith("_") and name != "forward"
     ]
-    remedy = (
-        f"Give --method (in Python, method=) one of {listing([*own, *dict(module.named_children())], 20)}."
-    )
+    children = dict(module.named_children()) if isinstance(module, torch.nn.Module) else {}
+    remedy = f"Give --method (in Python, method=) one of {listing([*own, *children], 20)}."
     try:
         function = attrgetter(method)(module) if method else module
     except AttributeError:
         function = None
     if isinstance(function, torch.nn.Module) and not tensordict.is_module(function):
         function = function.forward
-    if not callable(function):
+    if method and not callable(function):
         raise RefusedError(f"{who} has no method or submodule '{method}'. {remedy}")
-    if getattr(function, "__func__", None) is torch.nn.Module.forward or _only_raises(function):
+    if (
+        not callable(function)
+        or getattr(function, "__func__", None) is torch.nn.Module.forward
+        or _only_raises(function)
+    ):
         raise TracingError(f"{who} has no forward. {remedy}")
     return function
 

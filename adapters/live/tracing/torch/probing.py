@@ -2,8 +2,9 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from inspect import Parameter
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..arguments import Given, Slot, UnknownInputsError
 from ..model import TracingError
 from . import layouts, sequences
 from .export import inference
-from .forward import Forward
+from .forward import Entry, Forward
 
 # A forward, with the size of its batch if it takes only one size.
 Way = tuple[Forward, int | None]
@@ -30,34 +31,37 @@ _SEQUENCE_STEPS = 64
 
 
 def ways_to_call(
-    who: str, module: Live, method: str | None, taken: Sequence[Parameter], given: Given
+    who: str, module: Live, entry: Entry, taken: Sequence[Parameter], given: Given
 ) -> Iterator[Way]:
     """Each that the real model accepts, the likeliest first. There is at least one, or it raises."""
     if given.examples is None and not given.rows:
         given = replace(given, examples=layouts.recorded_examples(module, taken))
     try:
-        yield from _as_given(who, module, method, taken, given)
+        yield from _as_given(who, module, entry, taken, given)
     except (UnknownInputsError, TracingError) as error:
         # Nothing gives the shapes, or only samples do, and those of a recurrent model have a time axis.
         if given.examples is not None or given.rows:
-            if not (step := _given_step(who, module, method, taken, given)):
+            if not (step := _given_step(who, module, entry, taken, given)):
                 raise
             yield step
             return
-        ways = (find(who, module, method, taken) for find in (_by_first_layer, _one_step, _one_token))
+        finders: list[Callable[..., Way | None]] = [_by_first_layer, _one_step, _one_token]
+        if entry.method:  # an agent's method is often written for one observation
+            finders.insert(1, partial(_by_first_layer, axis=None))
+        ways = (find(who, module, entry, taken) for find in finders)
         found = filter(None, ways)
         if not (way := next(found, None)):
-            error.args += tuple(_failure_at_any_width(who, module, method, taken))
+            error.args += tuple(_failure_at_any_width(who, module, entry, taken))
             raise
         yield way
         yield from found
     else:
-        if step := _given_step(who, module, method, taken, given):
+        if step := _given_step(who, module, entry, taken, given):
             yield step
 
 
 def _as_given(
-    who: str, module: Live, method: str | None, taken: Sequence[Parameter], given: Given
+    who: str, module: Live, entry: Entry, taken: Sequence[Parameter], given: Given
 ) -> Iterator[Way]:
     failures: list[RefusedError] = []
     has_run = False
@@ -66,7 +70,7 @@ def _as_given(
         if has_run and binding.slots[0].batch_axis is None:
             continue
         for sized in layouts.with_example_sizes(binding, module):
-            forward = Forward(module, method, sized)
+            forward = Forward(module, entry, sized)
             try:
                 rows = _batch_taken(who, forward)
             except RefusedError as error:
@@ -79,21 +83,19 @@ def _as_given(
         raise failures[0]
 
 
-def _given_step(
-    who: str, module: Live, method: str | None, taken: Sequence[Parameter], given: Given
-) -> Way | None:
+def _given_step(who: str, module: Live, entry: Entry, taken: Sequence[Parameter], given: Given) -> Way | None:
     """For a model that answers at every step of a sequence, where the user's row is that of one step."""
     if len(arguments.required(taken)) != 1:
         return None
     for axis in sequences.time_axes(module):
         binding = arguments.bind(who, taken, given)
-        forward = Forward(module, method, binding, axis)
+        forward = Forward(module, entry, binding, axis)
         if len(binding.slots) == 1 and runs(who, forward, 2) and _steps_make_a_sequence(forward, axis):
             return copied(forward), None
     return None
 
 
-def _one_step(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
+def _one_step(who: str, module: Live, entry: Entry, taken: Sequence[Parameter]) -> Way | None:
     """For a model that answers at every step of a sequence, where nothing gives that a length."""
     if len(arguments.required(taken)) != 1:
         return None
@@ -101,7 +103,7 @@ def _one_step(who: str, module: Live, method: str | None, taken: Sequence[Parame
         forward, wider = (
             Forward(
                 module,
-                method,
+                entry,
                 arguments.bind(who, taken, Given(), ir.Row((size,), layouts.float_dtype(module))),
                 axis,
             )
@@ -112,16 +114,16 @@ def _one_step(who: str, module: Live, method: str | None, taken: Sequence[Parame
     return None
 
 
-def _one_token(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
+def _one_token(who: str, module: Live, entry: Entry, taken: Sequence[Parameter]) -> Way | None:
     """For a model that answers at every token of a sequence, where nothing gives that a length."""
     if not any(isinstance(part, torch.nn.Embedding) for part in module.modules()):
         return None
     token = Given({"obs": ir.Row((), "int64")})
     if layouts.recurrent_layers(module):
-        return _given_step(who, module, method, taken, token)
+        return _given_step(who, module, entry, taken, token)
     if len(arguments.required(taken)) != 1:
         return None
-    forward = Forward(module, method, arguments.bind(who, taken, token), time_axis=1)
+    forward = Forward(module, entry, arguments.bind(who, taken, token), time_axis=1)
     return (copied(forward), None) if _steps_make_a_sequence(forward, 1) else None
 
 
@@ -146,7 +148,9 @@ def _steps_make_a_sequence(forward: Forward, time_axis: int) -> bool:
         return False
 
 
-def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[Parameter]) -> Way | None:
+def _by_first_layer(
+    who: str, module: Live, entry: Entry, taken: Sequence[Parameter], axis: int | None = 0
+) -> Way | None:
     for width in layouts.widths(module):
         try:
             bindings = list(
@@ -154,8 +158,8 @@ def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[
             )
         except UnknownInputsError:
             return None
-        for binding in (each for each in bindings if each.slots[0].batch_axis == 0):
-            forward = Forward(module, method, binding)
+        for binding in (each for each in bindings if each.slots[0].batch_axis == axis):
+            forward = Forward(module, entry, binding)
             try:
                 rows = _batch_taken(who, forward)
             except RefusedError:
@@ -163,14 +167,12 @@ def _by_first_layer(who: str, module: Live, method: str | None, taken: Sequence[
             # A model that slices its input accepts a wider one too, so its first layer settles nothing.
             wider = copy.deepcopy(binding)
             wider.slots[0].row = ir.Row((width + 1,), binding.slots[0].row.dtype)
-            if not runs(who, Forward(module, method, wider), rows or 2):
+            if not runs(who, Forward(module, entry, wider), rows or 2):
                 return copied(forward), rows
     return None
 
 
-def _failure_at_any_width(
-    who: str, module: Live, method: str | None, taken: Sequence[Parameter]
-) -> list[str]:
+def _failure_at_any_width(who: str, module: Live, entry: Entry, taken: Sequence[Parameter]) -> list[str]:
     """A line for an error that shapes do not explain, as when the model wants NumPy arrays or a GPU."""
     if len(arguments.required(taken)) != 1 or not (widths := layouts.widths(module)):
         return []
@@ -178,7 +180,7 @@ def _failure_at_any_width(
     for width in (widths[0], widths[0] + 1):
         binding = arguments.bind(who, taken, Given(), ir.Row((width,), layouts.float_dtype(module)))
         try:
-            probe(who, Forward(module, method, binding), 2)
+            probe(who, Forward(module, entry, binding), 2)
         except RefusedError as error:
             causes.add(f"{error.__cause__ or error}")
         else:

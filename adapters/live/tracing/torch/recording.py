@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from .... import ir
 from ....decisions import Choose
 from ....errors import AcrossBatchError, RefusedError, ShapeError, UnsupportedError, interpreting
-from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
 from ....graphs import ends, refusals
 from ....graphs.outputs import Key, Results
@@ -18,9 +17,10 @@ from ....graphs.torch.pt2 import Program
 from ....ir import sizes
 from ... import torch_objects
 from .. import distributions
-from ..model import as_stated
-from . import comparing, export, limits, probing
+from ..model import DataDependentError, as_stated
+from . import comparing, constants, export, limits, naming, probing
 from .forward import Forward
+from .library import LibraryModel
 
 _OPEN_BATCHES = (3, 5, 7, 11, 13)  # to trace at
 
@@ -50,7 +50,10 @@ class Recording(Struct, frozen=True):
             return {key: error or given[key] for key, error in self.outcomes.items()}
 
         renewed: dict[str, Key] = {x.name: x.name for x in self.arguments[len(self.forward.binding.slots) :]}
-        recorded = ends.Recorded(self.rows, self.arguments, run, self.conditions, renewed or None)
+        keeps_names = isinstance(self.forward.module, LibraryModel)
+        recorded = ends.Recorded(
+            self.rows, self.arguments, run, self.conditions, renewed or None, keeps_names=keeps_names
+        )
         try:
             with interpreting(self.program.name):
                 return ends.wire(recorded, weights, choose, wanted)
@@ -71,11 +74,11 @@ class _FixedBatchError(RefusedError):
 
 
 class Recorder(Struct, frozen=True):
-    """`intact` are the keys of the model's state_dict that hold the checkpoint's numbers."""
+    """`intact` has the path of each key of the model's state_dict that holds the checkpoint's numbers."""
 
     who: str
     weights: Weights
-    intact: frozenset[str]
+    intact: Mapping[str, str]
     wanted: ends.Wanted
 
     def record(self, forward: Forward, rows: int | None) -> tuple[Recording, ends.GraphEnds]:
@@ -137,10 +140,12 @@ class Recorder(Struct, frozen=True):
         numbers = probing.traced_sizes(forward)
         names = [*numbers, *sizes.names(rows)]
         numbers[ir.BATCH.text] = size
-        copy = probing.copied(forward)
-        state = torch_objects.state_of(copy.module)
-        paths = stored_paths({key: x for key, x in state.items() if key in self.intact}, self.weights)
-        traced = export.exported(self.who, copy, probing.inputs(forward, size), numbers, names)
+        try:
+            traced, paths = self._exported(forward, numbers, names)
+        except DataDependentError:
+            if not (answers := constants.settled(forward, size, is_open=not isinstance(rows, int))):
+                raise
+            traced, paths = self._exported(forward, numbers, names, answers)
         for name in (name for name in names if name in traced.fixed):
             if name == ir.BATCH.text:
                 raise _FixedBatchError(traced.fixed[name])
@@ -163,11 +168,17 @@ class Recorder(Struct, frozen=True):
             forward, traced.read(), rows, real_rows, arguments, conditions, outcomes, places, stored
         )
 
-
-def stored_paths(state: Mapping[str, object], weights: Weights) -> dict[int, str]:
-    """The path of each tensor, by its id. Of tied weights, a checkpoint may hold just one."""
-    paths: dict[int, str] = {}
-    for key, x in state.items():
-        if (path := fitting.path_of(key)) in weights.tensors:
-            paths.setdefault(id(x), path)
-    return paths
+    def _exported(
+        self,
+        forward: Forward,
+        numbers: Mapping[str, int],
+        names: Sequence[str],
+        answers: constants.Answers | None = None,
+    ) -> tuple[export.Exported, dict[int, str]]:
+        """The trace of a copy, and the path of each of that copy's weights, by its id."""
+        copy = probing.copied(forward)
+        if answers:
+            copy.mode = constants.Told(answers)
+        paths = naming.by_id(torch_objects.state_of(copy.module), self.intact, self.weights)
+        tensors = probing.inputs(forward, numbers[ir.BATCH.text])
+        return export.exported(self.who, copy, tensors, numbers, names), paths

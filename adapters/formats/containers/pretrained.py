@@ -1,0 +1,87 @@
+"""A folder that `save_pretrained` wrote, as transformers and sentence-transformers lay it out."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...errors import RefusedError, parsing
+from ...files import Files, is_safe_name
+from .blob import Blob
+from .checkpoint import Checkpoint, Data
+
+CONFIG, MODULES = "config.json", "modules.json"
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_OF_SENTENCES = "config_sentence_transformers.json"
+
+
+def weights_in(folder: Path) -> Path | None:
+    """Of a folder that has a config. Other files of tensors may lie beside them."""
+    found = (folder / name for name in _WEIGHTS if (folder / name).exists())
+    return next(found, None) if (folder / CONFIG).exists() else None
+
+
+def folder_of(checkpoint: Path) -> Path | None:
+    """The folder itself, or that of its file of weights."""
+    if checkpoint.is_dir():
+        return checkpoint
+    return checkpoint.parent if checkpoint.name.removesuffix(".index.json") in _WEIGHTS else None
+
+
+def library_of(checkpoint: Path) -> str | None:
+    """The one that would open it."""
+    folder = folder_of(checkpoint)
+    if folder is None or not (folder / CONFIG).is_file():
+        return None
+    if (folder / MODULES).is_file():
+        return "sentence_transformers"
+    try:
+        config = _json(folder / CONFIG)
+    except RefusedError:
+        return None
+    return "transformers" if isinstance(config, dict) and "model_type" in config else None
+
+
+def module_folders(folder: Path) -> list[str]:
+    """The folder of each module of a sentence-transformers model. The first is usually this one, as ""."""
+    if not (folder / MODULES).is_file():
+        return []
+    with parsing(MODULES):
+        places = [str(module["path"]) for module in _json(folder / MODULES)]
+    if unsafe := [place for place in places if place and not is_safe_name(place)]:
+        raise RefusedError(f"{MODULES} names the folder '{unsafe[0]}', outside the model, which is not read.")
+    return places
+
+
+def with_modules(first: Checkpoint, folder: Path, open_file: Callable[[Path], Checkpoint]) -> Checkpoint:
+    """With the weights of each module that has a folder of its own, under that folder's name."""
+    tree = first.tree
+    for place in filter(None, module_folders(folder)):
+        if path := weights_in(folder / place):
+            own = {f"{place}.{key}": x for key, x in open_file(path).tree.items() if key != "__metadata__"}
+            tree = {**tree, **own}
+    return replace(first, tree=tree)
+
+
+def settings(folder: Path, files: Files) -> dict[str, Data]:
+    """The config, with the kind and the config of each module of a sentence-transformers model."""
+
+    def read(name: str) -> Data:
+        return _json(files.add(folder / name, "config", name).path) if (folder / name).is_file() else {}
+
+    config = read(CONFIG)
+    if not isinstance(config, dict):
+        raise RefusedError(f"{CONFIG} holds no settings. Correct it.")
+    if not (places := module_folders(folder)):
+        return config
+    with parsing(MODULES):
+        kinds = [str(module["type"]).rpartition(".")[2] for module in read(MODULES)]
+        modules = {place: read(f"{place}/{CONFIG}") for place in places if place}
+        whole = {"modules": kinds, "truncate_dim": read(_OF_SENTENCES).get("truncate_dim")}
+    return config | modules | whole
+
+
+def _json(path: Path) -> Data:
+    with parsing(path.name, "Correct it."):
+        return json.loads(Blob.of(path.name, path).small_bytes())

@@ -1,0 +1,100 @@
+"""How the code nearby uses a class: what it passes to it, and the sizes of its images."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..lifting import names
+from .nearby import Nearby
+from .syntax import callee, last_name
+
+_MOST_PARSED_BYTES = 600_000
+_LIBRARIES = ("nn", "F", "torch", "jax", "jnp", "nnx")
+_SIDE = re.compile(
+    rb"\b(\d{1,3}) *[,x] *\1\b|(?:Resize|Crop)\( *(\d{1,3})\b"
+    rb"|(?i:(?:img|image|screen|frame)_?size)\D{1,24}(\d{1,3})\b"
+)
+
+
+class Uses:
+    """Of the class or function `name` in a file. `parameters` are those that it takes by position."""
+
+    def __init__(self, path: Path, name: str, parameters: Sequence[str]) -> None:
+        self._trees: list[ast.Module] = []
+        # For each call, the code of each argument, or None where only running the script would tell.
+        self._calls: list[dict[str, str | None]] = []
+        for source in Nearby(path).sources([[name]], _MOST_PARSED_BYTES):
+            if source.path.resolve() == path.resolve() or _imports(source.tree, name, path):
+                self._trees.append(source.tree)
+                made = (x for x in ast.walk(source.tree) if isinstance(x, ast.Call) and callee(x) == name)
+                self._calls += [_arguments(call, parameters, source.tree) for call in made]
+
+    def passed(self, parameter: str) -> set[str | None]:
+        """The literals that calls give it. None stands for any other value."""
+        return {call.get(parameter) for call in self._calls if parameter in call or "*" in call}
+
+    def agreed(self, parameter: str) -> str | None:
+        """The literal that every call gives it."""
+        each = {call.get(parameter) for call in self._calls}
+        return each.pop() if len(each) == 1 else None
+
+    def compared_with(self, parameter: str) -> list[object]:
+        """The constants that the code tests it against, under its own name or an attribute's."""
+        nodes = [node for tree in self._trees for node in ast.walk(tree)]
+        held = [x for x in nodes if isinstance(x, ast.Assign) and last_name(x.value) == parameter]
+        known = {parameter, *(last_name(target) for each in held for target in each.targets)}
+        found: list[object] = []
+        for node in nodes:
+            tests = [node] if isinstance(node, ast.Compare) else []
+            if isinstance(node, ast.Match) and last_name(node.subject) in known:
+                found += (x for case in node.cases for x in _constants(case.pattern))
+            for test in tests:
+                if any(isinstance(x, ast.expr) and last_name(x) in known for x in ast.walk(test)):
+                    found += _constants(test)
+        return list(dict.fromkeys(found))
+
+
+def image_sides(path: Path) -> set[int]:
+    """The numbers that the code near a file has as the side of a square image."""
+    found = (match for content in Nearby(path).contents() for match in _SIDE.finditer(content))
+    return {int(match[1] or match[2] or match[3]) for match in found}
+
+
+def _constants(node: ast.AST) -> Iterator[object]:
+    return (x.value for x in ast.walk(node) if isinstance(x, ast.Constant) and x.value is not None)
+
+
+def _imports(tree: ast.Module, name: str, path: Path) -> bool:
+    """Whether the name, in this file, may be the one that `path` defines."""
+    if any(isinstance(x, ast.ClassDef | ast.FunctionDef) and x.name == name for x in tree.body):
+        return False
+    imports = (ast.unparse(x) for x in ast.walk(tree) if isinstance(x, names.Import))
+    return bool({path.stem, path.parent.name} & {word for x in imports for word in re.findall(r"\w+", x)})
+
+
+def _arguments(call: ast.Call, parameters: Sequence[str], tree: ast.Module) -> dict[str, str | None]:
+    given = dict(zip(parameters, call.args, strict=False)) | {x.arg or "*": x.value for x in call.keywords}
+    if any(isinstance(x, ast.Starred) for x in call.args):
+        given = {name: x for name, x in given.items() if x not in call.args} | {"*": call}
+    return {name: _literal(value, tree) for name, value in given.items()}
+
+
+def _literal(node: ast.expr, tree: ast.Module) -> str | None:
+    """A constant that the file assigns once counts too, and so does a framework's function."""
+    if isinstance(node, ast.Name):
+        stores = [x for x in ast.walk(tree) if _binds(x, node.id)]
+        values = [x.value for x in tree.body if isinstance(x, ast.Assign) and x.targets == stores]
+        node = values[0] if values else node
+    if isinstance(node, ast.Attribute) and names.path_of(node)[:1] in [(x,) for x in _LIBRARIES]:
+        return ast.unparse(node)
+    try:
+        return repr(ast.literal_eval(node))
+    except (ValueError, TypeError):
+        return None
+
+
+def _binds(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id == name and not isinstance(node.ctx, ast.Load)
+    return isinstance(node, ast.arg) and node.arg == name

@@ -1,0 +1,237 @@
+"""Completes the call of a class that is named without all of its arguments, or asks for what is missing."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from inspect import Parameter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ...errors import ExportError, RefusedError, listing, unsettled
+from ...formats.containers.checkpoint import Checkpoint
+from ...formats.weights import hyperparameters, models
+from ...formats.weights.fitting import MisfitError
+from ...formats.weights.layers import Weights
+from ...guessing.parameters import kind_of
+from ...guessing.uses import Uses
+from ...ir.shapes import show
+from ...reading import Request
+from ..kinds import Live
+from ..tracing import dependence, read
+from ..tracing.arguments import Given, parameters
+from ..tracing.making import Made
+from . import calls
+from .calls import Call, Place
+from .recipes import Recipe
+from .run import UnavailableError
+from .solving import Changes, Outcome, Solver
+
+_MOST_LAYERS = 24
+
+
+class Job(Struct, frozen=True):
+    """What a model is made for."""
+
+    checkpoint: Checkpoint
+    request: Request
+    given: Given
+
+
+class Completion:
+    """Making it finds a call that fits, or raises a MisfitError. `made` checks that it is the only one."""
+
+    def __init__(self, recipe: Recipe, job: Job) -> None:
+        self._recipe, self._job = recipe, job
+        stated = (recipe.written.stated if recipe.written else None) or {}
+        self._taken = [x for x in calls.taken_by(recipe.thing) if x.name not in {*stated, *calls.SEEDS}]
+        if harm := recipe.origin.harm_of(recipe.name):
+            raise RefusedError(
+                f"making {recipe.name} would run {harm}, which could overwrite your checkpoint. If it does "
+                f"not with your arguments, write the whole call, as in --model 'FILE.py:{recipe.name}(33, "
+                f"4)'."
+            )
+        self._weights = models.choose_parts(job.checkpoint, [""])
+        self._solver = Solver(self._attempt, self._likely_weights(), self._compared)
+        self._call = self._solved(Call(recipe.name, stated))
+
+    def made(self) -> Made:
+        made = self._recipe.made(self._call)
+        weights = read.fitting_weights(made.model, *self._parts())
+        if open_places := self._open_places(made, weights):
+            raise self._question(open_places)
+        words = frozenset({"", ".", "cpu", *made.settings.words})
+        unused = [x for x in self._taken if (x.name,) not in self._call.values and x.default is not x.empty]
+        own = [x for x in unused if x.name not in ("parent", "name")]  # each Flax module has these
+        defaults = [f"{x.name}={calls.show_value(x.default, words)}" for x in own]
+        return replace(made, call=self._public(words), defaults=defaults)
+
+    def _public(self, words: frozenset[str]) -> str:
+        """What the user stated is recorded with the options."""
+        return replace(self._call, stated=dict.fromkeys(self._call.stated, "...")).show(words)
+
+    def _parts(self) -> tuple[Checkpoint, Request, Given]:
+        return self._job.checkpoint, self._job.request, self._job.given
+
+    @cached_property
+    def _uses(self) -> Uses | None:
+        positional = [x.name for x in parameters(self._recipe.thing) if x.kind != x.KEYWORD_ONLY]
+        path, name = self._recipe.origin.defined_in(self._recipe.thing), self._recipe.thing.__name__
+        return Uses(path, name, positional) if path else None
+
+    def _compared(self, name: str) -> Sequence[Live]:
+        return self._uses.compared_with(name) if self._uses else ()
+
+    def _likely_weights(self) -> Weights:
+        try:
+            return models.choose_model(self._job.checkpoint, self._job.request.weights)
+        except RefusedError:
+            return self._weights
+
+    def _attempt(self, call: Call) -> Outcome:
+        try:
+            model = self._recipe.sketch(call, most_tensors=4 * len(self._weights.tensors) + 256)
+        except UnavailableError:
+            raise
+        except RefusedError as error:
+            if error.__cause__ is None:  # not the constructor's own, so no argument would mend it
+                raise
+            return Outcome(error=error)
+        try:
+            read.fitting_weights(model, *self._parts())
+        except MisfitError as error:
+            return Outcome(error.args[1:])
+        return Outcome()
+
+    def _solved(self, call: Call) -> Call:
+        call = replace(call, values={(name,): x for name, x in self._saved().items()})
+        left = [x for x in self._taken if (x.name,) not in call.values]
+        unknown = [x for x in left if x.default is x.empty or self._is_overridden(x)]
+        if asked := [(x.name,) for x in unknown if kind_of(x.name) == "activation"]:
+            self._call = call
+            raise self._question(asked)
+        forms: dict[Place, list[Live]] = {
+            (x.name,): self._forms(x, number) for number, x in enumerate(unknown)
+        }
+        started = self._solver.started(call, forms)
+        whole = list(calls.saved_tables(self._job.checkpoint))
+        saved = {place for place, value in started.values.items() if value in whole}
+        call = replace(started, invented=started.invented - saved)
+        free: Changes = {(x.name,): x.default for x in left if x not in unknown and calls.is_plain(x.default)}
+        call = self._solver.fitted(call, free)
+        if (outcome := self._solver.outcome(call)).error:
+            raise MisfitError(*outcome.error.args, *self._beside_layers()) from outcome.error.__cause__
+        if outcome.problems:
+            raise MisfitError(
+                f"no call of {call.name} that was tried fits {self._job.checkpoint.name}. The nearest is "
+                f"{call.show(frozenset())}. {self._recipe.advice()}",
+                *outcome.problems,
+                *self._beside_layers(),
+            )
+        return call
+
+    def _saved(self) -> dict[str, Live]:
+        """The checkpoint's own, and for what the class cannot do without, those of a config beside it."""
+        checkpoint, names = self._job.checkpoint, [x.name for x in self._taken]
+        found = {x: y for x, y in calls.saved_arguments(self._recipe.thing, checkpoint).items() if x in names}
+        if objects := [name for name, value in found.items() if not calls.is_plain(value)]:
+            raise RefusedError(
+                f"the hyperparameter {listing(objects)} in {checkpoint.name} is an object, and nothing in a "
+                f"checkpoint is run. {self._recipe.advice()}"
+            )
+        settings = self._job.request.saved_settings(checkpoint)
+        for each in self._taken:
+            stored = hyperparameters.named(each.name, settings)
+            if each.default is each.empty and len(stored) == 1 and kind_of(each.name) != "activation":
+                found.setdefault(each.name, stored[0])
+        return {name: "cpu" if kind_of(name) == "device" else x for name, x in found.items()}
+
+    def _is_overridden(self, parameter: Parameter) -> bool:
+        """Whether a call nearby may give it another value than its default."""
+        passed = self._uses.passed(parameter.name) if self._uses else set()
+        if calls.is_plain(parameter.default):
+            return bool(passed - {repr(parameter.default)})
+        name = calls.show_value(parameter.default)
+        return kind_of(parameter.name) == "activation" and any(
+            not str(x).endswith(f".{name}") for x in passed
+        )
+
+    def _forms(self, parameter: Parameter, number: int) -> list[Live]:
+        if parameter.default is not parameter.empty:
+            return [parameter.default]
+        forms = self._solver.forms((parameter.name,), number)
+        return [*calls.saved_tables(self._job.checkpoint), *forms] if forms[0] == {} else forms
+
+    def _open_places(self, made: Made, weights: Weights) -> list[Place]:
+        """The invented arguments that could be otherwise, and would then give another forward."""
+        found = self._solver.rivals(self._call)
+        rivals = {place: each for place, each in found.items() if kind_of(str(place[-1])) != "device"}
+        if not rivals:
+            return []
+        _, request, given = self._parts()
+        steps = read.steps_of(made.model, weights, self._job.checkpoint, request, given)
+
+        def differs(changes: Changes) -> bool:
+            def other() -> object:
+                model = self._recipe.made(self._call.with_values(changes)).model
+                return read.steps_of(model, read.fitting_weights(model, *self._parts()), *self._parts())
+
+            try:
+                return other() != steps
+            except ExportError:
+                return len(changes) > 1 or not _is_zero(changes)
+
+        labels = {".".join(map(str, place)): place for place in rivals}
+        open_places = [place for place, each in rivals.items() if not each]
+        for turn in range(max(map(len, rivals.values()))):
+            left = [label for label, x in labels.items() if x not in open_places and turn < len(rivals[x])]
+
+            def shows(chosen: Sequence[str], turn: int = turn) -> bool:
+                return differs({x: y for label in chosen for x, y in rivals[labels[label]][turn].items()})
+
+            open_places += [labels[label] for label in dependence.culprits(left, shows, may_be_none=True)]
+        return open_places
+
+    def _question(self, places: Sequence[Place]) -> RefusedError:
+        call, recipe = self._call, self._recipe
+        literals: dict[Place, str | None] = {
+            place: self._uses.agreed(place[0]) if self._uses else None for place in places if len(place) == 1
+        }
+        texts = {place: literals.get(place) or "VALUE" for place in places}
+        roots = {place[0] for place in places}
+        kept = replace(call, values={x: y for x, y in call.values.items() if x[0] in roots})
+        asked = kept.show(without=texts).replace(f"{call.name}(", f"{call.name}(..., ", 1)
+        names = listing(".".join(map(str, place)) for place in places)
+        return unsettled(
+            ("--model", f"{recipe.origin.name}:{asked}"),
+            f"the answers of {call.name} depend on {names}, which {self._job.checkpoint.name} neither saved "
+            f"nor shows in a shape.",
+            *self._hints(places),
+            "Give the value that it was trained with:",
+        )
+
+    def _hints(self, places: Sequence[Place]) -> Iterator[str]:
+        defaults = {x.name: x.default for x in self._taken if x.default is not x.empty}
+        for name in (place[0] for place in places if len(place) == 1):
+            if self._uses and (literal := self._uses.agreed(name)):
+                yield f"The code nearby gives '{name}' the value {literal}."
+            elif name in defaults:
+                shown = calls.show_value(defaults[name])
+                yield f"The default of '{name}' is {shown}, but the code nearby passes a value of its own."
+
+    def _beside_layers(self) -> list[str]:
+        """The signature and the shapes of the layers, from which a reader can tell the arguments."""
+        layers = [f"  {path} {show(x.shape)}" for path, x in self._weights.tensors.items() if x.ndim > 1]
+        if len(layers) > _MOST_LAYERS:
+            layers[_MOST_LAYERS - 4 : -4] = [f"  and {len(layers) - _MOST_LAYERS} more, up to"]
+        maker = self._recipe.thing
+        signature = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters(maker))
+        return [
+            f"it takes: {maker.__name__}({signature})",
+            f"{self._job.checkpoint.name} has the layers:",
+            *layers,
+        ]
+
+
+def _is_zero(changes: Changes) -> bool:
+    """A zero is tried in case the argument is a flag. A size or a divisor may well fail with it."""
+    return all(type(value) is int and value == 0 for value in changes.values())
