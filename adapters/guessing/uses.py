@@ -42,8 +42,13 @@ class Uses:
     def compared_with(self, parameter: str) -> list[object]:
         """The constants that the code tests it against, under its own name or an attribute's."""
         nodes = [node for tree in self._trees for node in ast.walk(tree)]
-        held = [x for x in nodes if isinstance(x, ast.Assign) and last_name(x.value) == parameter]
-        known = {parameter, *(last_name(target) for each in held for target in each.targets)}
+        known = {parameter}
+        for node in nodes:
+            if isinstance(node, ast.keyword) and last_name(node.value) in known:
+                known.add(str(node.arg))
+            for target in node.targets if isinstance(node, ast.Assign) else ():
+                pairs = zip(_items(target), _items(getattr(node, "value", target)), strict=False)
+                known |= {last_name(name) for name, value in pairs if last_name(value) in known} - {""}
         found: list[object] = []
         for node in nodes:
             tests = [node] if isinstance(node, ast.Compare) else []
@@ -54,11 +59,21 @@ class Uses:
                     found += _constants(test)
         return list(dict.fromkeys(found))
 
+    def texts(self) -> list[str]:
+        """Every text that a class tests anything against."""
+        classes = (x for tree in self._trees for x in tree.body if isinstance(x, ast.ClassDef))
+        tests = (x for each in classes for x in ast.walk(each) if isinstance(x, ast.Compare | ast.MatchValue))
+        return list(dict.fromkeys(x for test in tests for x in _constants(test) if isinstance(x, str)))
+
 
 def image_sides(path: Path) -> set[int]:
     """The numbers that the code near a file has as the side of a square image."""
     found = (match for content in Nearby(path).contents() for match in _SIDE.finditer(content))
     return {int(match[1] or match[2] or match[3]) for match in found}
+
+
+def _items(node: ast.expr) -> list[ast.expr]:
+    return node.elts if isinstance(node, ast.Tuple) else [node]
 
 
 def _constants(node: ast.AST) -> Iterator[object]:

@@ -36,18 +36,24 @@ def test_weights_does_not_drop_the_statistics(name, weights, named, export, refu
     assert "normalizer" not in export(case(name)[0], normalizer="none", guess=True, **options).assumed
 
 
-def test_a_traced_model_and_its_spec_are_refused_until_the_caller_normalises(home, export, refused):
+def test_a_traced_model_and_its_spec_stand_behind_the_normaliser(home, export):
     checkpoint, _, answers = case("rslrl-v2-normalized")
     options = {"model": chain(6, 24, 16, 3), "weights": "actor"}
-    assert refused(checkpoint, "obs_norm_state_dict", **options).flags == ("--normalizer", "none")
+    exported = export(checkpoint, require="model", **options)
+    assert_close(exported({"obs": answers["obs"]}), answers["action"])
+    exporter.inspect(checkpoint, write_spec=home / "spec.yaml", **options)
+    assert export(checkpoint, spec=home / "spec.yaml", weights="actor", strict=True).sha256 == exported.sha256
     statistics = torch.load(checkpoint)["obs_norm_state_dict"]
     x = (torch.tensor(answers["obs"]) - statistics["_mean"]) / (statistics["_std"] + 0.01)
-    exported = export(checkpoint, normalizer="none", require="model", **options)
-    assert_close(exported(x.numpy()), answers["action"])
-    exporter.inspect(checkpoint, write_spec=home / "spec.yaml", **options)
-    options = {"spec": home / "spec.yaml", "weights": "actor"}
-    refused(checkpoint, "obs_norm_state_dict", **options)
-    assert export(checkpoint, normalizer="none", strict=True, **options).sha256 == exported.sha256
+    assert_close(export(checkpoint, normalizer="none", **options)(x.numpy()), answers["action"])
+
+
+def test_a_traced_critic_does_not_get_the_policys_normaliser(refused):
+    checkpoint = case("rslrl-v2-normalized")[0]
+    state = torch.load(checkpoint)["model_state_dict"]
+    shapes = [x.shape for name, x in state.items() if name.startswith("critic") and x.ndim == 2]
+    critic = chain(shapes[0][1], *(shape[0] for shape in shapes))
+    assert refused(checkpoint, model=critic, weights="critic").flags == ("--normalizer", "none")
 
 
 class Whole(nn.Module):
@@ -72,19 +78,21 @@ def test_code_that_applies_the_saved_statistics_needs_no_flag(export, refused):
     options = {"model": Whole(torch.load(checkpoint)["actor_state_dict"]), "input": "obs=6"}
     exported = export(checkpoint, weights="actor_state_dict", require="model", **options)
     assert_close(exported(answers["obs"]), answers["action"])
-    refused(checkpoint, "obs_normalizer", weights="actor_state_dict", method="mlp", **options)
+    layers_alone = export(checkpoint, weights="actor_state_dict", method="mlp", **options)
+    assert_close(layers_alone(answers["obs"]), answers["action"])
 
 
 def test_a_clip_in_the_config_is_not_dropped_from_the_action(home, export, refused):
     shutil.copytree(CASES / "rslrl-v2-normalized", home, dirs_exist_ok=True)
     config = home / "params/agent.yaml"
     config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"clip_actions": 0.1}))
-    options = {"model": chain(6, 24, 16, 3), "weights": "actor", "normalizer": "none"}
-    assert list(export(home / "model_2.pt", **options).outputs) == ["logits"]
-    refused(home / "model_2.pt", "clip_actions", "--no-config", actions="continuous", **options)
-    assert list(export(home / "model_2.pt", actions="continuous", no_config=True, **options).outputs) == [
-        "action"
-    ]
+    answers, path = case("rslrl-v2-normalized")[2], home / "model_2.pt"
+    exported = export(path, model=chain(6, 24, 16, 3), weights="actor")
+    assert list(exported.outputs) == ["action"]
+    assert_close(exported(answers["obs"]), answers["action"].clip(-0.1, 0.1))
+    options = {"model": chain(6, 24, 16, 3).append(nn.Tanh()), "weights": "actor", "actions": "continuous"}
+    refused(path, "clip_actions", "--no-config", **options)
+    assert list(export(path, no_config=True, **options).outputs) == ["action"]
 
 
 @pytest.mark.parametrize(

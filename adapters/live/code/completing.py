@@ -12,7 +12,7 @@ from ...formats.containers.checkpoint import Checkpoint
 from ...formats.weights import hyperparameters, models
 from ...formats.weights.fitting import MisfitError
 from ...formats.weights.layers import Weights
-from ...guessing.parameters import kind_of
+from ...guessing.parameters import is_incidental, kind_of
 from ...guessing.uses import Uses
 from ...ir.shapes import show
 from ...reading import Request
@@ -79,7 +79,13 @@ class Completion:
         return Uses(path, name, positional) if path else None
 
     def _compared(self, name: str) -> Sequence[Live]:
-        return self._uses.compared_with(name) if self._uses else ()
+        """A text may be tested under any name, however far it is handed on."""
+        if self._uses is None:
+            return ()
+        is_text = kind_of(name) == "text" and not is_incidental(name)
+        return list(
+            dict.fromkeys([*self._uses.compared_with(name), *(self._uses.texts() if is_text else ())])
+        )
 
     def _likely_weights(self) -> Weights:
         try:

@@ -79,11 +79,6 @@ def evaluate(text: str, origin: Origin, scope: Scope, settings: Settings) -> Liv
             with settings.watching_calls():
                 return eval(code, vars(scope.module), known)
         except NameError as error:
-            if scope.doubts:
-                raise RefusedError(
-                    f"{origin.name} has no '{error.name}', which may be from `{scope.doubts[0]}`. Install "
-                    "that package."
-                ) from error
             if error.name not in code.co_names or error.name in scope.names:
                 raise
             remedy = suggestion(str(error.name), scope.names)

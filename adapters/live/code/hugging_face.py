@@ -58,7 +58,7 @@ def _transformer(folder: Path, stored: Mapping[str, Tensor], stated: Mapping[str
         )
     taken = inspect.signature(model.forward).parameters
     rows, notes = _with_stated(_usual_rows(model), stated, list(taken)), []
-    has_cache = "past_key_values" in taken and (model.can_generate() or getattr(config, "is_decoder", False))
+    has_cache = "use_cache" in taken and (model.can_generate() or getattr(config, "is_decoder", False))
     if has_cache:
         notes.append("give the whole sequence at each call, as the decoder's cache is left out")
     if (

@@ -46,7 +46,8 @@ class Names:
     ) -> None:
         self.source, self._demand = source, demand
         self.waiting: dict[str, Waiting] = {}
-        self._builtins = _Builtins(lambda name: self._awaited(name, KeyError))
+        self.failed_star: RefusedError | None = None
+        self._builtins = _Builtins(self._global)
         self._builtins["__import__"] = importer
         # A name of its own keeps it from replacing a module that is in use.
         self.module = ModuleType(f"{PREFIX}.{source.name}")
@@ -57,6 +58,12 @@ class Names:
             "__getattr__": lambda name: self._awaited(name, AttributeError),
         }
         sys.modules[self.module.__name__] = self.module  # dataclasses look their module up there
+
+    def _global(self, name: str) -> Live:
+        """A name that nothing binds may be from a package that `import *` did not find."""
+        if self.failed_star:
+            self.waiting.setdefault(name, Waiting(error=self.failed_star))
+        return self._awaited(name, KeyError)
 
     def _awaited(self, name: str, absent: type[Exception]) -> Live:
         if name not in self.waiting:

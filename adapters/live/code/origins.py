@@ -31,13 +31,12 @@ _neighbours: list[str] = []
 class Scope(Struct, frozen=True):
     """A module with its `names`, some of which may not have been run yet.
 
-    `untrained` are models that the script goes on to train. `doubts` are its star imports that failed.
+    `untrained` are models that the script goes on to train.
     """
 
     module: ModuleType
     names: Sequence[str]
     untrained: dict[str, Live] = field(default_factory=dict)
-    doubts: Sequence[str] = ()
 
 
 class Origin(Protocol):
@@ -108,7 +107,7 @@ class Lifted(Origin):
         self._failure = None  # one that a statement met is kept with the names that it binds
         first = run.first
         untrained = {name: x.untrained[0] for name, x in first.waiting.items() if x.untrained}
-        return Scope(first.module, first.public(), untrained, run.missing_stars)
+        return Scope(first.module, first.public(), untrained)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -39,6 +39,10 @@ def first(name: str, place: int, compared: Sequence[Live]) -> list[Live]:
     return forms.get(kind_of(name), [*texts, size, [size, 64], {}, images[0], 64, _FIRST_FRACTION])
 
 
+def is_first(value: Live) -> bool:
+    return _is_size(value) and value in _FIRST_SIZES
+
+
 def equal_sizes(value: Live, problems: Sequence[str]) -> Iterator[Live]:
     """Where a layer has this very size, the one that was saved."""
     if _is_size(value):

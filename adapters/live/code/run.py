@@ -49,7 +49,6 @@ class Run:
         self._sources, self._wanted, self._want, self._fail = sources, wanted, want, fail
         self.modules: dict[Source, Names] = {}
         self.used: set[Source] = {sources.first}
-        self.missing_stars: list[str] = []
         self._is_seeded = False
         self._passed: list[Statement] = []
         self.first = self._load(sources.first)
@@ -75,8 +74,8 @@ class Run:
             try:
                 self._run(module, statement)
             except RefusedError as error:
-                if _is_star(node) and not isinstance(node, ast.Try):
-                    self.missing_stars.append(ast.unparse(node))
+                if _is_star(node):
+                    module.failed_star = module.failed_star or error
                 elif ambient.sets_the_process(node, changes) or _sets_variable(statement):
                     self._fail(error)
                 self._pass(module, statement, changes, error)

@@ -96,7 +96,12 @@ class Solver:
                 if better := min(found, key=lambda each: self.outcome(each).distance, default=None):
                     break
             if better is None:
-                break
+                # The terms of a sum may each be larger than all of it.
+                unsolved = {
+                    x: 1 for x, value in values.items() if x in call.invented and proposals.is_first(value)
+                }
+                if not unsolved or self.outcome(better := call.with_values(unsolved)).error:
+                    break
             call = better
         return call
 

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from ... import ir
 from ...decisions import Basis, Choose, Decision, T, first_claim
 from ...errors import RefusedError
-from ...formats.weights.names import role
+from ...formats.weights.layers import Weights
+from ...formats.weights.names import last_part, role
 from ...ir import evaluate, ops, shapes
 from ...ir.tensor import Array
 from ...reading import Reading, Request
@@ -37,7 +38,8 @@ def framed(
     doubts: list[Decision[object]] = []
     asked: list[Decision[object]] = []
     try:
-        network = bare.build(partial(_noting, doubts)).network
+        first = bare.build(partial(_noting, doubts))
+        network = first.network
         if network.policy.heads or not _is_the_policy(network, bare, request):
             return bare
         trial = _frame(network, read, request, partial(_noting, asked))
@@ -46,7 +48,7 @@ def framed(
     lacks_normaliser = may_normalise and any(each.code == "normalizer" for each in doubts)
     normalises = lacks_normaliser and _can_normalise(network, trial)
     is_certain = all(each.claims and min(x.basis for x in each.claims) < Basis.DEFAULT for each in asked)
-    acts = is_certain and bool(trial.whole.policy.heads) and _gives_raw_scores(network)
+    acts = is_certain and bool(trial.whole.policy.heads) and _gives_raw_scores(first, bare.weights)
     if not (normalises or acts):
         return bare
     lifted = {"normalizer": normalises, "action_settings": acts}
@@ -79,12 +81,15 @@ def _is_the_policy(network: ir.Network, bare: Reading, request: Request) -> bool
         return False
     last = [name for tensor in ir.weights_of(logits.value.node) for name in tensor.origins]
     whose = {role(bare.weights.chosen), *map(role, last)}
-    return "critic" not in whose and (not request.weights or "actor" in whose)
+    return "critic" not in whose and (not request.weights or role(last_part(bare.weights.chosen)) == "actor")
 
 
-def _gives_raw_scores(network: ir.Network) -> bool:
-    """After a tanh or a clip of its own, a second mapping could be one too many."""
-    return any(port.name == "logits" and isinstance(port.value.op, ops.Dense) for port in network.outputs)
+def _gives_raw_scores(as_read: NetworkAsRead, weights: Weights) -> bool:
+    """Not those of a hidden layer. After a tanh or a clip, a second mapping could be one too many."""
+    [logits] = (port.value for port in as_read.network.outputs if port.name == "logits")
+    unused = [weights.tensors[path] for path in as_read.left_out if role(path) in ("actor", "shared")]
+    read_widths = [x.shape[weights.framework.out_first] for x in unused if x.ndim == 2]
+    return isinstance(logits.op, ops.Dense) and logits.shape[-1] not in read_widths
 
 
 def _frame(

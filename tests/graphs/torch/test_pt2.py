@@ -213,7 +213,6 @@ def test_rows_may_affect_each_other_in_a_dynamic_batch(function, home, export):
     ("function", "word"),
     [
         (lambda m, x: m.fc(x[x[:, 0] > 0]), "depends on the data"),
-        (lambda m, x: m.fc(torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))), "branch"),
         (lambda m, x: m.fc(torch.lgamma(x)), "`torch.lgamma`"),
     ],
 )

@@ -12,6 +12,8 @@ POLICY = """
 import numpy as np
 from torch import distributions as D
 
+SQUASHING = [D.TanhTransform(), D.AffineTransform(0, 2)]
+
 class Policy(nn.Module):
     def __init__(self):
         super().__init__()
@@ -39,19 +41,35 @@ def policy(defined, home):
 @pytest.mark.parametrize(
     ("parameters", "body", "wanted"),
     [
-        ("obs, deterministic=False", "y = self.net(obs); return y if deterministic else y + torch.randn_like(y)", lambda y: y),
+        (
+            "obs, deterministic=False",
+            "y = self.net(obs); return y if deterministic else y + torch.randn_like(y)",
+            lambda y: y,
+        ),
         ("add_noise, obs", "return self.net(obs) + add_noise", lambda y: y),
         ("obs", "return self.net(obs.cuda().to('cuda:0')) + torch.ones(3, device='cuda')", lambda y: y + 1),
         ("obs", "return self.net(obs).tanh().cpu().detach().numpy()", np.tanh),
-        ("obs", "return np.clip(self.net(torch.from_numpy(obs).float()).data.numpy(), -1, 1)", lambda y: y.clip(-1, 1)),
+        (
+            "obs",
+            "return np.clip(self.net(torch.from_numpy(obs).float()).data.numpy(), -1, 1)",
+            lambda y: y.clip(-1, 1),
+        ),
         ("obs", "return self.net(torch.FloatTensor(obs.reshape(1, -1))).data.numpy().flatten()", lambda y: y),
         ("obs", "return self.net(torch.tensor(obs).unsqueeze(0)).argmax(1).item()", lambda y: y.argmax(1)),
         ("obs", "y = self.net(obs); assert not torch.isnan(y).any(), y; return y", lambda y: y),
-        ("obs", "if obs.isinf().any():\n            raise ValueError\n        return self.net(obs)", lambda y: y),
+        (
+            "obs",
+            "if obs.isinf().any():\n            raise ValueError\n        return self.net(obs)",
+            lambda y: y,
+        ),
         ("obs", LOOP, lambda y: 6 * y + 1),
-        ("obs", "return D.TransformedDistribution(D.Normal(self.net(obs), 1), [D.TanhTransform(), D.AffineTransform(0, 2)])", lambda y: 2 * np.tanh(y)),
+        (
+            "obs",
+            "return D.TransformedDistribution(D.Normal(self.net(obs), 1), SQUASHING)",
+            lambda y: 2 * np.tanh(y),
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_habit(parameters, body, wanted, policy, export):
     path, y = policy(body, parameters)
     assert_close(export(path, model="model.py", method="act")(X).reshape(wanted(y).shape), wanted(y))

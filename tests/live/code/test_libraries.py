@@ -56,7 +56,7 @@ def test_weights_that_the_library_renames_keep_their_places(home, export):
     lively(module).save_pretrained(home / "tuned")
     model, x = export(home / "tuned", spec="vit.yaml"), rows(2, 3, 8, 8)
     assert model.inputs == {"pixel_values": ["batch", 3, 8, 8]}
-    assert_close(model(x), module(torch.tensor(x)).logits)
+    assert_close(model({"pixel_values": x}), module(torch.tensor(x)).logits)
 
 
 def test_a_downloaded_snapshot_is_made_of_links(home, export, refused):

@@ -1,4 +1,4 @@
-"""`--model FILE` runs what the model depends on, and nothing else. Python's own run gives the right answer."""
+"""`--model FILE` runs what the model depends on, and nothing else. Python itself gives the answers."""
 
 import json
 

@@ -62,14 +62,38 @@ def test_arguments_come_from_the_shapes(signature, making, arguments, defined, h
     ("signature", "making", "forward", "arguments", "asked"),
     [
         ("n, limit", *LIMITED, "6, 2.0", "limit"),
-        ("n, squash", "self.net, self.s = stack([n, 2]), squash", "self.net(x).tanh() if self.s else x", "6, 0", "squash"),
+        (
+            "n, squash",
+            "self.net, self.s = stack([n, 2]), squash",
+            "self.net(x).tanh() if self.s else x",
+            "6, 0",
+            "squash",
+        ),
         ("n, v", "self.net, self.v = stack([n, 2]), v", "self.net(-x if self.v == 3 else x)", "6, 3", "v"),
-        ("n, mode", "self.net, self.m = stack([n, 2]), mode", "self.net(-x if self.m == 'b' else x)", "6, 'b'", "mode"),
-        ("n, activation", "self.net = nn.Sequential(nn.Linear(n, 2), activation())", "self.net(x)", "6, nn.Tanh", "activation"),
+        (
+            "n, mode",
+            "self.net, self.m = stack([n, 2]), mode",
+            "self.net(-x if self.m == 'b' else x)",
+            "6, 'b'",
+            "mode",
+        ),
+        (
+            "n, activation",
+            "self.net = nn.Sequential(nn.Linear(n, 2), activation())",
+            "self.net(x)",
+            "6, nn.Tanh",
+            "activation",
+        ),
         ("a, b", "self.net, self.a = stack([a + b, 2]), a", "self.net(x.roll(self.a, 1))", "4, 2", "a"),
-        ("d, nhead", "self.net = nn.TransformerEncoderLayer(d, nhead, 8, batch_first=True)", "self.net(x[:, None].repeat(1, 2, 1).cumsum(1))", "6, 2", "nhead"),
+        (
+            "d, nhead",
+            "self.net = nn.TransformerEncoderLayer(d, nhead, 8, batch_first=True)",
+            "self.net(x[:, None].repeat(1, 2, 1).cumsum(1))",
+            "6, 2",
+            "nhead",
+        ),
     ],
-)  # fmt: skip
+)
 def test_what_no_shape_shows_is_asked_for(
     signature, making, forward, arguments, asked, defined, home, refused
 ):

@@ -285,3 +285,23 @@ def test_a_spec_for_custom_layers_keeps_the_normaliser_and_the_action_mapping(ho
         home / "spec.yaml", {"inputs": {"obs": [6]}, "layers": layers, "unused": ["a2c_network/value"]}
     )
     assert_close(export(checkpoint, spec=home / "spec.yaml").step(feeds)["action"], answers["action"])
+
+
+@pytest.mark.parametrize("kind", ["continuous_a2c_logstd", "discrete_a2c"])
+def test_a_traced_network_keeps_the_normaliser_and_the_action_mapping(kind, home, export):
+    checkpoint, feeds, answers = run(home, params(model=kind, units=[4], bound=2.0, clip_observations=2.5))
+    head = "logits" if kind == "discrete_a2c" else "mu"
+
+    class Own(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.actor_mlp = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.ELU())
+            self.value = torch.nn.Linear(4, 1)
+            self.add_module(head, torch.nn.Linear(4, 3 if head == "mu" else 4))
+            self.sigma = torch.nn.Parameter(torch.zeros(3)) if head == "mu" else None
+
+        def forward(self, obs):
+            return getattr(self, head)(self.actor_mlp(obs))
+
+    model = export(checkpoint, model=Own(), require="model")
+    assert_close(model.step(feeds)["action"], answers["action"])

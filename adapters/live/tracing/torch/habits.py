@@ -52,6 +52,9 @@ class _Acting(OnTheCpu):
         self.items: list[tuple[Live, Live]] = []
 
     def __torch_function__(self, func: Live, types: Live, args: Live = (), kwargs: Live = None) -> Live:
+        if func == torch.Tensor.data.__get__ and not isinstance(args[0], torch.nn.Parameter):
+            self.has_acted = True  # a trace does not follow it
+            return args[0]
         if func is torch.Tensor.numpy:
             self.has_acted = True
             return args[0] if _is_traced(args[0]) else args[0].detach().numpy()

@@ -123,9 +123,8 @@ class TorchModel:
             wired = recording.wire(weights, given.wanted, choose)
             # A spec could not read these from a later checkpoint.
             wired.net.consulted.update(map(fitting.path_of, self._extra_keys))
-            wired.net.notes += (
-                [ir.Note("caller", "network", x) for x in self._library.notes] if self._library else []
-            )
+            if self._library:
+                wired.net.notes += [ir.Note("caller", "network", text) for text in self._library.notes]
             # An actor writes its distribution's parameters beside the action.
             has_action = is_keyed and "action" in wired.default
             return replace(wired, default=("action",)) if has_action else wired
@@ -159,6 +158,22 @@ class TorchModel:
             return loading.load(self._module, state)
 
     def _record(self, loaded: Loaded, weights: Weights, given: Given) -> Recording:
+        parameters = self._library.inputs if self._library else _parameters(self._function)
+        entry = Entry(self._method, flags.unset(parameters, given))
+        taken = [each for each in parameters if each.name not in entry.filled.values()]
+        ways = partial(probing.ways_to_call, self.name, loaded.module, entry, taken)
+        try:
+            return self._best(ways(given), loaded, weights, given)
+        except arguments.UnknownInputsError:
+            is_stated = given.rows or given.examples is not None
+            if is_stated or not (found := Search(self.name, loaded.module, entry, taken, given).rows()):
+                raise
+            given = replace(given, rows=found)
+            return self._best(ways(given), loaded, weights, given)
+
+    def _best(
+        self, calls: Iterator[probing.Way], loaded: Loaded, weights: Weights, given: Given
+    ) -> Recording:
         """Of the ways to call the model, the first that answers each row by itself, or else the first.
 
         If none can be traced, the likeliest one says why.
@@ -167,7 +182,6 @@ class TorchModel:
         mixing: list[Recording] = []
         intact = {key: path for key, path in self._paths(weights).items() if key in loaded.intact}
         recorder = Recorder(self.name, weights, intact, given.wanted)
-        calls = self._ways_to_call(loaded.module, given)
         for called, rows in (way for call in calls for way in buffers.ways(self.name, *call)):
             try:
                 recording, wired = recorder.record(memory.with_kept_state(self.name, called, rows), rows)
@@ -189,18 +203,6 @@ class TorchModel:
         if mixing:
             return mixing[0]
         raise failures[0]
-
-    def _ways_to_call(self, module: Live, given: Given) -> Iterator[probing.Way]:
-        parameters = self._library.inputs if self._library else _parameters(self._function)
-        entry = Entry(self._method, flags.unset(parameters, given))
-        taken = [each for each in parameters if each.name not in entry.filled.values()]
-        try:
-            yield from probing.ways_to_call(self.name, module, entry, taken, given)
-        except arguments.UnknownInputsError:
-            is_stated = given.rows or given.examples is not None
-            if is_stated or not (found := Search(self.name, module, entry, taken, given).rows()):
-                raise
-            yield from probing.ways_to_call(self.name, module, entry, taken, replace(given, rows=found))
 
     def _check_repeatable(
         self, loaded: Loaded, weights: Weights, extra: Mapping[str, Live], recording: Recording
