@@ -149,7 +149,8 @@ def test_an_activation_from_a_setting_must_be_stated(home, export, refused):
     )
     net = written(home / "model.py", HEADER + text).Net(torch.tanh, k=1)
     torch.save(net.state_dict(), home / "best.pt")
-    assert last_line(refused(home / "best.pt", "a setting chooses"))[4].endswith("model.py:Net(f=f, k=k)")
+    assert last_line(refused(home / "best.pt", "a setting chooses"))[4].endswith("model.py:Net")
+    refused(home / "best.pt", "a trial value for 'f'", model=str(home / "model.py"))
     assert_close(export(home / "best.pt", activation="tanh")(rows(3, 4)), net(torch.tensor(rows(3, 4))))
 
 

@@ -173,8 +173,14 @@ class Completion:
         rivals = {place: each for place, each in found.items() if kind_of(str(place[-1])) != "device"}
         if not rivals:
             return []
-        _, request, given = self._parts()
-        steps = read.steps_of(made.model, weights, self._job.checkpoint, request, given)
+        try:
+            steps = read.steps_of(made.model, weights, *self._parts())
+        except RefusedError as error:
+            if tried := [".".join(map(str, x)) for x in rivals if not is_incidental(str(x[-1]))]:
+                error.args += (
+                    f"It was made with a trial value for {listing(tried)}. {self._recipe.advice()}",
+                )
+            raise
 
         def differs(changes: Changes) -> bool:
             def other() -> object:

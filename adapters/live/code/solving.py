@@ -93,14 +93,16 @@ class Solver:
             for place in values if better is None else ():
                 others = proposals.others(str(place[-1]), values[place], problems, self._weights)
                 found = self._improved(call, ({place: x} for x in others))
-                if better := min(found, key=lambda each: self.outcome(each).distance, default=None):
+                if nearer := sorted(found, key=lambda each: self.outcome(each).distance):
+                    better = nearer[0]
                     break
             if better is None:
                 # The terms of a sum may each be larger than all of it.
                 unsolved = {
                     x: 1 for x, value in values.items() if x in call.invented and proposals.is_first(value)
                 }
-                if not unsolved or self.outcome(better := call.with_values(unsolved)).error:
+                better = call.with_values(unsolved)
+                if not unsolved or self.outcome(better).error:
                     break
             call = better
         return call
