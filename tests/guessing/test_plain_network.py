@@ -235,17 +235,17 @@ def test_an_unrelated_class_is_no_sign(home, export):
     export(home / "m.pt")
 
 
-def test_the_command_has_the_widths_that_the_layers_show(home, refused):
+def test_the_command_has_the_literals_that_no_shape_shows(home, refused):
     layers = "self.fc1, self.fc2 = nn.Linear(n, width), nn.Linear(width, m)"
     text = code(layers, "return self.fc2(self.fc1(x).tanh())", parameters=", n, limit, width=64, m=2")
-    path = trained(home, text, "model.py", 4, 1.0, 8)[1]
-    assert last_line(refused(path))[4].endswith("model.py:Net(n=4, limit=limit, width=8)")
+    path = trained(home, text + "Net(4, 2.0, width=8)\n", "model.py", 4, 2.0, 8)[1]
+    assert last_line(refused(path))[4].endswith("model.py:Net(..., limit=2.0)")
 
 
-def test_for_a_training_script_the_command_has_its_activations(home, refused):
+def test_for_a_class_inside_a_function_the_command_has_its_activations(home, refused):
     text = code(LAYERS, f"return {CHAIN.replace('F.relu', 'F.silu')}.sigmoid()")
     net, path = trained(home, text)
-    (home / "model.py").write_text(f"{text}torch.save(Net().state_dict(), 'best.pt')")
+    (home / "model.py").write_text(f"def main():\n{textwrap.indent(text, '    ')}")
     command = last_line(refused(path))
     assert (command[3:5], main(command[1:])) == (["--activation", "silu,silu,sigmoid"], 0)
     assert_close(Model(command[-1])(rows(3, 4)), net(torch.tensor(rows(3, 4))))
@@ -273,7 +273,7 @@ def test_a_compact_flax_module(home, export, refused, end, passes):
     if passes:
         assert export(path).operators == ["Gemm", "Relu", "Gemm", "Relu", "Gemm"]
     else:
-        assert last_line(refused(path, "calls tanh"))[4].endswith("model.py:Net(widths=widths)")
+        assert last_line(refused(path, "calls tanh"))[4].endswith("model.py:Net")
 
 
 @pytest.mark.parametrize(("end", "passes"), [("linear", True), ("softmax", False)])
@@ -288,7 +288,7 @@ def test_a_function_that_builds_a_keras_model(home, export, refused, end, passes
     if passes:
         assert_close(export(path)(rows(3, 4)), built(rows(3, 4)))
     else:
-        assert last_line(refused(path, "calls softmax"))[4].endswith("train.py:build()")
+        assert last_line(refused(path, "calls softmax"))[4].endswith("train.py:build")
 
 
 def chain(*more, outputs=2, **modules):

@@ -16,6 +16,7 @@ from ...errors import RefusedError
 from ...formats.weights.layers import Weights
 from ...formats.weights.names import last_part, role
 from ...ir import evaluate, ops, shapes
+from ...ir.passes import lowering
 from ...ir.tensor import Array
 from ...reading import Reading, Request
 from ...spec.document import Input, Spec
@@ -145,9 +146,9 @@ def _with_action(network: ir.Network, frame: _Frame) -> ir.Network:
 
 def _prepare(frame: _Frame, feeds: dict[str, Array]) -> dict[str, Array]:
     """For the real model. The feeds have a first axis for the time."""
-    ports = _observations(frame)
+    ports, wanted = _observations(frame), lowering.lowered(list(frame.prepared.values()))
     steps = [
-        evaluate.compute(list(frame.prepared.values()), {x.value: feeds[x.name][t] for x in ports})
+        evaluate.compute(wanted, {x.value: feeds[x.name][t] for x in ports})
         for t in range(len(feeds[ports[0].name]))
     ]
     return feeds | {name: np.stack(each) for name, *each in zip(frame.prepared, *steps, strict=True)}

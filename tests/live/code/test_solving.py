@@ -185,9 +185,9 @@ CONVOLUTION = "nn.Conv2d(2, 3, 4, 4), nn.Flatten(), nn.Linear(3 * 7 * 7, 2)"
         (CONVOLUTION, "self.net(x)", "", [2, 28, 28]),
         (CONVOLUTION, "self.net(x)", "resize(image, (30, 30))", [2, 30, 30]),
         (CONVOLUTION, "self.net(x.permute(0, 3, 1, 2))", "", [28, 28, 2]),
-        ("nn.Conv2d(2, 3, 3)", "self.net(x).mean((2, 3))", "", [2, "height", "width"]),
-        ("nn.LSTM(3, 4, batch_first=True)", "self.net(x)[0][:, -1]", "", ["seq", 3]),
-        ("nn.Embedding(9, 4)", "self.net(x).mean(1)", "", ["seq"]),
+        ("nn.Conv2d(2, 3, 3)", "self.net(x).mean((2, 3))", "", [2, "obs_2", "obs_3"]),
+        ("nn.LSTM(3, 4, batch_first=True)", "self.net(x)[0][:, -1]", "", ["obs_1", 3]),
+        ("nn.Embedding(9, 4)", "self.net(x).mean(1)", "", ["obs_1"]),
     ],
 )
 def test_the_layers_and_the_code_settle_the_input(layers, forward, nearby, row, defined, write, home, export):

@@ -157,8 +157,8 @@ def test_a_spec_refuses_other_saved_hyperparameters(name, actor, home, export, r
 
 
 def test_an_error_that_no_shape_explains_is_shown(code, actor, home, refused):
-    code(ACTOR.replace("x.clamp(-10, 10)", "torch.from_numpy(x)"))
-    refused(saved(actor, home), "expected np.ndarray", model="model.py:Actor(5, 3)")
+    code(ACTOR.replace("x.clamp(-10, 10)", "x.astype(float)"))
+    refused(saved(actor, home), "no attribute 'astype'", model="model.py:Actor(5, 3)")
 
 
 def test_extra_state_is_loaded_and_kept_out_of_a_spec(code, home, export):
@@ -180,8 +180,10 @@ def test_a_subclass_hands_hyperparameters_on_to_its_base(code, actor, home, expo
     assert_close(export(path, model="model.py:Mine")(X), 2 * answer(actor, X))
 
 
-def test_a_bare_class_that_fails_is_shown_beside_the_layers(actor, home, refused):
-    refused(saved(actor, home), "Actor(n, actions, scale=1.0)", "fc/weight [8, 5]", model="model.py:Actor")
+def test_a_class_that_no_arguments_fit_is_shown_beside_the_layers(actor, home, refused):
+    path = saved(actor.state_dict() | {"spare.weight": torch.ones(2, 2)}, home)
+    words = ("nearest is Actor(n=5, actions=3)", "Actor(n, actions, scale=1.0)", "fc/weight [8, 5]")
+    refused(path, *words, model="model.py:Actor")
 
 
 def test_methods_and_submodules(actor, home, export, refused):
@@ -195,7 +197,7 @@ def test_methods_and_submodules(actor, home, export, refused):
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        ("model.py", ["a colon and an expression"]),
+        ("model", ["a colon and an expression"]),
         ("model.py:Actor(5,", ["no Python expression", "quotes"]),
         ("model.py:Acter(5, 3)", ["no 'Acter'", "Did you mean 'Actor'"]),
         ("model.py:Actor(5)", ["TypeError", "actions"]),
@@ -251,9 +253,9 @@ def test_inputs_that_no_first_layer_settles(code, home, export, refused):
 def test_samples_give_the_shape_and_are_checked_too(code, home, export, refused):
     module = lively(code("def make(): return nn.Sequential(nn.Conv1d(2, 3, 2), nn.Flatten())").make())
     path, x = saved(module, home), rows(9, 2, 4)
-    refused(path, "--input obs=SHAPE", model="model.py:make")
     np.savez("io.npz", obs=x, logits=answer(module, x))
-    assert export(path, model="model.py:make", expect="io.npz").manifest["evidence"] == "model"
+    model = export(path, model="model.py:make", expect="io.npz")
+    assert (model.manifest["evidence"], model.inputs) == ("model", {"obs": ["batch", 2, 4]})
     np.savez("io.npz", obs=x, logits=answer(module, x) + 1)
     refused(path, "io.npz", model="model.py:make", expect="io.npz", error=exporter.CheckError)
 

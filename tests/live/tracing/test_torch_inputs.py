@@ -38,8 +38,11 @@ def test_a_model_of_tokens_takes_one_a_row(given, export):
 
 
 @pytest.mark.parametrize("mix", [lambda y: y.mean(1), lambda y: y.cumsum(1)])
-def test_a_model_that_mixes_its_tokens_needs_their_number(mix, refused):
-    refused(Custom(lambda m, x: mix(m.table(x)), table=nn.Embedding(9, 4)), "--input")
+def test_a_model_that_mixes_its_tokens_takes_any_number_of_them(mix, export):
+    module = Custom(lambda m, x: mix(m.table(x)), table=nn.Embedding(9, 4))
+    model = export(module)
+    assert model.inputs == {"obs": ["batch", "obs_1"]}
+    assert_close(model(TOKENS), answer(module, TOKENS))
 
 
 def convolutions():
@@ -57,13 +60,13 @@ def test_a_sequential_leaves_sizes_open_as_its_pickle_does(home, export):
     assert_close(export(module)(TOKENS), answer(module, TOKENS))
 
 
-def test_a_sequential_with_other_code_must_be_traced(refused):
+def test_a_sequential_with_other_code_must_be_traced(export):
     hooked, patched, mixed = convolutions(), convolutions(), convolutions()
-    hooked[1].register_forward_hook(lambda m, x, y: y.clamp(max=1e9))
+    hooked[1].register_forward_hook(lambda m, x, y: y.clamp(max=0.1))
     patched[1].forward = partial(torch.clamp, min=0, max=6)
     mixed[1] = Custom(lambda m, x: x.relu())
     for module in (hooked, patched, mixed):
-        refused(module, "--input")
+        assert_same(export(module), module, 3, 5, 6)
 
 
 def test_weights_names_a_submodule(export, refused):

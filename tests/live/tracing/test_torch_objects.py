@@ -94,8 +94,8 @@ def mixture(y):
     )
 
 
-def squashed(y):
-    return distributions.TransformedDistribution(distributions.Normal(y, 1.0), distributions.TanhTransform())
+def exponentiated(y):
+    return distributions.TransformedDistribution(distributions.Normal(y, 1.0), distributions.ExpTransform())
 
 
 class Homemade:
@@ -107,7 +107,7 @@ class Homemade:
 
 
 @pytest.mark.parametrize(
-    ("make", "cause"), [(mixture, "modes"), (squashed, "no mean"), (Homemade, "no mean")]
+    ("make", "cause"), [(mixture, "modes"), (exponentiated, "no mean"), (Homemade, "no mean")]
 )
 def test_a_distribution_without_one_action_is_refused_if_it_is_asked_for(make, cause, export, refused):
     refused(two_layers(lambda m, x: (make(y := m.out(m.fc(x))), y.sum(1))), cause, "--method")
@@ -192,7 +192,7 @@ def test_a_module_without_a_forward_is_told_its_methods(export, refused):
 
 def branching(m, x):
     if x.abs().max() > 1e9:
-        raise ValueError("diverged")
+        x = x / 2
     return m.out(m.fc(x).tanh())
 
 
@@ -302,11 +302,10 @@ def test_a_live_model_and_its_checkpoint_give_the_same_graph(given, home, export
     assert model.sha256 == export(saved(module, home), model=module, **given).sha256
 
 
-def test_a_model_that_mixes_its_steps_needs_their_number(export, refused):
+def test_a_model_that_mixes_its_steps_takes_whole_sequences(export):
     rnn, x = nn.GRU(5, 6, batch_first=True), rows(3, 4, 5)
     module = Custom(lambda m, x: m.rnn(x)[0].cumsum(1), rnn=rnn)
-    refused(module, "--input")
-    assert_close(export(module, input="obs=4,5")(x), answer(module, x))
+    assert_close(export(module)(x), answer(module, x))
 
 
 @pytest.mark.parametrize("batch_first", [True, False])

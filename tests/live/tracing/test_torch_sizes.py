@@ -185,8 +185,9 @@ def test_a_result_that_depends_on_the_batch_matters_only_if_it_is_asked_for(expo
     refused(module, "--batch-size", outputs="output_1")
 
 
-def test_attention_is_not_guessed_to_run_along_the_batch(refused):
-    refused(Custom(lambda m, x: m.layer(x), layer=nn.TransformerEncoderLayer(4, 2, 8)), "--input obs=seq,4")
+def test_attention_is_not_guessed_to_run_along_the_batch(export):
+    module, x = Custom(lambda m, x: m.layer(x), layer=nn.TransformerEncoderLayer(4, 2, 8)), rows(3, 5, 4)
+    assert_close(export(module)(x), answer(module, x.swapaxes(0, 1)).swapaxes(0, 1))
 
 
 @pytest.mark.parametrize("given", [{}, {"input": "obs=4"}, {"example_inputs": rows(2, 4)}])

@@ -200,7 +200,11 @@ def test_a_scripts_flags_can_be_written_without_an_import(home, export, refused)
 
 def test_a_missing_package_is_no_error_in_the_code(home, refused):
     (home / "model.py").write_text("import no_such_simulator\n")
-    refused(save(nn.Linear(4, 3), "a.pt"), "no_such_simulator", "Install that", model="model.py:Net()")
+    refused(
+        save(nn.Linear(4, 3), "a.pt"),
+        "pip install no_such_simulator",
+        model="model.py:no_such_simulator.Net()",
+    )
 
 
 def test_a_scripts_own_flags_are_held_against_the_saved_ones(home, refused):

@@ -78,7 +78,7 @@ class Search:
             form = partial(_image, channels, is_first)
             fitting = [side for side in USUAL_SIDES if self._runs(self._row(*form(side, side)))]
             if len(fitting) > 2 and max(fitting) >= 2 * min(fitting):
-                yield self._row(*form(sizes.named("height"), sizes.named("width")))
+                yield self._row(*form(_open(1 + is_first), _open(2 + is_first)))
             elif side := self._side(form, fitting):
                 yield self._row(*form(side, side))
 
@@ -98,14 +98,18 @@ class Search:
 
     def _sequences(self) -> Iterator[ir.Row]:
         """Of any length, for a model that begins with an embedding, a recurrent layer or a convolution."""
-        parts, length = list(self._module.modules()), sizes.named("seq")
+        parts, length = list(self._module.modules()), _open(1)
         rows = [ir.Row((length,), "int64")] if any(isinstance(x, nn.Embedding) for x in parts) else []
         if any(isinstance(part, nn.RNNBase | nn.MultiheadAttention) for part in parts):
             rows += [self._row(length, width) for width in layouts.widths(self._module)]
-        rows += [self._row(x.in_channels, length) for x in parts if isinstance(x, nn.Conv1d)][:1]
+        rows += [self._row(x.in_channels, _open(2)) for x in parts if isinstance(x, nn.Conv1d)][:1]
         for row in rows:
             if any(all(self._runs(_at(row, n)) for n in pair) for pair in _LENGTHS):
                 yield row
+
+
+def _open(axis: int) -> ir.Size:
+    return sizes.named(sizes.name_for("obs", axis))
 
 
 def _image(channels: int, is_first: bool, height: ir.Size, width: ir.Size) -> tuple[ir.Size, ...]:
