@@ -48,7 +48,7 @@ def framed(
         return bare
     lacks_normaliser = may_normalise and any(each.code == "normalizer" for each in doubts)
     normalises = lacks_normaliser and _can_normalise(network, trial)
-    is_certain = all(each.claims and min(x.basis for x in each.claims) < Basis.DEFAULT for each in asked)
+    is_certain = not any(_is_assumed(each) for each in asked if each.stage != "value")
     acts = is_certain and bool(trial.whole.policy.heads) and _gives_raw_scores(first, bare.weights)
     if not (normalises or acts):
         return bare
@@ -61,7 +61,12 @@ def framed(
         network = _behind(as_read.network, frame) if normalises else as_read.network
         network = _with_action(network, frame) if acts else network
         notes = [x for x in frame.whole.notes if stages.get(x.stage) and x not in network.notes]
-        return replace(as_read, network=replace(network, notes=(*network.notes, *notes)))
+        own = list(as_read.network.default)  # a spec has the layers alone
+        return replace(
+            as_read,
+            network=replace(network, notes=(*network.notes, *notes)),
+            annotate=lambda spec: replace(as_read.annotate(spec), outputs=own),
+        )
 
     return replace(bare, build=build, preprocess=partial(_prepare, trial) if normalises else bare.preprocess)
 
@@ -69,6 +74,10 @@ def framed(
 def _noting(noted: list[Decision[object]], decision: Decision[T]) -> T:
     noted.append(decision)
     return first_claim(decision) if decision.claims else next(iter(decision.alternatives()))
+
+
+def _is_assumed(decision: Decision[object]) -> bool:
+    return all(claim.basis >= Basis.DEFAULT for claim in decision.claims)
 
 
 def _only(choose: Choose, is_asked: Callable[[Decision[T]], object], decision: Decision[T]) -> T:
