@@ -31,7 +31,8 @@ class Request(Struct, frozen=True):
 
     With `examples_are_stated` they come from --input and are exact. Otherwise they come from samples, whose
     rows may have a time axis that the input lacks. `layers` takes the place of a trainer's network: it is
-    given the prepared observations, and gives the logits.
+    given the prepared observations, and gives the logits. With `is_framed`, a trainer answers for whatever
+    lies round a traced model.
     """
 
     files: Files
@@ -49,6 +50,7 @@ class Request(Struct, frozen=True):
     actions: str | None = None  # as --actions states them
     batch_size: int | None = None
     layers: Callable[[Mapping[str, Value]], Value] | None = None
+    is_framed: bool = False
 
     def run_config(
         self, checkpoint: Checkpoint, is_wanted: Callable[[Config], bool] = Config.describes_network

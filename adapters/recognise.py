@@ -58,6 +58,13 @@ def is_trainers(checkpoint: Checkpoint) -> bool:
         return _trainer(checkpoint) is not None
 
 
+def for_a_trace(checkpoint: Checkpoint, request: Request) -> Request:
+    with interpreting(checkpoint.name):
+        trainer = _trainer(checkpoint)
+    is_framed = trainer is not None and not (trainer.takes_weights or trainer.takes_normalizer)
+    return replace(request, is_framed=is_framed)
+
+
 def policies(checkpoint: Checkpoint) -> list[str]:
     """The policy ids of a checkpoint whose trainer has them."""
     with interpreting(checkpoint.name):
@@ -98,6 +105,7 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
         if trainer is None:
             reading = standalone.read(checkpoint, request)
         elif is_traced or (request.weights and not trainer.takes_weights):
+            request = for_a_trace(checkpoint, request) if is_traced else request
             reading = surround(
                 checkpoint, request, standalone.read(checkpoint, request), is_traced=bool(is_traced)
             )

@@ -62,9 +62,8 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
 
 
 def _differences(spec: Spec, weights: Weights) -> list[str]:
-    """A later checkpoint may go without what the trace did not depend on."""
-    spare = set(spec.unused) - {*spec.ties, *spec.fixed} - weights.tensors.keys()
-    return fitting.differences({path: x for path, x in spec.tensors.items() if path not in spare}, weights)
+    present = {path: shape for path, shape in spec.tensors.items() if path in weights.tensors}
+    return fitting.differences(present | spec.needed(), weights)
 
 
 def _refuse_a_librarys_folder(checkpoint: Checkpoint, request: Request) -> None:
@@ -96,7 +95,14 @@ def fitting_weights(
         key = request.weights or (
             request.policy if request.policy in (children(checkpoint.tree) or ()) else None
         )
-        chosen = fitting.choose(checkpoint, key, lambda x: mismatches(_laid_out(x, checkpoint)), who, remedy)
+        chosen = fitting.choose(
+            checkpoint,
+            key,
+            lambda x: mismatches(_laid_out(x, checkpoint)),
+            who,
+            remedy,
+            may_be_a_part=request.is_framed,
+        )
         return _laid_out(chosen, checkpoint)
     weights = read(checkpoint, request).weights
     if checkpoint.format.startswith("keras"):

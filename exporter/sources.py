@@ -134,6 +134,7 @@ def recognise_policy(source: OpenedSource, options: Options) -> OpenedPolicy:
             maker = live.batch_maker(options.model.batch, options.model.text, options.method)
         else:
             maker = live.Maker(options.model, options.method)
+        request = recognise.for_a_trace(source.checkpoint, request)
         traced = maker.read(source.checkpoint, request, _given(options, samples))
         whole = recognise.surround(source.checkpoint, request, traced.reading, is_traced=True)
         if not options.method:

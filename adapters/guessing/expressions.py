@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from ..errors import RefusedError
 from ..formats.weights.layers import Weights, join, words
 from ..lifting import files, harm, names
 from ..lifting.program import Program, Script
@@ -38,8 +39,8 @@ _GENERIC_WORDS = {
 }
 
 
-def likeliest(found: list[Definition], weights: Weights) -> Definition | None:
-    """None if several are equally likely, and differ."""
+def ranked(found: list[Definition], weights: Weights) -> list[Definition]:
+    """Those that are the likeliest, and equally so."""
     in_names = {*words(weights.name), *words(weights.chosen)} - _GENERIC_WORDS
 
     def rank(each: Definition) -> tuple[bool, bool, int, bool, int]:
@@ -51,7 +52,13 @@ def likeliest(found: list[Definition], weights: Weights) -> Definition | None:
         )
         return bool(each.prefix), not is_named, each.source.distance, not is_in_named_file, misfits
 
-    best = [each for each in found if rank(each) == min(map(rank, found))]
+    ranks = list(map(rank, found))
+    return [each for each, own in zip(found, ranks, strict=True) if own == min(ranks)]
+
+
+def likeliest(found: list[Definition], weights: Weights) -> Definition | None:
+    """None if several are equally likely, and differ."""
+    best = ranked(found, weights)
     if len({_behaviour(each) for each in best}) != 1:
         return None
     copies = [each for each in found if _behaviour(each) == _behaviour(best[0])]
@@ -68,6 +75,12 @@ def expression(definition: Definition) -> str | None:
     tree, node = definition.source.tree, definition.node
     if definition.is_renamed or definition.source.path.suffix not in files.SUFFIXES:
         return None
+    try:
+        files.statements(definition.source.path)
+    except RefusedError:  # it is Python 2
+        return None
+    if isinstance(node, Function):  # an agent's method, which builds a Keras model
+        node = next((x for x in tree.body if isinstance(x, ast.ClassDef) and node in x.body), node)
     if isinstance(node, ast.ClassDef):
         # In a notebook, a later class of the same name takes its place.
         last = class_named(node.name, tree)
@@ -75,6 +88,8 @@ def expression(definition: Definition) -> str | None:
     holder = next((x for x in tree.body if isinstance(x, Function) and node in ast.walk(x)), None)
     if holder:
         return holder.name if _only_makes_it(holder, tree) else None
+    if not isinstance(node, ast.Module) and node not in names.nodes_run(tree.body, (ast.ClassDef,)):
+        return None
     assigned = [x for x in names.nodes_run(tree.body, (ast.ClassDef,)) if isinstance(x, ast.Assign)]
     making = [x for x in assigned if any(callee(call) in _MODELS for call in calls(x.value))]
     own = [x for x in making if node in ast.walk(x)] or making

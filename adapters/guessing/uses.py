@@ -24,11 +24,12 @@ class Uses:
         self._trees: list[ast.Module] = []
         # For each call, the code of each argument, or None where only running the script would tell.
         self._calls: list[dict[str, str | None]] = []
-        for source in Nearby(path).sources([[name]], _MOST_PARSED_BYTES):
+        self._nearby = Nearby(path)
+        for source in self._nearby.sources([[name]], _MOST_PARSED_BYTES):
             if source.path.resolve() == path.resolve() or _imports(source.tree, name, path):
                 self._trees.append(source.tree)
                 made = (x for x in ast.walk(source.tree) if isinstance(x, ast.Call) and callee(x) == name)
-                self._calls += [_arguments(call, parameters, source.tree) for call in made]
+                self._calls += [self._arguments(call, parameters, source.tree) for call in made]
 
     def passed(self, parameter: str) -> set[str | None]:
         """The literals that calls give it. None stands for any other value."""
@@ -65,6 +66,26 @@ class Uses:
         tests = (x for each in classes for x in ast.walk(each) if isinstance(x, ast.Compare | ast.MatchValue))
         return list(dict.fromkeys(x for test in tests for x in _constants(test) if isinstance(x, str)))
 
+    def _arguments(
+        self, call: ast.Call, parameters: Sequence[str], tree: ast.Module
+    ) -> dict[str, str | None]:
+        given = dict(zip(parameters, call.args, strict=False)) | {
+            x.arg or "*": x.value for x in call.keywords
+        }
+        if any(isinstance(x, ast.Starred) for x in call.args):
+            given = {name: x for name, x in given.items() if x not in call.args} | {"*": call}
+        return {name: _literal(value) or self._constant(value, tree) for name, value in given.items()}
+
+    def _constant(self, node: ast.expr, tree: ast.Module) -> str | None:
+        """The one literal that a name is ever given: in this file, or for one in capitals, in any."""
+        name = last_name(node)
+        values = _assignments(name, tree) if isinstance(node, ast.Name) else []
+        if not values and name.isupper():
+            others = self._nearby.sources([[name]], _MOST_PARSED_BYTES)
+            values = [value for source in others for value in _assignments(name, source.tree)]
+        literals = {_literal(value) if value else None for value in values}
+        return literals.pop() if len(literals) == 1 else None
+
 
 def image_sides(path: Path) -> set[int]:
     """The numbers that the code near a file has as the side of a square image."""
@@ -88,19 +109,8 @@ def _imports(tree: ast.Module, name: str, path: Path) -> bool:
     return bool({path.stem, path.parent.name} & {word for x in imports for word in re.findall(r"\w+", x)})
 
 
-def _arguments(call: ast.Call, parameters: Sequence[str], tree: ast.Module) -> dict[str, str | None]:
-    given = dict(zip(parameters, call.args, strict=False)) | {x.arg or "*": x.value for x in call.keywords}
-    if any(isinstance(x, ast.Starred) for x in call.args):
-        given = {name: x for name, x in given.items() if x not in call.args} | {"*": call}
-    return {name: _literal(value, tree) for name, value in given.items()}
-
-
-def _literal(node: ast.expr, tree: ast.Module) -> str | None:
-    """A constant that the file assigns once counts too, and so does a framework's function."""
-    if isinstance(node, ast.Name):
-        stores = [x for x in ast.walk(tree) if _binds(x, node.id)]
-        values = [x.value for x in tree.body if isinstance(x, ast.Assign) and x.targets == stores]
-        node = values[0] if values else node
+def _literal(node: ast.expr) -> str | None:
+    """A framework's function counts too."""
     if isinstance(node, ast.Attribute) and names.path_of(node)[:1] in [(x,) for x in _LIBRARIES]:
         return ast.unparse(node)
     try:
@@ -109,7 +119,14 @@ def _literal(node: ast.expr, tree: ast.Module) -> str | None:
         return None
 
 
-def _binds(node: ast.AST, name: str) -> bool:
-    if isinstance(node, ast.Name):
-        return node.id == name and not isinstance(node.ctx, ast.Load)
-    return isinstance(node, ast.arg) and node.arg == name
+def _assignments(name: str, tree: ast.Module) -> list[ast.expr | None]:
+    """Each value that a name or an attribute is given. None is one that is not written out."""
+    stated = {x.targets[0]: x.value for x in ast.walk(tree) if isinstance(x, ast.Assign)}
+    stated |= {x.target: x.value for x in ast.walk(tree) if isinstance(x, ast.AnnAssign) and x.value}
+    found: list[ast.expr | None] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name | ast.Attribute) and last_name(node) == name:
+            found += [] if isinstance(node.ctx, ast.Load) else [stated.get(node)]
+        elif isinstance(node, ast.arg) and node.arg == name:
+            found.append(None)
+    return found

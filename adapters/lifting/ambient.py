@@ -11,7 +11,7 @@ from .program import Script
 _FRAMEWORKS = ("torch", "jax", "flax", "equinox", "keras", "tensorflow", "numpy", "math")
 _OF_THE_MACHINE = {"backends", "cuda", "cudnn", "config", "_dynamo", "_inductor", "multiprocessing", "random"}
 _SETTERS = (
-    r"\b(set_default_dtype|set_global_policy|set_dtype_policy|set_floatx|set_epsilon|set_image_data_format"
+    r"\b(set_default_dtype|set_floatx|set_epsilon|set_image_data_format"
     r"|get_custom_objects|register_module_\w+_hook)\(|set_default_tensor_type\(.?torch.Double"
     r"|config\.update\('jax_enable_x64|^sys\.argv\b|^globals\(\)\["
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -29,11 +30,6 @@ _CLASSES = (
     ("equinox", "equinox", "Module"),
 )
 _EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "orbax": "jax", "keras": "keras"}
-
-_ON_PYPI = {
-    "cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "skimage": "scikit-image",
-    "haiku": "dm-haiku", "rsl_rl": "rsl-rl-lib",
-}  # fmt: skip
 
 
 class Captured(NamedTuple):
@@ -106,8 +102,13 @@ def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) ->
         if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
             raise missing(error.name) from error
         if isinstance(error, ModuleNotFoundError) and error.name:
-            package = str(error.name).partition(".")[0]
-            remedy = f"The model needs that package. Run: pip install {_ON_PYPI.get(package, package)}"
+            package = error.name.partition(".")[0]
+            remedy = (
+                f"The {package} that is installed has no such module. Install the release that the code was "
+                f"written for."
+                if package in sys.modules
+                else f"The model needs it, so install the package that has '{package}'."
+            )
         message = str(error)
         for frame in _users_frames(error):  # a batch publishes its errors
             message = message.replace(frame.filename, Path(frame.filename).name)

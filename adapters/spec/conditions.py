@@ -20,7 +20,7 @@ def digest(tensor: Tensor) -> str:
 
 def check(weights: Weights, written: Spec, name: str) -> None:
     tensors, problems = weights.tensors, []
-    for path in dict.fromkeys([*written.tensors, *written.fixed, *written.ties, *written.ties.values()]):
+    for path in dict.fromkeys([*written.needed(), *written.fixed, *written.ties, *written.ties.values()]):
         if path not in tensors:
             problems.append(f"'{path}' is missing")
         elif list(tensors[path].shape) != (shape := written.tensors.get(path, list(tensors[path].shape))):

@@ -95,6 +95,11 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             found[name] = ops.Input(tuple(shape), stated.dtype)
         return found
 
+    def needed(self) -> dict[str, list[int]]:
+        """Of `tensors`, those that the trace depends on. A later checkpoint may go without the others."""
+        spare = set(self.unused) - {*self.ties, *self.fixed}
+        return {path: shape for path, shape in self.tensors.items() if path not in spare}
+
     def row(self, name: str) -> ir.Row | None:
         """One row of an input, if it is declared."""
         declared = self.declared().get(name)

@@ -72,8 +72,12 @@ def refusal(
         cause = f"{name} holds weights only. They may be a plain chain of layers, but {found.signs[0]}."
     else:
         cause = f"the export of {name} would rest on what its files do not say."
+    # The model's code settles its layers, and not what is done to its input.
+    is_of_the_input = "--model" in found.remedy.flags and any(
+        x.decision.code == "normalizer" for x in verdict.doubted
+    )
     return errors.unsettled(
-        found.remedy.flags,
+        (*found.remedy.flags, *(("--normalizer", "none") if is_of_the_input else ())),
         cause,
         *(f"Also, {sign}." for sign in found.signs[1:]),
         f"reading: {outline.outline(network)}",

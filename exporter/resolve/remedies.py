@@ -44,8 +44,11 @@ def by_code(
     if not found or not read.checkpoint:
         return Remedy("export it through its code:", _ANY_MODEL)
     if (chosen := expressions.likeliest(found, weights)) is None:
-        others = "; ".join(dict.fromkeys(map(str, found[:6])))
-        return Remedy(f"export it through its code, which is one of these: {others}.", _ANY_MODEL)
+        closest = expressions.ranked(found, weights)
+        others = "; ".join(dict.fromkeys(map(str, closest[:6])))
+        shared = {expressions.expression(each) for each in closest}
+        flags = ("--model", f"FILE.py:{shared.pop() or 'EXPRESSION'}") if len(shared) == 1 else _ANY_MODEL
+        return Remedy(f"export it through its code, which is one of these: {others}.", flags)
     if name := expressions.expression(chosen):
         named = f"{os.path.relpath(chosen.source.path)}:{expressions.with_literals(name, chosen)}"
         return Remedy(f"export it through {chosen}:", ("--model", named))

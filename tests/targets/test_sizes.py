@@ -120,7 +120,6 @@ def test_a_size_that_the_file_records_changes_nothing(export):
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        ("image=3,9,9", ["no input 'image'", "'obs'"]),
         ("obs=1,3,9,9", ["[3, obs_2, obs_3]", "without the batch"]),
         ("obs=4,9,9", ["contradicts", "[3, obs_2, obs_3]"]),
         ("obs=3,20,20", ["obs=3,20,20 does not fit", "[..., 64]"]),

@@ -138,6 +138,7 @@ _RULES: dict[str, Callable[..., Data]] = {
     "torch._utils._rebuild_tensor": torch_tensor,
     "torch._utils._rebuild_tensor_v2": lambda *arguments: torch_tensor(*arguments[:4]),
     "torch._utils._rebuild_tensor_v3": _torch_tensor_v3,
+    "torch.nn.parameter.Parameter": _first,  # as torch 0.4 pickled it
     "torch._utils._rebuild_parameter": _first,
     "torch._utils._rebuild_parameter_with_state": _first,
     "torch.jit._pickle.build_intlist": _first,

@@ -50,8 +50,19 @@ def differences(wanted: Shapes, weights: Weights) -> list[str]:
     return found
 
 
-def choose(checkpoint: Checkpoint, key: str | None, mismatches: Mismatches, who: str, remedy: str) -> Weights:
-    """The model that `key` names, or else the likely one if it fits, or else the only one that does."""
+def choose(
+    checkpoint: Checkpoint,
+    key: str | None,
+    mismatches: Mismatches,
+    who: str,
+    remedy: str,
+    *,
+    may_be_a_part: bool,
+) -> Weights:
+    """The model that `key` names, or else the likely one if it fits, or else the only one that does.
+
+    A part of a model is taken only where something else answers for the rest, as a trainer's reader does.
+    """
     tried: list[tuple[Weights, list[str]]] = []
     for group in _candidates(checkpoint, key):
         judged = [(weights, mismatches(weights)) for weights in group]
@@ -67,8 +78,12 @@ def choose(checkpoint: Checkpoint, key: str | None, mismatches: Mismatches, who:
             )
         tried += judged
     nearest, problems = min(tried, key=lambda pair: len(pair[1]))
-    if parts := [part.chosen for part in _parts(checkpoint, nearest) if not mismatches(part)]:
-        remedy = f"It does fit {listing(parts)}: to export that part alone, name it with --weights."
+    parts = [part for part in _parts(checkpoint, nearest) if not mismatches(part)]
+    if may_be_a_part and len({part.outside for part in parts}) == 1:
+        return parts[0]
+    if parts:
+        fitted = listing(part.chosen for part in parts)
+        remedy = f"It does fit {fitted}: to export that part alone, name it with --weights."
     place = f"'{nearest.chosen}' in {checkpoint.name}" if nearest.chosen else checkpoint.name
     raise MisfitError(f"{who} does not fit {place}. {remedy}", *problems)
 

@@ -266,7 +266,8 @@ def _likely(roots: list[str], name: str) -> list[str]:
     if len(policies) > 1:
         count = "two" if len(policies) == 2 else len(policies)
         problem = f"{name} holds {count} models, {listing(policies)}. Choose one with --weights."
-        raise unsettled(("--weights", "KEY"), problem)
+        online = [root for root in policies if "target" not in root.lower()]
+        raise unsettled(("--weights", online[0] if len(online) == 1 else "KEY"), problem)
     return [*policies, *critics] if len(critics) == 1 else policies
 
 

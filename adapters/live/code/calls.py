@@ -1,8 +1,9 @@
 """A call of a class or a factory, some of whose arguments are still to be found."""
 
 import inspect
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from msgspec import Struct, field
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from ...formats.containers.checkpoint import Checkpoint, Data, Instance
 from ...formats.weights import hyperparameters
 from ...guessing.parameters import kind_of
+from ...reading import Request
 from ..kinds import Live
 from ..tracing.arguments import parameters, required
 
@@ -19,6 +21,7 @@ Place: TypeAlias = tuple[str, ...]
 # What NNX and Equinox draw the first weights with. The checkpoint replaces those, so any seed will do.
 SEEDS = {"rngs", "key"}
 _LONGEST_VALUE = 80
+_QUOTE = "['\"]"
 
 
 class LacksError(AttributeError, KeyError):
@@ -75,7 +78,11 @@ class Call(Struct, frozen=True):
         """With `words`, any other text stands as its hash. `without` has a text for some places."""
         tree = self.with_values({place: _Text(text) for place, text in (without or {}).items()})._tree()
         shown = [f"{name}={self._shown(value, (name,), words)}" for name, value in tree.items()]
-        return f"{self.name}({', '.join([*shown, *(f'{name}={x}' for name, x in self.stated.items())])})"
+        is_public = words is not None
+        shown += [
+            f"{name}={'...' if is_public and re.search(_QUOTE, x) else x}" for name, x in self.stated.items()
+        ]
+        return f"{self.name}({', '.join(shown)})"
 
     def _shown(self, value: Live, place: Place, words: frozenset[str] | None) -> str:
         if not isinstance(value, dict):
@@ -169,13 +176,13 @@ def saved_arguments(maker: Live, checkpoint: Checkpoint) -> dict[str, Data]:
     return {name: _plain(value, is_config=kind_of(name) == "table") for name, value in found.items()}
 
 
-def takes_a_table(maker: Live) -> bool:
-    return any(kind_of(name) == "table" for name in required(parameters(maker)))
-
-
-def saved_tables(checkpoint: Checkpoint) -> Iterator[dict[str, Data]]:
-    """For a parameter that takes them all, as `Net(cfg)` does."""
-    return (_plain(table, is_config=True) for table in hyperparameters.tables(checkpoint) if table)
+def saved_tables(maker: Live, checkpoint: Checkpoint, request: Request) -> list[dict[str, Data]]:
+    """The checkpoint's, and then its run's config, if a parameter takes a whole one, as in `Net(cfg)`."""
+    if not any(kind_of(name) == "table" for name in required(parameters(maker))):
+        return []
+    config = request.trainers_config(checkpoint, lambda config: True)
+    tables = [*hyperparameters.tables(checkpoint), config and config.tree]
+    return [_plain(table, is_config=True) for table in tables if table]
 
 
 def _plain(value: Data, *, is_config: bool) -> Data:

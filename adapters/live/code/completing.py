@@ -1,6 +1,7 @@
 """Completes the call of a class that is named without all of its arguments, or asks for what is missing."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
 
@@ -52,22 +53,24 @@ class Completion:
             )
         self._weights = models.choose_parts(job.checkpoint, [""])
         self._solver = Solver(self._attempt, self._likely_weights(), self._compared)
-        self._call = self._solved(Call(recipe.name, stated))
+        with warnings.catch_warnings(action="ignore"):  # of the values that are only tried
+            self._call = self._solved(Call(recipe.name, stated))
 
     def made(self) -> Made:
+        with warnings.catch_warnings(action="ignore"):
+            return self._made()
+
+    def _made(self) -> Made:
         made = self._recipe.made(self._call)
         weights = read.fitting_weights(made.model, *self._parts())
-        if open_places := self._open_places(made, weights):
+        rivals = self._solver.rivals(self._call)
+        if open_places := self._open_places(made, weights, rivals):
             raise self._question(open_places)
         words = frozenset({"", ".", "cpu", *made.settings.words})
         unused = [x for x in self._taken if (x.name,) not in self._call.values and x.default is not x.empty]
         own = [x for x in unused if x.name not in ("parent", "name")]  # each Flax module has these
         defaults = [f"{x.name}={calls.show_value(x.default, words)}" for x in own]
-        return replace(made, call=self._public(words), defaults=defaults)
-
-    def _public(self, words: frozenset[str]) -> str:
-        """What the user stated is recorded with the options."""
-        return replace(self._call, stated=dict.fromkeys(self._call.stated, "...")).show(words)
+        return replace(made, call=self._call.show(words, dict.fromkeys(rivals, "ANY")), defaults=defaults)
 
     def _parts(self) -> tuple[Checkpoint, Request, Given]:
         return self._job.checkpoint, self._job.request, self._job.given
@@ -77,6 +80,10 @@ class Completion:
         positional = [x.name for x in parameters(self._recipe.thing) if x.kind != x.KEYWORD_ONLY]
         path, name = self._recipe.origin.defined_in(self._recipe.thing), self._recipe.thing.__name__
         return Uses(path, name, positional) if path else None
+
+    @cached_property
+    def _tables(self) -> list[dict[str, Live]]:
+        return calls.saved_tables(self._recipe.thing, self._job.checkpoint, self._job.request)
 
     def _compared(self, name: str) -> Sequence[Live]:
         """A text may be tested under any name, however far it is handed on."""
@@ -119,7 +126,7 @@ class Completion:
             (x.name,): self._forms(x, number) for number, x in enumerate(unknown)
         }
         started = self._solver.started(call, forms)
-        whole = list(calls.saved_tables(self._job.checkpoint))
+        whole = self._tables
         saved = {place for place, value in started.values.items() if value in whole}
         call = replace(started, invented=started.invented - saved)
         free: Changes = {(x.name,): x.default for x in left if x not in unknown and calls.is_plain(x.default)}
@@ -165,11 +172,10 @@ class Completion:
         if parameter.default is not parameter.empty:
             return [parameter.default]
         forms = self._solver.forms((parameter.name,), number)
-        return [*calls.saved_tables(self._job.checkpoint), *forms] if forms[0] == {} else forms
+        return [*self._tables, *forms] if forms[0] == {} else forms
 
-    def _open_places(self, made: Made, weights: Weights) -> list[Place]:
+    def _open_places(self, made: Made, weights: Weights, found: Mapping[Place, list[Changes]]) -> list[Place]:
         """The invented arguments that could be otherwise, and would then give another forward."""
-        found = self._solver.rivals(self._call)
         rivals = {place: each for place, each in found.items() if kind_of(str(place[-1])) != "device"}
         if not rivals:
             return []

@@ -1,5 +1,6 @@
 """What --model names, as the reading of a checkpoint."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..kinds import Live
 from ..tracing import read
 from ..tracing.arguments import Given
 from ..tracing.making import Made
-from . import calls, expression, libraries
+from . import calls, expression, libraries, process
 from .completing import Completion, Job
 from .expression import Expression
 from .origins import InPython, Origin
@@ -45,6 +46,9 @@ class Maker:
             return read.read(made, checkpoint, request, given)
         if path := self._origin.path:
             given = replace(given, sides=partial(uses.image_sides, path))
+        if checkpoint.format.startswith("keras") and importlib.util.find_spec("keras"):
+            with process.as_script(self._origin.name):
+                importlib.import_module("keras")  # before the user's code does, so that it compiles nothing
         job = Job(checkpoint, request, given)
         traced = self._origin.retrying(
             lambda: read.read(self._made_for(job), checkpoint, request, given), self._forget
@@ -110,7 +114,7 @@ def _what_solves(recipe: Recipe, job: Job) -> object:
     shapes = {path: x.shape for path, x in models.contents(checkpoint.tree, checkpoint.name).tensors.items()}
     saved, taken = job.request.saved_settings(checkpoint), calls.taken_by(recipe.thing)
     named = [hyperparameters.named(each.name, saved) for each in taken]
-    whole = list(calls.saved_tables(checkpoint)) if calls.takes_a_table(recipe.thing) else []
+    whole = calls.saved_tables(recipe.thing, checkpoint, job.request)
     return shapes, calls.saved_arguments(recipe.thing, checkpoint), named, whole, job.request.weights
 
 

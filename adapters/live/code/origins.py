@@ -17,7 +17,7 @@ from ...files import Files
 from ...lifting import files, harm
 from ...lifting.files import Statement
 from ..kinds import Live, blamed_on
-from . import process
+from . import process, stand_ins
 from .run import Run, UnavailableError
 from .sources import Sources, is_installed
 
@@ -114,6 +114,7 @@ class Lifted(Origin):
         with ExitStack() as stack:
             stack.enter_context(process.as_script(self.name))
             stack.enter_context(process.without_required_flags())
+            stack.enter_context(stand_ins.without_training())
             if self._may_use_a_gpu():
                 from ..tracing.torch import habits
 
@@ -202,7 +203,7 @@ class Imported(Origin):
     def running(self) -> Iterator[None]:
         before = set(sys.modules)
         try:
-            with process.as_script(self.name):
+            with process.as_script(self.name), stand_ins.without_training():
                 yield
         finally:
             self._note_neighbours(sorted(sys.modules.keys() - before - set(_neighbours)))

@@ -136,7 +136,8 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ir.Row 
         flags = " ".join(f"--input {name}=SHAPE" for name in (needed if len(needed) > 1 else ["obs"]))
         raise UnknownInputsError(
             f"the weights of {who} do not settle what it takes. Give one row of each input, without the "
-            f"batch, as in `{flags}` with a SHAPE such as 4,84,84. In Python, example_inputs= does it too."
+            f"batch, as in `{flags}` with a SHAPE such as 4,84,84, or seq:int64 for tokens. In Python, "
+            f"example_inputs= does it too."
         )
     return laid_out(who, taken, values)
 

@@ -8,8 +8,9 @@ from functools import partial
 
 from msgspec import Struct
 
-from ...errors import RefusedError
+from ...errors import RefusedError, listing
 from ...formats.weights.hyperparameters import Setting
+from ...formats.weights.names import is_copy
 from ..kinds import Live, is_a, kind_of
 from .model import Method as Method, Model, Remake
 from .settings import Settings
@@ -36,6 +37,8 @@ def model_of(thing: Live, method: Method, remake: Remake | None = None) -> Model
     """Each framework is imported only for its own objects."""
     if kind_of(thing) == "torch_program":
         thing = thing.module()
+    if kind_of(thing) is None and not callable(method):
+        thing = _keras_model_of(thing) or thing
     if "torch" in sys.modules and not is_a(thing, "keras", "Model"):
         from .torch import agents
 
@@ -50,11 +53,30 @@ def model_of(thing: Live, method: Method, remake: Remake | None = None) -> Model
 
         if remake is None:
             return JaxModel(network_of(thing, method, is_live=True))
-        return JaxModel(network_of(thing, method), lambda: network_of(*remake()))
+        return JaxModel(network_of(thing, method), partial(_network, remake))
     raise RefusedError(
         f"--model gives an object of type {type(thing).__name__}. Make it give a torch Module or an agent "
         f"that has some, a Flax, Equinox or Keras model, or a JAX function of the parameters and the inputs."
     )
+
+
+def _network(remake: Remake) -> Live:
+    from .jax.objects import network_of
+
+    thing, method = remake()
+    return network_of((kind_of(thing) is None and _keras_model_of(thing)) or thing, method)
+
+
+def _keras_model_of(agent: Live) -> Live:
+    """An agent's own, beside which it may keep a copy as a target."""
+    held = {name: x for name, x in getattr(agent, "__dict__", {}).items() if is_a(x, "keras", "Model")}
+    own = ["model"] if "model" in held else [name for name in held if not is_copy(name)]
+    if len(own) > 1:
+        kind = type(agent).__name__
+        raise RefusedError(
+            f"the {kind} has the models {listing(own)}. Name one, as in 'FILE.py:{kind}(4, 2).{own[0]}'."
+        )
+    return held[own[0]] if own else None
 
 
 def made_of(thing: Live, method: str | None) -> Made:

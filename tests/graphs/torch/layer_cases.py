@@ -12,7 +12,12 @@ class Conversions(nn.Module):
     """Calls that scripting keeps, and that the other routes record as something else."""
 
     def forward(self, x):
-        scaled = x.data.cpu().type(torch.float32) * torch.tensor([1.0, -2.0, 0.5])
+        scaled = x.data.cpu().type(torch.float32) * torch.tensor([1.0, -2.5, 0.5], dtype=torch.int32)
+        w, b, rows = torch.eye(3), torch.zeros(3), torch.stack([x, x.sin()], 1)
+        _, heads = torch._native_multi_head_attention(
+            rows, rows, rows, 3, 3, w.repeat(3, 1), b.repeat(3), w, b, None, True, False
+        )
+        scaled = scaled + heads[:, :, 0, 1]
         fresh = torch.ops.aten.lift_fresh(torch.as_tensor([0.25, 0.5, 1.0]))  # as older traces have it
         return torch.select_scatter(scaled + torch.as_tensor(x) + fresh, x[:, 0], 1, -1)
 

@@ -44,7 +44,6 @@ OPSETS = {
     "more arrangements": 16,
     "scatters": 18,
     "inverse spectrograms": 16,
-    "further settings": 16,
     "grids": 16,
     "fake quantisation": 13,
 }

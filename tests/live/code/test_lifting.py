@@ -97,7 +97,7 @@ def test_neighbours_are_lifted_alike(start, after, defined, write, home, export)
     ("code", "words"),
     [
         ("G = torch.load('gone.pt').std()", ["model.py, line 3", "gone.pt", "Only the script"]),
-        ("from absent_package import G", ["pip install absent_package"]),
+        ("from absent_package import G", ["install the package that has 'absent_package'"]),
         ("from absent_package import *", ["absent_package"]),
         ("G = 1.0\nfor i in [1]:\n    G *= 0.9\n    torch.save(G, 'model.pt')", ["line 4", "torch.save()"]),
         ("G = 1.0\nif __name__ == '__main__':\n    G = 2.5", ["'G'", "line 5", "__main__"]),
@@ -207,3 +207,24 @@ def test_keras_stands_in_for_tensorflow(write, home, export, refused):
     assert_close(export(path, model="model.py")(X), model(X))
     write(code.replace("tf.nn.elu", "tf.math.erf"), header="")
     refused(path, "tf.math", "keras.ops", model="model.py")
+
+
+def test_an_agent_of_keras_2_that_compiles_its_model(write, home, export):
+    layers = [keras.Input((4,)), keras.layers.Dense(3, "elu"), keras.layers.Dense(2)]
+    (model := keras.Sequential(layers)).save_weights(path := home / "model.weights.h5")
+    code = """
+        from keras.layers.core import Dense
+        from keras.models import Sequential
+        from keras.optimizers import Adam
+
+        class Agent:
+            def __init__(self, state_size, action_size):
+                self.model, self.target_model = self.build(state_size, action_size), self.build(1, 1)
+
+            def build(self, n, m):
+                model = Sequential([Dense(3, input_dim=n, activation="elu"), Dense(m)])
+                model.compile(loss="mse", optimizer=Adam(lr=0.1), metrics=["accuracy"])
+                return model
+    """
+    write(code, header="")
+    assert_close(export(path, model="model.py")(X), model(X))

@@ -107,7 +107,7 @@ def test_the_rest_is_solved_round_what_is_stated(defined, home, export):
     model = export(saved(module, home), model="model.py:Net(..., limit=2.5)")
     assert_close(model(X), answer(module, X))
     source = model.manifest["source"]
-    assert (source["call"], source["defaults"]) == ("Net(n=6, limit=...)", ["p=0.1"])
+    assert (source["call"], source["defaults"]) == ("Net(n=6, limit=2.5)", ["p=0.1"])
 
 
 def test_a_default_that_the_training_overrides_is_asked_for(defined, write, home, export, refused):
@@ -173,7 +173,7 @@ def test_the_printed_command_works_as_it_stands(defined, write, home):
         exporter.export(saved(module, home).name, "net.onnx")
     words = shlex.split(caught.value.command)
     assert words[3:5] == ["--model", "model.py:Net(..., limit=2.5)"]
-    assert "made as Net(n=6, limit=...)" in command(*words[1:]).stdout
+    assert "made as Net(n=6, limit=2.5)" in command(*words[1:]).stdout
 
 
 CONVOLUTION = "nn.Conv2d(2, 3, 4, 4), nn.Flatten(), nn.Linear(3 * 7 * 7, 2)"
@@ -217,3 +217,28 @@ def test_inputs_that_are_only_joined_are_not_settled(defined, home, export, refu
     }
     module = defined(code.format(first="nn.Identity()"))["Critic"]()
     refused(saved(module, home), "--input state=SHAPE", model="model.py")
+
+
+def test_a_row_that_runs_only_by_broadcasting_is_not_taken_for_the_input(defined, home, export):
+    making = "self.net, self.places = nn.Linear(3, 4), nn.Parameter(torch.zeros(1, 5, 4))"
+    module = lively(defined(model_class("", making, "(self.net(x) + self.places).tanh().mean(1)"))["Net"]())
+    x = rows(2, 5, 3)
+    assert_close(export(saved(module, home), model="model.py")(x), answer(module, x))
+
+
+def test_noise_and_a_label(defined, home, export):
+    making = "self.net, self.table = nn.Linear(7, 2), nn.Embedding(10, 3)"
+    code = model_class("", making, "self.net(torch.cat([x, self.table(y)], 1))").replace(
+        "self, x", "self, x, y"
+    )
+    model = export(saved(defined(code)["Net"](), home), model="model.py")
+    assert model.inputs == {"x": ["batch", 4], "y": ["batch"]}
+
+
+def test_a_batch_that_the_code_fixes(defined, home, export):
+    module = lively(
+        defined(model_class("", "self.net = nn.Linear(6, 2)", "self.net(x.view(5, -1))"))["Net"]()
+    )
+    assert_close(
+        export(saved(module, home), model="model.py", input="obs=6", batch_size=5)(X), answer(module, X)
+    )

@@ -202,7 +202,7 @@ def test_a_missing_package_is_no_error_in_the_code(home, refused):
     (home / "model.py").write_text("import no_such_simulator\n")
     refused(
         save(nn.Linear(4, 3), "a.pt"),
-        "pip install no_such_simulator",
+        "install the package that has 'no_such_simulator'",
         model="model.py:no_such_simulator.Net()",
     )
 

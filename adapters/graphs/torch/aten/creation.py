@@ -76,9 +76,9 @@ def _working_dtype(count: Size, dtype: Dtype) -> Dtype:
 
 
 @aten()
-def arange(*bounds: Operand, step: float = 1, dtype: int | None = None, **placement: Argument) -> Value:
+def arange(*bounds: Operand, dtype: int | None = None, **placement: Argument) -> Value:
     """Its overloads are (end), (start, end) and (start, end, step)."""
-    given = [*[0] * (len(bounds) == 1), *bounds, step][:3]
+    given = [*[0] * (len(bounds) == 1), *bounds, 1][:3]
     result = dtype_for(dtype, "float32" if any(as_value(x).is_float for x in given) else "int64")
     start, end, stride = (
         int(x) if isinstance(x, float) and x.is_integer() else x for x in map(number, given)

@@ -10,10 +10,11 @@ import keras
 import numpy as np
 from msgspec.structs import replace
 
+from ....errors import RefusedError
 from ....files import Files
 from ....formats.containers import detect
 from ....formats.containers.checkpoint import Checkpoint, dig
-from ....formats.weights import fitting, keras as keras_weights
+from ....formats.weights import fitting, keras as keras_weights, keras_config
 from ....formats.weights.layers import Weights
 from ....ir import Row
 from ....ir.tensor import Array
@@ -66,8 +67,22 @@ class Keras(Network):
         return None if self._method else keras_ports.graph_of(self._model)
 
     def mismatches(self, weights: Weights, checkpoint: Checkpoint) -> list[str]:
+        if not self._is_live:
+            self._refuse_changed_meanings(keras_config.release(checkpoint.extras.keras_version))
         variables = self._variables(weights, checkpoint)
         return fitting.differences({path: tuple(x.shape) for path, x in variables.items()}, weights)
+
+    def _refuse_changed_meanings(self, release: tuple[int, ...]) -> None:
+        """The same code gave another model in the release that saved the weights."""
+        for layer in self._model._flatten_layers() if release < (3,) else ():
+            gate, own = (getattr(layer, name, None) for name in ("recurrent_activation", "activation"))
+            was_default = release < (2, 3) and gate is keras.activations.sigmoid
+            if was_default or keras.activations.hard_sigmoid in (gate, own):
+                raise RefusedError(
+                    f"these weights are from Keras {'.'.join(map(str, release))}, whose hard_sigmoid was "
+                    "clip(0.2 * x + 0.5, 0, 1), and before 2.3 the default gate of an LSTM or a GRU. Give "
+                    f"'{layer.name}' the function that it was trained with, as a lambda."
+                )
 
     def assigned(self) -> set[str]:
         return self._assigned

@@ -38,6 +38,23 @@ def widths(module: Live) -> list[int]:
     return list(dict.fromkeys(found))[:_MOST_WIDTHS]
 
 
+def lengths(module: Live) -> list[int]:
+    """Those that a table of positions, or a layer that reads it flattened, may fix a sequence to."""
+    parts = list(module.modules())
+    held = [
+        x for part in parts for x in (*part.parameters(False), *part.buffers(False), *vars(part).values())
+    ]
+    tables = [x for x in held if isinstance(x, torch.Tensor) and x.ndim == 3]
+    tables += [x.weight for x in parts if isinstance(x, nn.Embedding)]
+    tables += [x for part in parts if list(part.children()) for x in part.parameters(False) if x.ndim == 2]
+    names = ("embedding_dim", "hidden_size", "out_features")
+    steps = {size for part in parts for name in names if isinstance(size := getattr(part, name, None), int)}
+    flat = [x.in_features for x in parts if isinstance(x, nn.Linear)]
+    found = [size for x in tables for size in x.shape[:-1]]
+    found += [width // step for width in flat for step in sorted(steps) if step > 1 and width % step == 0]
+    return [size for size in dict.fromkeys(found) if 1 < size <= _LONGEST_STRIDE][: 2 * _MOST_WIDTHS]
+
+
 def recorded_examples(module: Live, taken: Sequence[Parameter]) -> dict[str, Live] | None:
     """Inputs like those that the module of an exported program was made for, by parameter."""
     if not (isinstance(module, torch.fx.GraphModule) and hasattr(module, "_in_spec")):

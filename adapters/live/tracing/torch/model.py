@@ -190,12 +190,13 @@ class TorchModel:
                 continue
             if wired.is_rowwise:
                 return recording
-            if _reads_a_sequence(wired, is_guessed=given.examples is None and not given.rows):
+            is_guessed = given.examples is None and not given.rows
+            if (is_guessed or not given.wanted.batch_size) and _reads_a_sequence(wired, is_guessed):
                 failures.append(
                     arguments.UnknownInputsError(
                         f"{self.name} takes the rows of a batch for the steps of a sequence. Give one row of "
                         "each input with its axis for the time, as in `--input obs=seq,4`, or in Python "
-                        "example_inputs=."
+                        "example_inputs=. If it is written for one sequence at a time, add --batch-size 1."
                     )
                 )
             else:

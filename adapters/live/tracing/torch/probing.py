@@ -72,7 +72,7 @@ def _as_given(
         for sized in layouts.with_example_sizes(binding, module):
             forward = Forward(module, entry, sized)
             try:
-                rows = _batch_taken(who, forward)
+                rows = _batch_taken(who, forward, given.wanted.batch_size)
             except RefusedError as error:
                 failures.append(error)
                 continue
@@ -167,9 +167,22 @@ def _by_first_layer(
             # A model that slices its input accepts a wider one too, so its first layer settles nothing.
             wider = copy.deepcopy(binding)
             wider.slots[0].row = ir.Row((width + 1,), binding.slots[0].row.dtype)
-            if not runs(who, Forward(module, entry, wider), rows or 2):
+            if runs(who, Forward(module, entry, wider), rows or 2):
+                continue
+            # One row may run only because it is broadcast along a sequence, as over a table of positions.
+            if not (rows and _takes_a_sequence(who, forward)):
                 return copied(forward), rows
     return None
+
+
+def _takes_a_sequence(who: str, forward: Forward) -> bool:
+    for length in layouts.lengths(forward.module):
+        binding = copy.deepcopy(forward.binding)
+        slot = binding.slots[0]
+        slot.row, slot.batch_axis = ir.Row((length, *slot.row.shape), slot.row.dtype), 0
+        if runs(who, Forward(forward.module, forward.entry, binding), 2):
+            return True
+    return False
 
 
 def _failure_at_any_width(who: str, module: Live, entry: Entry, taken: Sequence[Parameter]) -> list[str]:
@@ -192,7 +205,7 @@ def _failure_at_any_width(who: str, module: Live, entry: Entry, taken: Sequence[
     )
 
 
-def _batch_taken(who: str, forward: Forward) -> int | None:
+def _batch_taken(who: str, forward: Forward, stated: int | None = None) -> int | None:
     """None if the model takes a batch of any size."""
     if forward.slots[0].batch_axis is None:
         probe(who, forward, 1)
@@ -201,7 +214,7 @@ def _batch_taken(who: str, forward: Forward) -> int | None:
     try:
         probe(who, forward, 11 if 7 in fixed else 7)
     except RefusedError:
-        for rows in dict.fromkeys([*fixed, *_environments(who, forward), 1]):
+        for rows in dict.fromkeys([*filter(None, [stated]), *fixed, *_environments(who, forward), 1]):
             if runs(who, forward, rows):
                 return rows
         raise

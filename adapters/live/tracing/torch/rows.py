@@ -22,6 +22,7 @@ _MOST_WIDTHS = 12
 _LONGEST_SIDE = 320
 _MOST_SCANNED_WEIGHTS = 30_000_000
 _ROWS = 2
+_LABEL = ir.Row((), "int64")
 _LENGTHS = ((5, 8), (256, 512))
 
 
@@ -57,17 +58,21 @@ class Search:
     def _vectors(self) -> dict[str, ir.Row] | None:
         """One may be joined to what a layer gave. Two that are joined to each other show only their sum."""
         dense = [part for part in self._module.modules() if isinstance(part, nn.Linear)]
-        joined = (x.in_features - y.out_features for x in dense for y in dense)
+        tables = [part.embedding_dim for part in self._module.modules() if isinstance(part, nn.Embedding)]
+        joined = (x.in_features - y for x in dense for y in (*tables, *(each.out_features for each in dense)))
         widths = list(dict.fromkeys([*layouts.widths(self._module), *(x for x in joined if x > 0)]))
-        options = itertools.product(widths[:_MOST_WIDTHS], repeat=len(self._needed))
-        found = next((each for each in options if self._runs(*map(self._row, each))), None)
-        if found is None:
+        rows = [*([_LABEL] if tables else []), *map(self._row, widths[:_MOST_WIDTHS])]
+        options = itertools.product(rows, repeat=len(self._needed))
+        if (found := next((each for each in options if self._runs(*each)), None)) is None:
             return None
-        for more, less in itertools.product(range(len(found)), repeat=2):
-            near = [x + (place == more) - (place == less != more) for place, x in enumerate(found)]
-            if all(near) and self._runs(*map(self._row, near)):
+        vectors = [place for place, row in enumerate(found) if row.shape]
+        for more, less in itertools.product(vectors, repeat=2):
+            near = list(found)
+            near[less] = self._row(found[less].named("")[0] - 1)
+            near[more] = self._row(found[more].named("")[0] + 1)
+            if self._runs(*near):
                 return None
-        return dict(zip(self._needed, map(self._row, found), strict=True))
+        return dict(zip(self._needed, found, strict=True))
 
     def _images(self) -> Iterator[ir.Row]:
         convolutions = [part for part in self._module.modules() if isinstance(part, nn.Conv2d)]
@@ -79,14 +84,17 @@ class Search:
             fitting = [side for side in USUAL_SIDES if self._runs(self._row(*form(side, side)))]
             if len(fitting) > 2 and max(fitting) >= 2 * min(fitting):
                 yield self._row(*form(_open(1 + is_first), _open(2 + is_first)))
-            elif side := self._side(form, fitting):
+            elif side := self._side(form, fitting, may_scan=is_first):
                 yield self._row(*form(side, side))
 
-    def _side(self, form: Callable[[int, int], tuple[ir.Size, ...]], usual: list[int]) -> int | None:
+    def _side(
+        self, form: Callable[[int, int], tuple[ir.Size, ...]], usual: list[int], *, may_scan: bool
+    ) -> int | None:
         """A flattened image has one size for a range of sides. The code nearby may say which was meant."""
         stated = [x for x in sorted(self._given.sides()) if 0 < x <= 2 * _LONGEST_SIDE]
         fitting = [side for side in stated if self._runs(self._row(*form(side, side)))] or usual
-        if not fitting and sum(x.numel() for x in self._module.parameters()) <= _MOST_SCANNED_WEIGHTS:
+        is_small = sum(x.numel() for x in self._module.parameters()) <= _MOST_SCANNED_WEIGHTS
+        if may_scan and is_small and not fitting:
             fitting = [side for side in range(1, _LONGEST_SIDE) if self._runs(self._row(*form(side, side)))]
         if len(fitting) > 1:
             shape = ",".join(map(str, form(fitting[0], fitting[0])))
@@ -97,15 +105,27 @@ class Search:
         return fitting[0] if fitting else None
 
     def _sequences(self) -> Iterator[ir.Row]:
-        """Of any length, for a model that begins with an embedding, a recurrent layer or a convolution."""
+        """Of any length, or else of the only one that the model takes."""
         parts, length = list(self._module.modules()), _open(1)
         rows = [ir.Row((length,), "int64")] if any(isinstance(x, nn.Embedding) for x in parts) else []
-        if any(isinstance(part, nn.RNNBase | nn.MultiheadAttention) for part in parts):
-            rows += [self._row(length, width) for width in layouts.widths(self._module)]
+        rows += [self._row(length, width) for width in layouts.widths(self._module)]
         rows += [self._row(x.in_channels, _open(2)) for x in parts if isinstance(x, nn.Conv1d)][:1]
         for row in rows:
-            if any(all(self._runs(_at(row, n)) for n in pair) for pair in _LENGTHS):
+            pair = next((x for x in _LENGTHS if all(self._runs(_at(row, n)) for n in x)), None)
+            fixed = [] if pair else [n for n in layouts.lengths(self._module) if self._runs(_at(row, n))]
+            if len(fixed) == 1 and not self._runs(_at(row, fixed[0] + 1)):
+                row = _at(row, fixed[0])
+            elif not pair:
+                continue
+            sized = _at(row, pair[0]) if pair else row
+            if row.dtype == "int64" or isinstance(row.shape[-1], ir.Dim) or not self._runs(_wider(sized)):
                 yield row
+
+
+def _wider(row: ir.Row) -> ir.Row:
+    """A model that slices its input takes this too, so its layers settle nothing."""
+    *others, last = row.named("")
+    return ir.Row((*others, last + 1), row.dtype)
 
 
 def _open(axis: int) -> ir.Size:
