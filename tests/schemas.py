@@ -45,7 +45,8 @@ def _spec():
 def generated():
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     schemas = {"manifest": msgspec.json.schema(Manifest), "spec": _spec()}
-    return {ROOT / "manifests" / f"{name}.schema.json": dialect | schema for name, schema in schemas.items()}
+    as_json = json.loads(json.dumps(schemas))  # in which a tuple is a list
+    return {ROOT / "manifests" / f"{name}.schema.json": dialect | schema for name, schema in as_json.items()}
 
 
 if __name__ == "__main__":

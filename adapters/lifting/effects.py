@@ -34,12 +34,16 @@ _WEIGHTS = ("weight", "bias", "data", "requires_grad", "grad")
 
 
 class Change(Struct, frozen=True):
-    """To the object at a path from a script's global. With `rebinds`, the name itself gets another."""
+    """To the object at a path from a script's global. With `rebinds`, the name itself gets another.
+
+    With `imported_by`, the path begins at a name that a function imports for itself.
+    """
 
     script: Script
     path: Path
     is_of_weights: bool = False
     rebinds: bool = False
+    imported_by: names.Import | None = None
 
 
 class _Scope(Struct, frozen=True):
@@ -52,7 +56,7 @@ class _Scope(Struct, frozen=True):
 
 
 class Effects:
-    """A change to a parameter is one with no script of its own yet, and becomes the caller's."""
+    """What a function does to a parameter, its caller does to the argument."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -106,7 +110,9 @@ class Effects:
         for expression, is_of_weights in touched:
             for where, path in self._held_by(expression, scope, set()):
                 is_local = path[0] in where.local
-                if where is scope or not is_local:
+                if is_local and where.routine and (source := _import_of(path[0], where.routine)):
+                    outer.add(Change(where.script, path, is_of_weights, imported_by=source))
+                elif where is scope or not is_local:
                     (own if is_local else outer).add(Change(where.script, path, is_of_weights))
         return outer, own
 
@@ -181,6 +187,11 @@ def _aliases(body: Sequence[ast.stmt]) -> dict[str, list[ast.expr]]:
         for name in names.bound(targets):
             found.setdefault(name, []).append(value)
     return found
+
+
+def _import_of(name: str, routine: Routine) -> names.Import | None:
+    imports = (x for x in names.nodes_run(routine.node.body) if isinstance(x, names.Import))
+    return next((each for each in imports if name in names.bound([each])), None)
 
 
 def _declared_global(body: Sequence[ast.stmt]) -> set[str]:

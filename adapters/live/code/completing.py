@@ -14,6 +14,7 @@ from ...formats.weights import hyperparameters, models
 from ...formats.weights.fitting import MisfitError
 from ...formats.weights.layers import Weights
 from ...guessing.parameters import is_incidental, kind_of
+from ...guessing.syntax import is_activation
 from ...guessing.uses import Uses
 from ...ir.shapes import show
 from ...reading import Request
@@ -119,7 +120,7 @@ class Completion:
         call = replace(call, values={(name,): x for name, x in self._saved().items()})
         left = [x for x in self._taken if (x.name,) not in call.values]
         unknown = [x for x in left if x.default is x.empty or self._is_overridden(x)]
-        if asked := [(x.name,) for x in unknown if kind_of(x.name) == "activation"]:
+        if asked := [(x.name,) for x in unknown if _is_activation(x)]:
             self._call = call
             raise self._question(asked)
         forms: dict[Place, list[Live]] = {
@@ -164,9 +165,7 @@ class Completion:
         if calls.is_plain(parameter.default):
             return bool(passed - {repr(parameter.default)})
         name = calls.show_value(parameter.default)
-        return kind_of(parameter.name) == "activation" and any(
-            not str(x).endswith(f".{name}") for x in passed
-        )
+        return _is_activation(parameter) and any(not str(x).endswith(f".{name}") for x in passed)
 
     def _forms(self, parameter: Parameter, number: int) -> list[Live]:
         if parameter.default is not parameter.empty:
@@ -248,6 +247,11 @@ class Completion:
             f"{self._job.checkpoint.name} has the layers:",
             *layers,
         ]
+
+
+def _is_activation(parameter: Parameter) -> bool:
+    is_function = callable(parameter.default) and is_activation(calls.show_value(parameter.default))
+    return is_function or kind_of(parameter.name) == "activation"
 
 
 def _is_zero(changes: Changes) -> bool:

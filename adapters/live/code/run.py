@@ -135,12 +135,18 @@ class Run:
                 self._withhold(module, name, waiting)
 
     def _withhold_changed(self, change: Change, waiting: Waiting) -> None:
-        module = next(x for source, x in self.modules.items() if source.script is change.script)
+        module = next((x for source, x in self.modules.items() if source.script is change.script), None)
+        if module is None:  # a function of the same name, in a file that is not imported yet
+            return
         name, *rest = change.path
+        if change.imported_by:
+            name = self._link_aside(module, change.imported_by, name)
         while inner := self._own_module(module.values.get(name)):
             if change.rebinds or not rest:
                 break
             module, (name, *rest) = inner, rest
+        if name in module.waiting and (origin := module.waiting[name].origin) and not change.rebinds:
+            self._withhold(*origin, waiting, change.is_of_weights)
         if change.rebinds or name not in module.values:
             if change.rebinds or module.has(name) or len(change.path) > len(rest) + 1:
                 self._withhold(module, name, waiting, change.is_of_weights)
@@ -236,6 +242,14 @@ class Run:
         for name in filter(found.has, taken):
             module.take(alias.asname or name, found, name)
         return all(map(found.has, taken))
+
+    def _link_aside(self, module: Names, node: names.Import, name: str) -> str:
+        """Follow an import that stands in a function. It gets a name that no code has."""
+        alias = next(each for each in node.names if names.imported_name(each) == name)
+        aside = copy.copy(node)
+        aside.names = [ast.alias(alias.name if alias.asname else name, f"_{name} in line {node.lineno}")]
+        self._link(module, Statement(aside, str(module.source.path)), aside)
+        return str(aside.names[0].asname)
 
     def _own(self, name: str) -> Names | None:
         """The module of this name, after the packages above it, or None if it is not the user's."""

@@ -80,14 +80,17 @@ def test_what_changes_a_setting_is_run(before, gain, after, defined, write, home
         ("import settings\nsettings.C = dict(g=2.5)\nfrom nets import Net", ""),
         ("from nets import Net\nimport settings as s", "s.double(1.25)"),
         ("from nets import Net\nimport overrides", ""),
+        ("from nets import Net", "def setup():\n    from settings import C\n    C['g'] = 2.5\nsetup()"),
+        ("from nets import Net", "def setup():\n    import settings\n    settings.C.update(g=2.5)\nsetup()"),
+        ("from nets import Net as Base, Big as Net", "Base.limit = float('2.5')"),
     ],
 )
 def test_neighbours_are_lifted_alike(start, after, defined, write, home, export):
     write("C = dict(g=1.0)\ndef double(g): C['g'] = 2 * g", name="settings.py")
     write("from settings import C\nC.update(g=2.5)", name="overrides.py")
-    write("from settings import C", net("C['g']"), name="nets.py")
+    write("from settings import C", net("C['g']"), "class Big(Net): pass", name="nets.py")
     module = lively(defined(start, after)["Net"]())
-    write("from settings import C", net("C['g']"), TRAINING, name="nets.py")
+    write("from settings import C", net("C['g']"), "class Big(Net): pass", TRAINING, name="nets.py")
     model = export(saved(module, home), model="model.py:Net()")
     assert_close(model(X), 2.5 * module.fc(torch.tensor(X)).tanh())
     assert {"nets.py", "settings.py"} <= {file["name"] for file in model.manifest["source"]["files"]}

@@ -119,6 +119,15 @@ def test_a_default_that_the_training_overrides_is_asked_for(defined, write, home
     refused(path, "'limit'", "The default of 'limit' is 1.0", model="model.py")
 
 
+def test_a_function_that_the_training_overrides_is_asked_for(defined, write, home, refused):
+    code = model_class(
+        "gate=torch.relu", "self.net, self.gate = nn.Linear(6, 2), gate", "self.gate(self.net(x))"
+    )
+    path = saved(defined(code)["Net"](), home)
+    write("from model import Net\nnet = Net(gate=torch.tanh)", name="train.py")
+    assert "Net(..., gate=torch.tanh)" in refused(path, "'gate'", model="model.py").command
+
+
 @pytest.mark.parametrize("key", ["cfg", "hyper_parameters"])
 def test_a_saved_config_is_given_whole(key, defined, home, export):
     making = "self.net, self.cfg = stack([cfg.n, cfg['width'], 2]), cfg"
