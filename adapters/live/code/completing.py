@@ -20,8 +20,9 @@ from ...ir.shapes import show
 from ...reading import Request
 from ..kinds import Live
 from ..tracing import dependence, read
-from ..tracing.arguments import Given, parameters
+from ..tracing.arguments import Given, UnknownInputsError, parameters
 from ..tracing.making import Made
+from ..tracing.model import TracingError
 from . import calls
 from .calls import Call, Place
 from .recipes import Recipe
@@ -111,9 +112,13 @@ class Completion:
                 raise
             return Outcome(error=error)
         try:
-            read.fitting_weights(model, *self._parts())
+            weights = read.fitting_weights(model, *self._parts())
+            if model.is_lazy:
+                read.steps_of(model, weights, *self._parts())
         except MisfitError as error:
             return Outcome(error.args[1:])
+        except (TracingError, UnknownInputsError) as error:
+            return Outcome(error=error)
         return Outcome()
 
     def _solved(self, call: Call) -> Call:
@@ -241,7 +246,8 @@ class Completion:
         if len(layers) > _MOST_LAYERS:
             layers[_MOST_LAYERS - 4 : -4] = [f"  and {len(layers) - _MOST_LAYERS} more, up to"]
         maker = self._recipe.thing
-        signature = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters(maker))
+        own = [each for each in parameters(maker) if each.name != "parent"]  # each Flax module has one
+        signature = ", ".join(str(each.replace(annotation=each.empty)) for each in own)
         return [
             f"it takes: {maker.__name__}({signature})",
             f"{self._job.checkpoint.name} has the layers:",

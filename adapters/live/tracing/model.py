@@ -88,6 +88,9 @@ class Trace(Struct, frozen=True):
 class Model(Protocol):
     """One method of a framework's model. Nothing here changes the user's object."""
 
+    # Whether some of its weights may be known only once it runs. Then only a trace shows that they fit.
+    is_lazy: bool
+
     @property
     def name(self) -> str:
         """What messages call it, such as "the Actor"."""

@@ -231,3 +231,21 @@ def test_an_agent_of_keras_2_that_compiles_its_model(write, home, export):
     """
     write(code, header="")
     assert_close(export(path, model="model.py")(X), model(X))
+
+
+def test_a_subclass_takes_a_sequentials_file_as_keras_does(defined, home, export):
+    layers = [keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(2)]
+    keras.Sequential(layers).save_weights(path := home / "model.weights.h5")
+    code = """
+        class Net(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.z, self.a = keras.layers.Dense(4, "tanh"), keras.layers.Dense(2)
+
+            def call(self, x):
+                return self.a(self.z(x))
+    """
+    model = defined(code, header="import keras\n")["Net"]()
+    model(X)
+    model.load_weights(path)
+    assert_close(export(path, model="model.py")(X), model(X))

@@ -157,8 +157,9 @@ def test_a_constructor_that_trains_is_not_called(write, home, refused):
     )
 
 
-def test_a_flax_module(defined, home, export):
-    code = """
+@pytest.mark.parametrize("hidden", ["nn.tanh(nn.Dense(self.width)(x))", "x"])
+def test_a_flax_module(hidden, defined, home, export):
+    code = f"""
         from flax import linen as nn
 
         class Net(nn.Module):
@@ -167,7 +168,7 @@ def test_a_flax_module(defined, home, export):
 
             @nn.compact
             def __call__(self, x):
-                return nn.Dense(self.actions)(nn.tanh(nn.Dense(self.width)(x)))
+                return nn.Dense(self.actions)({hidden})
     """
     module = defined(code, header="")["Net"](3, 5)
     variables = module.init(jax.random.key(0), X)

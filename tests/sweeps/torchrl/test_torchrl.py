@@ -121,3 +121,9 @@ def test_an_ensemble_whose_weights_are_a_tensordict(export):
 
     module = Model()
     assert_close(export(module)(X), module(torch.tensor(X)))
+
+
+def test_a_forward_that_takes_a_tensordict_needs_only_its_keys(export):
+    module = Custom(lambda m, obs: m.fc(obs.select("policy")["policy"]), fc=torch.nn.Linear(4, 2))
+    x = rows(3, 4)
+    assert_close(export(module, input="policy=4")(x), module.fc(torch.tensor(x)))

@@ -1,6 +1,7 @@
 """Keras models on the JAX back end."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -15,7 +16,7 @@ from ....files import Files
 from ....formats.containers import detect
 from ....formats.containers.checkpoint import Checkpoint, dig
 from ....formats.weights import fitting, keras as keras_weights, keras_config
-from ....formats.weights.layers import Weights
+from ....formats.weights.layers import Weights, join
 from ....ir import Row
 from ....ir.tensor import Array
 from ... import keras_objects
@@ -110,7 +111,7 @@ class Keras(Network):
         if self._last and self._last[0] is checkpoint:
             return self._last[1]
         if not self._model.built:
-            self._build(checkpoint)
+            self._build(checkpoint, weights)
         if not checkpoint.format.startswith("keras"):
             found = keras_objects.by_path(self._model)
         elif "layer_names" in checkpoint.tree.get("model_weights", checkpoint.tree).attributes:
@@ -122,6 +123,7 @@ class Keras(Network):
             found = dict(zip(weights.tensors, held, strict=False))  # a legacy .h5 is loaded by order
         else:
             found = self._as_saved(checkpoint)
+            found = max(found, self._by_class(found), key=lambda x: len(x.keys() & weights.tensors.keys()))
         placed = {id(variable) for variable in found.values()}
         found |= {x.path: x for x in self._model.weights if id(x) not in placed}
         self._last = (checkpoint, found)
@@ -139,6 +141,17 @@ class Keras(Network):
             tensors = keras_weights.with_own_variables(keras_weights.weights(own), own).tensors
             return {name: self._numbered(name, x.read()) for name, x in tensors.items()}
 
+    def _by_class(self, found: Mapping[str, Live]) -> dict[str, Live]:
+        """Keras also loads a subclass from a Sequential's file, which has the layers by class and order."""
+        counts: Counter[str] = Counter()
+        owners: dict[int, str] = {}
+        for layer in self._model.layers:
+            kind = keras.src.utils.naming.to_snake_case(type(layer).__name__)
+            name = f"{kind}_{counts[kind]}" if counts[kind] else kind
+            owners |= dict.fromkeys(map(id, layer.weights), name)
+            counts[kind] += 1
+        return {join(owners.get(id(x), ""), path.partition("/")[2]): x for path, x in found.items()}
+
     def _numbered(self, name: str, numbers: Array) -> Live:
         for place, variable in enumerate(self._model.weights):
             if (
@@ -151,8 +164,13 @@ class Keras(Network):
             "yourself, and pass it to exporter.export."
         )
 
-    def _build(self, checkpoint: Checkpoint) -> None:
+    def _build(self, checkpoint: Checkpoint, weights: Weights) -> None:
+        """Of dense layers alone, the first is the one that reads a width which no other gives."""
         shape = dig(checkpoint.extras.keras_config, "build_config", "input_shape")
+        if not shape and all(layer.kind == "dense" for layer in weights.layers.values()):
+            kernels = [x.shape for x in weights.tensors.values() if x.ndim == 2]
+            widths = Counter(x[0] for x in kernels) - Counter(x[1] for x in kernels)
+            shape = [None, *widths] if len(widths) == 1 else None
         if not shape or not all(isinstance(size, int) for size in shape[1:]):
             raise TracingError(
                 f"{self.name} has no weights yet. {_BUILD_IT} For a lone input, --input does that."

@@ -37,6 +37,8 @@ class JaxModel:
     `remake` runs the code that made the network again, if that code is known.
     """
 
+    is_lazy = True
+
     def __init__(self, network: Network, remake: Callable[[], Network] | None = None) -> None:
         self.name = network.name
         self._network, self._remake = network, remake
@@ -49,9 +51,9 @@ class JaxModel:
         outcome = self._outcome(weights, given)
         # Once other weights of the checkpoint have been found not to fit, an error may mean the same.
         has_misfit = any(isinstance(each, LateMisfitError) for each in self._recorded.values())
-        return (
-            list(outcome.args) if has_misfit and isinstance(outcome, LateMisfitError | TracingError) else []
-        )
+        if has_misfit and isinstance(outcome, LateMisfitError | TracingError | UnknownInputsError):
+            return list(outcome.args)
+        return []
 
     def trace(self, weights: Weights, given: Given) -> Trace:
         recording = self._outcome(weights, given)

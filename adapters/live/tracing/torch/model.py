@@ -38,6 +38,8 @@ class TorchModel:
     `remake` runs the code that made the module again, if that code is known.
     """
 
+    is_lazy = False
+
     def __init__(self, thing: Live, method: Method, remake: Remake | None = None) -> None:
         if inspect.ismethod(thing):
             thing, method = thing.__self__, thing.__name__
