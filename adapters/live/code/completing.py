@@ -50,8 +50,8 @@ class Completion:
         if harm := recipe.origin.harm_of(recipe.name):
             raise RefusedError(
                 f"making {recipe.name} would run {harm}, which could overwrite your checkpoint. If it does "
-                f"not with your arguments, write the whole call, as in --model 'FILE.py:{recipe.name}(33, "
-                f"4)'."
+                "not with your arguments, write the whole call, as in "
+                f"--model 'FILE.py:{recipe.name}(33, 4)'."
             )
         self._weights = models.choose_parts(job.checkpoint, [""])
         self._solver = Solver(self._attempt, self._likely_weights(), self._compared)
@@ -220,7 +220,7 @@ class Completion:
         }
         texts = {place: literals.get(place) or "VALUE" for place in places}
         roots = {place[0] for place in places}
-        kept = replace(call, values={x: y for x, y in call.values.items() if x[0] in roots})
+        kept = replace(call, values={x: _without_texts(y) for x, y in call.values.items() if x[0] in roots})
         asked = kept.show(without=texts).replace(f"{call.name}(", f"{call.name}(..., ", 1)
         names = listing(".".join(map(str, place)) for place in places)
         return unsettled(
@@ -253,6 +253,14 @@ class Completion:
             f"{self._job.checkpoint.name} has the layers:",
             *layers,
         ]
+
+
+def _without_texts(value: Live) -> Live:
+    """Of a saved config. Its texts may be paths or tokens, and a batch publishes its errors."""
+    if not isinstance(value, dict):
+        return value
+    items = {key: _without_texts(item) for key, item in value.items()}
+    return {key: item for key, item in items.items() if hyperparameters.public(item, ()) == item}
 
 
 def _is_activation(parameter: Parameter) -> bool:

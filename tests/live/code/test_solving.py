@@ -129,7 +129,7 @@ def test_a_function_that_the_training_overrides_is_asked_for(defined, write, hom
 
 
 @pytest.mark.parametrize("key", ["cfg", "hyper_parameters"])
-def test_a_saved_config_is_given_whole(key, defined, home, export):
+def test_a_saved_config_is_given_whole(key, defined, home, export, refused):
     making = "self.net, self.cfg = stack([cfg.n, cfg['width'], 2]), cfg"
     names = defined(STACK, model_class("cfg", making, "self.cfg.gain * self.net(x)"))
     layers = lively(names["stack"]([6, 3, 2]))
@@ -138,6 +138,8 @@ def test_a_saved_config_is_given_whole(key, defined, home, export):
     model = export(path, model="model.py")
     assert_close(model(X), 2 * answer(layers, X))
     assert "private-text" not in str(model.manifest)
+    path = saved({"model": state, key: {"n": 6, "token": "private-text"}}, home)
+    assert "private-text" not in str(refused(path, "'cfg.gain'", "gain=VALUE", model="model.py"))
 
 
 def test_two_classes_that_fit_need_a_name(defined, home, export, refused):
