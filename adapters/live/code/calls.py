@@ -48,7 +48,8 @@ class Table(dict[str, Live]):
         raise self._lacks(name, is_attribute=False)
 
     def _lacks(self, name: str, *, is_attribute: bool) -> LacksError:
-        error = LacksError(f"nothing gives '{'.'.join([*self._place, str(name)])}'")
+        place = ".".join(map(str, (*self._place, name)))
+        error = LacksError(f"nothing gives '{place}', so write that argument out in --model's expression")
         error.place, error.is_attribute = (*self._place, name), is_attribute
         return error
 

@@ -130,8 +130,8 @@ def test_a_function_that_the_training_overrides_is_asked_for(defined, write, hom
 
 @pytest.mark.parametrize("key", ["cfg", "hyper_parameters"])
 def test_a_saved_config_is_given_whole(key, defined, home, export, refused):
-    making = "self.net, self.cfg = stack([cfg.n, cfg['width'], 2]), cfg"
-    names = defined(STACK, model_class("cfg", making, "self.cfg.gain * self.net(x)"))
+    making = "self.net, self.gain = stack([cfg.n, cfg['width'], 2]), cfg.gain"
+    names = defined(STACK, model_class("cfg", making, "self.gain * self.net(x)"))
     layers = lively(names["stack"]([6, 3, 2]))
     state = {f"net.{name}": x for name, x in layers.state_dict().items()}
     path = saved({"model": state, key: {"n": 6, "gain": 2.0, "token": "private-text"}}, home)
