@@ -125,7 +125,7 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ir.Row 
     elif given.holder:
         own = {name: Slot(row) for name, row in given.rows.items() if name in [x.name for x in taken[1:]]}
         items = given.holder({name: Slot(row) for name, row in given.rows.items() if name not in own})
-        values = {**{each.name: items for each in taken[:1]}, **own}
+        values = {taken[0].name: items, **own} if taken else (items,)
     elif given.rows:
         values = _nested({name: Slot(row) for name, row in given.rows.items()})
     elif sampled := _sampled(needed, given.samples):
