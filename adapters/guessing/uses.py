@@ -52,12 +52,11 @@ class Uses:
                 known |= {last_name(name) for name, value in pairs if last_name(value) in known} - {""}
         found: list[object] = []
         for node in nodes:
-            tests = [node] if isinstance(node, ast.Compare) else []
             if isinstance(node, ast.Match) and last_name(node.subject) in known:
                 found += (x for case in node.cases for x in _constants(case.pattern))
-            for test in tests:
-                if any(isinstance(x, ast.expr) and last_name(x) in known for x in ast.walk(test)):
-                    found += _constants(test)
+            elif isinstance(node, ast.Compare):
+                named = {last_name(x) for x in ast.walk(node) if isinstance(x, ast.expr)}
+                found += _constants(node) if named & known else ()
         return list(dict.fromkeys(found))
 
     def texts(self) -> list[str]:

@@ -37,9 +37,9 @@ class Statement(Struct, frozen=True, eq=False):
 def statements(path: Path) -> list[Statement]:
     with parsing(path.name):
         content = path.read_bytes()
-        pieces = list(cells(content).items()) if path.suffix == ".ipynb" else []
-    if path.suffix == ".ipynb":
-        return [x for number, code in pieces for x in _flat(_cell(code), f"{path}, cell {number}")]
+        if path.suffix == ".ipynb":
+            each = cells(content).items()
+            return [x for number, code in each for x in _flat(_cell(code), f"{path}, cell {number}")]
     try:
         return list(_flat(parse(content), str(path)))
     except (SyntaxError, ValueError, RecursionError) as error:

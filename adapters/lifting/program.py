@@ -20,9 +20,8 @@ class Script:
         self.statements = statements
         self.nodes = [each.node for each in statements]
         self.libraries: dict[str, str] = {}
-        self.neighbours: dict[
-            str, str
-        ] = {}  # each name from another of the user's files, with its name there
+        # Each name from another of the user's files, with its name there.
+        self.neighbours: dict[str, str] = {}
         self.assigned: dict[str, list[ast.expr]] = {}
         for node in names.nodes_run(self.nodes, (ast.ClassDef,)):
             if isinstance(node, Import):

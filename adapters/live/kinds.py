@@ -79,6 +79,11 @@ def _is_function(thing: Live) -> bool:
     return callable(thing) and not isinstance(thing, type) and kind_of(thing) is None
 
 
+def file_of(module: str | None) -> Path:
+    """That of a module which is loaded. It is read from its globals, as a lazy module would import more."""
+    return Path(getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__") or "")
+
+
 def require(package: str) -> None:
     if importlib.util.find_spec(package) is None:
         raise missing(package)

@@ -4,5 +4,6 @@ from adapters.guessing import (
     expressions as expressions,
     likenesses as likenesses,
     nearby as nearby,
+    ranking as ranking,
     signs as signs,
 )

@@ -37,7 +37,7 @@ def objection(
         not verdict.doubted and any(x.decision.is_accepted for x in answers)
     ):
         return None
-    from ..adapters.guessing import expressions, signs
+    from ..adapters.guessing import ranking, signs
     from . import remedies
 
     is_inferred = any(x.decision.code == decisions.FORWARD and x.is_open for x in answers)
@@ -49,7 +49,7 @@ def objection(
         return Objection(remedies.by_code(found, read))
     shipped = chains if "value" in exported.stages else chains[:1]
     is_stated = not any(x.decision.code == "activation" for x in verdict.doubted)
-    likeliest = expressions.likeliest(found, weights)
+    likeliest = ranking.likeliest(found, weights)
     for definition in sorted(found, key=lambda each: each is not likeliest):
         if text := signs.in_the_code(definition, shipped, weights, is_stated):
             also = "" if likeliest in (None, definition) else ", which fits them too,"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ..adapters import reading
-from ..adapters.guessing import definitions, expressions, signs
+from ..adapters.guessing import definitions, ranking, signs
 from ..adapters.ir import activations
 from .choices import Answer
 
@@ -40,11 +40,13 @@ def by_code(
     found: list[definitions.Definition], read: reading.Reading, chain: Sequence[signs.Layer] = ()
 ) -> Remedy:
     """`chain` is the reading, if that is a plain network."""
+    from ..adapters.guessing import expressions  # only a refusal needs it
+
     weights = read.weights
     if not found or not read.checkpoint:
         return Remedy("export it through its code:", _ANY_MODEL)
-    if (chosen := expressions.likeliest(found, weights)) is None:
-        closest = expressions.ranked(found, weights)
+    if (chosen := ranking.likeliest(found, weights)) is None:
+        closest = ranking.ranked(found, weights)
         others = "; ".join(dict.fromkeys(map(str, closest[:6])))
         shared = {expressions.expression(each) for each in closest}
         flags = ("--model", f"FILE.py:{shared.pop() or 'EXPRESSION'}") if len(shared) == 1 else _ANY_MODEL

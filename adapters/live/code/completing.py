@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ...errors import ExportError, RefusedError, listing, unsettled
-from ...formats.containers.checkpoint import Checkpoint
 from ...formats.weights import hyperparameters, models
 from ...formats.weights.fitting import MisfitError
 from ...formats.weights.layers import Weights
@@ -17,12 +15,12 @@ from ...guessing.parameters import is_incidental, kind_of
 from ...guessing.syntax import is_activation
 from ...guessing.uses import Uses
 from ...ir.shapes import show
-from ...reading import Request
 from ..kinds import Live
-from ..tracing import dependence, read
-from ..tracing.arguments import Given, UnknownInputsError, parameters
+from ..tracing import dependence
+from ..tracing.arguments import UnknownInputsError, parameters
 from ..tracing.making import Made
 from ..tracing.model import TracingError
+from ..tracing.read import Job
 from . import calls
 from .calls import Call, Place
 from .recipes import Recipe
@@ -30,14 +28,6 @@ from .run import UnavailableError
 from .solving import Changes, Outcome, Solver
 
 _MOST_LAYERS = 24
-
-
-class Job(Struct, frozen=True):
-    """What a model is made for."""
-
-    checkpoint: Checkpoint
-    request: Request
-    given: Given
 
 
 class Completion:
@@ -64,7 +54,7 @@ class Completion:
 
     def _made(self) -> Made:
         made = self._recipe.made(self._call)
-        weights = read.fitting_weights(made.model, *self._parts())
+        weights = self._job.weights_for(made.model)
         rivals = self._solver.rivals(self._call)
         if open_places := self._open_places(made, weights, rivals):
             raise self._question(open_places)
@@ -73,9 +63,6 @@ class Completion:
         own = [x for x in unused if x.name not in ("parent", "name")]  # each Flax module has these
         defaults = [f"{x.name}={calls.show_value(x.default, words)}" for x in own]
         return replace(made, call=self._call.show(words, dict.fromkeys(rivals, "ANY")), defaults=defaults)
-
-    def _parts(self) -> tuple[Checkpoint, Request, Given]:
-        return self._job.checkpoint, self._job.request, self._job.given
 
     @cached_property
     def _uses(self) -> Uses | None:
@@ -112,9 +99,9 @@ class Completion:
                 raise
             return Outcome(error=error)
         try:
-            weights = read.fitting_weights(model, *self._parts())
+            weights = self._job.weights_for(model)
             if model.is_lazy:
-                read.steps_of(model, weights, *self._parts())
+                self._job.steps_of(model, weights)
         except MisfitError as error:
             return Outcome(error.args[1:])
         except (TracingError, UnknownInputsError) as error:
@@ -132,8 +119,7 @@ class Completion:
             (x.name,): self._forms(x, number) for number, x in enumerate(unknown)
         }
         started = self._solver.started(call, forms)
-        whole = self._tables
-        saved = {place for place, value in started.values.items() if value in whole}
+        saved = {place for place, value in started.values.items() if value in self._tables}
         call = replace(started, invented=started.invented - saved)
         free: Changes = {(x.name,): x.default for x in left if x not in unknown and calls.is_plain(x.default)}
         call = self._solver.fitted(call, free)
@@ -184,7 +170,7 @@ class Completion:
         if not rivals:
             return []
         try:
-            steps = read.steps_of(made.model, weights, *self._parts())
+            steps = self._job.steps_of(made.model, weights)
         except RefusedError as error:
             if tried := [".".join(map(str, x)) for x in rivals if not is_incidental(str(x[-1]))]:
                 error.args += (
@@ -195,7 +181,7 @@ class Completion:
         def differs(changes: Changes) -> bool:
             def other() -> object:
                 model = self._recipe.made(self._call.with_values(changes)).model
-                return read.steps_of(model, read.fitting_weights(model, *self._parts()), *self._parts())
+                return self._job.steps_of(model, self._job.weights_for(model))
 
             try:
                 return other() != steps

@@ -1,5 +1,6 @@
 """What --model names, as the reading of a checkpoint."""
 
+import ast
 import importlib.util
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -19,8 +20,9 @@ from ..kinds import Live
 from ..tracing import read
 from ..tracing.arguments import Given
 from ..tracing.making import Made
+from ..tracing.read import Job
 from . import calls, expression, libraries, process
-from .completing import Completion, Job
+from .completing import Completion
 from .expression import Expression
 from .origins import InPython, Origin
 from .recipes import Recipe
@@ -49,7 +51,7 @@ class Maker:
         if checkpoint.format.startswith("keras") and importlib.util.find_spec("keras"):
             with process.as_script(self._origin.name):
                 importlib.import_module("keras")  # before the user's code does, so that it compiles nothing
-        job = Job(checkpoint, request, given)
+        job = Job.of(checkpoint, request, given)
         traced = self._origin.retrying(
             lambda: read.read(self._made_for(job), checkpoint, request, given), self._forget
         )
@@ -76,7 +78,12 @@ class Maker:
         if key in self._made:
             return lambda: self._made[key]
         make = Completion(recipe, job).made if recipe.is_maker else partial(recipe.made, None)
-        return lambda: self._made.setdefault(key, make())
+        return partial(self._kept, key, make)
+
+    def _kept(self, key: str, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def _of_the_file(self, path: Path, job: Job) -> Made:
         fitting: dict[str, Callable[[], Made]] = {}
@@ -86,7 +93,7 @@ class Maker:
                 recipe = self._recipe(Expression(name))
                 make = self._fitted(recipe, job)
                 if not recipe.is_maker:
-                    read.fitting_weights(make().model, job.checkpoint, job.request, job.given)
+                    job.weights_for(make().model)
                 fitting[name] = make
             except RefusedError as error:
                 failures.append(error)
@@ -96,8 +103,8 @@ class Maker:
         if len(fitting) > 1:
             raise unsettled(
                 ("--model", f"{self._origin.name}:CLASS"),
-                f"{listing(fitting)} in {path.name} each fit {job.checkpoint.name}. Name the one that saved "
-                f"it:",
+                f"{listing(fitting)} in {path.name} each fit {job.checkpoint.name}. "
+                "Name the one that saved it:",
             )
         if fitting:
             return fitting.popitem()[1]()
@@ -125,16 +132,12 @@ def _candidates(path: Path, job: Job) -> list[str]:
         whole = [each for each in definitions.find(weights, alone) if not each.prefix]
         found += whole or likenesses.find(weights, alone)
     named = [expressions.expression(each) for each in found]
-    classes = [
-        each
-        for each, name in zip(found, named, strict=True)
-        if name is None and str(each).startswith("the class")
-    ]
-    if shadowed := [each for each in classes if not each.is_renamed]:
-        raise RefusedError(
-            f"{shadowed[0]} may have saved {job.checkpoint.name}, but it is inside a function, or another "
-            f"class takes its name later. Copy the right one to the top level of a file."
-        )
+    for each, name in zip(found, named, strict=True):
+        if name is None and isinstance(each.node, ast.ClassDef) and not each.is_renamed:
+            raise RefusedError(
+                f"{each} may have saved {job.checkpoint.name}, but it is inside a function, or another class "
+                "takes its name later. Copy the right one to the top level of a file."
+            )
     others = (expressions.expression(each) for each in definitions.models(alone))
     return list(dict.fromkeys(filter(None, named))) or list(dict.fromkeys(filter(None, others)))
 

@@ -16,7 +16,7 @@ from ...errors import ExportError, RefusedError
 from ...files import Files
 from ...lifting import files, harm
 from ...lifting.files import Statement
-from ..kinds import Live, blamed_on
+from ..kinds import Live, blamed_on, file_of
 from . import process, stand_ins
 from .run import Run, UnavailableError
 from .sources import Sources, is_installed
@@ -65,7 +65,7 @@ class Origin(Protocol):
 
     def defined_in(self, maker: Live) -> Path | None:
         """The file of the user's that has this function or class."""
-        path = Path(getattr(sys.modules.get(maker.__module__), "__dict__", {}).get("__file__") or "")
+        path = file_of(maker.__module__)
         return path if path.suffix in files.SUFFIXES and not is_installed(path) else None
 
 
@@ -211,7 +211,7 @@ class Imported(Origin):
     def _note_neighbours(self, names: Sequence[str]) -> None:
         """The user's other files that were imported are part of the model's code too."""
         for name in names:
-            path = Path(getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or "")
+            path = file_of(name)
             is_beside = path.suffix == ".py" and path.is_relative_to(Path.cwd()) and path.is_file()
             if is_beside and not is_installed(path) and name.partition(".")[0] != "exporter":
                 _neighbours.append(name)

@@ -123,19 +123,18 @@ class Solver:
         """
         values = {x: y for x, y in call.values.items() if x in call.invented and not isinstance(y, dict)}
         found: dict[Place, list[Changes]] = {}
-        moving: dict[Place, list[Call]] = {}
+        moved: dict[Place, set[object]] = {}
         for place, value in values.items():
             groups = proposals.alternatives(str(place[-1]), value, self._compared(str(place[-1])))
             taken = [self._accepted(call, place, group) for group in groups]
             firsts = [first for each in taken if (first := next(each, None))]
             if firsts and self.outcome(firsts[0]).problems:
-                moving[place] = [firsts[0]]
+                moved[place] = self.outcome(firsts[0]).moved
             fitting: list[Changes] = [
                 {place: x.values[place]} for x in firsts if not self.outcome(x).problems
             ]
             if fitting or not firsts:
                 found[place] = fitting
-        moved = {place: self.outcome(each[0]).moved for place, each in moving.items()}
         for place in moved.keys() - found.keys():
             partners = [x for x in moved if x != place and moved[x] & moved[place]]
             is_covered = moved[place] <= set().union(*(moved[x] for x in partners))

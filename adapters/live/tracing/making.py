@@ -37,8 +37,7 @@ def model_of(thing: Live, method: Method, remake: Remake | None = None) -> Model
     """Each framework is imported only for its own objects."""
     if kind_of(thing) == "torch_program":
         thing = thing.module()
-    if kind_of(thing) is None and not callable(method):
-        thing = _keras_model_of(thing) or thing
+    thing = _keras_model_or_itself(thing, method)
     if "torch" in sys.modules and not is_a(thing, "keras", "Model"):
         from .torch import agents
 
@@ -64,11 +63,13 @@ def _network(remake: Remake) -> Live:
     from .jax.objects import network_of
 
     thing, method = remake()
-    return network_of((kind_of(thing) is None and _keras_model_of(thing)) or thing, method)
+    return network_of(_keras_model_or_itself(thing, method), method)
 
 
-def _keras_model_of(agent: Live) -> Live:
-    """An agent's own, beside which it may keep a copy as a target."""
+def _keras_model_or_itself(agent: Live, method: Method) -> Live:
+    """An agent stands for its own model, beside which it may keep a copy as a target."""
+    if kind_of(agent) is not None or callable(method):
+        return agent
     held = {name: x for name, x in getattr(agent, "__dict__", {}).items() if is_a(x, "keras", "Model")}
     own = ["model"] if "model" in held else [name for name in held if not is_copy(name)]
     if len(own) > 1:
@@ -76,7 +77,7 @@ def _keras_model_of(agent: Live) -> Live:
         raise RefusedError(
             f"the {kind} has the models {listing(own)}. Name one, as in 'FILE.py:{kind}(4, 2).{own[0]}'."
         )
-    return held[own[0]] if own else None
+    return held[own[0]] if own else agent
 
 
 def made_of(thing: Live, method: str | None) -> Made:

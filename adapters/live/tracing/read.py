@@ -41,26 +41,27 @@ class Traced(Struct, frozen=True):
     outputs: frozenset[str]
 
 
-def fitting_weights(
-    model: Model, checkpoint: Checkpoint, request: Request, given: Given, remedy: str = _CHECK
-) -> Weights:
-    given = _completed(given, checkpoint, request)
-    return standalone.fitting_weights(
-        checkpoint, request, lambda x: model.mismatches(x, given), model.name, remedy
-    )
+class Job(Struct, frozen=True):
+    """What a model is made for."""
 
+    checkpoint: Checkpoint
+    request: Request
+    given: Given
 
-def steps_of(
-    model: Model, weights: Weights, checkpoint: Checkpoint, request: Request, given: Given
-) -> object:
-    """Equal for two models whose traces compute the same."""
-    trace, _ = _traced(model, weights, _completed(given, checkpoint, request))
-    with interpreting(model.name):
-        return _steps(trace.wire(as_stated))
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, request: Request, given: Given) -> "Job":
+        wanted = Wanted(request.outputs, request.batch_size)
+        return cls(checkpoint, request, replace(given, checkpoint=checkpoint, wanted=wanted))
 
+    def weights_for(self, model: Model, remedy: str = _CHECK) -> Weights:
+        mismatches = partial(model.mismatches, given=self.given)
+        return standalone.fitting_weights(self.checkpoint, self.request, mismatches, model.name, remedy)
 
-def _completed(given: Given, checkpoint: Checkpoint, request: Request) -> Given:
-    return replace(given, checkpoint=checkpoint, wanted=Wanted(request.outputs, request.batch_size))
+    def steps_of(self, model: Model, weights: Weights) -> object:
+        """Equal for two models whose traces compute the same."""
+        trace, _ = _traced(model, weights, self.given)
+        with interpreting(model.name):
+            return _steps(trace.wire(as_stated))
 
 
 def _traced(model: Model, weights: Weights, given: Given) -> tuple[Trace, Given]:
@@ -76,9 +77,9 @@ def _traced(model: Model, weights: Weights, given: Given) -> tuple[Trace, Given]
 
 
 def read(made: Made, checkpoint: Checkpoint, request: Request, given: Given, remedy: str = _CHECK) -> Traced:
-    model = made.model
-    weights = fitting_weights(model, checkpoint, request, given, remedy)
-    trace, given = _traced(model, weights, _completed(given, checkpoint, request))
+    model, job = made.model, Job.of(checkpoint, request, given)
+    weights = job.weights_for(model, remedy)
+    trace, given = _traced(model, weights, job.given)
 
     def wire(trace: Trace, choose: Choose) -> GraphEnds:
         with interpreting(model.name):

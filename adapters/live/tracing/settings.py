@@ -9,7 +9,7 @@ from types import CodeType, FrameType, FunctionType
 
 from ...formats.weights.hyperparameters import Setting
 from ...guessing.syntax import is_activation
-from ..kinds import Live, is_a
+from ..kinds import Live, file_of, is_a
 
 _FRAMEWORKS = ("torch", "flax", "equinox", "keras", "jax", "jaxlib", "numpy", "exporter")
 _MOST_OBJECTS = 20_000
@@ -149,7 +149,7 @@ def _is_foreign(module: str | None) -> bool:
 
 
 def _is_own(module: str | None) -> bool:
-    file = getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__") or ""
+    file = str(file_of(module))
     return _is_foreign(module) and "site-packages" not in file and "dist-packages" not in file
 
 
