@@ -11,7 +11,10 @@ _HARMFUL = (
     r"|tree_serialise_leaves|write_(bytes|text)|rmtree|unlink|urlretrieve|urlopen|hf_hub_download"
 )
 _REACHES_OUT = r"(wandb|requests|mlflow|subprocess|shutil)\.\w+|os\.(system|remove|rename|replace)|input"
-_PREPROCESSING = r"(?i)scaler|encoder|pca|vectori[sz]er|tokeni[sz]er|save_hyperparameters|save_for_backward"
+_PREPROCESSING = (
+    r"(?i).*(scaler|(?<!auto)encoder|pca|vectori[sz]er|tokeni[sz]er).*\.fit"
+    r"|.*save_(hyperparameters|for_backward)"
+)
 
 
 def first_harm(start: ast.AST, script: Script, program: Program, *, is_strict: bool = True) -> str | None:
@@ -46,7 +49,7 @@ def first_harm(start: ast.AST, script: Script, program: Program, *, is_strict: b
 def _is_harmful(call: ast.Call) -> bool:
     name, spelled = names.callee(call), ast.unparse(call.func)
     if re.fullmatch(_HARMFUL, name):
-        return not re.search(_PREPROCESSING, spelled)
+        return not re.fullmatch(_PREPROCESSING, spelled)
     is_download = any(x.arg == "download" and ast.unparse(x.value) != "False" for x in call.keywords)
     return is_download or bool(re.fullmatch(_REACHES_OUT, spelled)) or _opens_to_write(call)
 

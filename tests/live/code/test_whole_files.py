@@ -20,6 +20,8 @@ SAVING = "torch.save(net.state_dict(), 'model.pt')"
         (f"for epoch in range(2):\n    {SAVING}", "", "script.py, line 10"),
         (f"def main():\n    {SAVING}\nmain()", "", "script.py, line 12 runs torch.save()"),
         ("net(torch.ones(4)).sum().backward()", "", "backward()"),
+        ("encoder.save_weights('model.pt')", "", "encoder.save_weights()"),
+        ("autoencoder.fit(x)", "", "autoencoder.fit()"),
         ("open('model.pt', 'wb').close()", "", "open()"),
         (
             f"class Trainer:\n  def __init__(self): self.go()\n  def go(self): {SAVING}\nTrainer()",
