@@ -1,8 +1,8 @@
 """Completes the call of a class that is named without all of its arguments, or asks for what is missing."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from inspect import Parameter
 
 from msgspec.structs import replace
@@ -178,26 +178,35 @@ class Completion:
                 )
             raise
 
-        def differs(changes: Changes) -> bool:
-            def other() -> object:
-                model = self._recipe.made(self._call.with_values(changes)).model
-                return self._job.steps_of(model, self._job.weights_for(model))
-
-            try:
-                return other() != steps
-            except ExportError:
-                return len(changes) > 1 or not _is_zero(changes)
-
         labels = {".".join(map(str, place)): place for place in rivals}
         open_places = [place for place, each in rivals.items() if not each]
         for turn in range(max(map(len, rivals.values()))):
-            left = [label for label, x in labels.items() if x not in open_places and turn < len(rivals[x])]
-
-            def shows(chosen: Sequence[str], turn: int = turn) -> bool:
-                return differs({x: y for label in chosen for x, y in rivals[labels[label]][turn].items()})
-
-            open_places += [labels[label] for label in dependence.culprits(left, shows, may_be_none=True)]
+            left = {x: y for x, y in labels.items() if y not in open_places and turn < len(rivals[y])}
+            changes = {label: rivals[place][turn] for label, place in left.items()}
+            open_places += [labels[label] for label in self._that_show(changes, steps)]
         return open_places
+
+    def _that_show(self, each: Mapping[str, Changes], steps: object) -> list[str]:
+        """The changes that give other steps by themselves, or all of them if they do so only together."""
+
+        def merged(labels: Iterable[str]) -> Changes:
+            return {place: value for label in labels for place, value in each[label].items()}
+
+        @cache
+        def differs(*labels: str) -> bool | None:
+            try:
+                model = self._recipe.made(self._call.with_values(merged(labels))).model
+                return self._job.steps_of(model, self._job.weights_for(model)) != steps
+            except ExportError:
+                return None
+
+        def shows(labels: Sequence[str]) -> bool:
+            if (outcome := differs(*labels)) is None:
+                return len(merged(labels)) > 1 or not _is_zero(merged(labels))
+            return outcome
+
+        alone = dependence.culprits(list(each), shows, may_be_none=True)
+        return list(each) if each and not alone and differs(*each) else alone
 
     def _question(self, places: Sequence[Place]) -> RefusedError:
         call, recipe = self._call, self._recipe

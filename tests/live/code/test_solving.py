@@ -102,6 +102,12 @@ def test_what_no_shape_shows_is_asked_for(
     assert f"{asked}=VALUE" in error.command
 
 
+def test_flags_that_show_only_together_are_asked_for(defined, home, refused):
+    making = "self.net, self.both = nn.Linear(6, 2), use_a and use_b"
+    code = model_class("use_a, use_b", making, "self.net(-x if self.both else x)")
+    refused(saved(defined(code)["Net"](True, True), home), "'use_a' and 'use_b'", model="model.py")
+
+
 def test_the_rest_is_solved_round_what_is_stated(defined, home, export):
     module = lively(defined(STACK, model_class("n, limit, p=0.1", *LIMITED))["Net"](6, 2.5))
     model = export(saved(module, home), model="model.py:Net(..., limit=2.5)")
