@@ -22,6 +22,7 @@ from .towers import MODEL, Tower, find_tower
 _CLASSES = (
     "ActorCritic", "ActorCriticRecurrent", "ActorCriticCNN", "StudentTeacher", "StudentTeacherRecurrent",
     "MLPModel", "RNNModel", "CNNModel",
+    "mjlab.rl.spatial_softmax:SpatialSoftmaxCNNModel", "mjlab.rl.spatial_softmax.SpatialSoftmaxCNNModel",
 )  # fmt: skip
 _TEACHER = tuple(f"{MODEL}/{part}" for part in ("teacher", "memory_t", "teacher_obs_normalizer"))
 _POLICYS_MEAN = r"^(obs_norm_state_dict|(\w+/)?(actor|student)_(state_dict/)?obs_normalizer)/_mean$"

@@ -1,4 +1,4 @@
-"""rsl_rl's CNN encoders, one for each observation group that is an image."""
+"""rsl_rl's CNN encoders, one for each observation group that is an image, and mjlab's spatial softmax."""
 
 import math
 
@@ -6,7 +6,8 @@ from ... import ir
 from ...errors import RefusedError
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.layers import Layer
-from ...ir.formulas import views
+from ...ir import shapes
+from ...ir.formulas import reductions, views
 from ...wiring.assemble import Wiring
 from .. import parts
 from ..parts import PolicyBuilder, sizes
@@ -30,7 +31,7 @@ def observe(net: PolicyBuilder, tower: Tower, group: str) -> ir.Value:
         return sizes.observe_shape(net, group, shape)
     layers = net.weights.under(f"{tower.cnns}/{group}")
     is_pooled = _settings(net, tower, group).get("global_pool") in _GLOBAL_POOLS
-    if not is_pooled or any(layer.kind == "layer_norm" for layer in layers):
+    if not is_pooled or _has_grid(net, tower, group) or any(layer.kind == "layer_norm" for layer in layers):
         raise sizes.no_shape(net, group, _AXES)
     row = ir.Row((layers[0].tensor("weight").shape[1], None, None))
     return sizes.observe_shape(net, group, row.named(group))
@@ -83,9 +84,35 @@ def _encode(net: Wiring, x: ir.Value, tower: Tower, group: str) -> ir.Value:
         x = net.activate(x, claims)
         if _of_layer(settings, "max_pool", index, False):
             x = net.layer("max_pool", x, size=3, stride=2, padding=1)
+    if _has_grid(net, tower, group):
+        return _keypoints(net, x, tower, group, settings.number("spatial_softmax_temperature", 1.0))
     if pool := _GLOBAL_POOLS.get(settings.get("global_pool")):
         return net.layer(pool, x)
     return views.flatten(x)
+
+
+def _grid_path(tower: Tower, group: str, axis: str) -> str:
+    return f"{tower.cnns}/{group}/spatial_softmax/pos_{axis}"
+
+
+def _has_grid(net: Wiring, tower: Tower, group: str) -> bool:
+    """Whether it ends in a spatial softmax. mjlab then ignores `global_pool` and `spatial_softmax`."""
+    return _grid_path(tower, group, "x") in net.weights.tensors
+
+
+def _keypoints(net: Wiring, x: ir.Value, tower: Tower, group: str, temperature: float) -> ir.Value:
+    """Each channel's expected row and column, under the softmax over its image."""
+    rows = net.weights.tensor(_grid_path(tower, group, "x")).read().ravel()
+    width = int((rows == rows[0]).sum())
+    if x.shape[2:] != (trained := (rows.size // width, width)):
+        raise RefusedError(
+            f"the image '{group}' gives features of {shapes.show(x.shape[2:])}, but the spatial softmax in "
+            f"{net.weights.name} was trained on {shapes.show(trained)}. Give the size that it was trained "
+            f"on with --input {group}={_AXES}, and check that the config is this run's."
+        )
+    shares = reductions.softmax(views.regroup(x, 2, 4, [-1]) / temperature, -1)
+    grid = (net.leaves.at(_grid_path(tower, group, axis)) for axis in "xy")
+    return views.flatten(views.stack([reductions.reduce("sum", shares * places, [2]) for places in grid], 2))
 
 
 def _of_layer(settings: Section, key: str, index: int, default: Data) -> Data:

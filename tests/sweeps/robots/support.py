@@ -35,7 +35,7 @@ def scramble(*modules):
     for module in modules:
         for name, tensor in module.state_dict().items():
             leaf = name.rpartition(".")[2]
-            if not tensor.is_floating_point() or "count" in leaf or leaf.startswith("range_"):
+            if not tensor.is_floating_point() or "count" in leaf or leaf.startswith(("range_", "pos_")):
                 continue
             noise = torch.randn(tensor.shape, generator=generator)
             if "var" in leaf or leaf in ("_std", "std", "std_param"):
