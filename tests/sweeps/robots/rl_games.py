@@ -217,6 +217,12 @@ def test_sac(settings, home, export):
     check(export, *run_sac(home, **settings), strict=True)
 
 
+def test_sac_builds_no_norm_before_release_2(home, export):
+    checkpoint, feeds, answers = run_sac(home, normalize_input=False, normalization="layer_norm")
+    assert "layer_norm" in (home / "params/agent.yaml").read_text()
+    assert "LayerNormalization" not in check(export, checkpoint, feeds, answers, strict=True).operators
+
+
 def test_sac_without_a_normaliser(home, export):
     check(export, *run_sac(home, normalize_input=False), strict=True)
 
