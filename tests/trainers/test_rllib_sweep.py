@@ -492,6 +492,31 @@ def test_new_flattening_that_removes_keys(home, export):
     check_new(NewStack(PPOConfig, observations, box(2), [flatten]), home, export)
 
 
+def as_schola_saves(stack, folder, observed):
+    """The module as the policy `team`, behind the multi-agent flattening of agents with these spaces."""
+    acting = spaces.Dict(dict.fromkeys(observed, stack.env.action_space))
+    mapping = {"0": "team", "1": "team", "goalie": "keeper"}
+    stack.config.multi_agent(policies={"team", "keeper"}, policy_mapping_fn=lambda agent, *_: mapping[agent])
+    stack.config.env_runners(env_to_module_connector=lambda *_, **__: FlattenObservations(multi_agent=True))
+    both = dict.fromkeys(["__env_single__", "__env__"], (spaces.Dict(observed), acting))
+    stack.before = stack.config.build_env_to_module_connector(spaces=both)
+    modules = stack.save(folder) / "learner_group/learner/rl_module"
+    (modules / "default_policy").rename(modules / "team")
+    return folder
+
+
+def test_scholas_agents_that_share_a_policy(home, export, refused):
+    observed = spaces.Dict([("speed", box(2)), ("mode", spaces.Discrete(3))])
+    acting = spaces.Dict([("turn", box(1)), ("gear", spaces.Discrete(3)), ("move", box(2))])
+    stack, observations = NewStack(PPOConfig, observed, acting, [FlattenObservations]), samples(observed)
+    actions, _ = stack.step(observations)
+    agents = {"0": observed, "1": observed, "goalie": spaces.Dict(speed=box(4))}
+    exported = export(as_schola_saves(stack, home / "alike", agents), target="schola-2.1", strict=True)
+    assert_acts(exported.run(feeds(observations, exported)), actions)
+    unlike = agents | {"goalie": spaces.Dict(speed=box(5))}
+    refused(as_schola_saves(stack, home / "unlike", unlike), "which of them uses 'team'")
+
+
 def test_a_custom_module_takes_its_layers_from_a_spec(home, export, refused):
     class Residual(PPOConfig().get_default_rl_module_spec().module_class):
         def _forward(self, batch, **_):

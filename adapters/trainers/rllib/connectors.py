@@ -39,14 +39,13 @@ def observe(net: PolicyBuilder, module_space: Data, around: Data) -> ir.Value:
     takes_vector = all(len(space.shape) < 2 for space in spaces.values())
     # FlattenObservations may be limited to some agents, so the module's space says whether it applied.
     connectors = [each for each in connectors if takes_vector or each.name != "FlattenObservations"]
-    if any(connector.name == "FlattenObservations" for connector in connectors):
-        spaces = _environment_spaces(net, around)
+    if flattening := next((each for each in connectors if each.name == "FlattenObservations"), None):
+        spaces = _environment_spaces(net, around, flattening, sum(space.width for space in spaces.values()))
     image = None if takes_vector else observations.lone_image(net, spaces)
     values = {name: image or net.observe(name, space) for name, space in spaces.items()}
     for connector in connectors:
         if connector.name == "FlattenObservations":
-            removed = dig(connector.settings, "keys_to_remove", default=[])
-            kept = [name for name in spaces if name.partition(".")[0] not in removed]
+            kept = _kept(connector, spaces)
             flat = views.concat([_flatten(net, values[name], spaces[name]) for name in kept], 1)
             values, spaces = {"obs": flat}, {"obs": Box.unbounded(flat.width)}
         elif not net.request.no_normalizer:
@@ -121,11 +120,26 @@ def _unsupported(net: PolicyBuilder, connector: str) -> RefusedError:
     )
 
 
-def _environment_spaces(net: PolicyBuilder, around: Data) -> Spaces:
+def _environment_spaces(net: PolicyBuilder, around: Data, flattening: _Connector, width: int) -> Spaces:
+    """What was flattened to `width`. It does not matter which agent's it is, if all that fit are alike."""
     space = dig(around, "env_to_module_connector", "0", "0")
     if set(dig(around, "config", "policies", default=())) - {"default_policy"}:
-        space = _agents_own(net, dig(space, "spaces"), "observation space")
+        by_agent = dig(space, "spaces")
+        each = [gym_spaces.leaves(own, "obs", is_sorted=True) for own in by_agent.values()]
+        fitting = [own for own in each if sum(own[name].width for name in _kept(flattening, own)) == width]
+        if fitting and all(_layout(own) == _layout(fitting[0]) for own in fitting):
+            return fitting[0]
+        space = _agents_own(net, by_agent, "observation space")
     return gym_spaces.leaves(space, "obs", is_sorted=True)
+
+
+def _kept(flattening: _Connector, spaces: Spaces) -> list[str]:
+    removed = dig(flattening.settings, "keys_to_remove", default=[])
+    return [name for name in spaces if name.partition(".")[0] not in removed]
+
+
+def _layout(spaces: Spaces) -> list[tuple[str, object]]:
+    return [(name, space.shape if isinstance(space, Box) else space) for name, space in spaces.items()]
 
 
 def _flatten(net: PolicyBuilder, x: ir.Value, space: Space) -> ir.Value:
