@@ -1,1 +1,1 @@
-from adapters.wiring import assemble as assemble
+from adapters.wiring import assemble as assemble, merged_actions as merged_actions

@@ -5,13 +5,14 @@ from msgspec.structs import replace
 from ..adapters import ir
 from ..adapters.ir import ops, spaces
 from ..adapters.ir.formulas import arithmetic
+from ..adapters.wiring import merged_actions
 from . import fitting
 
 _VERSIONS = ir.Note("caller", "network", "load it in Schola 1.1 to 2.0; Schola 2.1 needs --target schola-2.1")
 
 
 def shape(network: ir.Network) -> ir.Network:
-    fitting.require_actions(network, "schola")
+    network = with_actuators(network, "schola")
     warnings = [
         ir.Note(
             "warning",
@@ -27,6 +28,26 @@ def shape(network: ir.Network) -> ir.Network:
     swaps: fitting.Swaps = {}
     inputs = tuple(fitting.flat_input(port, network, swaps, "schola") for port in network.inputs)
     return replace(fitting.packed_state(network, swaps, "state_in", "state_out"), inputs=inputs)
+
+
+def with_actuators(network: ir.Network, target: str) -> ir.Network:
+    """With a head for each actuator. Unreal looks each port up among the keys of the agent's Dict."""
+    fitting.require_actions(network, target)
+    heads = network.policy.heads
+    if isinstance(merged := heads[0], merged_actions.MergedHead):
+        heads = tuple(merged_actions.split(merged, merged.actions))
+    sensors, actuators = [port.name for port in network.inputs], [head.name for head in heads]
+    for name in sensors + actuators:
+        if name in sensors and name in actuators:
+            reason = f"a sensor and an actuator are both called '{name}', and an ONNX name stands for one"
+            raise fitting.misfit(target, reason, "Rename the actuator in Unreal and in the action space.")
+        if name.startswith(("state_in", "state_out")):
+            text = f"Schola takes '{name}' for recurrent state, so rename it in Unreal and with --rename"
+            network = fitting.noted(network, ir.Note("warning", "network", text))
+        elif "." in name:
+            text = f"if '{name}' is a key of a nested Dict, Schola cannot bind it until that Dict is flat"
+            network = fitting.noted(network, ir.Note("warning", "network", text))
+    return replace(network, policy=replace(network.policy, heads=heads))
 
 
 def _output(head: ir.Head) -> ir.Port:

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from ..adapters import ir
 from ..adapters.ir import spaces
 from ..adapters.ir.formulas import arithmetic
-from . import fitting
+from . import fitting, schola
 
 
 def shape(network: ir.Network) -> ir.Network:
-    fitting.require_actions(network, "schola-2.1")
+    network = schola.with_actuators(network, "schola-2.1")
     network = ir.keep_only(network, map(_output, network.policy.heads))
     fitting.require_sizes(network, "schola-2.1")
     swaps: fitting.Swaps = {}

@@ -2,14 +2,21 @@
 
 from functools import partial
 
+from msgspec.structs import asdict, replace
+
 from ...formats.containers.checkpoint import Checkpoint, Data, class_name, dig
+from ...formats.containers.sb3_zip import decoded
 from ...reading import Reading, Request
 from ...wiring.assemble import NetworkAsRead
+from ...wiring.merged_actions import MergedHead
 from .. import Trainer, gym_spaces, parts
 from ..parts import PolicyBuilder
 from . import policy, traced
 from .finding import find_normalizer
 from .normalizer import Normalizer
+
+# Schola trains the Dict of an agent's actuators as one space, and saves the Dict under this name.
+_ACTUATORS = "__unmerged_action_space"
 
 
 def matches(checkpoint: Checkpoint) -> bool:
@@ -43,7 +50,13 @@ def _build(data: Data, normalizer: Normalizer, net: PolicyBuilder) -> NetworkAsR
         settings["use_sde"] = data.get("use_sde", False)
     settings |= dig(data, "policy_kwargs", default={})
     net.needs_mask = "Maskable" in class_name(kind)
-    return policy.build(net, settings, gym_spaces.leaves(data["observation_space"], "obs"), normalizer)
+    as_read = policy.build(net, settings, gym_spaces.leaves(data["observation_space"], "obs"), normalizer)
+    if not data.get(_ACTUATORS):
+        return as_read
+    actions = gym_spaces.leaves(decoded(data[_ACTUATORS], f"{_ACTUATORS} in {net.weights.name}"), "action")
+    acting = as_read.network.policy
+    heads = tuple(MergedHead(**asdict(head), actions=actions) for head in acting.heads)
+    return replace(as_read, network=replace(as_read.network, policy=replace(acting, heads=heads)))
 
 
 TRAINER = Trainer(matches, read, surround, takes_normalizer=True)
