@@ -32,7 +32,7 @@ TARGETS: Mapping[str, Target] = {
         needs_portable=True,
         has_masks=True,
         needs_dynamic_batch=True,
-        lacks=("GRU", "Scan"),
+        lacks=("GRU", "Loop", "Scan", "QuantizeLinear", "DequantizeLinear"),
     ),
     "godot": Target(
         "Godot RL Agents", godot.shape, {"external_data": False}, needs_one_file=True, newest_opset=19

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..adapters import ir
 from ..adapters.ir import ops, shapes, spaces
 from ..adapters.ir.formulas import views
-from . import fitting
+from . import fitting, sentis
 
 _MODEL_VERSION = 3
 _CHANNELS_FIRST = ops.Transpose((0, 3, 1, 2))
@@ -32,7 +32,7 @@ def shape(network: ir.Network) -> ir.Network:
         _fixed("version_number", [_MODEL_VERSION], "the version of ML-Agents' model format"),
         _fixed("memory_size", [memory], "the width of recurrent_in, or 0"),
     )
-    return replace(network, fixed=(*about, *network.fixed))
+    return sentis.importable(replace(network, fixed=(*about, *network.fixed)))
 
 
 def _fixed(name: str, values: Sequence[object], meaning: str) -> ir.Fixed:

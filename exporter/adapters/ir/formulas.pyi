@@ -1,1 +1,8 @@
-from adapters.ir.formulas import arithmetic as arithmetic, layers as layers, views as views
+from adapters.ir.formulas import (
+    arithmetic as arithmetic,
+    indexing as indexing,
+    layers as layers,
+    reductions as reductions,
+    sampling as sampling,
+    views as views,
+)
