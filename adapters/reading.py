@@ -77,7 +77,7 @@ class Request(Struct, frozen=True):
         of_model = None
         if checkpoint.path:
             folder = checkpoint.path if checkpoint.path.is_dir() else checkpoint.path.parent
-            if (folder / pretrained.MODULES).is_file():
+            if pretrained.has_parts(folder):
                 of_model = pretrained.settings(folder, self.files)
             elif (folder / hyperparameters.CONFIG).is_file():
                 of_model = read_config(folder / hyperparameters.CONFIG, self.files).tree

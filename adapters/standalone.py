@@ -54,11 +54,25 @@ def read(checkpoint: Checkpoint, request: Request) -> Reading:
     elif request.spec and request.spec.tensors:
         remedy = "It was written for another model. Write this one's with `inspect --model ... --write-spec`."
         mismatches = partial(_differences, request.spec)
+        if any(
+            path.startswith(("policy_preprocessor", "policy_postprocessor")) for path in request.spec.tensors
+        ):
+            checkpoint = with_processors(checkpoint, request)
         weights = fitting_weights(checkpoint, request, mismatches, request.spec_name, remedy)
     else:
         _refuse_a_librarys_folder(checkpoint, request)
         weights = _laid_out(models.choose_model(checkpoint, request.weights), checkpoint)
     return read_weights(checkpoint, request, weights, recorded=recorded)
+
+
+def with_processors(checkpoint: Checkpoint, request: Request) -> Checkpoint:
+    """A checkpoint of LeRobot, with the statistics that lie beside its weights."""
+    from .formats.containers import lerobot_folder
+
+    if request.no_normalizer:
+        raise RefusedError("LeRobot's processors are part of the exported policy. Leave --normalizer out.")
+    folder = checkpoint.path and pretrained.folder_of(checkpoint.path)
+    return lerobot_folder.with_statistics(checkpoint, folder, request.files) if folder else checkpoint
 
 
 def _differences(spec: Spec, weights: Weights) -> list[str]:

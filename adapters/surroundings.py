@@ -38,7 +38,7 @@ def doubt_statistics(
     loose = [path for path in _loose(weights) if names.last_part(path).lower() not in taken]
     widths = {x.shape[-1] for x in net.inputs.values() if x.row}
     remedy = "If the model's code or its caller applies them, say --normalizer none."
-    if found := _of_inputs(loose, weights, widths) or _files_beside(checkpoint):
+    if found := _of_inputs(loose, weights, widths) or _files_beside(checkpoint, request.files):
         why = f"{listing(found, 3)}, saved beside the model, may be statistics of its input"
         assume(net.choose, "normalizer", "that the input comes normalised", why, remedy, flags=_FLAGS)
     elif found := list(filter(names.is_action_statistic, loose)):
@@ -76,7 +76,7 @@ def _of_inputs(loose: list[str], weights: Weights, widths: set[Size]) -> list[st
     return named or [x for x in vectors if counts[parent(x)] > 1 and weights.outside_sizes[x] > 1]
 
 
-def _files_beside(checkpoint: Checkpoint) -> list[str]:
+def _files_beside(checkpoint: Checkpoint, read: Files) -> list[str]:
     """Stable-Baselines3's reader finds and applies its own."""
     if checkpoint.path is None or checkpoint.format == "stable-baselines3":
         return []
@@ -86,7 +86,8 @@ def _files_beside(checkpoint: Checkpoint) -> list[str]:
         found = [name for name in os.listdir(folder) if names.is_statistics_file(name)]  # noqa: PTH208
     except OSError:
         return []
-    return sorted(x for x in found if x != checkpoint.path.name and not _changes_nothing(folder / x))
+    taken = {checkpoint.path.name, *(file.name for file in read.seen.values() if file.role == "normalizer")}
+    return sorted(x for x in found if x not in taken and not _changes_nothing(folder / x))
 
 
 def _changes_nothing(path: Path) -> bool:

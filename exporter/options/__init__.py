@@ -59,8 +59,8 @@ class Options(Struct, frozen=True):
         Option(
             "reading",
             "FILE[:EXPRESSION]",
-            "your own model, as in model.py or 'model.py:Actor(33, 4)', or `transformers` for its folder; "
-            "this runs the model's code, and traces it",
+            "your own model, as in model.py or 'model.py:Actor(33, 4)', or `transformers` or `lerobot` "
+            "for its folder; this runs the model's code, and traces it",
             values.own_code,
         ),
     ] = None

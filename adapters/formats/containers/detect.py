@@ -81,13 +81,14 @@ def open_checkpoint(
             return mlagents_run.read(root, step, lambda file: _open_file(file, root, files, loader))
         chosen = choose(root, step)
         numbers = tuple(dict.fromkeys(each.number for each in _run_steps(root)))
+        number = step_of(chosen) if numbers else None
         if chosen.is_dir():
+            chosen = pretrained.of_a_step(chosen)
             checkpoint = _open_folder(chosen, root, files, loader)
         elif chosen.name.endswith(".index.json"):
             checkpoint = _reader("safetensors_file", "read_shards")(chosen, files)
         else:
             checkpoint = _open_file(chosen, root, files, loader)
-    number = step_of(chosen) if numbers else None
     return replace(checkpoint, name=root.name, path=chosen, step=number, steps=numbers)
 
 

@@ -1,4 +1,4 @@
-"""A folder that `save_pretrained` wrote, as transformers and sentence-transformers lay it out."""
+"""A folder that `save_pretrained` wrote, as transformers, sentence-transformers and LeRobot lay it out."""
 
 import json
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from .checkpoint import Checkpoint, Data
 
 CONFIG, MODULES = "config.json", "modules.json"
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+PREPROCESSOR = "policy_preprocessor.json"
 _OF_SENTENCES = "config_sentence_transformers.json"
 
 
@@ -20,6 +21,19 @@ def weights_in(folder: Path) -> Path | None:
     """Of a folder that has a config. Other files of tensors may lie beside them."""
     found = (folder / name for name in _WEIGHTS if (folder / name).exists())
     return next(found, None) if (folder / CONFIG).exists() else None
+
+
+def of_a_step(step: Path) -> Path:
+    """LeRobot keeps the model of a step in a folder beside the optimiser's. Any other step is its model."""
+    model, averaged = step / "pretrained_model", step / "pretrained_model_ema"
+    if not (model / CONFIG).exists():
+        return step
+    if averaged.is_dir():
+        raise RefusedError(
+            f"{step.name} holds two policies: the trained weights in {model.name}, and their moving average "
+            f"in {averaged.name}. Point --checkpoint at one of these folders."
+        )
+    return model
 
 
 def folder_of(checkpoint: Path) -> Path | None:
@@ -40,7 +54,17 @@ def library_of(checkpoint: Path) -> str | None:
         config = _json(folder / CONFIG)
     except RefusedError:
         return None
-    return "transformers" if isinstance(config, dict) and "model_type" in config else None
+    keys = config.keys() if isinstance(config, dict) else set()
+    if {"type", "input_features"} <= keys:
+        return "lerobot"
+    return "transformers" if "model_type" in keys else None
+
+
+def has_parts(folder: Path) -> bool:
+    """Whether more than its config says what the model computes."""
+    return (folder / MODULES).is_file() or (
+        (folder / PREPROCESSOR).is_file() and library_of(folder) == "lerobot"
+    )
 
 
 def module_folders(folder: Path) -> list[str]:
@@ -65,7 +89,7 @@ def with_modules(first: Checkpoint, folder: Path, open_file: Callable[[Path], Ch
 
 
 def settings(folder: Path, files: Files) -> dict[str, Data]:
-    """The config, with the kind and the config of each module of a sentence-transformers model."""
+    """The config, with the kind and the config of each module of sentence-transformers or step of LeRobot."""
 
     def read(name: str) -> Data:
         return _json(files.add(folder / name, "config", name).path) if (folder / name).is_file() else {}
@@ -73,6 +97,10 @@ def settings(folder: Path, files: Files) -> dict[str, Data]:
     config = read(CONFIG)
     if not isinstance(config, dict):
         raise RefusedError(f"{CONFIG} holds no settings. Correct it.")
+    if library_of(folder) == "lerobot":
+        from . import lerobot_folder
+
+        return config | lerobot_folder.settings(folder, files)
     if not (places := module_folders(folder)):
         return config
     with parsing(MODULES):

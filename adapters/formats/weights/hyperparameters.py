@@ -26,10 +26,10 @@ _PRETRAINED = r"(pytorch_|diffusion_pytorch_|flax_)?model\.(safetensors|bin|msgp
 _WIDTH = r"size|dim|width|hidden|features|channel|unit"
 # The sections whose settings are another object's, whatever they are called.
 _OF_TRAINING = r"(?i)(^|/)\w*(optim|sched|scaler|callbacks|loops|logger)\w*/"
-# What transformers writes of the saving, and of labels and generation.
+# What transformers and LeRobot write of the saving and the training, and of labels and generation.
 _OF_THE_FOLDER = (
     r"config\.json/(_|(torch_)?dtype$|\w*version$|use_cache|id2label|label2id|task_specific|problem_type"
-    r"|\w*drop)"
+    r"|\w*drop|(.*/)?device$|repo_id|pretrained_(path|revision)|push_to_hub|optimizer_|scheduler_warmup)"
 )
 _OF_A_NORM = {"scale", "weight", "bias", "mean", "var"}
 _GRAPHS = ("keras", "torchscript", "torch.export")

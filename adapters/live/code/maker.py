@@ -44,8 +44,7 @@ class Maker:
 
     def read(self, checkpoint: Checkpoint, request: Request, given: Given) -> read.Traced:
         if isinstance(self._named, str) and self._named in libraries.NAMES:
-            made, given = libraries.made(self._named, checkpoint, request, given, self._method)
-            return read.read(made, checkpoint, request, given)
+            return libraries.traced(self._named, checkpoint, request, given, self._method)
         if path := self._origin.path:
             given = replace(given, sides=partial(uses.image_sides, path))
         if checkpoint.format.startswith("keras") and importlib.util.find_spec("keras"):

@@ -1,7 +1,6 @@
 """A model that a library opened from its own folder."""
 
 from collections.abc import Callable, Mapping, Sequence
-from inspect import Parameter
 
 from torch import nn
 
@@ -31,9 +30,5 @@ class LibraryModel(nn.Module):  # type: ignore[misc]
         self.rows, self.notes, self.settings, self._call = rows, notes, settings, call
         self.paths = {f"module.{key}": path for key, path in paths.items()}
 
-    @property
-    def inputs(self) -> list[Parameter]:
-        return [Parameter(name, Parameter.KEYWORD_ONLY) for name in self.rows]
-
-    def forward(self, **inputs: Live) -> Live:
-        return self._call(self.module, inputs)
+    def forward(self, inputs: dict[str, Live]) -> Live:
+        return self._call(self.module, dict(inputs))

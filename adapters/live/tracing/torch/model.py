@@ -160,7 +160,7 @@ class TorchModel:
             return loading.load(self._module, state)
 
     def _record(self, loaded: Loaded, weights: Weights, given: Given) -> Recording:
-        parameters = self._library.inputs if self._library else _parameters(self._function)
+        parameters = _parameters(self._function)
         entry = Entry(self._method, flags.unset(parameters, given))
         taken = [each for each in parameters if each.name not in entry.filled.values()]
         ways = partial(probing.ways_to_call, self.name, loaded.module, entry, taken)
