@@ -11,7 +11,9 @@ from msgspec import Struct, field
 from . import limits
 from .errors import RefusedError
 
-Role: TypeAlias = Literal["checkpoint", "config", "normalizer", "spec", "samples", "model"]
+Role: TypeAlias = Literal[
+    "checkpoint", "config", "normalizer", "spec", "samples", "model", "environment", "metadata", "calibration"
+]
 
 
 class File(Struct, frozen=True):

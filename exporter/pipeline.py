@@ -17,7 +17,7 @@ from .checks import expecting, inputs
 from .checks.check import check
 from .checks.loss import measure_loss
 from .describing import record
-from .options import Options
+from .options import Options, metadata
 from .release import manifest, publish, suffixes
 from .resolve.settling import SettledNetwork
 from .sources import OpenedPolicy
@@ -117,7 +117,7 @@ def _build_at(network: ir.Network, options: Options, opset: int) -> builder.Buil
         opset,
         options.precision,
         options.fixed_batch,
-        options.metadata,
+        {key: metadata.as_text(value) for key, value in network.metadata.items()},
         portable=options.portable,
         keep_names=options.keep_names,
     )

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from .adapters import decisions, errors, files, ir, reading, recognise
 from .adapters.formats.containers import checkpoint, detect, samples_file
 from .adapters.spec import files as spec_files
+from .describing import meanings
 from .options import BatchModel, Options, as_path
 from .resolve.samples import Samples
 from .resolve.settling import SettledNetwork, resolve
@@ -87,7 +88,7 @@ class OpenedPolicy(Struct, frozen=True):
             describer = "model" if self.traced else "spec" if self.options.spec else "checkpoint"
             unused = f"{config.name} was not needed, as the {describer} describes the network"
             settled = replace(settled, warnings=[*settled.warnings, unused])
-        return settled
+        return meanings.added(settled, self.source.checkpoint.path, self.options)
 
 
 def _reference(source: OpenedSource, options: Options) -> reading.Reference | None:
@@ -102,6 +103,7 @@ def recognise_policy(source: OpenedSource, options: Options) -> OpenedPolicy:
     read = replace(source.read, seen=dict(source.read.seen))
     if options.config and not options.config.exists():
         raise errors.RefusedError(f"the config {options.config} does not exist. Check the path.")
+    meanings.note_files(source.checkpoint.path, options, read)
     samples = (
         Samples(options.expect.name, samples_file.read_arrays(options.expect, read))
         if options.expect

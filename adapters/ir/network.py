@@ -19,6 +19,7 @@ from .tensor import Array
 # The part of a policy that a note or a decision is about.
 Stage: TypeAlias = Literal["observation", "network", "action", "value"]
 NoteKind: TypeAlias = Literal["inside", "caller", "unknown", "warning"]
+Numbers: TypeAlias = float | list[float | None] | None
 
 
 class Row(Struct, frozen=True):
@@ -38,18 +39,26 @@ class Row(Struct, frozen=True):
 
 
 class Part(Struct, frozen=True):
-    """The columns of an output that belong to one action."""
+    """The columns of a port that belong to one action, or to one term of an observation.
+
+    The rest is what the caller does to them, by one number for all or one for each of the named `columns`.
+    """
 
     name: str
     start: int
     stop: int
     meaning: str
+    columns: tuple[str, ...] = ()
+    scale: Numbers = None
+    offset: Numbers = None
+    clip_low: Numbers = None
+    clip_high: Numbers = None
 
 
 class Port(Struct, frozen=True):
     """A named end of the graph. With a `batch_axis` of 1, the file has the value's first two axes swapped.
 
-    `parts` divide an output that packs several actions. `stands_for` names the inputs that this one
+    `parts` divide a port that packs several things. `stands_for` names the inputs that this one
     replaces because the file does not give their shapes, such as "sensors 0 and 1, side by side". `space`
     says which numbers an input takes.
     """
@@ -182,13 +191,14 @@ class Network(Graph, frozen=True, kw_only=True):
     """A graph as it was read, from which the exported one is cut.
 
     `default` names the outputs that are exported unless others are asked for, and `missing` says why an
-    output cannot be had.
+    output cannot be had. `metadata` is plain data for whoever deploys it.
     """
 
     default: tuple[str, ...] = ()
     policy: Policy = Policy()
     notes: tuple[Note, ...] = ()
     missing: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, object] = field(default_factory=dict)
 
 
 AnyGraph = TypeVar("AnyGraph", bound=Graph)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from .. import ir
 from ..decisions import assume
+from ..environments import NOT_IN_THE_CHECKPOINT
 from ..errors import RefusedError
 from ..formats.weights.layers import Layer
 from . import parts
@@ -12,7 +13,7 @@ from .parts.section import Section
 
 
 def note_environment(net: PolicyBuilder) -> None:
-    net.note("unknown", "action", "the environment's action scale and offsets, and the order of its joints")
+    net.note("unknown", "action", NOT_IN_THE_CHECKPOINT)
 
 
 def first_width(net: PolicyBuilder, layers: Sequence[Layer]) -> int:

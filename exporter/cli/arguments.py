@@ -27,7 +27,7 @@ _DESCRIPTIONS = {
     "export": "Turn a JAX, PyTorch or Keras checkpoint into a checked ONNX file with a manifest.",
     "inspect": "Show what a checkpoint holds and how it would be read.",
     "verify": "Check an export's files against its manifest.",
-    "compare": "Show how the ports and the answers of two ONNX files differ.",
+    "compare": "Show how the ports, the metadata and the answers of two ONNX files differ.",
     "batch": "Export many checkpoints, or every step of a run, each to DIR/<name>/model.onnx.",
 }
 _FORMS: Mapping[str, Mapping[str, object]] = {
@@ -93,12 +93,14 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
             add("new", metavar="NEW.onnx")
             add("--samples", metavar="FILE.npz", help="inputs to use in place of seeded ones")
             add("--tolerance", metavar="T", type=float, help="exit 1 if any output differs by more")
-            add(
-                "--max-changed",
-                metavar="PERCENT",
-                type=float,
-                help="exit 1 if more of the discrete actions changed",
-            )
+            for flag, what in (
+                ("--max-changed", "more of the actions changed"),
+                ("--max-mean", "a column's mean change is more of its range"),
+                ("--max-p99", "the 99th percentile of a column's change is more of its range"),
+                ("--max-largest", "a column's largest change is more of its range"),
+            ):
+                add(flag, metavar="PERCENT", type=float, help=f"exit 1 if {what}")
+            add("--ignore-metadata", metavar="A,B", help="keys that are meant to change, such as a version")
         case "batch":
             add("checkpoints", metavar="X", nargs="+")
             add("--output-dir", metavar="DIR", required=True)

@@ -8,6 +8,7 @@ import onnx
 
 from ..adapters import decisions, errors
 from ..builder.precision import DTYPES
+from ..options import metadata
 from ..release import manifest
 from ..system.hashing import Digest, source_digest
 
@@ -82,9 +83,10 @@ def _of_the_file(record: manifest.Manifest, model: onnx.ModelProto) -> Iterator[
     data = {x.value for tensor in graph.initializer for x in tensor.external_data if x.key == "location"}
     listed = {file.name for file in record.files if file.role == "data"}
     yield "data files", ", ".join(sorted(data)), ", ".join(sorted(listed))
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    for key in sorted({*metadata, *record.metadata}):
-        yield f"metadata '{key}'", metadata.get(key), record.metadata.get(key)
+    texts = {entry.key: entry.value for entry in model.metadata_props}
+    claimed = {key: metadata.as_text(value) for key, value in record.metadata.items()}
+    for key in sorted({*texts, *claimed}):
+        yield f"metadata '{key}'", texts.get(key), claimed.get(key)
     widened = {node.input[0] for node in graph.node if node.op_type in ("Cast", "DequantizeLinear")}
     # A model may compute with int8 numbers of its own.
     kept = (x for x in graph.initializer if x.name in widened or x.data_type != onnx.TensorProto.INT8)

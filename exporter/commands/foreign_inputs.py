@@ -1,16 +1,76 @@
-"""Seeded inputs for an ONNX graph of which nothing else is known."""
+"""Inputs for an ONNX graph of which nothing else is known: recorded ones, or else seeded."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
 
+from ..adapters import errors, files
+from ..adapters.formats.containers import samples_file
 from ..adapters.ir import tensor
+from ..checks.inputs import STEPS
+from .foreign_model import Model, shown
 
+_ROWS, _FEWEST_ROWS = 256, 4
+_MOST_NUMBERS = 1 << 20  # in one input at one step
+_SYMBOLIC_SIZES = (8, *range(1, 8), *range(9, 257))
 _PASS_THROUGH = ("Cast", "Flatten", "Reshape", "Identity", "Clip")
 _WRAPPING = ("Mod", "BitwiseAnd")
 _LARGE = 1 << 40  # far more digits than a float32 has
 
 
-def draw(
+def row_shapes(model: Model) -> dict[str, tuple[int | None, ...]]:
+    return {name: port.shape[1:] if name in model.batched else port.shape for name, port in model.fed.items()}
+
+
+def run(
+    model: Model, feeds: Mapping[str, tensor.Array], names: Sequence[str], turn: int | None = None
+) -> dict[str, tensor.Array]:
+    with errors.parsing(
+        f"{model.path.name}, run on these inputs,", "Give inputs that it takes with --samples."
+    ):
+        return model.run(feeds, names, turn)
+
+
+def recorded(path: Path, model: Model) -> dict[str, tensor.Array]:
+    arrays, feeds = samples_file.read_arrays(path, files.Files()), {}
+    for name, row in row_shapes(model).items():
+        rank = len(model.inputs[name].shape)
+        if name not in arrays or arrays[name].ndim - rank not in (0, 1) or not arrays[name].size:
+            shape = f"whose rows are {shown(row)}" if name in model.batched else f"of {shown(row)}"
+            raise errors.RefusedError(f"{path.name} needs an array '{name}' {shape}. Add it.")
+        feeds[name] = arrays[name] if arrays[name].ndim > rank else arrays[name][None]
+    return feeds
+
+
+def seeded(model: Model, names: Sequence[str]) -> dict[str, tensor.Array]:
+    """Symbolic sizes get the first value that the model accepts."""
+    if any(None in row for row in row_shapes(model).values()):
+        for size in _SYMBOLIC_SIZES:
+            try:
+                run(model, {name: x[:1] for name, x in _drawn(model, size, _FEWEST_ROWS).items()}, names)
+            except errors.RefusedError:
+                continue
+            return _drawn(model, size, _ROWS)
+    return _drawn(model, _SYMBOLIC_SIZES[0], _ROWS)
+
+
+def _drawn(model: Model, symbolic_size: int, most_rows: int) -> dict[str, tensor.Array]:
+    random = np.random.RandomState(0)
+    rows = {name: [n or symbolic_size for n in row] for name, row in row_shapes(model).items()}
+    steps = STEPS if model.state else 1
+    batch = max(_FEWEST_ROWS, min(most_rows // steps, _MOST_NUMBERS // max(map(math.prod, rows.values()))))
+    whole = {
+        name: (steps, batch, *row) if name in model.batched else (steps, *row) for name, row in rows.items()
+    }
+    return {
+        name: _draw(random, model.graph, name, port.dtype, whole[name]) for name, port in model.fed.items()
+    }
+
+
+def _draw(
     random: np.random.RandomState, graph: onnx.GraphProto, name: str, dtype: str, shape: tuple[int, ...]
 ) -> tensor.Array:
     """The graph itself shows an input's range: a table's size, a one-hot's, or a normaliser's statistics."""

@@ -32,6 +32,7 @@ def shown(shape: Sequence[int | None]) -> str:
 class Model(Struct, frozen=True):
     path: Path
     graph: onnx.GraphProto
+    metadata: Mapping[str, str]
     engine: engines.Engine
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
@@ -85,29 +86,26 @@ class Model(Struct, frozen=True):
         return {name: x if x.ndim > 1 else x[:, None] for name, x in results.items()}
 
 
-def gap(a: tensor.Array, b: tensor.Array) -> tensor.Array:
-    """How far apart two results are. Equal infinities have no gap, and unequal integers have at least 1."""
-    with np.errstate(invalid="ignore"):
-        if a.dtype.kind != "f" and b.dtype.kind != "f":
-            return (np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)).astype(
-                np.float64
-            )
-        return np.where(a == b, 0, np.abs(a.astype(np.float64) - b))
-
-
 def load(path: Path, state: Mapping[str, str] | None = None) -> Model:
     """Without `state`, it is told by the ports' names."""
     if not path.is_file():
         raise errors.RefusedError(f"the model {path} does not exist or is not a file. Check the path.")
     check_is_utf8(path)
     with errors.parsing(path.name, "Give an ONNX file that onnxruntime can load."):
-        graph = onnx.ModelProto.FromString(path.read_bytes()).graph
+        proto = onnx.ModelProto.FromString(path.read_bytes())
+        graph, metadata = proto.graph, {entry.key: entry.value for entry in proto.metadata_props}
         stored = {initializer.name for initializer in graph.initializer}
         inputs = {info.name: _port(info) for info in graph.input if info.name not in stored}
         outputs = {info.name: _port(info) for info in graph.output}
         engine = engines.runtime(path)
     return Model(
-        path, graph, engine, inputs, outputs, _named_state(inputs, outputs) if state is None else state
+        path,
+        graph,
+        metadata,
+        engine,
+        inputs,
+        outputs,
+        _named_state(inputs, outputs) if state is None else state,
     )
 
 

@@ -243,6 +243,4 @@ def render(found: Inspection) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(len(row[i]) for row in (header, *rows)) for i in range(len(header))]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]
-    return ["", *lines] if rows else []
+    return ["", *printing.table(header, rows)] if rows else []

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..adapters import errors, files
 from ..adapters.formats.containers import samples_file
-from ..checks import engines
+from ..checks import changes, engines
 from ..release import manifest
 from . import foreign_model
 
@@ -35,9 +35,7 @@ def _run(model: foreign_model.Model, record: manifest.Manifest, folder: Path) ->
     names = [key for key in arrays if key not in model.inputs]
     with errors.parsing(f"{record.model_file} or {name}", "Export again."):
         results = model.run(arrays, names)
-        gaps = {
-            key: foreign_model.gap(results[key], arrays[key].reshape(results[key].shape)) for key in names
-        }
+        gaps = {key: changes.gap(results[key], arrays[key].reshape(results[key].shape)) for key in names}
     checks, failures = record.checks, []
     for key, gap in gaps.items():
         is_float = arrays[key].dtype.kind == "f"  # integers and bools must be equal

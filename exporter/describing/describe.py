@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
+from msgspec.structs import astuple
+
 from ..adapters import ir
 from ..adapters.formats.weights import layers
 from ..adapters.ir import ops
@@ -41,7 +43,7 @@ def conditions(network: ir.Network, batch_size: int | None) -> list[str]:
 
 
 def _slices(port: ir.Port) -> list[manifest.Slice]:
-    return [manifest.Slice(part.name, part.start, part.stop, part.meaning) for part in port.parts]
+    return [manifest.Slice(*astuple(part)) for part in port.parts]
 
 
 def decisions(settled: SettledNetwork) -> list[manifest.Decision]:

@@ -78,7 +78,7 @@ def make(
         opset=built.opset,
         ir_version=built.proto.ir_version,
         options=options.recorded(),
-        metadata=dict(options.metadata),
+        metadata=dict(network.metadata),
         files=written,
         source=_source(policy, read),
         versions={

@@ -21,6 +21,7 @@ _EVIDENCE = {
 # A layer is left out whole if this tensor of it is.
 _MAIN_TENSORS = ("weight", "kernel", "w", "weight_ih_l0", "embedding", "embeddings")
 _MOST_LIMITS = 8
+_FOUND = ("config", "normalizer", "environment")  # files that may have been read unasked
 _PROCESSING = {"inside": "inside the graph", "caller": "you must", "unknown": "the checkpoint cannot tell"}
 
 
@@ -33,7 +34,7 @@ def _lines(record: manifest.Manifest, model: Path | str) -> Iterator[str]:
     yield f"exported {model} ({size:,} bytes): {record.network}"
     source, checks = record.source, record.checks
     used = [] if source.step is None else [_step(source)]
-    used += [f"the {file.role} {file.name}" for file in source.files if file.role in ("config", "normalizer")]
+    used += [f"the {file.role} {file.name}" for file in source.files if file.role in _FOUND]
     if used:
         yield f"read {', '.join(used)}"
     if source.call:
@@ -52,9 +53,11 @@ def _lines(record: manifest.Manifest, model: Path | str) -> Iterator[str]:
     if loss := record.precision_loss:
         changed = "" if loss.actions_changed is None else f", {loss.actions_changed:.1%} of actions changed"
         yield f"loss from {record.dtype} weights: max error {loss.max_abs_error:.1e}{changed}"
-    for port in record.outputs:
+    for port in (*record.inputs, *record.outputs):
         for part in port.slices:
-            yield f"{port.name}[{part.start}:{part.stop}] is {part.name}: {part.meaning}"
+            meaning = "" if part.meaning == part.name else f": {part.meaning}"
+            scale = f", scale {part.scale:g}" if isinstance(part.scale, float) and part.scale != 1 else ""
+            yield f"{port.name}[{part.start}:{part.stop}] is {part.name}{meaning}{scale}"
     for key, label in _PROCESSING.items():
         if steps := getattr(record.processing, key):
             yield f"{label}: {'; '.join(steps)}"

@@ -17,6 +17,7 @@ from ..targets import targets
 from ..targets.shaping import Interface
 from ..targets.sizes import Stated
 from . import privacy, values
+from .metadata import pairs as metadata_pairs
 from .values import as_path as as_path
 
 OPSETS = range(11, 24)
@@ -235,15 +236,18 @@ class Options(Struct, frozen=True):
         _switch("writing", "weights in a file of their own (default: above 256 MiB)", is_negatable=True),
     ] = None
     metadata: Annotated[
-        Mapping[str, str],
+        Mapping[str, object],
         Option(
             "writing",
             "KEY=VALUE",
             "for the model and the manifest; repeatable",
-            values.key_values,
+            metadata_pairs,
             "repeated",
         ),
     ] = field(default_factory=dict)
+    metadata_file: Annotated[
+        Path | None, Option("writing", "FILE", "more metadata, as YAML or JSON", values.as_location)
+    ] = None
     checksums: Annotated[bool, _switch("writing", "also write SHA256SUMS")] = False
     test_vectors: Annotated[bool, _switch("writing", "also write inputs with their expected outputs")] = False
     sign: Annotated[

@@ -43,7 +43,8 @@ class Keywords(ReadingKeywords, total=False):
     portable: bool
     keep_names: bool
     external_data: bool | None
-    metadata: Pairs | None
+    metadata: Mapping[str, object] | Names | None
+    metadata_file: PathLike | None
     checksums: bool
     test_vectors: bool
     sign: PathLike | None

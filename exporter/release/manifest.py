@@ -11,7 +11,7 @@ from typing import Annotated, Any, Final, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from ..adapters import decisions as levels, errors
+from ..adapters import decisions as levels, errors, files as sources
 
 FORMAT: Final = "ckpt2onnx-manifest-v1"
 _LARGEST = 256 << 20
@@ -19,6 +19,7 @@ _SEAL = "content_sha256"
 
 Sha256: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
+Numbers: TypeAlias = float | list[float | None] | None
 
 
 class Written(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Read(Struct, frozen=True):
     """A file that was read, named relative to the checkpoint or by its base name."""
 
     name: str
-    role: Literal["checkpoint", "config", "normalizer", "spec", "samples", "model"]
+    role: sources.Role
     size_bytes: Count
     sha256: Sha256
 
@@ -74,13 +75,21 @@ class Decision(Struct, frozen=True):
     source: str
 
 
-class Slice(Struct, frozen=True):
-    """The columns from `start` up to `stop` of an output that packs several actions."""
+class Slice(Struct, frozen=True, omit_defaults=True):
+    """The columns from `start` up to `stop` of a port that packs several actions or observations.
+
+    The other keys are there if the run's files state them. Each has one number, or one for each of `columns`.
+    """
 
     name: str
     start: Count
     stop: Count
     meaning: str
+    columns: tuple[str, ...] = ()
+    scale: Numbers = None
+    offset: Numbers = None
+    clip_low: Numbers = None
+    clip_high: Numbers = None
 
 
 class Port(Struct, frozen=True):
@@ -186,7 +195,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     opset: Count
     ir_version: Count
     options: dict[str, Any]
-    metadata: dict[str, str]
+    metadata: dict[str, Any]
     files: list[Written]
     source: Source
     versions: dict[str, str]

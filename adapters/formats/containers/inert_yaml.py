@@ -1,5 +1,7 @@
 """YAML in which unknown tags are plain data, and aliases cannot multiply without bound."""
 
+import json
+import re
 from collections.abc import Callable
 
 import yaml
@@ -8,10 +10,14 @@ from ... import limits
 from .checkpoint import Data
 
 _Base: Data = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TAG = "tag:yaml.org,2002:"
 
 
 def load(
-    content: bytes, name: str, table: Callable[[list[tuple[Data, Data]], str], dict[Data, Data]]
+    content: bytes,
+    name: str,
+    table: Callable[[list[tuple[Data, Data]], str], dict[Data, Data]],
+    as_typed: bool,
 ) -> Data:
     """Parse a document. `table` makes a dict of a mapping's own keys and values."""
 
@@ -21,10 +27,15 @@ def load(
             if not getattr(node, "is_flat", False):
                 table(scalars, name)
             node.is_flat = True
+            for scalar in (x for pair in node.value for x in pair) if as_typed else ():
+                if scalar.tag == f"{_TAG}float" and not _is_shortest(scalar.value):
+                    scalar.tag = f"{_TAG}str"  # the version 1.10 is not 1.1, though in a list a gain would be
             super().flatten_mapping(node)
 
     Loader.add_multi_constructor("", _untagged)
-    Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_scalar)
+    Loader.add_constructor(f"{_TAG}timestamp", Loader.construct_scalar)
+    for kind in ("int", "bool") if as_typed else ():
+        Loader.add_constructor(f"{_TAG}{kind}", _as_in_json)
     try:
         _check_size(content, name)
         documents = [document for document in yaml.load_all(content, Loader) if document is not None]
@@ -33,6 +44,14 @@ def load(
     except yaml.YAMLError as error:
         raise ValueError(str(error).replace('in "<byte string>", ', "at ")) from error
     return documents[0] if len(documents) == 1 else documents or None
+
+
+def _is_shortest(number: str) -> bool:
+    return re.fullmatch(r"-?\d+\.\d+", number) is not None and str(float(number)) == number
+
+
+def _as_in_json(loader: Data, node: Data) -> Data:
+    return json.loads(node.value) if re.fullmatch(r"-?(0|[1-9]\d*)|true|false", node.value) else node.value
 
 
 def _untagged(loader: Data, tag: str, node: Data) -> Data:

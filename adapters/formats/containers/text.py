@@ -11,8 +11,8 @@ from .checkpoint import Data
 _LANGUAGES = {".json": "JSON", ".toml": "TOML"}
 
 
-def read(path: Path) -> Data:
-    return parse(Blob.of(path.name, path).small_bytes(), path.name)
+def read(path: Path, *, as_typed: bool = False) -> Data:
+    return parse(Blob.of(path.name, path).small_bytes(), path.name, as_typed=as_typed)
 
 
 def skim(path: Path) -> str:
@@ -20,8 +20,11 @@ def skim(path: Path) -> str:
     return Blob.of(path.name, path).small_bytes().decode("ascii", "ignore").replace("\0", "")
 
 
-def parse(content: bytes, name: str) -> Data:
-    """The data in a document, which is YAML unless its suffix says otherwise. A repeated key must agree."""
+def parse(content: bytes, name: str, *, as_typed: bool = False) -> Data:
+    """The data in a document, which is YAML unless its suffix says otherwise. A repeated key must agree.
+
+    `as_typed` keeps as text what YAML would turn into something that reads differently, such as 010 or no.
+    """
     language = _LANGUAGES.get(Path(name).suffix.lower(), "YAML")
     try:
         if language == "JSON":
@@ -32,7 +35,7 @@ def parse(content: bytes, name: str) -> Data:
             return tomllib.loads(content.decode("utf-8-sig")) or None  # as an empty YAML file gives
         from .inert_yaml import load
 
-        return load(content, name, _table)
+        return load(content, name, _table, as_typed)
     except RecursionError:
         limits.NESTING.check(limits.NESTING.most + 1, name)
     except UnicodeError as error:

@@ -109,7 +109,9 @@ def _looped(step: GraphEnds, schedule: Schedule) -> GraphEnds:
         x: ir.Value, now: ir.Value, signal: ir.Value, spread: ir.Value, *rest: ir.Value
     ) -> list[ir.Value]:
         of_clean, of_other, of_new, *new = rest
-        guess = ir.rebuild([prediction], {start: x, time: views.expand(now, time.shape)}, _settled)[prediction]
+        guess = ir.rebuild([prediction], {start: x, time: views.expand(now, time.shape)}, _settled)[
+            prediction
+        ]
         clean = (x - spread * guess) / signal if schedule.predicts_noise else guess
         noise = guess if schedule.predicts_noise else (x - signal * guess) / spread
         if schedule.clip is not None:

@@ -5,4 +5,5 @@ from adapters.formats.containers import (
     mlagents_run as mlagents_run,
     samples_file as samples_file,
     steps as steps,
+    text as text,
 )

@@ -100,7 +100,10 @@ def edit(path, change):
     ("keys", "settings"),
     [
         ([STATE, TOP, WRIST], {"rename": {"observation.images.front": TOP}}),
-        ([STATE, OBJECTS], {"use_vae": False, "normalization_mapping": modes(ENV="QUANTILES", ACTION="MIN_MAX")}),
+        (
+            [STATE, OBJECTS],
+            {"use_vae": False, "normalization_mapping": modes(ENV="QUANTILES", ACTION="MIN_MAX")},
+        ),
         (
             [STATE, OBJECTS],
             {

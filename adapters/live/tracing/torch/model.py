@@ -186,7 +186,9 @@ class TorchModel:
         recorder = Recorder(self.name, weights, intact, given.wanted)
         for called, rows in (way for call in calls for way in buffers.ways(self.name, *call)):
             try:
-                recording, wired = recorder.record(memory.with_kept_state(self.name, called, rows), rows)
+                # A library's model keeps nothing between calls, and the search takes many of them.
+                stateful = called if self._library else memory.with_kept_state(self.name, called, rows)
+                recording, wired = recorder.record(stateful, rows)
             except RefusedError as error:
                 failures.append(error)
                 continue

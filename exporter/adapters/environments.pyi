@@ -1,0 +1,1 @@
+from adapters.environments import RunFiles as RunFiles, columns as columns, find as find
