@@ -125,7 +125,7 @@ def recognise_policy(source: OpenedSource, options: Options) -> OpenedPolicy:
         normalizer=options.normalizer if isinstance(options.normalizer, Path) else None,
         no_normalizer=isinstance(options.normalizer, str),
         outputs=options.interface.named_outputs,
-        actions=options.actions,
+        actions=options.interface.trained_actions,
         examples_are_stated=bool(options.input),
     )
 

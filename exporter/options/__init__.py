@@ -180,8 +180,8 @@ class Options(Struct, frozen=True):
         str | None,
         Option(
             "writing",
-            "continuous|discrete|N,M",
-            "what the output is, where the checkpoint records no action space",
+            "continuous|discrete|N,M|NAME=KIND:N,...",
+            "what the output is, where the checkpoint records no action space, or the actions that it merges",
             values.action_space,
         ),
     ] = None

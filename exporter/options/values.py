@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from ..adapters import errors, ir
 from ..adapters.ir import activations, dtypes, ops, sizes
 from ..system import urls
+from ..targets import stated_actions
 from ..targets.sizes import Stated
 
 Parser: TypeAlias = Callable[[object, str], object]
@@ -135,7 +136,10 @@ def normalizer(value: object, flag: str) -> object:
 
 
 def action_space(value: object, flag: str) -> str:
-    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).replace(" ", "")
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if stated_actions.named(text):
+        return text
+    text = text.replace(" ", "")
     if not re.fullmatch(r"continuous|discrete|[1-9]\d{0,8}(,[1-9]\d{0,8})*", text, re.ASCII):
         raise errors.RefusedError(
             f"{flag} takes continuous, discrete or the size of each branch, not {value!r:.60}. "

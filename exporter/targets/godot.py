@@ -7,6 +7,14 @@ from ..adapters.ir import spaces
 from ..adapters.ir.formulas import arithmetic, views
 from . import fitting
 
+# Godot's wrappers train such actions as one Box, which no checkpoint tells from an all-continuous one.
+_MAY_BE_MIXED = ir.Note(
+    "unknown",
+    "action",
+    "whether the agent has two-way choices among its continuous actions (if so, the plugin needs them named, "
+    "as in --actions move=continuous:2,jump=discrete:2)",
+)
+
 
 def shape(network: ir.Network) -> ir.Network:
     if network.policy.heads:
@@ -46,6 +54,8 @@ def _packed_actions(network: ir.Network) -> ir.Network:
     if len(network.policy.heads) > 1:
         order = ", ".join(head.name for head in network.policy.heads)
         notes.append(ir.Note("caller", "action", f"keep the agent's action dictionary in the order {order}"))
+    elif not is_mixed and values[0].width > 1 and network.policy.heads[0].name == "action":
+        notes.append(_MAY_BE_MIXED)
     parts = fitting.side_by_side(blocks)
     meaning = "each action's logits or means, side by side" if parts else blocks[0][2]
     output = ir.Port(

@@ -9,6 +9,12 @@ from ..adapters.wiring import merged_actions
 from . import fitting
 
 _VERSIONS = ir.Note("caller", "network", "load it in Schola 1.1 to 2.0; Schola 2.1 needs --target schola-2.1")
+_MAY_BE_MERGED = ir.Note(
+    "unknown",
+    "network",
+    "whether the agent has a Dict of actuators (if so, Unreal needs them named, as in "
+    "--actions move=continuous:2,turn=continuous:1)",
+)
 
 
 def shape(network: ir.Network) -> ir.Network:
@@ -36,6 +42,8 @@ def with_actuators(network: ir.Network, target: str) -> ir.Network:
     heads = network.policy.heads
     if isinstance(merged := heads[0], merged_actions.MergedHead):
         heads = tuple(merged_actions.split(merged, merged.actions))
+    elif merged.name == "action" and len(heads) == 1:
+        network = fitting.noted(network, _MAY_BE_MERGED)
     sensors, actuators = [port.name for port in network.inputs], [head.name for head in heads]
     for name in sensors + actuators:
         if name in sensors and name in actuators:

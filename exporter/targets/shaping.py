@@ -23,6 +23,11 @@ class Interface(Struct, frozen=True):
     actions: str | None = None
 
     @property
+    def trained_actions(self) -> str | None:
+        """What --actions says of the one space that a trainer saw."""
+        return self.actions and stated_actions.as_trained(self.actions)
+
+    @property
     def named_outputs(self) -> tuple[str, ...]:
         """Those of --outputs, and `action` if another option calls for it."""
         is_implied = self.actions or (self.target and targets.TARGETS[self.target].needs_actions)

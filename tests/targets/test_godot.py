@@ -67,6 +67,45 @@ def test_means_among_choices_are_followed_by_a_block_to_skip(export):
     assert not packed[:, 11:].any()
 
 
+def as_the_plugin_reads(row, actions):
+    """The plugin's rule for actions that are not all continuous."""
+    read, start = [], 0
+    for kind, size in actions:
+        block = row[start : start + size]
+        read += [block.argmax()] if kind == "discrete" else list(block.clip(-1, 1))
+        start += size if kind == "discrete" else 2 * size
+    assert start == len(row)
+    return read
+
+
+@pytest.mark.parametrize("kind", [PPO, SAC])
+def test_two_way_choices_that_were_trained_in_a_box(kind, home, export):
+    model, path = saved_agent(home, kind, box(5), box(5, low=-1, high=1))
+    actions = [("discrete", 2), ("continuous", 2), ("discrete", 2), ("continuous", 1)]
+    stated = "jump=discrete:2,move=continuous:2, fire = discrete:2,turn=continuous:1"
+    observations, feeds = draw(model.observation_space, 64)
+    exported, wanted = export(path, target="godot", actions=stated), predicted(model, observations)
+    wanted[:, [0, 3]] = wanted[:, [0, 3]] > 0
+    assert set(wanted[:, [0, 3]].ravel()) == {0, 1}
+    assert_close(np.array([as_the_plugin_reads(row, actions) for row in output(exported, feeds)]), wanted)
+    assert "--actions" not in str(exported.manifest["processing"])
+    assert "--actions move=continuous:2" in str(export(path, target="godot").manifest["processing"])
+
+
+@pytest.mark.parametrize(
+    ("stated", "cause"),
+    [
+        ("move=continuous:2", "do not merge into the Box(-1, 1, [3])"),
+        ("move=continuous:2,gear=discrete:3", "gear (Discrete(3))"),
+        ("move=continuous:2,move=discrete:2", "each name once"),
+        ("move=2,jump=discrete:2", "continuous:N"),
+        ("obs=continuous:3", "already has a port called 'obs'"),
+    ],
+)
+def test_named_actions_that_do_not_fit_are_refused(stated, cause, home, refused):
+    refused(saved_agent(home, PPO, box(5), UNIT)[1], cause, target="godot", actions=stated)
+
+
 def test_what_the_plugin_cannot_run_is_refused(refused):
     refused(case("rslrl-v3-lstm")[0], "recurrent", target="godot")
     refused(case("rslrl-v3-normalized")[0], "one file", target="godot", external_data=True)

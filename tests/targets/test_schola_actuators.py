@@ -63,6 +63,25 @@ def test_the_older_target_gives_each_actuators_logits(home, export):
     assert_close(np.stack([each.argmax(1) for each in logits], 1), predicted(model, observations))
 
 
+@pytest.mark.parametrize(
+    ("merged", "stated", "places"),
+    [
+        (MERGED_BOX, "Left Arm=continuous:1,move=continuous:2", np.s_[:1, 1:]),
+        (MERGED_CHOICES, "gear=discrete:3,buttons=discrete:2x4x5", np.s_[0, 1:]),
+        (spaces.MultiBinary(3), "lights=binary:2,horn=binary:1", np.s_[:2, 2:]),
+    ],
+)
+def test_a_zip_from_along_the_way_needs_the_actuators_named(merged, stated, places, home, export):
+    model, path = saved_agent(home, PPO, box(5), merged)
+    observations, feeds = draw(model.observation_space)
+    assert "--actions" in str(export(path, target="schola-2.1").manifest["processing"])
+    for target in ("schola-2.1", None):
+        results = export(path, target=target, actions=stated).run(feeds)
+        assert list(results) == [item.partition("=")[0] for item in stated.split(",")]
+        for got, place in zip(results.values(), places, strict=True):
+            assert_close(got.astype(np.float32), predicted(model, observations)[..., place])
+
+
 def test_without_the_target_the_action_is_the_librarys(home, export):
     model, path = saved(home, PPO, BOXES, MERGED_BOX)
     observations, feeds = draw(model.observation_space)

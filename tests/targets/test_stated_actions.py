@@ -8,7 +8,7 @@ from stable_baselines3 import PPO, SAC
 from torch import nn
 
 from tests.envs import box
-from tests.support import assert_close, rows
+from tests.support import CARTPOLE, assert_close, rows
 from tests.targets.agents import predicted, saved_agent
 from tests.torch_models import answer, mlp, pickled, saved
 from tests.trainers.test_cleanrl import Actor
@@ -88,3 +88,12 @@ def test_a_policy_saved_alone_is_whole_for_a_target(kind, home, export):
 def test_schola_asks_for_an_open_size(home, refused):
     module = nn.Sequential(nn.Conv2d(2, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
     refused(pickled(module, home), "--input obs=2,N,N", target="schola", actions="discrete")
+
+
+def test_named_actions_of_a_network_that_records_no_space(export):
+    obs = rows(8, 4)
+    logits = export(CARTPOLE)(obs)
+    results = export(CARTPOLE, actions="push=continuous:1,brake=discrete:2").run(obs)
+    assert_close(results["push"], logits[:, :1])
+    assert_close(results["brake"], logits[:, 1:] > 0)
+    assert_close(export(CARTPOLE, actions="side=discrete:2").run(obs)["side"], logits.argmax(1))
