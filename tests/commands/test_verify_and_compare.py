@@ -106,13 +106,9 @@ def test_compare_measures_differences_and_changed_actions(home, export):
     old, new = (export(saved(module, home)).path for module in modules)
     np.savez(home / "x.npz", obs=x)
     before, after = (answer(module, x).numpy() for module in modules)
-    assert exporter.compare(old, new, samples=home / "x.npz")["outputs"]["logits"] == pytest.approx(
-        {
-            "max_abs_difference": np.abs(before - after).max(),
-            "actions_changed": (before.argmax(1) != after.argmax(1)).mean(),
-        },
-        rel=1e-5,
-    )
+    found = exporter.compare(old, new, samples=home / "x.npz")["outputs"]["logits"]
+    assert found["max_abs_difference"] == pytest.approx(np.abs(before - after).max(), rel=1e-5)
+    assert found["actions_changed"] == (before.argmax(1) != after.argmax(1)).mean()
     statuses = [
         main(["compare", str(old), str(other), *flags])
         for other in (old, new)
