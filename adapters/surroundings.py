@@ -1,6 +1,5 @@
 """Statistics that were saved beside a model, which show that training did something round the network."""
 
-import os
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from .decisions import assume
 from .errors import RefusedError, listing
-from .files import Files
+from .files import Files, folders
 from .formats.containers import detect
 from .formats.containers.checkpoint import Checkpoint
 from .formats.weights import names
@@ -82,12 +81,17 @@ def _files_beside(checkpoint: Checkpoint, read: Files) -> list[str]:
         return []
     is_bundle = checkpoint.path.is_dir() and checkpoint.format in ("safetensors", "torch")
     folder = checkpoint.path if is_bundle else checkpoint.path.parent
+    taken = {checkpoint.path.name, *(file.name for file in read.seen.values() if file.role == "normalizer")}
+    return [name for name in _statistics_in(folder) if name not in taken]
+
+
+@folders.once_in_a_batch
+def _statistics_in(folder: Path) -> list[str]:
     try:
-        found = [name for name in os.listdir(folder) if names.is_statistics_file(name)]  # noqa: PTH208
+        found = [path for path in folders.entries(folder) if names.is_statistics_file(path.name)]
     except OSError:
         return []
-    taken = {checkpoint.path.name, *(file.name for file in read.seen.values() if file.role == "normalizer")}
-    return sorted(x for x in found if x not in taken and not _changes_nothing(folder / x))
+    return [path.name for path in found if not _changes_nothing(path)]
 
 
 def _changes_nothing(path: Path) -> bool:

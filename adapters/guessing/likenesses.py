@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..files import folders
 from ..formats.containers.checkpoint import Data, dig, natural
 from ..formats.weights.layers import Weights, parent
 from ..formats.weights.names import last_part
@@ -116,9 +117,14 @@ def keras_layers(weights: Weights) -> list[str]:
     return sorted(paths, key=natural) if weights.order == "none" else paths
 
 
+@folders.once_in_a_batch
+def _json_files(folder: Path) -> list[Path]:
+    return folders.matching(folder, "*.json")[:_MOST_JSON_FILES]
+
+
 def _architectures(folder: Path) -> Iterator[Source]:
     """What Keras's `to_json` wrote beside the weights, as the calls that would make its layers."""
-    for path in sorted(folder.glob("*.json"))[:_MOST_JSON_FILES]:
+    for path in _json_files(folder):
         try:
             if not path.is_file() or path.stat().st_size > _MOST_JSON_BYTES:
                 continue

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ..files.folders import is_clutter, once_in_a_batch
 from ..lifting import files
 
 # These bounds keep the search under 0.3 s. The nearest files come first, so it is far ones that are missed.
@@ -38,7 +39,7 @@ class Nearby:
         self.folder = Path(os.path.abspath(checkpoint)).parent
         self._contents: list[tuple[Path, int, bytes]] = []
         room = _MOST_READ_BYTES
-        for path, distance in [(checkpoint, 0)] if is_alone else islice(_files(self.folder), _MOST_FILES):
+        for path, distance in [(checkpoint, 0)] if is_alone else _nearest_files(self.folder):
             with suppress(OSError):  # what cannot be read says nothing of the model
                 if (size := path.stat().st_size) <= room:
                     room -= size
@@ -80,6 +81,11 @@ def _parsed(code: str, is_whole: bool = True) -> list[ast.stmt]:
         return [statement for block in blocks for statement in _parsed(block, is_whole=False)]
 
 
+@once_in_a_batch
+def _nearest_files(folder: Path) -> list[tuple[Path, int]]:
+    return list(islice(_files(folder), _MOST_FILES))
+
+
 def _files(folder: Path) -> Iterator[tuple[Path, int]]:
     """The files of the folder's git work tree. Without one, those below the folder and in its parent."""
     root = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
@@ -104,7 +110,7 @@ def _listing(folder: Path) -> tuple[list[str], list[str]]:
     """The names in a folder, and those of them that are folders. Links to folders are not entered."""
     try:
         with os.scandir(folder) as found:
-            entries = list(found)
+            entries = [entry for entry in found if not is_clutter(entry.name)]
         return [x.name for x in entries], [x.name for x in entries if x.is_dir(follow_symlinks=False)]
     except OSError:
         return [], []

@@ -13,7 +13,7 @@ from .. import limits
 from ..errors import RefusedError, parsing, suggestion
 from ..files import Files
 from ..formats.containers import text
-from ..formats.containers.checkpoint import Data, leaves
+from ..formats.containers.checkpoint import Data, Keys, leaves
 from ..ir import activations
 from . import upgrade, vocabulary
 from .document import VERSION, Entry, Spec
@@ -23,6 +23,7 @@ BLANK = "FILL_IN"
 # The keys that only the spec of a traced model has.
 _TRACED = ("hyperparameters", "ties", "fixed", "code", "tensors")
 _COMMON = ("op", "name", "weights", "from", "activation")
+_NAMING = frozenset({"name", "weights", "from"})
 _SEE = "See docs/spec.md."
 _DIGEST = re.compile(rb"""(digest"?: "?)(sha256:[0-9a-f]{64})?("?\s*}?\s*)\Z""")
 _GUESS_COMMENT = b"# This is a guess."  # how a spec without `written_by` says so
@@ -83,7 +84,7 @@ def _parse(path: Path) -> Spec:
     for keys, value in leaves(data, path.name):
         if value == "" and keys[-1] == "activation":
             raise RefusedError(f"{path.name} has an empty `activation`. Name one, or delete the key.")
-        if value == BLANK or (isinstance(value, list) and BLANK in value):
+        if (value == BLANK or (isinstance(value, list) and BLANK in value)) and _may_be_blank(keys):
             place = re.sub(r"\.(\d+)", r"[\1]", ".".join(keys))
             raise RefusedError(
                 f"{path.name}, at {place}: {BLANK} is still there. Copy the value from the model's code."
@@ -108,6 +109,13 @@ def _parse(path: Path) -> Spec:
         if problem := _problem(entry, f"layers[{index}]", written.version):
             raise RefusedError(f"{path.name}, {problem}")
     return written
+
+
+def _may_be_blank(keys: Keys) -> bool:
+    """Elsewhere a draft has the model's own names, and a layer may have any."""
+    if keys[0] == "layers":
+        return _NAMING.isdisjoint(keys[2:3])
+    return keys[0] == "inputs"
 
 
 def _folded(layer: dict[str, Data]) -> dict[str, Data]:
@@ -204,7 +212,9 @@ def _yaml_lines(data: Data) -> Iterator[str]:
     import yaml
 
     def flow(value: Data) -> str:
-        style = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True, "width": 1 << 30}
+        # PyYAML takes U+0085 and its like for line breaks, unless it has to escape them.
+        is_plain = json.dumps(value, ensure_ascii=False).isprintable()
+        style = {"default_flow_style": True, "sort_keys": False, "allow_unicode": is_plain, "width": 1 << 30}
         return str(yaml.safe_dump(value, **style)).strip()  # type: ignore[call-overload]
 
     for key, value in data.items():

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from adapters import (
         decisions as decisions,
         errors as errors,
-        files as files,
         limits as limits,
         live as live,
         printing as printing,

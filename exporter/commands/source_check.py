@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct, field
 
 from ..adapters import errors, files
+from ..adapters.files import folders
 from ..release import manifest
 from ..system.hashing import Digest, source_digest
 from .integrity import file_differences, inside
@@ -92,8 +93,8 @@ def _was_an_option(file: manifest.Read, record: manifest.Manifest) -> bool:
     return any(str(value).partition(":")[0] == file.name for value in record.options.values())
 
 
-def _look_for(file: manifest.Read, folders: Sequence[Path], found: Findings) -> None:
-    namesakes = [folder / file.name for folder in folders if files.is_safe_name(file.name)]
+def _look_for(file: manifest.Read, places: Sequence[Path], found: Findings) -> None:
+    namesakes = [folder / file.name for folder in places if files.is_safe_name(file.name)]
     namesakes = [path for path in namesakes if _is_readable(path)]
     if any(not list(file_differences(_digest(file), path)) for path in namesakes):
         found.matched.append(file)
@@ -117,18 +118,18 @@ def _is_readable(path: Path) -> bool:
 
 
 def _subfolders(checkpoint: Path) -> list[Path]:
-    return sorted((checkpoint if checkpoint.is_dir() else checkpoint.parent).glob("*/"))
+    return folders.matching(checkpoint if checkpoint.is_dir() else checkpoint.parent, "*/")
 
 
 def _folders_near(checkpoint: Path, step_folder: str | None) -> list[Path]:
     """The places where an export finds files by itself, nearest first."""
     own = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    folders = [own / step_folder] if step_folder and files.is_safe_name(step_folder) else []
+    near = [own / step_folder] if step_folder and files.is_safe_name(step_folder) else []
     # rl-zoo keeps a run's settings and statistics in a folder named after the environment.
-    folders += [own / checkpoint.stem, *sorted(path.parent for path in own.glob("*/args.yml"))]
+    near += [own / checkpoint.stem, *(path.parent for path in folders.matching(own, "*/args.yml"))]
     for level in (own, *own.parents[:_LEVELS_UP]):
-        folders += [level / name for name in _SETTINGS_FOLDERS]
-    return list(dict.fromkeys(folders))
+        near += [level / name for name in _SETTINGS_FOLDERS]
+    return list(dict.fromkeys(near))
 
 
 def _checkpoint_differences(record: manifest.Manifest, checkpoint: Path) -> Iterator[str]:
@@ -146,6 +147,8 @@ def _checkpoint_differences(record: manifest.Manifest, checkpoint: Path) -> Iter
     if checkpoint.is_file() and len(listed) == 1:
         yield from (f"the source {text}" for text in file_differences(listed[0], checkpoint))
         return
+    if source.folder is not None:  # releases 0.1.0 and 0.2.0 listed these too
+        listed = [file for file in listed if not folders.is_clutter(file.name)] or listed
     layout = max(
         _layouts(source, listed, checkpoint),
         key=lambda layout: sum(layout.path(file.name).is_file() for file in listed),
@@ -154,7 +157,7 @@ def _checkpoint_differences(record: manifest.Manifest, checkpoint: Path) -> Iter
         yield from (f"the source's {text}" for text in file_differences(file, layout.path(file.name)))
     if source.folder is not None:
         expected = {layout.path(file.name) for file in listed}
-        for path in files.below(layout.path(source.folder)):
+        for path in folders.below(layout.path(source.folder)):
             if path not in expected:
                 yield f"the source has an extra file, {path.relative_to(layout.root).as_posix()}"
 
@@ -169,6 +172,6 @@ def _layouts(source: manifest.Source, listed: Sequence[Digest], checkpoint: Path
         if all(holder.is_relative_to(prefix) for holder in holders):
             yield _Layout(root, str(prefix))
     if source.step is not None:  # shards are listed by their names within the step's folder
-        for folder in sorted(root.iterdir()):
+        for folder in folders.entries(root):
             if folder.is_dir() and re.search(rf"(?<!\d)0*{source.step}(?!\d)", folder.name):
                 yield _Layout(folder)

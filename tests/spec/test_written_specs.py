@@ -1,5 +1,6 @@
 """A spec that `inspect` wrote stays what it was: a guess, whole, and true to its checkpoint."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -93,3 +94,13 @@ def test_only_an_unedited_spec_is_replaced(home, name):
     assert "relu" in spec.read_text()
     with pytest.raises(exporter.RefusedError, match="an input"):
         exporter.inspect(path, write_spec=path, force=True)
+
+
+@pytest.mark.parametrize("suffix", [".yaml", ".json"])
+@pytest.mark.parametrize("name", ["FILL_IN", "a\x85b", "a\u2028b", "é\ufeff"])
+def test_a_layer_may_have_any_name(name, suffix, home, export):
+    np.savez(path := home / "m.npz", **{f"{name}/kernel": np.eye(3), "out/kernel": np.ones((3, 2))})
+    exporter.inspect(path, activation="tanh", write_spec=home / f"spec{suffix}")
+    assert (
+        export(path, spec=home / f"spec{suffix}", guess=True).sha256 == export(path, activation="tanh").sha256
+    )

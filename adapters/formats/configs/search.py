@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from ...decisions import Basis
 from ...errors import RefusedError, listing, parsing
 from ...files import Files
+from ...files.folders import entries, once_in_a_batch
 from ...ir import activations
 from ...ir.tensor import Tensor
 from ..containers import text
@@ -137,18 +139,32 @@ def folders(checkpoint: Path) -> list[Path]:
 
 def candidates(folder: Path, checkpoint: Path) -> Iterator[tuple[Path, bool]]:
     """The files that may be its config, going by names and sizes, each with whether it is a stray."""
-    try:
-        names = set(os.listdir(folder))  # noqa: PTH208
-    except OSError:
-        return
-    for path in sorted(folder / name for name in names if name.lower().endswith(_SUFFIXES)):
-        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises in a closed folder)
-            continue
+    unclaimed, by_owner = _settings_in(folder, checkpoint.suffix)
+    own = {path for name in ties.own_names(checkpoint) for path in by_owner.get(name, ())}
+    for path in sorted(unclaimed | own):
         if ties.has_own_name(path, checkpoint):
             yield path, False
-        elif not ties.has_anothers_name(path, checkpoint, names) and path.stat().st_size <= _LARGEST_STRAY:
+        elif path in unclaimed and path.stat().st_size <= _LARGEST_STRAY:
             yield path, True
     yield from ((folder / name, False) for name in LAYOUTS if os.path.isfile(folder / name))  # noqa: PTH113
+
+
+@once_in_a_batch
+def _settings_in(folder: Path, suffix: str) -> tuple[set[Path], dict[str, list[Path]]]:
+    """The files that any checkpoint with this suffix may use, and the others by whose name they have."""
+    unclaimed, by_owner = set(), defaultdict(list)
+    try:
+        names = {path.name for path in entries(folder)}
+    except OSError:
+        names = set()
+    for path in (folder / name for name in names if name.lower().endswith(_SUFFIXES)):
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises in a closed folder)
+            continue
+        if ties.has_standard_name(path) or not ties.has_anothers_name(path, suffix, names):
+            unclaimed.add(path)
+        for owner in ties.owners(path):
+            by_owner[owner].append(path)
+    return unclaimed, by_owner
 
 
 def _read_all(

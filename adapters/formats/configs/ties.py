@@ -22,25 +22,40 @@ _LOG_OR_SWEEP = (
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".msgpack", ".npz", ".pkl", ".h5", ".keras")
 
 
+def owners(config: Path) -> set[str]:
+    """The names that a config may be named after: ppo_config.yaml may be that of ppo."""
+    return {config.stem, re.sub(r"[_.-](config|cfg|hparams|params|args)$", "", config.stem)}
+
+
+def own_names(checkpoint: Path) -> set[str]:
+    """The checkpoint's, its series' and its run's."""
+    series = re.sub(r"[_.-](\d+(_steps)?|best|final|last|latest)$", "", checkpoint.stem)
+    return {checkpoint.stem, checkpoint.name, series, checkpoint.parent.name}
+
+
 def is_named_after(config: Path, checkpoint: Path) -> bool:
     """Whether this is ppo.yaml, ppo.pt.yaml or ppo_config.yaml for ppo.pt."""
-    stem = re.sub(r"[_.-](config|cfg|hparams|params|args)$", "", config.stem)
-    return bool({config.stem, stem} & {checkpoint.stem, checkpoint.name})
+    return bool(owners(config) & {checkpoint.stem, checkpoint.name})
+
+
+def has_standard_name(config: Path) -> bool:
+    return re.fullmatch(_STANDARD, config.stem, re.IGNORECASE) is not None
 
 
 def has_own_name(config: Path, checkpoint: Path) -> bool:
     """Whether the name is a standard one, the checkpoint's, its series' or its run's."""
-    if is_named_after(config, checkpoint) or re.fullmatch(_STANDARD, config.stem, re.IGNORECASE):
-        return True
-    series = re.sub(r"[_.-](\d+(_steps)?|best|final|last|latest)$", "", checkpoint.stem)
-    return config.stem in (series, checkpoint.parent.name)
+    return (
+        is_named_after(config, checkpoint)
+        or has_standard_name(config)
+        or config.stem in own_names(checkpoint)
+    )
 
 
-def has_anothers_name(config: Path, checkpoint: Path, neighbours: Collection[str]) -> bool:
+def has_anothers_name(config: Path, checkpoint_suffix: str, neighbours: Collection[str]) -> bool:
     """Whether the name is a tool's, a log's, a sweep's, or that of another checkpoint beside it."""
     if re.fullmatch(f"{_TOOLS}|{_LOG_OR_SWEEP}", config.stem, re.IGNORECASE):
         return True
-    suffixes = {*_CHECKPOINT_SUFFIXES, checkpoint.suffix} - {""}
+    suffixes = {*_CHECKPOINT_SUFFIXES, checkpoint_suffix} - {""}
     return any(config.stem + suffix in neighbours for suffix in suffixes)
 
 

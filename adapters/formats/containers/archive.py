@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ... import limits
 from ...errors import RefusedError
-from ...files import is_safe_name
+from ...files import folders, is_safe_name
 from .blob import Blob
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -38,6 +38,10 @@ class Archive:
                     f"{blob.name} has a member '{name}' whose name leads outside the archive. No framework "
                     "writes that; get the checkpoint from a source that you trust."
                 )
+        for name in list(filter(folders.is_clutter, self._members)):
+            # JAX's name for a private attribute, such as `._scale`, may be the key of an array in an .npz.
+            if not (name.endswith(".npy") and self.member(name).head(6) == b"\x93NUMPY"):
+                del self._members[name]
 
     def _check_directory(self, members: list[zipfile.ZipInfo]) -> None:
         """zipfile takes the last directory that it finds, and as many entries as it can parse there."""

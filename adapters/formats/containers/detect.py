@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ...errors import COPY_AGAIN, RefusedError, listing, parsing
 from ...files import Files
+from ...files.folders import entries, matching, once_in_a_batch
 from . import mlagents_run, pretrained, steps, unread
 from .blob import Blob
 from .checkpoint import Checkpoint
@@ -80,7 +81,7 @@ def open_checkpoint(
         if root.is_dir() and mlagents_run.behaviors(root):
             return mlagents_run.read(root, step, lambda file: _open_file(file, root, files, loader))
         chosen = choose(root, step)
-        numbers = tuple(dict.fromkeys(each.number for each in _run_steps(root)))
+        numbers = tuple(run_at(root).by_number)
         number = step_of(chosen) if numbers else None
         if chosen.is_dir():
             chosen = pretrained.of_a_step(chosen)
@@ -94,8 +95,8 @@ def open_checkpoint(
 
 def choose(root: Path, step: int | None) -> Path:
     """The file or folder that is read: the root itself, or one step of it."""
-    if found := _run_steps(root):
-        return steps.choose(root, found, step).path
+    if (run := run_at(root)).steps:
+        return steps.choose(run, step).path
     if step is not None and step_of(root) != step:
         raise RefusedError(f"{root.name} is one checkpoint, not a run with steps. Leave --step out.")
     return _only_best(root) or root
@@ -105,7 +106,7 @@ def _only_best(root: Path) -> Path | None:
     """A run of rl_games that saved no epoch has only its best policy, in nn/<name>.pth."""
     if not root.is_dir() or _holds_weights(root):
         return None
-    found = list((root if root.name == "nn" else root / "nn").glob("*.pth"))
+    found = matching(root if root.name == "nn" else root / "nn", "*.pth")
     return found[0] if len(found) == 1 else None
 
 
@@ -116,16 +117,16 @@ def run_members(path: Path) -> list[Member]:
     """
     try:
         with parsing(path.name):
-            found = _run_steps(path)
-            others = [other for step in steps.series(found) for other in steps.unnumbered(path, step.path)]
+            run = run_at(path)
+            others = [other for step in run.series for other in steps.unnumbered(path, step.path)]
     except RefusedError:
         return []
     paths = list(dict.fromkeys(others))
     members = []
-    if len({step.number for step in found}) == len(found) and len(steps.series(found)) == 1:
-        members = [Member(str(step.number), path, step.number) for step in found]
+    if len(run.by_number) == len(run.steps) and len(run.series) == 1:
+        members = [Member(str(step.number), path, step.number) for step in run.steps]
     else:
-        paths = [*(step.path for step in found), *paths]
+        paths = [*(step.path for step in run.steps), *paths]
     names = [each.stem if each.is_file() else each.name for each in paths]
     for index, each in enumerate(paths):
         if each.parent != path and steps.is_final_folder(each.parent) and each.stem != each.parent.name:
@@ -135,13 +136,18 @@ def run_members(path: Path) -> list[Member]:
     return [*members, *(Member(name, each, None) for name, each in zip(names, paths, strict=True))]
 
 
+@once_in_a_batch
+def run_at(path: Path) -> steps.Run:
+    """The steps of a run's folder. Anything that is one checkpoint has none."""
+    return steps.run_of(path, _run_steps(path))
+
+
 def _run_steps(path: Path) -> list[Step]:
-    """The steps of a run's folder; empty for anything that is one checkpoint."""
     if not path.is_dir() or is_orbax_tree(path) or _is_rllib(path):
         return []
     if behaviors := mlagents_run.behaviors(path):
         return steps.find_steps(behaviors[0]) if len(behaviors) == 1 else []
-    is_one_step = (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("*.index.json"))
+    is_one_step = (path / "_CHECKPOINT_METADATA").exists() or matching(path, "*.index.json")
     if is_one_step or (path / pretrained.MODULES).exists():
         return []
     found = steps.find_steps(path)
@@ -154,12 +160,12 @@ def _run_steps(path: Path) -> list[Step]:
 
 
 def _holds_weights(folder: Path) -> bool:
-    return is_read_whole(folder) or any(folder.glob("*.safetensors"))
+    return is_read_whole(folder) or bool(matching(folder, "*.safetensors"))
 
 
 def is_read_whole(folder: Path) -> bool:
     """Whether a folder is one checkpoint, of which every file counts."""
-    return _is_rllib(folder) or is_orbax_tree(folder) or any(map(is_orbax_tree, folder.iterdir()))
+    return _is_rllib(folder) or is_orbax_tree(folder) or any(map(is_orbax_tree, entries(folder)))
 
 
 def _is_rllib(folder: Path) -> bool:
@@ -199,7 +205,7 @@ def _read_folder(
             "Wait for it, or use an earlier step."
         )
     open_file = partial(_open_file, root=root, files=files, loader=None)
-    if indexes := sorted(folder.glob("*.safetensors.index.json")):
+    if indexes := matching(folder, "*.safetensors.index.json"):
         shards = _reader("safetensors_file", "read_shards")(indexes[0], files)
         return pretrained.with_modules(shards, folder, open_file)
     if weights := pretrained.weights_in(folder):
@@ -209,11 +215,11 @@ def _read_folder(
         if _is_rllib(folder):
             return _reader("rllib_folder", "read")(folder)
         return loader(folder) if loader else _reader("orbax", "read")(folder, stored)
-    if len(lone := sorted(folder.glob("*.safetensors"))) == 1:
+    if len(lone := matching(folder, "*.safetensors")) == 1:
         return open_blob(Blob.of(lone[0].name, files.add_inside(lone[0], root).path))
     if kind := unread.of_folder(folder):
         raise kind.refusal(folder.name)
-    inside = listing(sorted(path.name for path in folder.iterdir()))
+    inside = listing(path.name for path in entries(folder))
     raise RefusedError(
         f"the folder {folder.name} is no checkpoint, or an incomplete one (it holds {inside}). "
         "Point --checkpoint at the file or folder that the trainer saved."

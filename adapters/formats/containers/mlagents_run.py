@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import RefusedError, listing
+from ...files.folders import entries, matching, once_in_a_batch
 from ...ir.tensor import Tensor
 from .blob import Blob
 from .checkpoint import Checkpoint, Data, Extras, Format, dig
@@ -15,7 +16,7 @@ _LATEST = "checkpoint.pt"
 def behaviors(folder: Path) -> list[Path]:
     """The behaviors' folders of a run, or the folder itself if it is one behavior's. Otherwise none."""
     if _is_run(folder):
-        return [path for path in sorted(folder.iterdir()) if _has_checkpoint(path)]
+        return [path for path in entries(folder) if _has_checkpoint(path)]
     return [folder] if _has_checkpoint(folder) and _is_run(folder.parent) else []
 
 
@@ -28,9 +29,10 @@ def _has_checkpoint(folder: Path) -> bool:
     return (folder / _LATEST).is_file() or bool(steps(folder))
 
 
+@once_in_a_batch
 def steps(behavior: Path) -> dict[int, Path]:
     """The files named <Behavior>-<step>.pt, in ascending order."""
-    numbers = {path: path.stem.removeprefix(f"{behavior.name}-") for path in behavior.glob("*-*.pt")}
+    numbers = {path: path.stem.removeprefix(f"{behavior.name}-") for path in matching(behavior, "*-*.pt")}
     return dict(sorted((int(text), path) for path, text in numbers.items() if text.isdecimal()))
 
 

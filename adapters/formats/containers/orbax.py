@@ -9,7 +9,7 @@ import tensorstore
 
 from ... import limits
 from ...errors import RefusedError
-from ...files import is_safe_name
+from ...files import folders, is_safe_name
 from ...ir.tensor import Array, Tensor
 from . import flax_msgpack, unread
 from .blob import Blob
@@ -32,11 +32,11 @@ def read(folder: Path, stored: int) -> Checkpoint:
 
 def read_items(folder: Path, read_tree: Callable[[Path], Data]) -> Checkpoint:
     """A step is a tree, or a folder of items that are trees or JSON."""
-    extras = Extras(settings={x.name: _json(x) for x in sorted(folder.glob("*_network_config.json"))})
+    extras = Extras(settings={x.name: _json(x) for x in folders.matching(folder, "*_network_config.json")})
     if is_orbax_tree(folder):
         return Checkpoint(folder.name, "orbax", read_tree(folder), extras=extras)
     items = {}
-    for item in sorted(folder.iterdir()):
+    for item in folders.entries(folder):
         if is_orbax_tree(item):
             items[item.name] = read_tree(item)
         elif (item / "metadata").is_file():
@@ -81,7 +81,7 @@ class _Tree:
                 entries[keys] = _PLACEHOLDER + ".".join(keys)
         limits.ENTRIES.check(len(entries), self._folder.name)
         opening = {
-            keys: self._open(leaf.removeprefix(_PLACEHOLDER), metadata.get("use_zarr3", False))
+            keys: self._open(leaf.removeprefix(_PLACEHOLDER), metadata)
             for keys, leaf in entries.items()
             if isinstance(leaf, str) and leaf.startswith(_PLACEHOLDER)
         }
@@ -95,7 +95,7 @@ class _Tree:
             branch[keys[-1]] = self._tensor(".".join(keys), opening[keys]) if keys in opening else leaf
         return tree
 
-    def _open(self, name: str, is_zarr3: bool) -> Data:
+    def _open(self, name: str, metadata: Data) -> Data:
         if not is_safe_name(name):
             raise RefusedError(
                 f"the leaf '{name}' of {self._folder.name} has a name that leads outside the checkpoint. "
@@ -106,8 +106,11 @@ class _Tree:
             store = {"driver": "ocdbt", "base": base, "path": f"{name}/"}
         else:
             store = {"driver": "file", "path": f"{base['path']}{name}/"}
-        # Without the last flag tensorstore reads a lost chunk as zeros.
-        spec = {"driver": "zarr3" if is_zarr3 else "zarr", "kvstore": store, "fill_missing_data_reads": False}
+        is_zarr3 = metadata.get("use_zarr3", False)
+        # An older Orbax left a chunk of zeros out of zarr 3. In any other checkpoint such a chunk is lost.
+        omits_zeros = is_zarr3 and not metadata.get("store_array_data_equal_to_fill_value")
+        driver = "zarr3" if is_zarr3 else "zarr"
+        spec = {"driver": driver, "kvstore": store, "fill_missing_data_reads": bool(omits_zeros)}
         return tensorstore.open(spec, read=True, context=self._context)
 
     def _tensor(self, name: str, opening: Data) -> Tensor:

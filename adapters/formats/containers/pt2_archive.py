@@ -18,6 +18,11 @@ DTYPES = {
     33: "float8_e8m0fnu",
 }  # fmt: skip
 _SAVE_AGAIN = "Export the model again with torch 2.9 or newer, or give its weights with --model."
+_CONFIG_BYTES = limits.Limit(
+    "bytes in a list of tensors",
+    limits.TEXT_BYTES.most,
+    "Save the program again. If the model has so many tensors, stack them or export it in parts.",
+)
 
 
 def read(archive: Archive) -> Checkpoint:
@@ -36,7 +41,7 @@ def read(archive: Archive) -> Checkpoint:
     model = models[0].rpartition("/")[2].removesuffix(".json") if models else "model"
     if f"{top}data/weights/{model}_weights_config.json" not in archive:
         raise RefusedError(f"{archive.name} is in the .pt2 layout of torch 2.8 or older. {_SAVE_AGAIN}")
-    program = _json(archive, f"{top}models/{model}.json")
+    program = _json(archive, f"{top}models/{model}.json", limits.GRAPH_BYTES)
     version = program["schema_version"]
     if version["major"] != _SCHEMA:
         raise RefusedError(
@@ -47,15 +52,16 @@ def read(archive: Archive) -> Checkpoint:
     tree = {}
     for kind in ("weights", "constants"):
         folder = f"{top}data/{kind}/"
-        for name, record in _json(archive, f"{folder}{model}_{kind}_config.json")["config"].items():
+        for name, record in _json(archive, f"{folder}{model}_{kind}_config.json", _CONFIG_BYTES)[
+            "config"
+        ].items():
             tree[name] = _tensor(archive, folder, name, record, is_big_endian)
     return Checkpoint(archive.name, "torch.export", tree, ordered=True, extras=Extras(program=program))
 
 
-def _json(archive: Archive, name: str) -> Data:
-    member = archive.member(name)
-    limits.GRAPH_BYTES.check(member.size, member.name)
-    return msgspec.json.decode(member.read())
+def _json(archive: Archive, name: str, limit: limits.Limit) -> Data:
+    limit.check(archive.size(name), f"{name} in {archive.name}")
+    return msgspec.json.decode(archive.member(name).read())
 
 
 def _tensor(archive: Archive, folder: str, name: str, record: Data, is_big_endian: bool) -> Tensor | None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ...errors import RefusedError
+from ...files.folders import matching
 from .blob import Blob
 from .checkpoint import Checkpoint, Data, Extras
 from .torch_file import read_nested
@@ -17,12 +18,12 @@ def read(folder: Path) -> Checkpoint:
         return Checkpoint(
             folder.name, "rllib (old stack)", {_lone_id(folder): _load(folder / "policy_state.pkl")}
         )
-    if states := sorted(folder.glob("policies/*/policy_state.pkl")):
+    if states := matching(folder, "policies/*/policy_state.pkl"):
         return Checkpoint(
             folder.name, "rllib (old stack)", {path.parent.name: _load(path) for path in states}
         )
     for place in _MODULE_FOLDERS:
-        if found := sorted({path.parent for path in (folder / place).glob("*/module_state.p*")}):
+        if found := sorted({path.parent for path in matching(folder / place, "*/module_state.p*")}):
             modules = {path.name: _module(path) for path in found}
             return Checkpoint(
                 folder.name,

@@ -8,14 +8,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from ...errors import RefusedError, listing
+from ...files.folders import entries
 from .blob import Blob
 
-_UNFINISHED = ".orbax-checkpoint-tmp"
+_UNFINISHED = r"\.orbax-checkpoint-tmp|\.partial_save"
 _STEP = r"(?:.*?[_-]|.*step=)??(\d{1,18})(?:_steps)?(?:\.[A-Za-z][\w.-]*)?"
 _NO_STEP = r"(?i)vecnormalize|replay_buffer|tfevents|\d-of-\d"
 _SIDE_FILES = (
     *(".json", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".onnx", ".png", ".mp4", ".tmp"),
-    *(".gif", ".sig", ".dvc", ".index", ".meta", ".distcp"),
+    *(".gif", ".sig", ".dvc", ".index", ".meta", ".distcp", ".part", ".partial", ".crdownload"),
 )
 # A date, with its time of day, counts as one number: its day may fall while it grows.
 _NUMBER = r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|\d{1,18}"
@@ -43,6 +44,15 @@ class Step(Struct, frozen=True):
     path: Path
 
 
+class Run(Struct, frozen=True):
+    """A folder's finished steps in ascending order, and the same by number. `series` has one of each."""
+
+    folder: Path
+    steps: list[Step]
+    by_number: dict[int, list[Step]]
+    series: list[Step]
+
+
 def is_orbax_tree(folder: Path) -> bool:
     if (folder / "_METADATA").is_file():
         return True
@@ -53,7 +63,7 @@ def is_orbax_tree(folder: Path) -> bool:
 
 def inner_folder(run: Path) -> Path | None:
     """The one folder in which a trainer keeps this run's checkpoints, if there is one."""
-    found = [path for path in run.iterdir() if re.fullmatch(_INNER_FOLDER, path.name) and path.is_dir()]
+    found = [path for path in entries(run) if re.fullmatch(_INNER_FOLDER, path.name) and path.is_dir()]
     return found[0] if len(found) == 1 else None
 
 
@@ -63,13 +73,13 @@ def _without_reward(path: Path) -> str:
 
 def step_of(path: Path) -> int | None:
     """The number in a name such as 100, step_000040, checkpoint_9 or model_500.pt."""
-    match = re.fullmatch(_STEP, _without_reward(path).partition(_UNFINISHED)[0])
+    match = re.fullmatch(_STEP, re.split(_UNFINISHED, _without_reward(path))[0])
     return int(match[1]) if match and path.suffix not in _SIDE_FILES else None
 
 
 def is_unfinished(path: Path) -> bool:
     """Whether Orbax never committed this save. Such a folder can read without any error."""
-    if _UNFINISHED in path.name or _UNFINISHED in path.parent.name:
+    if re.search(_UNFINISHED, f"{path.parent.name}/{path.name}"):
         return True
     record = path / "_CHECKPOINT_METADATA"
     if not record.is_file():
@@ -81,7 +91,7 @@ def find_steps(folder: Path) -> list[Step]:
     """The finished steps of a run, in ascending order. Empty if the folder is no run."""
     numbered = [
         Step(number, path)
-        for path in sorted(folder.iterdir())
+        for path in entries(folder)
         if (number := step_of(path)) is not None and not re.search(_NO_STEP, path.name)
     ]
     finished = [step for step in numbered if not is_unfinished(step.path)]
@@ -95,34 +105,38 @@ def find_steps(folder: Path) -> list[Step]:
     return sorted(distinct.values(), key=lambda step: step.number)
 
 
-def series(steps: list[Step]) -> list[Step]:
-    """One step for each pattern of names, as actor_100.pt and critic_100.pt are two."""
-    return list({re.sub(r"\d+", "", _without_reward(step.path)): step for step in steps}.values())
+def run_of(folder: Path, steps: list[Step]) -> Run:
+    """Each pattern of names is a series, as actor_100.pt and critic_100.pt are two."""
+    by_number: dict[int, list[Step]] = {}
+    for step in steps:
+        by_number.setdefault(step.number, []).append(step)
+    series = {re.sub(r"\d+", "", _without_reward(step.path)): step for step in steps}
+    return Run(folder, steps, by_number, list(series.values()))
 
 
-def choose(run: Path, steps: list[Step], number: int | None) -> Step:
+def choose(run: Run, number: int | None) -> Step:
     """The step of that number, or else the latest. Names that leave any doubt are refused."""
+    name = run.folder.name
     remedy = "Point --checkpoint at one of them, or export them all with `ckpt2onnx batch`."
-    if len(examples := series(steps)) > 1:
+    if len(run.series) > 1:
         raise RefusedError(
-            f"{run.name} holds several series of checkpoints, such as {_names(examples)}. {remedy}"
+            f"{name} holds several series of checkpoints, such as {_names(run.series)}. {remedy}"
         )
-    wanted = steps[-1].number if number is None else number
-    found = [step for step in steps if step.number == wanted]
-    if not found:
-        known = listing(dict.fromkeys(step.number for step in steps), 20)
-        raise RefusedError(f"{run.name} has no finished step {number}. Give --step one of {known}.")
+    wanted = run.steps[-1].number if number is None else number
+    if not (found := run.by_number.get(wanted)):
+        known = listing(run.by_number, 20)
+        raise RefusedError(f"{name} has no finished step {number}. Give --step one of {known}.")
     if len(found) > 1:
-        raise RefusedError(f"in {run.name}, {_names(found)} share the step {wanted}. {remedy}")
-    if number is None and (rivals := [step for step in steps if _may_be_later(step, found[0])]):
+        raise RefusedError(f"in {name}, {_names(found)} share the step {wanted}. {remedy}")
+    if number is None and (rivals := [step for step in run.steps if _may_be_later(step, found[0])]):
         raise RefusedError(
-            f"the names in {run.name} hold several numbers, which disagree on whether "
+            f"the names in {name} hold several numbers, which disagree on whether "
             f"'{found[0].path.name}' or '{rivals[-1].path.name}' is the later. {remedy}"
         )
-    if number is None and (others := unnumbered(run, found[0].path)):
-        names = listing((path.relative_to(run).as_posix() for path in others), 3)
+    if number is None and (others := unnumbered(run.folder, found[0].path)):
+        names = listing((path.relative_to(run.folder).as_posix() for path in others), 3)
         raise RefusedError(
-            f"the latest step in {run.name} is '{found[0].path.name}', but "
+            f"the latest step in {name} is '{found[0].path.name}', but "
             f"{names} may be later. Point --checkpoint at the one that "
             f"you mean, give --step {wanted}, or export them all with `ckpt2onnx batch`."
         )
@@ -134,13 +148,13 @@ def unnumbered(run: Path, latest: Path) -> list[Path]:
     beside = [
         path
         for folder in dict.fromkeys([latest.parent, run])
-        for path in sorted(folder.iterdir())
+        for path in entries(folder)
         if step_of(path) is None
     ]
     found = [path for path in beside if _may_be_final(path, latest)]
     if not latest.is_dir():
         folders = [path for path in beside if is_final_folder(path) and path != latest.parent]
-        inside = [path for folder in folders for path in sorted(folder.iterdir())]
+        inside = [path for folder in folders for path in entries(folder)]
         found += [path for path in inside if path.is_file() and _may_be_final(path, latest)]
     return [path for path in found if not _is_copy(path, latest)]
 

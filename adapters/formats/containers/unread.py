@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 
 from ...errors import RefusedError
-from ...files import below
+from ...files.folders import below, matching
 from .blob import Blob
 from .checkpoint import Data
 
@@ -68,6 +68,7 @@ class Unread(Enum):
     GIT_LFS = ("a Git LFS pointer", "Fetch the real file with `git lfs pull`.")
     GIT_ANNEX = ("a git-annex pointer", "Fetch the real file with `git annex get`.")
     DVC = ("a DVC pointer", "Fetch the real file with `dvc pull`, and give that.")
+    APPLE_DOUBLE = ("macOS's record of another file's attributes", "Give the file without `._` in its name.")
     WEB_PAGE = ("a web page", "Download the file itself, and not the page that shows it.")
 
     def refusal(self, name: str) -> RefusedError:
@@ -104,6 +105,8 @@ def of_unknown_file(blob: Blob) -> Unread | None:
         return Unread.JAX_EXPORT
     if b"joblib.numpy_pickle" in _inflated(head):
         return Unread.JOBLIB
+    if head.startswith(b"\0\5\x16\7"):
+        return Unread.APPLE_DOUBLE
     if re.match(rb"\s*<(!doctype html|html)", head, re.IGNORECASE):
         return Unread.WEB_PAGE
     return None
@@ -121,11 +124,11 @@ def of_pickle(tree: Data) -> Unread | None:
 
 def of_folder(folder: Path) -> Unread | None:
     """What a folder is that holds no checkpoint which we read."""
-    if any(folder.glob("saved_model.pb*")):
+    if matching(folder, "saved_model.pb*"):
         return Unread.SAVED_MODEL
-    if any(folder.glob("*.distcp")):
+    if matching(folder, "*.distcp"):
         return Unread.TORCH_DISTRIBUTED
-    if any(folder.glob("*.data-*-of-*")):
+    if matching(folder, "*.data-*-of-*"):
         return Unread.TENSORFLOW
     for names in (("data", "policy.pth"), ("metadata.json", "model.weights.h5")):
         if all((folder / name).is_file() for name in names):

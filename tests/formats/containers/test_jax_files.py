@@ -93,6 +93,34 @@ def test_lost_chunk_is_never_read_as_zeros(home, refused):
     refused(path, "Dense_1.kernel", "missing")
 
 
+@pytest.mark.parametrize("is_zarr3", [True, False])
+def test_an_absent_chunk_is_zeros_only_where_orbax_left_zeros_out(is_zarr3, home, export, refused):
+    path = home / "zeros"
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=is_zarr3)).save(path, VARIABLES)
+    (path / "params.Dense_1.bias" / ("c/0" if is_zarr3 else "0")).unlink()
+    refused(path, "Dense_1.bias", "missing")
+    metadata = json.loads((path / "_METADATA").read_text())
+    del metadata["store_array_data_equal_to_fill_value"]  # as an older Orbax wrote it
+    (path / "_METADATA").write_text(json.dumps(metadata))
+    if is_zarr3:
+        restored = ocp.PyTreeCheckpointer().restore(path)
+        assert not restored["params"]["Dense_1"]["bias"].any()
+        assert export(path).sha256 == export(saved(restored, home)).sha256
+    else:
+        refused(path, "Dense_1.bias", "missing")
+
+
+def test_a_partial_save_is_no_step(home, export, refused):
+    from orbax.checkpoint import v1
+
+    (home / "run").mkdir()
+    ocp.PyTreeCheckpointer().save(home / "run/10", VARIABLES)
+    v1.partial.save(home / "run/20", VARIABLES)
+    [partial] = (home / "run").glob("20*")
+    assert export(home / "run").manifest["source"]["step"] == 10
+    refused(partial, "interrupted or is still running")
+
+
 def test_lost_ocdbt_data_is_refused(home, refused):
     path = saved(initialised(Mlp((200, 3)), X), home)  # small arrays would be kept in the index
     shutil.rmtree(path / "ocdbt.process_0" / "d")

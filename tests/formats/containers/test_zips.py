@@ -57,3 +57,13 @@ def test_a_comment_and_a_foreign_name_do_no_harm(arrays, export):
         archive.writestr("größe.npy", count.getvalue())
         archive.comment = b"best so far"
     assert export(arrays).sha256 == plain
+
+
+def test_a_pt2_files_list_of_tensors_is_bounded(home, refused):
+    import torch
+
+    torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2, 2),)), home / "a.pt2")
+    with zipfile.ZipFile(home / "a.pt2") as old, zipfile.ZipFile(home / "b.pt2", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name) + b" " * (17 << 20 if "weights_config" in name else 0))
+    refused(home / "b.pt2", "weights_config.json", "past the limit", "export it in parts")

@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from . import limits
-from .errors import RefusedError
+from ..errors import RefusedError
+from .folders import below
 
 Role: TypeAlias = Literal[
     "checkpoint", "config", "normalizer", "spec", "samples", "model", "environment", "metadata", "calibration"
@@ -93,13 +93,3 @@ def _is_in_hub_cache(path: Path, folder: Path) -> bool:
     """Hugging Face downloads a model to snapshots/REVISION, as links to the files in blobs/."""
     snapshots = (each for each in folder.resolve().parents if each.name == "snapshots")
     return any(Path(os.path.realpath(path)).parent == each.parent / "blobs" for each in snapshots)
-
-
-def below(folder: Path) -> list[Path]:
-    """The files and links below a folder, in a fixed order. Links to folders are not entered."""
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder):
-        found += [Path(parent, name) for name in names]
-        found += [Path(parent, name) for name in folders if Path(parent, name).is_symlink()]
-        limits.ENTRIES.check(len(found), f"the folder {folder.name}")
-    return sorted(found)
