@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from .system import interrupts
+from .system import interrupts, streams
 
 _BROKEN_PIPE = 128 + 13  # as if by SIGPIPE, which Python ignores
 
@@ -27,15 +27,25 @@ def run() -> None:
         finally:
             interrupts.check()
         _exit(status)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         with suppress(OSError):
-            print("interrupted; nothing was left half written", file=sys.stderr, flush=True)
+            print(f"interrupted; {_left_by(interrupt)}", file=sys.stderr, flush=True)
         os._exit(interrupts.EXIT_STATUS)
     except BrokenPipeError:
         os._exit(_BROKEN_PIPE)
 
 
+def _left_by(error: BaseException | None) -> str:
+    """Work that cannot be undone puts a note on the exception that stops it."""
+    while error is not None:
+        if notes := getattr(error, "__notes__", None):
+            return str(notes[0])
+        error = error.__context__
+    return "nothing was left half written"
+
+
 def _prepare_streams() -> None:
+    streams.fill_closed()
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # the caller closed it
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115

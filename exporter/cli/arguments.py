@@ -86,6 +86,8 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
                 help="a config, normaliser or other file that was read, wherever it is now; repeatable",
             )
             add("--key", metavar="PUBLIC.pem", help="demand a valid signature by this key")
+            add("--signature", metavar="FILE", help="the signature, if it has another name or place")
+            add("--ignore-unsigned-files", action="store_true", help="allow other files in a signed folder")
             add("--require", metavar="|".join(options.REQUIRABLE), help="exit 1 if the evidence is less")
             add("--run", action="store_true", help="replay the test vectors in onnxruntime")
         case "compare":

@@ -9,8 +9,10 @@ from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any
 
 from ..adapters import errors, printing
-from ..system import interrupts, os_errors, urls
+from ..system import interrupts, os_errors, patterns, urls
 from . import arguments, progress
+
+_INPUT_PATHS = {"checkpoint", "manifest", "old", "new", "config", "spec", "expect", "normalizer", "samples"}
 
 
 def main(argv: Sequence[str]) -> int:
@@ -30,6 +32,8 @@ def _run(argv: Sequence[str]) -> int:
     except SystemExit:  # argparse has printed the help or the version
         _print("", end="")
         return 0
+    for name in _INPUT_PATHS & flags.keys():
+        flags[name] = patterns.only(str(flags[name]))
     out = _Output(bool(flags.pop("json", False)), bool(flags.pop("quiet", False)))
     with urls.shown_by(lambda: progress.status(not out.quiet)):
         return _COMMANDS[command](flags, out)
@@ -146,7 +150,7 @@ def _batch(flags: dict[str, Any], out: _Output) -> int:
     jobs = flags.pop("jobs", min(os.cpu_count() or 1, 8))
     parsed = options.parse(flags)
     with progress.bar(not out.quiet) as show:
-        done = batch.run(sources, folder, parsed, jobs, None, tell, show)
+        done = batch.run(sources, folder, parsed, jobs, None, tell, show, _warn)
     counts = Counter(outcome.status for outcome in done.outcomes)
     tally = ", ".join(f"{counts[word]} {word}" for word in ("exported", "skipped", "failed"))
     out.result(done.index, printing.printable(f"{tally}; see {done.index_path}"))

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import api
 from ..adapters import errors, printing
+from ..adapters.files import folders
 from ..describing.record import hash_sources
 from ..options import BatchModel, Options, PathLike, as_path, parse
 from ..options.keywords import Keywords
 from ..options.privacy import without_raised_text, without_strings_of
 from ..release import manifest, privacy, publish
 from ..sources import OpenedPolicy
-from ..system import os_errors, urls
+from ..system import os_errors, streams, urls
 from . import batch_index, batch_skipping, workers
 from .batch_plan import Job, Listed, Sources, listed, plan
 
@@ -48,11 +50,15 @@ class Finished(Struct, frozen=True):
     index: dict[str, Any]
 
 
-# What is done to a job just before it runs, and to its outcomes just after.
-_Start: TypeAlias = Callable[[Job], Job]
-_End: TypeAlias = Callable[[Job, Sequence[Outcome]], Sequence[Outcome]]
-# The URL that a path stands for, or else the path.
-_Shown: TypeAlias = Callable[[Path], Path | str]
+class _Place(Struct, frozen=True):
+    """What a batch does besides exporting. On a disk that is nothing, and object storage needs all of it."""
+
+    start: Callable[[Job], Job] = lambda job: job
+    end: Callable[[Job, Sequence[Outcome]], Sequence[Outcome]] = lambda job, outcomes: outcomes
+    # The URL that a path stands for, or else the path.
+    shown: Callable[[Path], Path | str] = lambda path: path
+    # Whether the manifests of these rows and of the index are on the disk, to hold the rows against.
+    has_manifests: Callable[[Sequence[batch_index.Row]], bool] = lambda rows: True
 
 
 def export_many(
@@ -84,33 +90,36 @@ def run(
     executor: Executor | None,
     tell: Callable[[Outcome], None] = lambda outcome: None,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    say: Callable[[str], None] = lambda text: None,
 ) -> Finished:
-    """Export without printing or warning. `tell` gets each outcome as it arrives."""
+    """Export without printing or warning. `tell` gets each outcome as it arrives, and `say` why it waits."""
     if jobs is not None and (type(jobs) is not int or jobs < 1 or executor):
         raise errors.RefusedError(
             f"--jobs cannot be {jobs!r} here. Give a whole number of at least 1, or an executor."
         )
+    streams.fill_closed()
     sources = listed(sources)
 
-    def execute(planned: list[Job], folder: Path, start: _Start, end: _End, shown: _Shown) -> Finished:
+    def execute(planned: list[Job], folder: Path, place: _Place) -> Finished:
         inputs = [*options.paths().values(), *(job.source for job in planned)]
-        earlier = batch_index.set_aside(folder, inputs, options.force)
-        place = shown(folder.absolute())
-        begun = {job.name: batch_index.row_for(job.name, shown(job.source), place) for job in planned}
-        planned = [
-            replace(job, owns_folder=batch_index.owned(begun[job.name], earlier, shown(job.source), place))
-            for job in planned
-        ]
-        if isinstance(place, Path):
-            batch_index.reserve(folder, list(begun.values()))
+        where, shown = place.shown(folder.absolute()), place.shown
+        begun = {job.name: batch_index.row_for(job.name, shown(job.source), where) for job in planned}
         rows: list[batch_index.Row] = []
 
         def note(job: Job, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
             rows.extend(_row(outcome, job, folder.absolute(), begun[job.name]) for outcome in outcomes)
-            return end(job, outcomes)
+            return place.end(job, outcomes)
 
-        outcomes = _execute(planned, start, note, jobs, executor, tell, progress)
-        index = batch_index.write(folder, rows, is_local=isinstance(place, Path))
+        with batch_index.taking_turns(folder, lambda: say(f"waiting for another batch in {folder} to end")):
+            owners = batch_index.owners(batch_index.set_aside(folder, inputs, options.force))
+            planned = [
+                replace(job, owns_folder=batch_index.owned(begun[job.name], owners, shown(job.source), where))
+                for job in planned
+            ]
+            if isinstance(where, Path):
+                batch_index.reserve(folder, list(begun.values()))
+            outcomes = _execute(planned, replace(place, end=note), jobs, executor, tell, progress)
+            index = batch_index.write(folder, rows, has_manifests=place.has_manifests(rows))
         return Finished(outcomes, folder / batch_index.NAME, index)
 
     with os_errors.refused():
@@ -121,14 +130,14 @@ def run(
     folder = as_path(output_dir, "--output-dir")
     with os_errors.refused():
         planned = plan(sources, folder, options)
-    return execute(planned, folder, lambda job: job, lambda job, outcomes: outcomes, lambda path: path)
+    return execute(planned, folder, _Place())
 
 
 def _run_remotely(
     sources: Listed,
     output_dir: PathLike,
     options: Options,
-    execute: Callable[[list[Job], Path, _Start, _End, _Shown], Finished],
+    execute: Callable[[list[Job], Path, _Place], Finished],
 ) -> Finished:
     """Each export is uploaded as it ends, and the index after them all."""
     from .. import remote
@@ -147,7 +156,7 @@ def _run_remotely(
     with remote.mirrored() as mirror:
         folder = mirror.output(output_dir, "--output-dir")
         batch = RemoteBatch(mirror, sources, folder, remote.fetch_options(mirror, options))
-        done = execute(batch.jobs, folder, batch.start, end, mirror.shown)
+        done = execute(batch.jobs, folder, _Place(batch.start, end, mirror.shown, batch.fetch_rivals))
         batch.finish()
     return replace(done, index_path=mirror.shown(folder / batch_index.NAME))
 
@@ -159,8 +168,7 @@ def _models(outcomes: Sequence[Outcome], status: str) -> list[Path]:
 
 def _execute(
     planned: list[Job],
-    start: _Start,
-    end: _End,
+    place: _Place,
     jobs: int | None,
     executor: Executor | None,
     tell: Callable[[Outcome], None],
@@ -174,7 +182,7 @@ def _execute(
             publish.sweep(job.folder)
             problem = f"the worker died or failed ({result.cause}). Export it alone to see why."
             result = [Outcome(job.name, errors.RefusedError(problem))]
-        for outcome in end(job, result):
+        for outcome in place.end(job, result):
             outcomes.append(outcome)
             tell(outcome)
         unfinished.pop(job.name, None)
@@ -182,7 +190,7 @@ def _execute(
 
     progress(0, len(planned))
     try:
-        workers.each(export_one, map(start, planned), receive, jobs, executor)
+        workers.each(export_one, map(place.start, planned), receive, jobs, executor)
     finally:
         for job in unfinished.values():  # its worker may have been killed before it could clean up
             publish.sweep(job.folder)
@@ -209,8 +217,8 @@ def _row(outcome: Outcome, job: Job, folder: Path, begun: batch_index.Row) -> ba
             message = without_raised_text(message)
         if isinstance(job.options.model, BatchModel):
             message = without_strings_of(job.options.model.text, message)
-        folders = [folder, *(path.parent for path in (job.source, *job.options.paths().values()))]
-        error = privacy.without_folders(message, folders)
+        private = [folder, *(path.parent for path in (job.source, *job.options.paths().values()))]
+        error = privacy.without_folders(message, private)
         return replace(own if job.owns_folder else row, error=error)
     return replace(
         own,
@@ -226,7 +234,7 @@ def export_one(job: Job) -> Sequence[Outcome]:
     if job.problem:
         return [Outcome(job.name, errors.RefusedError(job.problem))]
     try:
-        with os_errors.refused():
+        with os_errors.refused(), folders.remembering(_memory(job.batch_id)):
             key, todo = api.signing_key(job.options), _policies(job)
             current = {
                 name: batch_skipping.current(policy, model, key) for name, (policy, model) in todo.items()
@@ -239,6 +247,12 @@ def export_one(job: Job) -> Sequence[Outcome]:
     except errors.ExportError as error:
         return [Outcome(job.name, error.with_traceback(None))]
     return [Outcome(name, current[name] or fresh[name], name not in fresh) for name in todo]
+
+
+@functools.lru_cache(maxsize=4)  # an executor's workers may serve several batches at once
+def _memory(batch_id: str) -> folders.Memory:
+    """What this process has seen of the folders round a batch's sources."""
+    return {}
 
 
 def _check_same_source(policy: OpenedPolicy, model: Path) -> None:

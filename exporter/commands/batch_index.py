@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Final, Literal
 
@@ -22,6 +23,7 @@ EARLIER = "index.json.earlier"
 _FORMAT: Final = "ckpt2onnx-index-v1"
 _UNFINISHED = "the batch was interrupted. Run it again."
 _DEEPEST = 32
+_BATCH_LOCK = ".ckpt2onnx-batch.lock"
 
 
 class Row(Struct, frozen=True, omit_defaults=True):
@@ -48,10 +50,18 @@ def row_for(name: str, source: Path | str, folder: Path | str) -> Row:
     return Row(name, "failed", Path(source).name, seen, None if real == seen else real, error=_UNFINISHED)
 
 
-def owned(own: Row, rows: Sequence[Row], source: Path | str, folder: Path | str) -> bool:
-    """Whether earlier rows give a job's name to its source. One of several policies is `job/policy`."""
-    named = [row for row in rows if own.name in (row.name, row.name.rpartition("/")[0])]
-    ids = {each for row in named for each in (row.source_id, row.target_id) if each}
+def owners(rows: Sequence[Row]) -> dict[str, set[str]]:
+    """By a job's name, the ids of its sources so far. One of several policies is `job/policy`."""
+    ids: dict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        for name in (row.name, row.name.rpartition("/")[0]):
+            ids[name] |= {each for each in (row.source_id, row.target_id) if each}
+    return ids
+
+
+def owned(own: Row, earlier: Mapping[str, set[str]], source: Path | str, folder: Path | str) -> bool:
+    """Whether the `owners` of earlier rows give a job's name to its source."""
+    ids = earlier.get(own.name, set())
     if not ids.isdisjoint((own.source_id, own.target_id)):
         return True
     return bool(ids) and any(_id(way) in ids for way in _ways_before_a_move(source, folder))
@@ -82,45 +92,52 @@ def _id(way: str) -> str:
     return hashlib.sha256(os.fsencode(way)).hexdigest()[:16]
 
 
+@contextmanager
+def taking_turns(folder: Path, waiting: Callable[[], None]) -> Iterator[None]:
+    """Round a batch. Another in the same folder would change the files that this one's index describes."""
+    with ExitStack() as cleanup:
+        with publish.writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            cleanup.enter_context(locked(folder, _BATCH_LOCK, waiting))
+        yield
+
+
 def set_aside(folder: Path, inputs: Sequence[Path], force: bool) -> list[Row]:
     """Called before any export changes. Gives the rows of earlier batches."""
     with publish.writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder):
-            for path in (folder / NAME, folder / EARLIER):
-                publish.check_replaceable(path, files.Files(), inputs)
-                ownership.refuse_unless_ours(
-                    path, manifest.is_sealed(path, _FORMAT, ("format", "exports")), force
-                )
-            rows = _read(folder)
-            if (folder / NAME).is_file():
-                (folder / NAME).replace(folder / EARLIER)
+        for path in (folder / NAME, folder / EARLIER):
+            publish.check_replaceable(path, files.Files(), inputs)
+            is_ours = manifest.is_sealed(path, _FORMAT, ("format", "exports"))
+            ownership.refuse_unless_ours(path, is_ours, force)
+        rows = read(folder)
+        if (folder / NAME).is_file() and (folder / NAME).stat().st_size:
+            (folder / NAME).replace(folder / EARLIER)
     return rows
 
 
 def reserve(folder: Path, own: Sequence[Row]) -> None:
     """Note whose the new folders are before they are made, since an interrupted batch writes no index."""
     if new := {row.name: row for row in own if not os.path.lexists(folder / row.name)}:
-        with publish.staging(folder / EARLIER) as stage, locked(folder):
-            rows = {row.name: row for row in _read(folder)} | new
+        with publish.staging(folder / EARLIER) as stage:
+            rows = {row.name: row for row in read(folder)} | new
             publish.put(stage, folder / EARLIER, manifest.to_json(_index(rows)))
 
 
-def write(folder: Path, own: Sequence[Row], *, is_local: bool) -> dict[str, Any]:
+def write(folder: Path, own: Sequence[Row], *, has_manifests: bool) -> dict[str, Any]:
     """Write this batch's rows among the others, and give the content of the file.
 
-    On a disk, only rows that are true of the files count, as another batch may have run meanwhile.
+    If the folder `has_manifests`, as it does on a disk, only rows that are true of them count.
     """
-    with publish.staging(folder / NAME) as stage, locked(folder):
+    with publish.staging(folder / NAME) as stage:
         names = {row.name for row in own}
         retried = names | {name.rpartition("/")[0] for name in names}
-        others = [row for row in _read(folder) if row.model or row.name not in retried]
-        rows = {row.name: row for row in others if not is_local or _is_true(row, folder)}
+        others = [row for row in read(folder) if row.model or row.name not in retried]
+        rows = {row.name: row for row in others if not has_manifests or _is_true(row, folder)}
         for row in own:
             earlier = rows.get(row.name)
             if row.error and earlier and earlier.model:  # a failure leaves the earlier export as it is
                 rows[row.name] = replace(earlier, error=row.error) if row.source_id else earlier
-            elif not is_local or _is_true(row, folder):
+            elif not has_manifests or _is_true(row, folder):
                 rows[row.name] = row
         index = _index(rows)
         publish.put(stage, folder / NAME, manifest.to_json(index), like=[folder / EARLIER])
@@ -133,7 +150,7 @@ def _index(rows: dict[str, Row]) -> dict[str, Any]:
     return manifest.sealed({"format": _FORMAT, "exports": listed})
 
 
-def _read(folder: Path) -> list[Row]:
+def read(folder: Path) -> list[Row]:
     rows: dict[str, Row] = {}
     for path in (folder / EARLIER, folder / NAME):
         if manifest.format_of(path) == _FORMAT:

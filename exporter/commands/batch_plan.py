@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from ..adapters import errors, files
 from ..adapters.formats.containers import detect
 from ..options import BatchModel, Options, PathLike, as_path
+from ..system import patterns
 from . import batch_index
 
 Sources: TypeAlias = Iterable[PathLike] | Mapping[str, PathLike] | PathLike
@@ -31,6 +32,7 @@ class Job(Struct, frozen=True):
     source: Path
     folder: Path
     options: Options
+    batch_id: str
     problem: str | None = None
     owns_folder: bool = False
 
@@ -38,7 +40,10 @@ class Job(Struct, frozen=True):
 def listed(sources: Sources) -> Listed:
     if isinstance(sources, Mapping):
         return sources
-    return [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    paths: list[PathLike] = []
+    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+        paths += patterns.expanded(source) if isinstance(source, str) else [source]
+    return paths
 
 
 def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
@@ -47,11 +52,12 @@ def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
     if unsafe := [
         name
         for name in named
-        if not files.is_safe_name(name) or name in (batch_index.NAME, batch_index.EARLIER)
+        if not files.is_safe_name(name) or name.casefold() in (batch_index.NAME, batch_index.EARLIER)
     ]:
         raise errors.RefusedError(
             f"{errors.listing(unsafe)} cannot name a folder inside the output folder. Rename it."
         )
+    batch_id = uuid.uuid4().hex
     # Workers may stand in another folder.
     folder = folder.absolute()
     paths: dict[str, Any] = {name: path.absolute() for name, path in options.paths().items()}
@@ -59,15 +65,21 @@ def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
     if isinstance(options.model, str):
         file = re.match(r".+?\.(py|ipynb)(?=:|$)", options.model)
         text = f"{Path(file[0]).absolute()}{options.model[file.end() :]}" if file else options.model
-        options = replace(options, model=BatchModel(text, uuid.uuid4().hex))
+        options = replace(options, model=BatchModel(text, batch_id))
     jobs = []
     for name, path in named.items():
         members = detect.run_members(path) if options.step is None else []
         for member in members:
-            stepped = replace(options, step=member.step)
-            jobs.append(Job(f"{name}/{member.name}", member.source, folder / name / member.name, stepped))
+            whole, stepped = f"{name}/{member.name}", replace(options, step=member.step)
+            jobs.append(Job(whole, member.source, folder / whole, stepped, batch_id))
         if not members:
-            jobs.append(Job(name, path, folder / name, options))
+            jobs.append(Job(name, path, folder / name, options, batch_id))
+    counts = Counter(job.name.casefold() for job in jobs)
+    if alike := [job.name for job in jobs if counts[job.name.casefold()] > 1]:
+        raise errors.RefusedError(
+            f"{errors.listing(alike)} would share a folder on a disk that ignores letter case. "
+            "Rename one, or list the checkpoints one by one."
+        )
     return jobs
 
 

@@ -6,8 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from .. import remote
-from ..adapters import errors
+from ..adapters import errors, files
+from ..adapters.files import folders
 from ..options import Options, PathLike
+from ..release import ownership, sizes
 from ..system import urls
 from . import batch_index, batch_plan
 from .batch_plan import Job, Listed
@@ -29,9 +31,12 @@ class RemoteBatch:
             local = {name: self._outlined(source) for name, source in sources.items()}
         else:
             local = [self._outlined(source) for source in sources]
-        self.jobs = [self._with_settings(job) for job in batch_plan.plan(local, folder, options)]
+        self._memory: folders.Memory = {}
+        with folders.remembering(self._memory):
+            self.jobs = [self._with_settings(job) for job in batch_plan.plan(local, folder, options)]
         if mirror.holds(self._index):
-            mirror.fetch_if_there([self._index, self._earlier])
+            mirror.make_folder(folder)
+            mirror.fetch_if_there([self._index, self._earlier], most=sizes.MANIFEST.most)
         self._kept = mirror.fetched
         self._was_set_aside = False
 
@@ -41,7 +46,8 @@ class RemoteBatch:
             return job
         try:
             if self._mirror.holds(job.source):
-                self._in_use[job.name] = remote.fetch_weights(self._mirror, job.source, job.options.step)
+                with folders.remembering(self._memory):
+                    self._in_use[job.name] = remote.fetch_weights(self._mirror, job.source, job.options.step)
             remote.prepare_job(self._mirror, job.folder, job.options.force)
         except errors.RefusedError as error:
             return replace(job, problem=self._mirror.public(str(error)))
@@ -50,9 +56,10 @@ class RemoteBatch:
     def end(self, job: Job, written: Sequence[Path], skipped: Sequence[Path]) -> None:
         """Upload the models that the job wrote, and give back the room that it took."""
         if written:
-            if self._index in self._mirror.stored:
-                self._mirror.upload(self._earlier)
-                self._mirror.delete(self._index)
+            if self._index in self._mirror.stored and self._mirror.stored[self._index].size:
+                with remote.unfinished(self._mirror, self._index.parent):
+                    self._mirror.upload(self._earlier)
+                    self._mirror.delete(self._index)
                 self._was_set_aside = True
             remote.publish(self._mirror, written)
         own = set(self._in_use.pop(job.name, ()))
@@ -60,13 +67,37 @@ class RemoteBatch:
             own.update(model.parent.iterdir())
         self._mirror.discard(own.difference(self._kept, *self._in_use.values()))
 
+    def fetch_rivals(self, own: Sequence[batch_index.Row]) -> bool:
+        """If another batch has written an index meanwhile, fetch that, and all the manifests as they now are.
+
+        Gives whether the manifests are on the disk.
+        """
+        mirror, folder = self._mirror, self._index.parent
+        if not mirror.holds(self._index):
+            return True
+        seen = mirror.stored.get(self._index)
+        mirror.forget(self._index)
+        mirror.fetch_if_there([self._index], most=sizes.MANIFEST.most)
+        if not ownership.holds_something(self._index) or (
+            seen and seen.tag == mirror.stored[self._index].tag
+        ):
+            return False
+        names = {row.manifest for row in (*own, *batch_index.read(folder)) if row.manifest}
+        paths = [folder / name for name in sorted(names) if files.is_safe_name(name)]
+        for path in paths:
+            mirror.forget(path)
+        mirror.fetch_if_there(paths, most=sizes.MANIFEST.most)
+        return True
+
     def finish(self) -> None:
         """Upload the index."""
         if self._mirror.holds(self._index):
-            self._mirror.upload(self._index)
-            if self._was_set_aside or self._earlier in self._mirror.stored:
-                self._mirror.look(self._earlier)
-                self._mirror.delete(self._earlier)
+            with remote.unfinished(self._mirror, self._index.parent):
+                self._mirror.upload(self._index)
+                if self._was_set_aside or self._earlier in self._mirror.stored:
+                    self._mirror.forget(self._earlier)
+                    self._mirror.look(self._earlier)
+                    self._mirror.delete(self._earlier)
 
     def _outlined(self, source: PathLike) -> PathLike:
         if not (url := urls.parse(source, "a source")):

@@ -9,7 +9,7 @@ from .. import api, pipeline
 from ..adapters import errors
 from ..describing.record import hash_sources
 from ..options import BatchModel, Options
-from ..release import checksums, manifest, suffixes
+from ..release import checksums, manifest, ownership, suffixes
 from ..resolve.choices import build_candidate
 from ..sources import OpenedPolicy
 from ..system import os_errors
@@ -57,14 +57,17 @@ def _is_complete(
     record: manifest.Manifest, path: Path, options: Options, key: keys.PrivateKey | None
 ) -> bool:
     """Whether every file that was asked for is there, and true."""
+    if ownership.holds_something(path.with_suffix(suffixes.EARLIER_MANIFEST)):  # an upload stopped
+        return False
+    signature = path.with_suffix(suffixes.SIGNATURE)
     if integrity.differences(record, path) or (
-        key and integrity.signature_differences(record, path, key.public)
+        key and integrity.signature_differences(record, path, signature, key.public)
     ):
         return False
     if not options.checksums:
         return True
     names = integrity.unlisted_names(record, path)
     if key:
-        names.append(path.with_suffix(suffixes.SIGNATURE).name)
+        names.append(signature.name)
     digests = [Digest(file.name, file.size_bytes, file.sha256) for file in record.files]
     return checksums.covers(path.parent, [*digests, *(Digest.of(name, path.parent / name) for name in names)])

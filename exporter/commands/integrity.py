@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..adapters import errors, files
-from ..release import checksums, manifest, suffixes
+from ..adapters.files import folders
+from ..release import checksums, manifest, ownership, sizes, suffixes
 from ..system.hashing import Digest
 from . import claims
 
@@ -63,11 +64,36 @@ def unlisted_names(record: manifest.Manifest, path: Path) -> list[str]:
     return [path.name]
 
 
-def signature_differences(record: manifest.Manifest, path: Path, key: keys.PublicKey) -> list[str]:
+def signature_of(record: manifest.Manifest, path: Path) -> Path:
+    """The signature beside a manifest. If there is none, where it should be."""
+    from ..release import signing
+
+    usual = [inside(path.parent, x.name) for x in signing.usual_paths(_beside(record, path, ".onnx"))]
+    return next(filter(ownership.holds_something, usual), usual[0])
+
+
+def unsigned_files(record: manifest.Manifest, path: Path, signature: Path) -> tuple[list[str], bool]:
+    """The files round an export that a signature leaves out, and whether it claims to be of them all."""
+    from ..release import signing
+
+    scope, folder = signing.scope(signature, Path(record.model_file)), path.parent
+    # Unlike `entries`, `matching` passes over a folder that may be read from but not listed.
+    found = (
+        folders.below(folder)
+        if scope.is_whole_folder
+        else filter(Path.is_file, folders.matching(folder, "*"))
+    )
+    names = {file.relative_to(folder).as_posix(): file for file in found}
+    left = filter(scope.leaves_unsigned, names)
+    return [name for name in left if names[name].resolve() != signature.resolve()], scope.is_whole_folder
+
+
+def signature_differences(
+    record: manifest.Manifest, path: Path, signature: Path, key: keys.PublicKey
+) -> list[str]:
     """A signature that model-signing made of a whole folder may cover more files. They must match too."""
     from ..release import signing
 
-    signature = _beside(record, path, suffixes.SIGNATURE)
     try:
         signed = signing.signed_hashes(signature, key)
     except errors.CheckError as error:
@@ -94,7 +120,7 @@ def unsigned_differences(record: manifest.Manifest, path: Path) -> tuple[list[st
     signature, statement = (_beside(record, path, x) for x in (suffixes.SIGNATURE, suffixes.PROVENANCE))
     # `differences` holds the listed files to their hashes.
     digests = [Digest(file.name, file.size_bytes, file.sha256) for file in record.files]
-    digests += [Digest.of(file.name, file) for file in (signature, statement) if file.is_file()]
+    digests += [Digest.of(file.name, sizes.read(file)) for file in (signature, statement) if file.is_file()]
     digests.append(Digest.of(signature.with_suffix(".json").name, path))
     names = [digest.name for digest in digests]
     read, found = [], []

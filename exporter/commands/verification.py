@@ -22,6 +22,7 @@ class Verification(TypedDict):
     files: list[str]
     hashes_checked: list[str]
     signature_checked: bool
+    not_signed: list[str]
     source_checked: bool
     also_checked: list[dict[str, str]]
     not_checked: list[dict[str, str]]
@@ -35,26 +36,42 @@ def verify(
     checkpoint: PathLike | None = None,
     sources: Iterable[PathLike] | PathLike = (),
     key: PathLike | None = None,
+    signature: PathLike | None = None,
+    ignore_unsigned_files: bool = False,
     run: bool = False,
     require: str | None = None,
 ) -> Verification:
     """Check an export against its manifest, and say what was checked and what was not.
 
     `sources` are files that the export read besides the checkpoint, and `key` is the public key that must
-    have signed it. `require` is the least evidence that will do.
+    have signed it, in `signature` if that is not beside it. A signature of a whole folder allows no other
+    file there, unless you `ignore_unsigned_files`. `require` is the least evidence that will do.
 
     Raises `CheckError`, listing every difference, if anything does not match.
     """
     listed: list[PathLike] = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    if urls.are_among(manifest, checkpoint, *listed):
+    if key is None and (signature is not None or ignore_unsigned_files):
+        raise errors.RefusedError("a signature can only be checked with its public key. Give --key too.")
+    if urls.are_among(manifest, checkpoint, signature, *listed):
         from .. import remote
 
         with remote.mirrored() as mirror:
             path = remote.fetch_export(mirror, manifest)
+            if key is not None:
+                signature = remote.fetch_signed(mirror, path, signature)
             if checkpoint is not None:
                 checkpoint = remote.fetch_origin(mirror, checkpoint, manifests.read(path).source)
             given = [mirror.file(source, "--source") for source in listed]
-            found = verify(path, checkpoint=checkpoint, sources=given, key=key, run=run, require=require)
+            found = verify(
+                path,
+                checkpoint=checkpoint,
+                sources=given,
+                key=key,
+                signature=signature,
+                ignore_unsigned_files=ignore_unsigned_files,
+                run=run,
+                require=require,
+            )
         for file in found["not_checked"]:
             file["reason"] = mirror.public(file["reason"])
         return found
@@ -71,8 +88,13 @@ def verify(
         differences = integrity.differences(record, path)
         vouching, unvouched = integrity.unsigned_differences(record, path)
         differences += unvouched
+        unsigned: list[str] = []
         if key is not None:
-            differences += _signature_differences(record, path, key_path(key, "--key"))
+            named = None if signature is None else as_path(signature, "--signature")
+            lines, unsigned = _check_signature(
+                record, path, named, key_path(key, "--key"), ignore_unsigned_files
+            )
+            differences += lines
         error, note = None, None
         if run and not differences:  # a model that is not the one described is never run
             from .replay import replay
@@ -96,6 +118,7 @@ def verify(
         "files": [*(file.name for file in record.files), *integrity.unlisted_names(record, path)[1:]],
         "hashes_checked": vouching,
         "signature_checked": key is not None,
+        "not_signed": unsigned,
         "source_checked": checkpoint is not None,
         "also_checked": [{"role": file.role, "name": file.name} for file in read.matched],
         "not_checked": msgspec.to_builtins(read.unchecked),
@@ -104,10 +127,21 @@ def verify(
     }
 
 
-def _signature_differences(record: manifests.Manifest, path: Path, key: Path) -> list[str]:
+def _check_signature(
+    record: manifests.Manifest, path: Path, signature: Path | None, key: Path, allows_unsigned: bool
+) -> tuple[list[str], list[str]]:
+    """The differences, and the files round the export that were not signed."""
     from ..release import keys
 
-    return integrity.signature_differences(record, path, keys.read_public(key))
+    signature = signature or integrity.signature_of(record, path)
+    differences = integrity.signature_differences(record, path, signature, keys.read_public(key))
+    unsigned, is_whole_folder = integrity.unsigned_files(record, path, signature)
+    if unsigned and is_whole_folder and not allows_unsigned:
+        differences.append(
+            f"{signature.name} is of the whole folder, but does not cover {errors.listing(unsigned)} "
+            "(if that is expected, give --ignore-unsigned-files)"
+        )
+    return differences, unsigned
 
 
 def render(found: Verification) -> str:
@@ -121,6 +155,8 @@ def _lines(found: Verification) -> Iterator[str]:
         yield f"the hashes in {', '.join(found['hashes_checked'])} match"
     if found["signature_checked"]:
         yield "the signature is valid"
+        if found["not_signed"]:
+            yield f"it does not cover {errors.listing(found['not_signed'])}, in the same folder"
     else:
         yield "no signature was checked; give --key for that"
     if not found["source_checked"]:

@@ -173,7 +173,8 @@ def _serve(function: Callable[[Item], Result], pipe: Any) -> None:
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is left to the parent
         interrupts.install()
-        os.dup2(2, 1)  # a user's code may print, and stdout is for the result
+        if sys.stdout and sys.stderr:  # the descriptor of a closed one now belongs to something else
+            os.dup2(2, 1)  # a user's code may print, and stdout is for the result
         threading.Thread(target=_end_with_parent, daemon=True).start()
         with suppress(EOFError, OSError):
             while True:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..adapters import errors
 from ..system.hashing import Digest
+from . import sizes
 
 NAME = "SHA256SUMS"
 _LINE = re.compile(r"\\?(?P<sha256>[0-9a-fA-F]{64}) [ *](?:\./)?(?P<name>.+)")
@@ -26,11 +27,18 @@ def renewed(folder: Path, written: Sequence[Digest], removed: Collection[str], f
                 f"line {number} of {folder / NAME} is not a sha256sum line. "
                 "Correct it, move the file, or give --force to drop the line."
             )
-    for name in removed:
+    for name in (*removed, *_other_spellings(folder, by_name, [*removed, *(x.name for x in written)])):
         by_name.pop(_escaped(name), None)
     by_name |= {_escaped(file.name): file.line for file in written}
     text = "".join([*comments, *(by_name[name] for name in sorted(by_name))])
     return text.encode(errors="surrogateescape")
+
+
+def _other_spellings(folder: Path, listed: Collection[str], names: Collection[str]) -> list[str]:
+    """The listed names that mean one of these files, on a disk that ignores letter case."""
+    own = {name.casefold(): folder / name for name in names}
+    alike = {folder / name: own[name.casefold()] for name in listed if name.casefold() in own}
+    return [a.name for a, b in alike.items() if a.exists() and b.exists() and a.samefile(b)]
 
 
 def missing(folder: Path) -> list[str]:
@@ -69,7 +77,7 @@ def _lines(folder: Path) -> list[str]:
     path = folder / NAME
     if not path.is_file():
         return []
-    return path.read_text("utf-8-sig", "surrogateescape").split("\n")
+    return re.split(r"\r\n?|\n", sizes.read(path).decode("utf-8-sig", "surrogateescape"))
 
 
 def _escaped(name: str) -> str:

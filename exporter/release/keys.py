@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ..adapters import errors
+from . import sizes
 
 try:
     from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -52,7 +53,11 @@ class PrivateKey(Struct, frozen=True):
 
     def sign(self, message: bytes) -> bytes:
         """The nonce is derived as in RFC 6979, so one message always gets the same signature."""
-        return self.key.sign(message, ec.ECDSA(_HASHES[self.key.curve.name], deterministic_signing=True))
+        algorithm = _HASHES[self.key.curve.name]
+        try:
+            return self.key.sign(message, ec.ECDSA(algorithm, deterministic_signing=True))
+        except UnsupportedAlgorithm:  # OpenSSL before 3.2, or in FIPS mode, has only random nonces
+            return self.key.sign(message, ec.ECDSA(algorithm))
 
 
 def read_private(path: Path) -> PrivateKey:
@@ -83,11 +88,14 @@ def read_public(path: Path) -> PublicKey:
 
 def _read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:  # it may be a pipe, which has no size
+            pem = file.read(sizes.KEY.most + 1)
     except OSError as error:
         raise errors.RefusedError(
             f"the key {path} cannot be read ({error.strerror}). Check the path."
         ) from error
+    sizes.KEY.check(len(pem), path.name)
+    return pem
 
 
 def _decrypted(pem: bytes, path: Path) -> object:

@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..adapters import decisions as levels, errors, files as sources
+from . import sizes
 
 FORMAT: Final = "ckpt2onnx-manifest-v1"
-_LARGEST = 256 << 20
 _SEAL = "content_sha256"
 
 Sha256: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
@@ -248,7 +248,11 @@ def format_of(path: Path) -> str:
 
 def _load(path: Path) -> tuple[str, object]:
     try:
-        data = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= _LARGEST else None
+        data = (
+            json.loads(path.read_bytes())
+            if path.is_file() and path.stat().st_size <= sizes.MANIFEST.most
+            else None
+        )
     except (ValueError, RecursionError):
         return "", None
     named = data.get("format") if isinstance(data, dict) else None
@@ -258,6 +262,7 @@ def _load(path: Path) -> tuple[str, object]:
 def read(path: Path) -> Manifest:
     if not path.is_file():
         raise errors.RefusedError(f"the manifest {path} does not exist or is not a file. Check the path.")
+    sizes.MANIFEST.check(path.stat().st_size, path.name)
     named, data = _load(path)
     if named != FORMAT and re.fullmatch(r"ckpt2onnx-manifest-v\d+", named):
         raise errors.RefusedError(

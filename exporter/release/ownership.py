@@ -11,12 +11,16 @@ from . import manifest, suffixes
 
 
 def refuse_unless_ours(path: Path, is_ours: bool, force: bool) -> None:
-    """An empty file may be replaced too, since it holds nothing to lose."""
-    if not (is_ours or force) and path.exists() and path.stat().st_size:
+    if not (is_ours or force) and holds_something(path):
         raise errors.RefusedError(
             f"this would overwrite {path}, and nothing shows that ckpt2onnx wrote it as it is now. "
             "Move that file, choose another output, or give --force to replace it."
         )
+
+
+def holds_something(path: Path) -> bool:
+    """An empty file is as good as none. In object storage, it is what remains if we may not delete one."""
+    return path.exists() and path.stat().st_size > 0
 
 
 def is_data_of(model: Path, name: str) -> bool:
@@ -56,12 +60,13 @@ class Earlier:
                 from . import provenance
 
                 return any(provenance.follows_from(record, path) for record in self._records)
-            sha256 = Digest.of(name, path).sha256
-        except OSError:
+            if is_data_of(model, name):
+                return Digest.of(name, path).sha256.startswith(name.split(".")[-2])
+            size = path.stat().st_size
+            listed = {x.sha256 for record in self._records for x in record.files if x.size_bytes == size}
+            return bool(listed) and Digest.of(name, path).sha256 in listed
+        except (errors.RefusedError, OSError):
             return False
-        if is_data_of(model, name):
-            return sha256.startswith(name.split(".")[-2])
-        return any(file.sha256 == sha256 for record in self._records for file in record.files)
 
     @cached_property
     def _records(self) -> list[manifest.Manifest]:

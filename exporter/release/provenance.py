@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from ..system.hashing import Digest
-from . import manifest, statements
+from . import manifest, sizes, statements
 
 _PREDICATE_TYPE = "https://slsa.dev/provenance/v1"
 _BUILD_TYPE = "urn:ckpt2onnx:export:v1"
@@ -64,13 +64,13 @@ def follows_from(record: manifest.Manifest, path: Path) -> bool:
     name = f"{Path(record.model_file).stem}.json"
     if "provenance" not in record.options or not (sha256 := (listed_hashes(path) or {}).get(name)):
         return False
-    return bool(json.loads(statements.read(path)) == json.loads(encode(record, Digest(name, 0, sha256))))
+    return bool(json.loads(sizes.read(path)) == json.loads(encode(record, Digest(name, 0, sha256))))
 
 
 def listed_hashes(path: Path) -> dict[str, str] | None:
     """The subjects of an in-toto statement, whoever wrote it. None if the file is none."""
     try:
-        statement = msgspec.convert(json.loads(statements.read(path)), statements.Statement[object])
+        statement = msgspec.convert(json.loads(sizes.read(path)), statements.Statement[object])
     except (ValueError, RecursionError, msgspec.ValidationError):
         return None
     return {subject.name: subject.digest.sha256 for subject in statement.subject}

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,9 +15,11 @@ from ..options import Options
 from ..system import interrupts
 from ..system.hashing import Digest
 from . import checksums, manifest, modes, ownership, side_files, suffixes
-from .locks import locked
+from .locks import locked, remove_if_abandoned
 
 _PREFIX = ".ckpt2onnx-"
+# On Windows a file takes the permissions of the folder that it was made in, and keeps them through a rename.
+_STAGE_MODE = 0o777 if sys.platform == "win32" else 0o700
 _REMEDIES = {
     errno.ENOSPC: "Free some space",
     errno.EDQUOT: "Free some space",
@@ -119,7 +120,8 @@ def staging(target: Path) -> Iterator[Path]:
             with locked(folder):
                 _remove_abandoned(folder)
                 with interrupts.held():
-                    stage = Path(tempfile.mkdtemp(".tmp", _PREFIX, folder))
+                    stage = folder / f"{_PREFIX}{os.urandom(6).hex()}.tmp"
+                    stage.mkdir(_STAGE_MODE)
                     cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
                 cleanup.enter_context(locked(stage))  # tells other exports that this one is alive
             yield stage
@@ -144,10 +146,7 @@ def _remove_if_empty(folder: Path) -> None:
 
 def _remove_abandoned(folder: Path) -> None:
     for stage in folder.glob(f"{_PREFIX}*.tmp"):
-        with locked(stage, wait=False) as is_held:
-            is_abandoned = is_held
-        if is_abandoned:
-            shutil.rmtree(stage, ignore_errors=True)
+        remove_if_abandoned(stage)
 
 
 def sync(path: Path) -> None:

@@ -1,6 +1,7 @@
 """What lies beside a model when it is exported again: what is replaced, is removed, or goes stale."""
 
 import mmap
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -60,14 +61,19 @@ class Survey:
         vouching = {f"{name}{suffix}" for name in changed for suffix in _VOUCHING}
         if self.model.name in changed:
             vouching |= {self._name(suffix) for suffix in _VOUCHING if suffix != SIGNATURE}
-        for name in sorted(vouching & self.present):
-            yield _made_by_another(self.folder / name)
+        for name in sorted(vouching):
+            if os.path.lexists(self.folder / name):
+                yield _made_by_another(self.folder / name)
 
     def _name(self, suffix: str) -> str:
         return f"{self.model.stem}{suffix}"
 
     def _is_left(self, suffix: str) -> bool:
-        return self._name(suffix) in self.present and self._name(suffix) not in self.written
+        """The disk is asked, since it may take Policy.sig for policy.sig."""
+        name = self._name(suffix)
+        with suppress(OSError):  # the name is too long to be there
+            return name not in self.written and ownership.holds_something(self.folder / name)
+        return False
 
     def _changes(self, name: str) -> bool:
         """Whether a file that we write takes the place of a different one."""
@@ -86,7 +92,8 @@ class Survey:
         return signing.own_hashes(self.model) == {name: file.sha256 for name, file in self.written.items()}
 
     def _outdated_checksums(self, stale: Sequence[str]) -> list[str]:
-        with suppress(OSError):  # a list that we were not asked to write must not stop the export
+        # A list that we were not asked to write must not stop the export.
+        with suppress(errors.RefusedError, OSError):
             return checksums.outdated(self.folder, list(self.written.values()), stale)
         return []
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from ..adapters import errors
 from ..system.hashing import Digest
-from . import checksums, manifest, statements, suffixes
+from . import checksums, manifest, sizes, statements, suffixes
 
 if TYPE_CHECKING:
     from . import keys
@@ -61,6 +61,17 @@ class _Bundle(Struct, frozen=True, rename="camel"):
     dsse_envelope: _Envelope
 
 
+class Scope(Struct, frozen=True):
+    """An export signs its own files, and may share its folder. model-signing signs all that is in one."""
+
+    names: frozenset[str] = frozenset()
+    ignored: tuple[str, ...] = ()
+    is_whole_folder: bool = False
+
+    def leaves_unsigned(self, name: str) -> bool:
+        return name not in self.names and not any(map(PurePosixPath(name).is_relative_to, self.ignored))
+
+
 def encode(model_name: str, files: Iterable[Digest], key: keys.PrivateKey) -> bytes:
     resources = [_Resource(file.name, "sha256", file.sha256) for file in sorted(files)]
     serialization = {
@@ -81,8 +92,11 @@ def encode(model_name: str, files: Iterable[Digest], key: keys.PrivateKey) -> by
 
 def signed_hashes(path: Path, key: keys.PublicKey) -> Mapping[str, str]:
     """The hash of each file that `key` signed, by name. Raises `CheckError` if the signature is not valid."""
-    if not path.is_file():
-        raise errors.CheckError(f"the signature {path.name} is missing; an export writes it under --sign")
+    if not (path.is_file() and path.stat().st_size):
+        raise errors.CheckError(
+            f"the signature {path.name} is missing; an export writes it under --sign, and --signature names "
+            "another"
+        )
     bundle, statement = _read(path)
     envelope = bundle.dsse_envelope
     if not any(key.accepts(signature.sig, envelope.message) for signature in envelope.signatures):
@@ -111,7 +125,7 @@ def own_hashes(model: Path) -> Mapping[str, str] | None:
         bundle, statement = _read(path)
         hashes = _hashes(statement, path)
         is_unedited = path.read_bytes().splitlines() == manifest.to_json(bundle).splitlines()
-    except (errors.CheckError, OSError):
+    except (errors.ExportError, OSError):
         return None
     is_ours = [subject.name for subject in statement.subject] == [model.name] and model.name in hashes
     return hashes if is_ours and is_unedited else None
@@ -122,26 +136,36 @@ def listed_hashes(path: Path) -> Mapping[str, str] | None:
 
     Raises `CheckError` if it is damaged.
     """
-    content = statements.read(path)
+    content = sizes.read(path)
     if _MEDIA_TYPE.encode() not in content or b'"dsseEnvelope"' not in content:
         return None
     _, statement = _read(path)
     return _hashes(statement, path) if _lists_whole_files(statement) else None
 
 
-def listed_names(path: Path) -> list[str]:
-    """The files that a signature lists, unchecked. Empty if it cannot be read."""
+def usual_paths(model: Path) -> list[Path]:
+    """Where an export puts a model's signature, and where `model_signing sign` does by default."""
+    return [model.with_suffix(suffixes.SIGNATURE), model.with_name("model.sig")]
+
+
+def scope(path: Path, model: Path) -> Scope:
+    """What a signature says that it covers, unchecked. Nothing, if it cannot be read."""
     try:
         _, statement = _read(path)
-    except (errors.CheckError, OSError):
-        return []
-    return [resource.name for resource in statement.predicate.resources]
+    except (errors.ExportError, OSError):
+        return Scope()
+    ignored = statement.predicate.serialization.get("ignore_paths")
+    return Scope(
+        frozenset(resource.name for resource in statement.predicate.resources),
+        tuple(map(str, ignored)) if isinstance(ignored, list) else (),
+        is_whole_folder=[subject.name for subject in statement.subject] != [model.name],
+    )
 
 
 def _read(path: Path) -> tuple[_Bundle, statements.Statement[_Listing]]:
     unknown = errors.CheckError(f"the signature {path.name} is damaged, or not in the model-signing format")
     try:
-        bundle = msgspec.json.decode(statements.read(path), type=_Bundle)
+        bundle = msgspec.json.decode(sizes.read(path), type=_Bundle)
         envelope = bundle.dsse_envelope
         statement = msgspec.convert(json.loads(envelope.payload), statements.Statement[_Listing])
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:

@@ -1,38 +1,27 @@
-"""One bucket, through obstore. Its errors can quote requests and replies, so we word our own."""
+"""One bucket, through obstore."""
 
-import os
-import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import datetime, timedelta
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
+from obstore.store import ObjectStore
 
 from ..adapters import errors, limits
 from ..system.urls import Url
-
-try:
-    from obstore import exceptions, store
-except ImportError:
-    raise errors.RefusedError(
-        "an s3://, gs:// or az:// URL needs obstore. Install it with `pip install 'ckpt2onnx[remote]'`."
-    ) from None
+from . import clients, failures, transfers
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
 
-PIECE = 8 << 20  # one request's worth, which ends well within obstore's timeout
-_RETRIES = 4
+Reply = TypeVar("Reply")
 
-
-class MissingError(errors.RefusedError):
-    """There is no such object."""
-
-
-class DeniedError(errors.RefusedError):
-    """The store will not do this for these credentials."""
+PIECE = 8 << 20  # one request's worth
+_PAGE = 1000
+_KEYS = limits.Limit("objects", limits.ENTRIES.most, "Name a folder that holds the checkpoint alone.")
 
 
 class Stored(Struct, frozen=True):
@@ -45,13 +34,9 @@ class Stored(Struct, frozen=True):
 
 
 def _stored(found: "ObjectMeta") -> Stored:
-    return Stored(found["path"], found["size"], found["e_tag"], found["last_modified"])
-
-
-def changed(url: Url) -> errors.RefusedError:
-    return errors.RefusedError(
-        f"{url} changed while it was being read. Wait until it is saved, or use a copy."
-    )
+    # Azure lists an ETag bare, and quotes it elsewhere.
+    tag = found["e_tag"] and found["e_tag"].removeprefix("W/").strip('"')
+    return Stored(found["path"], found["size"], tag, found["last_modified"])
 
 
 class Bucket:
@@ -59,40 +44,61 @@ class Bucket:
 
     def __init__(self, scheme: str, name: str) -> None:
         self._scheme, self._name = scheme, name
-        try:
-            self._store = store.from_url(
-                f"{scheme}://{name}",
-                retry_config={"max_retries": _RETRIES, "backoff": {"max_backoff": timedelta(seconds=2)}},
-            )
-        except (exceptions.BaseError, ValueError, OSError):
-            raise errors.RefusedError(
-                f"the environment's settings for {scheme}:// are incomplete or malformed. "
-                "docs/storage.md names the variables."
-            ) from None
+        self._seconds = clients.retry_seconds()
+        self._is_new = True
+
+    @cached_property
+    def _reader(self) -> ObjectStore:
+        return clients.connect(self._scheme, self._name, self._seconds, is_for_writing=False)
+
+    @cached_property
+    def _writer(self) -> ObjectStore:
+        return clients.connect(self._scheme, self._name, self._seconds, is_for_writing=True)
 
     def url(self, key: str) -> Url:
         return Url(self._scheme, self._name, key)
 
     def head(self, key: str) -> Stored:
-        with self._asking("read", key):
-            found = self._store.head(key)
-        return _stored(found)
+        return _stored(self._ask("read", key, lambda client: client.head(key)))
 
     def children(self, key: str) -> tuple[list[Stored], list[str]]:
         """The objects directly in a folder, and the keys of its folders."""
-        with self._asking("list", key):
-            listed = self._store.list_with_delimiter(key or None)
+        listed = self._ask("list", key, lambda client: client.list_with_delimiter(key or None))
         objects = [_stored(each) for each in listed["objects"]]
         return [each for each in objects if each.key != key], list(listed["common_prefixes"])
 
+    def plain_children(self, key: str) -> tuple[list[Stored], list[str]]:
+        """The `children` whose names sort after "0", as `a//b` and `a/./b` do not."""
+        prefix = f"{key}/" if key else ""
+
+        def request(client: ObjectStore) -> tuple[list[Stored], list[str]]:
+            objects, folders, offset = [], set(), f"{prefix}0"
+            while page := next(iter(client.list(key or None, offset=offset, chunk_size=_PAGE)), None):
+                for each in map(_stored, page):
+                    name, slash, _ = each.key.removeprefix(prefix).partition("/")
+                    if slash:
+                        folders.add(prefix + name)
+                    else:
+                        objects.append(each)
+                    offset = f"{prefix}{name}/\U0010ffff" if slash else each.key  # past a whole folder
+                _KEYS.check(len(objects) + len(folders), str(self.url(key)))
+                if len(page) < _PAGE:
+                    break
+            return objects, sorted(folders)
+
+        return self._ask("list", key, request)
+
     def below(self, key: str) -> list[Stored]:
         """The objects in a folder, at any depth."""
-        objects: list[Stored] = []
-        with self._asking("list", key):
-            for page in self._store.list(key or None):
+
+        def request(client: ObjectStore) -> list[Stored]:
+            objects: list[Stored] = []
+            for page in client.list(key or None):
                 objects += [_stored(each) for each in page]
-                limits.ENTRIES.check(len(objects), str(self.url(key)))
-        return [each for each in objects if each.key != key]
+                _KEYS.check(len(objects), str(self.url(key)))
+            return objects
+
+        return [each for each in self._ask("list", key, request) if each.key != key]
 
     def download(self, stored: Stored, path: Path, advance: Callable[[int], None]) -> None:
         """Every piece must be of the version that was listed."""
@@ -103,17 +109,17 @@ class Bucket:
                 advance(len(piece))
 
     def _piece(self, stored: Stored, start: int, stop: int) -> memoryview:
+        def request(client: ObjectStore) -> tuple[Stored, memoryview]:
+            condition = f'"{stored.tag}"' if stored.tag else "*"
+            reply = client.get(stored.key, options={"range": (start, stop), "if_match": condition})
+            return _stored(reply.meta), memoryview(reply.bytes())
+
         try:
-            with self._asking("read", stored.key):
-                reply = self._store.get(
-                    stored.key, options={"range": (start, stop), "if_match": stored.tag or "*"}
-                )
-                is_same = (reply.meta["size"], reply.meta["e_tag"]) == (stored.size, stored.tag)
-                piece = memoryview(reply.bytes())
-        except MissingError:
-            raise changed(self.url(stored.key)) from None
-        if not is_same:  # not every store honours the condition
-            raise changed(self.url(stored.key))
+            found, piece = self._ask("read", stored.key, request)
+        except failures.MissingError:
+            raise failures.changed(self.url(stored.key)) from None
+        if (found.size, found.tag) != (stored.size, stored.tag):  # not every store honours the condition
+            raise failures.changed(self.url(stored.key))
         return piece
 
     def upload(self, path: Path, key: str, advance: Callable[[int], None]) -> None:
@@ -125,56 +131,37 @@ class Bucket:
                     yield piece
                     advance(len(piece))
 
-        content = pieces() if path.stat().st_size > PIECE else b"".join(pieces())
-        with self._asking("write", key):
-            self._store.put(key, content, chunk_size=PIECE, max_concurrency=4)
+        def request(client: ObjectStore) -> None:
+            content = pieces() if path.stat().st_size > PIECE else b"".join(pieces())
+            client.put(key, content, chunk_size=PIECE, max_concurrency=4)
 
-    def delete(self, key: str) -> None:
-        with self._asking("delete", key):
-            self._store.delete(key)
+        self._ask("write", key, request)
 
-    @contextmanager
-    def _asking(self, verb: str, key: str) -> Iterator[None]:
+    def delete(self, stored: Stored) -> None:
+        """An object that can be overwritten but not deleted is emptied, which counts as gone."""
         try:
-            yield
-        except (exceptions.BaseError, OSError, ValueError) as error:
-            raise _refusal(verb, self.url(key), error) from None
+            with suppress(failures.MissingError):
+                self._ask("delete", stored.key, lambda client: client.delete(stored.key))
+        except errors.RefusedError:
+            if stored.size:
+                self._ask("write", stored.key, lambda client: client.put(stored.key, b""))
 
+    def _ask(self, verb: str, key: str, request: Callable[[ObjectStore], Reply]) -> Reply:
+        try:
+            return transfers.interruptibly(lambda: self._send(request, verb == "write"))
+        except failures.KINDS as error:
+            raise failures.refusal(verb, self.url(key), error) from None
 
-def _refusal(verb: str, url: Url, error: Exception) -> errors.RefusedError:
-    """Only the kind of error and the HTTP status are taken from obstore."""
-    text, failed = str(error), f"cannot {verb} {url}"
-    match = re.search(r"status code: (\d{3})", text)
-    status = int(match[1]) if match else None
-    if isinstance(error, exceptions.InvalidPathError):
-        return errors.RefusedError(
-            f"{failed}: an object there has '..' or an empty part in its name, which could lead outside the "
-            "download folder. Remove or rename that object."
-        )
-    if isinstance(error, exceptions.PreconditionError) or status == 416:
-        return changed(url)
-    if isinstance(error, FileNotFoundError) and verb == "read":
-        return MissingError(f"{url} does not exist. Check the bucket and the key.")
-    if isinstance(error, FileNotFoundError) or status == 404:
-        return errors.RefusedError(f"{failed}: the bucket {url.bucket} does not exist. Check its name.")
-    if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError) or status in (
-        401,
-        403,
-    ):
-        return DeniedError(f"{failed}: access is denied. Check the credentials, and what they may {verb}.")
-    return errors.RefusedError(f"{failed}: {_other_cause(text, status)}")
-
-
-def _other_cause(text: str, status: int | None) -> str:
-    if re.search(r"/latest/api/token|/computeMetadata/|/metadata/identity/|token request", text):
-        return "no credentials were found. Set them in the environment, as docs/storage.md shows."
-    if "redirect" in text.lower() or status in (301, 307):
-        return "the bucket is in another region. Set AWS_REGION."
-    if status is not None:
-        return f"the store answered with HTTP status {status}. Check the settings, or try again."
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
-    if "builder error" in text and endpoint.startswith("http:"):
-        return "the endpoint is plain HTTP. Use HTTPS, or set AWS_ALLOW_HTTP=true."
-    return (
-        "the connection failed, timed out or was dropped. Check the network and the endpoint, and try again."
-    )
+    def _send(self, request: Callable[[ObjectStore], Reply], is_writing: bool) -> Reply:
+        if self._is_new:  # missing credentials or a wrong endpoint should not take a minute to report
+            hasty = clients.connect(
+                self._scheme, self._name, min(self._seconds, 1), is_for_writing=is_writing
+            )
+            self._is_new = False
+            try:
+                return request(hasty)
+            except failures.KINDS as error:
+                if not failures.may_pass(error):
+                    self._is_new = not isinstance(error, FileNotFoundError)
+                    raise
+        return request(self._writer if is_writing else self._reader)

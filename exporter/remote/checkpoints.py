@@ -1,17 +1,19 @@
 """Which objects a checkpoint needs: its chosen step, and the settings that lie near it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ..adapters import errors
+from ..adapters.files import folders
 from ..adapters.formats.configs import search
-from ..adapters.formats.containers import blob, detect, mlagents_run, steps
+from ..adapters.formats.containers import blob, detect, mlagents_run, pretrained, steps
 from ..release import manifest
 from ..system import urls
-from .bucket import DeniedError
+from .failures import DeniedError
 from .mirror import Mirror
 
 Source = TypeVar("Source")
@@ -72,7 +74,9 @@ def _is_file(mirror: Mirror, path: Path) -> bool:
     if path.is_dir():
         return False
     try:
-        return mirror.look(path)
+        if mirror.look(path) and not mirror.stored[path].size:
+            mirror.outline(path)  # an empty object may mark the folder of its name
+        return path in mirror.stored
     except DeniedError:
         # Credentials for `run/*` may not ask about `run` itself.
         with suppress(DeniedError):
@@ -87,14 +91,21 @@ def _outline_run(mirror: Mirror, root: Path) -> None:
     mirror.outline(root, is_needed=True)
     if not root.is_dir():
         return
+    if odd := [
+        path for path in mirror.passed_over if path.parent == root and steps.step_of(path) is not None
+    ]:
+        raise errors.RefusedError(
+            f"{mirror.shown(odd[0])} may be a step, and the temporary folder's disk cannot hold its name "
+            "beside the others. Rename it, or give the URL of one step."
+        )
     mirror.outline(root.parent)
     mirror.fetch([*(root / name for name in _MARKERS), root.parent / "configuration.yaml"])
-    folders = [path for path in root.iterdir() if path.is_dir()]
+    inside = _folders_in(root)
     is_mlagents = (root / "configuration.yaml").exists()  # it has a folder for each behavior
-    for folder in folders:
+    for folder in inside:
         if is_mlagents or steps.is_final_folder(folder):
             mirror.outline(folder)
-    records = [folder / "_CHECKPOINT_METADATA" for folder in folders if steps.step_of(folder) is not None]
+    records = [folder / "_CHECKPOINT_METADATA" for folder in inside if steps.step_of(folder) is not None]
     mirror.fetch_if_there(records)
     if inner := steps.inner_folder(root):
         _outline_run(mirror, inner)
@@ -107,7 +118,7 @@ def _choose(root: Path, step: int | None) -> list[Path]:
     with suppress(errors.RefusedError), errors.parsing(root.name):
         if behaviors := mlagents_run.behaviors(root):
             return [mlagents_run.chosen(folder, step) for folder in behaviors]
-        return [detect.choose(root, step if detect.run_members(root) else None)]
+        return [detect.choose(root, step if detect.run_at(root).steps else None)]
     return []
 
 
@@ -116,8 +127,8 @@ def _fetch_file(mirror: Mirror, path: Path) -> list[Path]:
     companions: list[Path] = []
     if path.name.endswith(".index.json"):
         mirror.outline(path.parent, is_needed=True)
-        companions += path.parent.glob("*.safetensors")
-    elif _MLAGENTS_NAME.fullmatch(path.name) and any(path.parent.glob("*-*.onnx")):
+        companions += folders.matching(path.parent, "*.safetensors")
+    elif _MLAGENTS_NAME.fullmatch(path.name) and _nearby(path.parent, "*-*.onnx"):
         with suppress(errors.RefusedError), errors.parsing(path.name):
             saved = detect.open_blob(blob.Blob.of(path.name, path)).tree
             if exported := mlagents_run.trainers_export(path, saved):
@@ -130,14 +141,28 @@ def _fetch_folder(mirror: Mirror, folder: Path) -> list[Path]:
     """A folder that is no checkpoint may hold anything, and is not downloaded."""
     listing = mirror.outline_below(folder)
     mirror.fetch([folder / "checkpoint", *folder.glob("*/checkpoint")])
-    shards, indexes = list(folder.glob("*.safetensors")), list(folder.glob("*.safetensors.index.json"))
-    needed: list[Path] = []
-    if detect.is_read_whole(folder):
-        needed = list(folder.rglob("*"))
-    elif indexes or len(shards) == 1:
-        needed = [*indexes, *shards]
+    needed = list(folder.rglob("*")) if detect.is_read_whole(folder) else _model_files(mirror, folder)
     mirror.fetch(needed)
     mirror.check_unchanged(folder, listing)
+    return needed
+
+
+def _model_files(mirror: Mirror, step: Path) -> list[Path]:
+    """Of a folder of safetensors, or one that `save_pretrained` wrote."""
+    folder = pretrained.of_a_step(step)
+    shards = folders.matching(folder, "*.safetensors")
+    indexes = folders.matching(folder, "*.safetensors.index.json")
+    weights = pretrained.weights_in(folder)
+    if not (indexes or weights):
+        return shards if len(shards) == 1 else []
+    mirror.fetch([folder / pretrained.CONFIG, folder / pretrained.MODULES])
+    needed = [weights] if weights and not indexes else [*indexes, *shards]
+    if pretrained.has_parts(folder):
+        needed += [*shards, *folders.matching(folder, "*.json")]
+        for place in filter(None, pretrained.module_folders(folder)):
+            needed += filter(
+                None, [folder / place / pretrained.CONFIG, pretrained.weights_in(folder / place)]
+            )
     return needed
 
 
@@ -145,7 +170,7 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
     near = [folder for folder in search.folders(checkpoint) if mirror.holds(folder)]
     for folder in near:
         mirror.outline(folder)
-        if folder in mirror.closed:
+        if folder in mirror.closed or folder in mirror.partial:
             mirror.fetch_if_there([folder / name for name in _usual_names(checkpoint)])
         for layout in search.LAYOUTS:
             _outline_down(mirror, folder, Path(layout).parent.parts)
@@ -155,9 +180,11 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
             path for path, is_stray in configs if is_stray and mirror.stored[path].size <= _LARGEST_STRAY
         ]
         mirror.fetch(strays, is_needed=False)
-        mirror.fetch(folder.glob("params/*.yaml"))
+        mirror.fetch(folders.matching(folder, "params/*.yaml"))
         # A class that lies near may contradict a guess. It is read, and never run.
-        code = [path for path in (*folder.glob("*.py"), *folder.glob("*.ipynb")) if path in mirror.stored]
+        code = [
+            path for path in (*_nearby(folder, "*.py"), *_nearby(folder, "*.ipynb")) if path in mirror.stored
+        ]
         mirror.fetch([path for path in code if mirror.stored[path].size <= _LARGEST_STRAY], is_needed=False)
     if checkpoint.suffix == ".zip":  # rl-zoo keeps a run's settings in a folder beside the model
         for folder in _zoo_folders(checkpoint):
@@ -181,15 +208,18 @@ def _usual_names(checkpoint: Path) -> list[str]:
 
 
 def unseen(mirror: Mirror, source: object, read: Iterable[str]) -> list[str]:
-    """A warning if a file's folder may not be listed, and no settings are among the roles in `read`."""
+    """A warning if a file's folder could not be listed, and no settings are among the roles in `read`."""
     if not isinstance(source, Path) or source.parent not in mirror.closed or not source.is_file():
         return []
     if {"config", "normalizer", "spec"}.intersection(read):
         return []
-    return [
-        f"{mirror.shown(source.parent)} may not be listed, so a config or a normaliser in it may have been "
-        "missed. Allow listing it, or give such a file with --config or --normalizer."
-    ]
+    missed = "a config or a normaliser in it may have been missed"
+    remedy = "give such a file with --config or --normalizer."
+    if isinstance(cause := mirror.closed[source.parent], DeniedError):
+        return [
+            f"{mirror.shown(source.parent)} may not be listed, so {missed}. Allow listing it, or {remedy}"
+        ]
+    return [f"{cause} Until then {missed}; {remedy}"]
 
 
 def _outline_down(mirror: Mirror, folder: Path, parts: Sequence[str]) -> None:
@@ -200,22 +230,35 @@ def _outline_down(mirror: Mirror, folder: Path, parts: Sequence[str]) -> None:
         mirror.outline(folder)
 
 
+@folders.once_in_a_batch
+def _nearby(folder: Path, pattern: str) -> list[Path]:
+    return folders.matching(folder, pattern)
+
+
+@folders.once_in_a_batch
+def _folders_in(folder: Path) -> list[Path]:
+    return list(filter(Path.is_dir, folders.entries(folder)))
+
+
 def _zoo_folders(model: Path) -> list[Path]:
-    folders = [path for path in model.parent.iterdir() if path.is_dir()]
     if re.fullmatch(r"best_model|rl_model_\d+_steps", model.stem):
-        return folders
-    return [folder for folder in folders if folder.name == model.stem]
+        return _folders_in(model.parent)
+    return [model.with_suffix("")] if model.with_suffix("").is_dir() else []
 
 
 def _pickled_settings(mirror: Mirror, folder: Path, checkpoint: Path) -> list[Path]:
     """A zip's statistics may have any name. Of those for other steps, one shows that the run had some."""
-    numbers = set(re.findall(r"\d+", checkpoint.name))
-    found = [
-        path
-        for path in sorted(folder.glob("*.pkl"))
-        if _PICKLED_SETTINGS.fullmatch(path.name)
-        or (checkpoint.suffix == ".zip" and path.is_file() and mirror.stored[path].size <= _LARGEST_STRAY)
-    ]
-    others = {path for path in found if not numbers.issuperset(re.findall(r"(\d+)_steps", path.name))}
-    own = [path for path in found if path not in others]
-    return own or found[-1:]
+    by_step = _pickles(mirror, folder, checkpoint.suffix == ".zip")
+    own = [path for step in ("", *re.findall(r"\d+", checkpoint.name)) for path in by_step.get(step, ())]
+    return own or next(reversed(by_step.values()), [])[-1:]
+
+
+@folders.once_in_a_batch
+def _pickles(mirror: Mirror, folder: Path, has_any_name: bool) -> dict[str, list[Path]]:
+    """Those that may be settings, by the step in their names."""
+    by_step = defaultdict(list)
+    for path in filter(Path.is_file, folders.matching(folder, "*.pkl")):
+        is_small = path in mirror.stored and mirror.stored[path].size <= _LARGEST_STRAY
+        if _PICKLED_SETTINGS.fullmatch(path.name) or (has_any_name and is_small):
+            by_step["".join(re.findall(r"(\d+)_steps", path.name)[-1:])].append(path)
+    return by_step

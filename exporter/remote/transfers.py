@@ -2,11 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from ..system import urls
+
+Result = TypeVar("Result")
 
 _THREADS = 8
 _LONG_BYTES = 8 << 20
@@ -20,6 +23,25 @@ def in_parallel(work: Callable[[Path], None], paths: Sequence[Path]) -> None:
     finally:
         # Work that has begun ends at its next piece, once `counted` has closed.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def interruptibly(work: Callable[[], Result]) -> Result:
+    """obstore lets no signal through while it waits or retries, so the main thread leaves that to another."""
+    return within(None, work) if threading.current_thread() is threading.main_thread() else work()
+
+
+def within(seconds: float | None, work: Callable[[], Result]) -> Result:
+    """Raises `TimeoutError` if it takes longer. Work that is left behind does not keep the process alive."""
+    result = Future[Result]()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return result.result(seconds)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import exporter
+from exporter.commands import batch_index
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the signals are Linux's")
 
@@ -110,4 +111,6 @@ def test_workers_clean_up_and_die_with_a_killed_batch(stalled, home):
     process = stalled()
     process.kill()
     assert ending(process) == ("", -signal.SIGKILL)
+    with batch_index.taking_turns(home / "out", lambda: pytest.fail("the lock outlived its batch")):
+        pass
     assert_tidy(home / "out")

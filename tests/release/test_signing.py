@@ -7,6 +7,7 @@ import sys
 
 import model_signing
 import pytest
+from cryptography.hazmat.backends.openssl.backend import backend
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -207,3 +208,46 @@ def test_a_batch_skips_only_what_this_key_signed(source, out, tmp_path):
     they_verify(out / "m", out / "m/model.sig", public)
     with pytest.raises(exporter.RefusedError, match="public key"):
         status(sign=public)
+
+
+def test_a_signature_under_model_signings_name_or_any_other(source, out, tmp_path):
+    private, public = key_pair(tmp_path)
+    manifest = exporter.export(source, out / "p.onnx", activation="tanh").manifest_path
+    they_sign(out, out / "model.sig", private)
+    assert exporter.verify(manifest, key=public)["not_signed"] == []
+    moved = (out / "model.sig").rename(tmp_path / "release.sig")
+    with pytest.raises(exporter.CheckError, match="--signature"):
+        exporter.verify(manifest, key=public)
+    assert main(["verify", str(manifest), "--key", str(public), "--signature", str(moved)]) == 0
+    with pytest.raises(exporter.RefusedError, match="--key"):
+        exporter.verify(manifest, signature=moved)
+
+
+def test_a_signature_of_the_whole_folder_allows_no_other_file(source, out, tmp_path):
+    private, public = key_pair(tmp_path)
+    manifest = exporter.export(source, out / "p.onnx", activation="tanh").manifest_path
+    they_sign(out, out / "p.sig", private)
+    (out / ".gitignore").write_text("model-signing leaves this out")
+    assert exporter.verify(manifest, key=public)
+    (out / "code").mkdir()
+    (out / "code/load.py").touch()
+    with pytest.raises(ValueError, match="Extra files"):
+        they_verify(out, out / "p.sig", public)
+    with pytest.raises(exporter.CheckError, match=r"code/load\.py.*--ignore-unsigned-files"):
+        exporter.verify(manifest, key=public)
+    assert main(["verify", str(manifest), "--key", str(public), "--ignore-unsigned-files"]) == 0
+
+
+def test_our_signature_names_the_files_beside_it_that_it_does_not_cover(source, out, tmp_path, capsys):
+    private, public = key_pair(tmp_path)
+    done = exporter.export(source, out / "p.onnx", activation="tanh", sign=private, checksums=True)
+    (out / "load.py").touch()
+    assert main(["verify", str(done.manifest_path), "--key", str(public)]) == 0
+    assert "it does not cover 'load.py', in the same folder" in capsys.readouterr().out
+
+
+def test_an_openssl_without_deterministic_nonces_signs_all_the_same(source, out, tmp_path, monkeypatch):
+    private, public = key_pair(tmp_path)
+    monkeypatch.setattr(type(backend), "ecdsa_deterministic_supported", lambda self: False)
+    exporter.export(source, out / "p.onnx", activation="tanh", sign=private)
+    they_verify(out, out / "p.sig", public)

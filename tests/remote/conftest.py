@@ -19,7 +19,7 @@ BUCKETS = (f"bucket-{i}" for i in itertools.count())  # moto keeps them for as l
 
 
 class Storage:
-    """`fault(method, key)` may return "deny", "drop" or "cut". A listing's key is `?` and its prefix."""
+    """`fault(method, key)` may give "deny", "busy", "drop" or "cut". A listing's key is `?` + prefix."""
 
     def __init__(self):
         self._moto = DomainDispatcherApplication(create_backend_app)
@@ -49,6 +49,9 @@ class Storage:
         environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
         if fault == "drop":
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+        if fault == "busy":
+            start_response("503 Service Unavailable", [("Content-Type", "application/xml")])
+            return [b"<Error><Code>SlowDown</Code></Error>"]
         start_response("403 Forbidden", [("Content-Type", "application/xml")])
         return [f"<Error><Code>AccessDenied</Code><AWSAccessKeyId>{KEY_ID}</AWSAccessKeyId></Error>".encode()]
 
@@ -87,12 +90,13 @@ def server():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.upper().startswith("AWS_") or name.upper().endswith("_PROXY"):
+            if name.upper().startswith(("AWS_", "GOOGLE_", "GCE_")) or name.upper().endswith("_PROXY"):
                 patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         storage = Storage()
         patch.setenv("AWS_ACCESS_KEY_ID", KEY_ID)
         patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        patch.setenv("CKPT2ONNX_RETRY_SECONDS", "0.2")
         patch.setenv("AWS_REGION", "us-east-1")
         patch.setenv("AWS_ALLOW_HTTP", "true")
         patch.setenv("AWS_ENDPOINT_URL", storage.endpoint)

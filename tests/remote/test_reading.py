@@ -303,3 +303,18 @@ def test_a_class_beside_the_checkpoint_stops_a_guess(s3, home, refused):
         b"  def forward(self, x):\n    return self.out(self.hidden(x).relu()).tanh()\n",
     )
     refused(s3.put("run/weights/m.pt", saved(layers, home)), "net.py", "--guess")
+
+
+def test_what_macos_left_in_a_bucket_is_passed_over(s3, export):
+    s3.put("run/5", CARTPOLE)
+    s3.put("run/config.json", CARTPOLE.parent / "config.json")
+    clean = export(s3.url("run")).manifest
+    for key in ("run/._6", "run/5/.DS_Store", "run/5/__MACOSX/d/x"):
+        s3.put(key, b"clutter")
+    assert export(s3.url("run")).manifest == clean
+
+
+def test_a_pretrained_folder_brings_its_pickled_weights(s3, model, export):
+    s3.put("m/config.json", b"{}")
+    s3.put("m/pytorch_model.bin", model)
+    assert export(s3.url("m")).sha256 == export(model).sha256

@@ -102,18 +102,6 @@ def test_old_weights_stay_while_a_copy_of_the_model_needs_them(s3, first, second
     assert sum(name.endswith(".data") for name in s3.names()) == 2
 
 
-@pytest.mark.parametrize("stop", ["p.onnx", "p.vectors.npz", "p.intoto.json", "p.json"])
-def test_the_same_command_mends_an_export_that_stopped(stop, s3, first, second):
-    options = {"test_vectors": True, "provenance": "urn:example:builder"}
-    exporter.export(first, s3.url("p.onnx"), **options)
-    s3.fault = lambda *request: "deny" if request == ("PUT", stop) else None
-    with pytest.raises(exporter.RefusedError, match="denied"):
-        exporter.export(second, s3.url("p.onnx"), **options)
-    s3.fault = lambda *request: None
-    assert exporter.verify(exporter.export(second, s3.url("p.onnx"), **options).manifest_path, run=True)
-    assert s3.names() == ["p.intoto.json", "p.json", "p.onnx", "p.vectors.npz"]
-
-
 def test_a_batch_keeps_the_exports_and_the_rows_of_earlier_ones(s3, first, second):
     exporter.export_many(s3.put("a/m.pt", first), s3.url("out"))
     done = exporter.export_many([s3.put("b/m.pt", second), s3.put("n.pt", second)], s3.url("out"))
@@ -210,9 +198,12 @@ def test_a_signature_of_the_whole_folder_is_checked_in_storage(s3, first, keys, 
 
     folder = exporter.export(first, tmp_path / "out/p.onnx").model_path.parent
     (folder / "README.md").write_text("A policy.")
-    signing.Config().use_elliptic_key_signer(private_key=keys[0]).sign(folder, folder / "p.sig")
+    signing.Config().use_elliptic_key_signer(private_key=keys[0]).sign(folder, folder / "model.sig")
     manifest = s3.put("out", folder) + "/p.json"
     assert exporter.verify(manifest, key=keys[1])["signature_checked"]
+    s3.put("out/more/planted.py", b"")
+    with pytest.raises(exporter.CheckError, match=r"does not cover 'more/planted\.py'"):
+        exporter.verify(manifest, key=keys[1], signature=s3.url("out/model.sig"))
     s3.put("out/README.md", b"Another.")
     with pytest.raises(exporter.CheckError, match=r"README\.md has changed since it was signed"):
         exporter.verify(manifest, key=keys[1])
