@@ -20,7 +20,7 @@ from tests.support import CARTPOLE, ROOT
 pytestmark = pytest.mark.consumer
 
 ACCOUNT, KEY, VERSION = "dummy", base64.b64encode(b"a dummy key").decode(), "2018-11-09"
-AZURITE = ROOT / "tests/consumers/azurite/node_modules/azurite/dist/src/blob/main.js"
+AZURITE = ROOT / "tests/data/azurite/node_modules/azurite/dist/src/blob/main.js"
 
 
 def signed(*lines):
