@@ -13,6 +13,7 @@ SECTIONS = {
     for section in (
         graphs.resnet,
         graphs.minilm,
+        graphs.int8,
         graphs.actor,
         graphs.nodes,
         networks.small,

@@ -71,6 +71,15 @@ def write(kind, widths, path):
         from tests.real_models import models
 
         models.save(models.ResNet() if kind == "resnet" else models.MiniLm(), path)
+    elif kind in ("resnet_inputs", "minilm_inputs", "minilm_others"):
+        from tests.real_models import models
+
+        if kind == "resnet_inputs":
+            np.savez(path, obs=models.photographs(48))
+        else:
+            np.savez(
+                path, **{name: x[kind == "minilm_others" :: 2] for name, x in models.sentences(512).items()}
+            )
     elif kind == "actor":
         write_actor(path)
     elif kind == "blocks":

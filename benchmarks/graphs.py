@@ -4,7 +4,7 @@ import shutil
 
 from . import tables
 from .commands import checkpoint, ckpt2onnx, ours, peer, python
-from .measure import ROOT, WORK, in_turn, latency, once
+from .measure import ROOT, WORK, in_turn, latency, once, output
 from .tables import at_least, at_most
 
 _PEER = "torch.onnx.export"
@@ -19,7 +19,7 @@ def _real_model(name, times_faster, rounds):
     once(ours(source, output=paths["ckpt2onnx"]))  # these two are the warm-up as well
     once(peer("with_pt2.py", source, output=paths[_PEER]))
     results = in_turn({"ckpt2onnx": ours(source), _PEER: peer("with_pt2.py", source)}, rounds, warm_up=False)
-    times = latency(python("ours"), paths, _BATCHES)
+    times = latency(python("ours"), paths, _BATCHES, inputs=checkpoint(f"{name}_inputs", suffix=".npz"))
     mine, theirs = results.values()
     yield tables.timings(results)
     yield tables.latencies(times, _BATCHES)
@@ -41,6 +41,29 @@ def resnet(rounds=3):
 def minilm(rounds=3):
     """MiniLM from a .pt2 file"""
     return _real_model("minilm", 5, rounds)
+
+
+def int8(rounds=21):
+    """Calibrated int8 against float32, in onnxruntime"""
+    kept = WORK / "kept"
+    shutil.rmtree(kept, ignore_errors=True)
+    for name, title in (("minilm", "MiniLM"), ("resnet", "ResNet-50")):
+        source, inputs = checkpoint(name, suffix=".pt2"), checkpoint(f"{name}_inputs", suffix=".npz")
+        paths = {f"{title}, {kind}": kept / f"{name}_{kind}.onnx" for kind in ("float32", "int8")}
+        plain, small = paths.values()
+        once(ours(source, output=plain))
+        once(ours(source, "--precision", "int8", "--calibrate", inputs, output=small))
+        times = latency(python("ours"), paths, _BATCHES, rounds, inputs)
+        yield tables.latencies(times, _BATCHES)
+        goals = [
+            at_least(f"{title}, times as fast at batch {batch}", slow[1] / fast[1], 1.5)
+            for batch, slow, fast in zip(_BATCHES, *times.values(), strict=True)
+        ]
+        if name == "minilm":
+            others = checkpoint("minilm_others", suffix=".npz")
+            least = float(output(python("ours"), ROOT / "benchmarks/cosine.py", others, plain, small))
+            goals.append(at_least("Least cosine of a pooled embedding, on other sentences", least, 0.98))
+        yield tables.goals(*goals)
 
 
 def actor(rounds=3):

@@ -1,4 +1,7 @@
-"""`latency.py ROUNDS BATCHES FILE...` prints the quartiles of each file's microseconds in onnxruntime."""
+"""`latency.py ROUNDS BATCHES INPUTS FILE...` prints the quartiles of each file's microseconds in onnxruntime.
+
+INPUTS is an .npz whose first rows are fed, or is empty for inputs of ones.
+"""
 
 import json
 import os
@@ -16,11 +19,13 @@ _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 _SECONDS_A_ROUND = 0.02
 
 
-def call(session, batch):
-    feeds = {
-        port.name: np.ones((batch, *port.shape[1:]), _DTYPES[port.type]) for port in session.get_inputs()
-    }
-    return partial(session.run, None, feeds)
+def call(session, batch, inputs):
+    ports = session.get_inputs()
+    if inputs:
+        arrays = [x[:batch] for x in np.load(inputs).values()]
+    else:
+        arrays = [np.ones((batch, *port.shape[1:]), _DTYPES[port.type]) for port in ports]
+    return partial(session.run, None, {port.name: x for port, x in zip(ports, arrays, strict=True)})
 
 
 def quartiles(calls, rounds):
@@ -30,12 +35,12 @@ def quartiles(calls, rounds):
     return [statistics.quantiles(column, n=4) for column in zip(*times, strict=True)]
 
 
-def main(rounds, batches, *paths):
+def main(rounds, batches, inputs, *paths):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     sessions = [onnxruntime.InferenceSession(path, settings) for path in paths]
     by_batch = [
-        quartiles([call(session, int(batch)) for session in sessions], max(int(rounds), 2))
+        quartiles([call(session, int(batch), inputs) for session in sessions], max(int(rounds), 2))
         for batch in batches.split(",")
     ]
     print(json.dumps(list(zip(*by_batch, strict=True))))

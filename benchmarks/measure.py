@@ -70,13 +70,19 @@ def seconds_to_hash(path: Path) -> float:
     return time.perf_counter() - start
 
 
-def latency(python: Path, paths: dict[str, Path], batches: tuple[int, ...], rounds: int = 21) -> dict:
+def output(*command) -> str:
+    return subprocess.check_output(list(map(str, command)), text=True)
+
+
+def latency(
+    python: Path,
+    paths: dict[str, Path],
+    batches: tuple[int, ...],
+    rounds: int = 21,
+    inputs: Path | None = None,
+) -> dict:
     """For each named graph, the quartiles of its microseconds at each batch size."""
-    command = [
-        python,
-        ROOT / "benchmarks/latency.py",
-        str(rounds),
-        ",".join(map(str, batches)),
-        *paths.values(),
-    ]
-    return dict(zip(paths, json.loads(subprocess.check_output(command)), strict=True))
+    arguments = [rounds, ",".join(map(str, batches)), inputs or "", *paths.values()]
+    return dict(
+        zip(paths, json.loads(output(python, ROOT / "benchmarks/latency.py", *arguments)), strict=True)
+    )

@@ -66,6 +66,10 @@ class OpenedPolicy(Struct, frozen=True):
     samples: Samples | None
     traced: live.Traced | None = None
 
+    def calibration(self) -> Samples:
+        path = as_path(self.options.calibrate, "--calibrate")
+        return Samples(path.name, samples_file.read_arrays(path, self.read, "calibration"))
+
     def resolve(self) -> SettledNetwork:
         if self.traced:
             from .resolve.proof import resolve_traced
@@ -103,6 +107,8 @@ def recognise_policy(source: OpenedSource, options: Options) -> OpenedPolicy:
     read = replace(source.read, seen=dict(source.read.seen))
     if options.config and not options.config.exists():
         raise errors.RefusedError(f"the config {options.config} does not exist. Check the path.")
+    if options.calibrate:
+        read.add(options.calibrate, "calibration")
     meanings.note_files(source.checkpoint.path, options, read)
     samples = (
         Samples(options.expect.name, samples_file.read_arrays(options.expect, read))

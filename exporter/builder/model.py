@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ..adapters import errors, ir
 from ..adapters.ir import tensor
@@ -17,7 +18,7 @@ from .graph import Graph, Initializer, element_type
 from .nodes import Emitter
 
 EXTERNAL_ABOVE = 256 << 20
-_PROTOBUF_LIMIT = (1 << 31) - (16 << 20)  # room is left for the nodes
+PROTOBUF_LIMIT = (1 << 31) - (16 << 20)  # room is left for the nodes
 _ALIGNMENT = 1 << 16  # what Windows needs to map a tensor; Linux and macOS need less
 
 
@@ -37,7 +38,7 @@ class Built(Struct, frozen=True):
         return sum(initializer.size_bytes for initializer in self.initializers)
 
     def is_external(self, wanted: bool | None) -> bool:
-        if wanted is False and self.size_bytes > _PROTOBUF_LIMIT:
+        if wanted is False and self.size_bytes > PROTOBUF_LIMIT:
             raise errors.RefusedError(
                 f"the weights take {self.size_bytes / 2**30:.2f} GiB, and one ONNX file holds at most 2 GiB. "
                 "Leave --no-external-data out, or use --precision fp16 or int8."
@@ -93,6 +94,33 @@ def build(
     read = {name for node in live for name in _reads(node)}
     names = {value: renames.get(name, name) for value, name in emitter.names.items()}
     return Built(proto, [initializer for initializer in g.initializers if initializer.name in read], names)
+
+
+def of_nodes(built: Built, other: GraphProto) -> Built:
+    """The same ports and metadata, round the nodes and the initializers of another graph."""
+    graph = helper.make_graph(
+        other.node, built.proto.graph.name, built.proto.graph.input, built.proto.graph.output
+    )
+    proto = helper.make_model(
+        graph,
+        opset_imports=built.proto.opset_import,
+        ir_version=built.proto.ir_version,
+        producer_name="ckpt2onnx",
+    )
+    proto.metadata_props.extend(built.proto.metadata_props)
+    read = {name for node in other.node for name in _reads(node)} | {port.name for port in graph.output}
+    initializers = [
+        Initializer(
+            x.name,
+            helper.tensor_dtype_to_np_dtype(x.data_type).name,
+            tuple(x.dims),
+            partial(numpy_helper.to_array, x),
+            is_matrix=len(x.dims) > 1 and x.data_type in (TensorProto.INT8, TensorProto.FLOAT),
+        )
+        for x in other.initializer
+        if x.name in read
+    ]
+    return Built(proto, initializers, {})
 
 
 def _swapped(g: Graph, name: str, port: ir.Port) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from ..adapters.ir import tensor
 
 PERCENTILE = 99
+MOST_COLUMNS = 256  # more, as an embedding has, are taken as one
 
 
 def gap(a: tensor.Array, b: tensor.Array) -> tensor.Array:

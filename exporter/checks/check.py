@@ -10,10 +10,10 @@ import onnx
 from msgspec import Struct
 
 from ..adapters import errors, ir
-from ..adapters.ir import stepping, tensor
+from ..adapters.ir import tensor
 from ..adapters.ir.passes import rows as row_analysis
 from ..builder.model import Built
-from . import engines
+from . import engines, running
 from .bounds import TOLERANCE, Difference, Expectation
 from .domains import overflows
 from .expecting import Expected, Trial, hidden_values, is_costly
@@ -42,7 +42,7 @@ def check(
     progress: Callable[[str], None],
 ) -> Checked:
     """Each engine is let go before the next starts, so a large model is never in memory twice."""
-    with _blamed_on_us("onnx's checker"):
+    with blamed_on_us("onnx's checker"):
         onnx.checker.check_model(path, full_check=True)
     outputs = {port.name: port.value for port in network.all_outputs}
     # With rounded weights `network` is a copy of `original`, whose values the model's names are known for.
@@ -65,7 +65,7 @@ def check(
     found = []
     for label, start, wanted, given in runs:
         progress(f"checking in {label}")
-        with _blamed_on_us(label):
+        with blamed_on_us(label):
             engine = start()
             results = [
                 list(_results(engine, network, list(wanted), feeds, batch_size, is_rowwise))
@@ -118,20 +118,9 @@ def _results(
     is_rowwise: bool,
 ) -> Iterator[Feeds]:
     """The results for all rows at once and then for the first alone; a fixed batch takes them in turns."""
-    swapped = {port.name for port in network.all_outputs if port.batch_axis}
-
-    def run(part: Feeds) -> Feeds:
-        state = {(x.old.name, x.new.name): _zeros(x.old, rows_in(network, part)) for x in network.states}
-        results = stepping.step_through(engine, names, part, state)
-        return {name: x.swapaxes(1, 2) if name in swapped else x for name, x in results.items()}
-
-    yield engines.in_turns(run, feeds, batch_size) if is_rowwise and batch_size else run(feeds)
+    yield running.run(engine, network, names, feeds, batch_size if is_rowwise else None)
     if is_rowwise and batch_size is None and rows_in(network, feeds) > 1:
-        yield run(_first_row(feeds))
-
-
-def _zeros(port: ir.Port, rows: int) -> tensor.Array:
-    return stepping.zero_state(port.dimensions(rows), rows, port.value.dtype)
+        yield running.run(engine, network, names, _first_row(feeds))
 
 
 def _fixed_results(
@@ -142,7 +131,7 @@ def _fixed_results(
         return []
     rows = batch_size or 1
     first = {name: x[0, :1].repeat(rows, 0) for name, x in feeds.items()}
-    state = {piece.old.name: _zeros(piece.old, rows) for piece in network.states}
+    state = {piece.old.name: running.zeros(piece.old, rows) for piece in network.states}
     return engine([port.name for port in network.fixed], first | state)
 
 
@@ -194,11 +183,11 @@ def _judge_rounding(expectation: Expectation, value: ir.Value, got: tensor.Array
 
 
 @contextmanager
-def _blamed_on_us(who: str) -> Iterator[None]:
+def blamed_on_us(who: str) -> Iterator[None]:
     """The engines raise many unrelated types."""
     try:
         yield
-    except (OSError, MemoryError):
+    except (OSError, MemoryError, errors.ExportError):
         raise
     except Exception as error:
         raise errors.CheckError(

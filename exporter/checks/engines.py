@@ -37,16 +37,24 @@ def _import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def _session(path: Path, maps_weights: bool) -> Any:
+def _session(path: Path, maps_weights: bool = False, simplified: Path | None = None) -> Any:
     onnxruntime = _onnxruntime()
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = settings.inter_op_num_threads = 1
     settings.log_severity_level = 4  # errors arrive as exceptions
     if maps_weights:
         settings.add_session_config_entry("session.disable_prepacking", "1")
+    if simplified:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        settings.optimized_model_filepath = str(simplified)
     return onnxruntime.InferenceSession(
         str(path), settings, providers=["CPUExecutionProvider"], enable_fallback=0
     )
+
+
+def simplify(path: Path, result: Path) -> None:
+    """Write the model with those of onnxruntime's optimisations that keep to standard operators."""
+    _session(path, simplified=result)
 
 
 def runtime_version() -> str:

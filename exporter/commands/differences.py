@@ -15,7 +15,6 @@ Kind: TypeAlias = Literal["discrete", "scores", "continuous", "other"]
 
 # A continuous action has changed once a column moves by this percentage of its range.
 CHANGED = 5
-_MOST_COLUMNS = 256
 _SCORES = re.compile("logit|prob|q_?val|^output$")  # outputs whose largest entry is the action
 _ACTIONS = re.compile(r"(deterministic_)?(continuous_)?actions?|action_\w+(?<!_shape)")
 
@@ -102,9 +101,9 @@ def _difference(kind: Kind, old: tensor.Array, new: tensor.Array, model: Model) 
 
 
 def _columns(old: tensor.Array, new: tensor.Array, names: list[str]) -> tuple[list[Column], tensor.Array]:
-    """With the change of each number. Very many columns, as of an embedding, are taken as one."""
+    """With the change of each number."""
     before, after = changes.as_columns(old), changes.as_columns(new)
-    if not names and before.shape[1] > _MOST_COLUMNS:
+    if not names and before.shape[1] > changes.MOST_COLUMNS:
         before, after, names = before.reshape(-1, 1), after.reshape(-1, 1), ["all"]
     low, high = changes.ends(before)
     moved = changes.relative(before, after, high - low)

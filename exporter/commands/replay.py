@@ -22,7 +22,11 @@ def replay(record: manifest.Manifest, folder: Path) -> tuple[float, list[str], s
     path = folder / record.model_file
     model = foreign_model.load(path, {piece.input: piece.output for piece in record.state})
     error, failures = _run(model, record, folder)
-    if failures and any(node.op_type == "DequantizeLinear" for node in model.graph.node):
+    if (
+        failures
+        and "calibrate" not in record.options
+        and any(node.op_type == "DequantizeLinear" for node in model.graph.node)
+    ):
         unpacked = replace(model, engine=engines.runtime(path, maps_weights=True))
         return *_run(unpacked, record, folder), _FUSED.format(error)
     return error, failures, None

@@ -13,7 +13,7 @@ from ..system.hashing import Digest, source_digest
 from .integrity import file_differences, inside
 
 # Where trainers keep a run's settings, below the checkpoint's folder or one above it.
-_SETTINGS_FOLDERS = ("", "params", "exported", ".hydra", "files", "wandb/latest-run/files")
+_SETTINGS_FOLDERS = ("", "params", "io_descriptors", "exported", ".hydra", "files", "wandb/latest-run/files")
 _LEVELS_UP = 3
 
 
@@ -47,7 +47,9 @@ def check(record: manifest.Manifest, checkpoint: Path | None, given: Sequence[Pa
     near: list[Path] = []
     if checkpoint is not None:
         found.differences += _checkpoint_differences(record, checkpoint)
-        near = _folders_near(checkpoint.absolute(), record.source.folder)
+        stored = (file.name for file in record.source.files if file.role == "checkpoint")
+        step = record.source.folder or str(PurePosixPath(next(stored, "")).parent)
+        near = _folders_near(checkpoint.absolute(), step)
     others = [file for file in record.source.files if file.role != "checkpoint"]
     named = _check_given(others, given, found)
     for file in others:

@@ -13,6 +13,7 @@ from ..builder import model as builder, precision
 from ..checks import engines, inputs
 from ..checks.bounds import TOLERANCE
 from ..checks.check import Checked
+from ..checks.loss import Loss
 from ..release import manifest, privacy
 from ..resolve.samples import Trial
 from ..resolve.settling import SettledNetwork
@@ -117,8 +118,10 @@ def of_checks(checked: Checked, feeds: inputs.Feeds, settled: SettledNetwork) ->
     return manifest.Checks(largest, TOLERANCE, TOLERANCE, math.ceil(scale * 10) / 10, rows, steps, proof)
 
 
-def of_loss(error: float, changed: float | None) -> manifest.Loss:
-    return manifest.Loss(describe.rounded(error), None if changed is None else round(changed, 4))
+def of_loss(found: Loss, calibration: manifest.Calibration | None = None) -> manifest.Loss:
+    error, percent = describe.rounded(found.max_abs_error), describe.rounded(found.percent)
+    changed = None if found.changed is None else round(found.changed, 4)
+    return manifest.Loss(error, changed, percent, found.rows, calibration)
 
 
 def _source(policy: OpenedPolicy, read: list[manifest.Read]) -> manifest.Source:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..adapters import printing
+from ..adapters import errors, printing
 from ..release import manifest
 from ..resolve.evidence import count_rows
 
@@ -50,9 +50,8 @@ def _lines(record: manifest.Manifest, model: Path | str) -> Iterator[str]:
             yield f"{found} (the search was partial)"
         elif proof.found:
             yield found
-    if loss := record.precision_loss:
-        changed = "" if loss.actions_changed is None else f", {loss.actions_changed:.1%} of actions changed"
-        yield f"loss from {record.dtype} weights: max error {loss.max_abs_error:.1e}{changed}"
+    if record.precision_loss:
+        yield from _loss_lines(record.precision_loss, record.dtype)
     for port in (*record.inputs, *record.outputs):
         for part in port.slices:
             meaning = "" if part.meaning == part.name else f": {part.meaning}"
@@ -65,6 +64,24 @@ def _lines(record: manifest.Manifest, model: Path | str) -> Iterator[str]:
         names = _shortened(group.weights)
         more = f" and {len(names) - 4} more" if len(names) > 4 else ""
         yield f"left out {', '.join(names[:4])}{more}: {group.reason}"
+
+
+def _loss_lines(loss: manifest.Loss, dtype: str) -> Iterator[str]:
+    figures = [f"max error {loss.max_abs_error:.1e}"]
+    figures += [] if loss.percent is None else [f"{loss.percent:g}% of the range at the 99th percentile"]
+    figures += [] if loss.actions_changed is None else [f"{loss.actions_changed:.1%} of actions changed"]
+    if not (calibration := loss.calibration):
+        yield f"loss from {dtype} weights: {', '.join(figures)}"
+        return
+    left = calibration.left_in_float
+    rest = f"; it would harm {errors.listing(left, 4)}" if left else ""
+    yield f"{calibration.layers - len(left)} of {calibration.layers} layers compute in int8{rest}"
+    rows = (
+        "kept out of calibration"
+        if calibration.is_held_out
+        else "it was calibrated on, too few to keep any out"
+    )
+    yield f"loss from int8, on {count_rows(loss.rows or 0)} {rows}: {', '.join(figures)}"
 
 
 def size_lines(sizes: Mapping[str, manifest.Range], conditions: Sequence[str]) -> list[str]:
@@ -105,6 +122,8 @@ def _checked(record: manifest.Manifest) -> str:
     if proof := record.checks.proof:
         against += f" ({count_rows(proof.rows)})"
     line = f"checked against {against}: max error {error:.1e} ({', '.join(engines)})"
+    if "calibrate" in record.options:
+        return f"{line}, before it was quantised"
     return f"{line}; float32 rounding widened the bound up to {scale:g} times" if scale > 1 else line
 
 

@@ -24,6 +24,7 @@ OPSETS = range(11, 24)
 PRECISIONS = ("fp32", "fp16", "int8")
 REQUIRABLE = decisions.LEVELS[1:]
 LOADERS = ("builtin", "framework")
+_OF_CALIBRATION = 13  # the least opset
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Group: TypeAlias = Literal["reading", "writing", "replacing", "printing", "python"]
@@ -217,6 +218,24 @@ class Options(Struct, frozen=True):
             values.one_of(PRECISIONS),
         ),
     ] = "fp32"
+    calibrate: Annotated[
+        Path | None,
+        Option(
+            "writing",
+            "FILE.npz",
+            "with --precision int8: quantise the activations too, on these inputs, which saves time",
+            values.as_location,
+        ),
+    ] = None
+    max_loss: Annotated[
+        float,
+        Option(
+            "writing",
+            "PERCENT",
+            "refuse fp16 or int8 that changes an output by more of its range (default: 5)",
+            values.percentage,
+        ),
+    ] = 5.0
     portable: Annotated[
         bool,
         _switch(
@@ -352,6 +371,12 @@ def parse(keywords: Mapping[str, object]) -> Options:
 def _check_together(options: Options) -> None:
     if options.target:
         targets.check_options(options.target, options.batch_size, options.opset, options.external_data)
+    if options.calibrate and options.precision != "int8":
+        raise errors.RefusedError("--calibrate quantises to int8. Add --precision int8.")
+    if options.calibrate and (options.opset or _OF_CALIBRATION) < _OF_CALIBRATION:
+        raise errors.RefusedError(
+            f"--calibrate gives each channel its own scale, which needs --opset {_OF_CALIBRATION} or newer."
+        )
     for first, second, clash in (
         ("--config", "--no-config", options.config and options.no_config),
         ("--expect", "--reference", options.expect and options.reference is not None),

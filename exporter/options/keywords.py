@@ -40,6 +40,8 @@ class Keywords(ReadingKeywords, total=False):
     rename: Pairs | None
     opset: int | None
     precision: str
+    calibrate: PathLike | None
+    max_loss: float
     portable: bool
     keep_names: bool
     external_data: bool | None

@@ -117,6 +117,12 @@ def at_least(least: int) -> Parser:
     return parse
 
 
+def percentage(value: object, flag: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+(e-?\d{1,2})?%?", str(value), re.ASCII):
+        raise errors.RefusedError(f"{flag} cannot be {value!r:.60}. Give a percentage, as in {flag} 10.")
+    return float(str(value).removesuffix("%"))
+
+
 def within(known: range) -> Parser:
     def parse(value: object, flag: str) -> object:
         if type(value) is not int or value not in known:

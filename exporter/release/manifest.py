@@ -155,11 +155,22 @@ class Checks(Struct, frozen=True):
     proof: Proof | None
 
 
-class Loss(Struct, frozen=True):
-    """What fp16 or int8 weights cost against the original ones, on the seeded inputs."""
+class Calibration(Struct, frozen=True):
+    """Of so many `layers`, the nodes of these names stay in float. The loss `is_held_out` of calibration."""
+
+    layers: Count
+    left_in_float: list[str]
+    is_held_out: bool
+
+
+class Loss(Struct, frozen=True, omit_defaults=True):
+    """What fp16 or int8 costs against float32. `percent` of an output's range is what --max-loss limits."""
 
     max_abs_error: float
     actions_changed: float | None
+    percent: float | None = None
+    rows: Count | None = None
+    calibration: Calibration | None = None
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

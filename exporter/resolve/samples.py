@@ -121,15 +121,23 @@ def match(samples: Samples, network: ir.Network, most_rows: int | None = None) -
             f"{errors.listing(port.name for port in network.inputs)} and gives "
             f"{errors.listing(port.name for port in network.outputs)}. {remedy}"
         )
-    has_time = is_recurrent(kept)
-    inputs: Feeds = {}
-    numbers: dict[str, int] = {}
-    for port in kept.inputs:
-        inputs[port.name] = _input(samples, port, has_time, numbers)
-    _check_sizes(samples, kept, numbers)
-    lead = next(iter(inputs.values())).shape[:1] if has_time else ()
+    inputs, numbers = inputs_for(samples, kept)
+    lead = next(iter(inputs.values())).shape[:1] if is_recurrent(kept) else ()
     trial = Trial(kept, inputs, {port.name: _fitted(samples, port, lead, numbers) for port in outputs})
     return trial.part(slice(None, None, -(-trial.rows // most_rows))) if most_rows else trial
+
+
+def inputs_for(samples: Samples, network: ir.Network) -> tuple[Feeds, dict[str, int]]:
+    """With the number that each open size has in them."""
+    if missing := [port.name for port in network.inputs if port.name not in samples.arrays]:
+        raise errors.RefusedError(
+            f"{samples.origin} has the arrays {errors.listing(samples.arrays)}, but none for the input "
+            f"{errors.listing(missing)}. Name its arrays after the inputs."
+        )
+    numbers: dict[str, int] = {}
+    inputs = {port.name: _input(samples, port, is_recurrent(network), numbers) for port in network.inputs}
+    _check_sizes(samples, network, numbers)
+    return inputs, numbers
 
 
 def _input(samples: Samples, port: ir.Port, has_time: bool, numbers: dict[str, int]) -> tensor.Array:

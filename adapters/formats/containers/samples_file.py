@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from ...errors import RefusedError, parsing
-from ...files import Files
+from ...files import Files, Role
 from ...ir.tensor import Array, Tensor
 from .blob import Blob
 
 
-def read_arrays(path: Path, files: Files) -> dict[str, Array]:
+def read_arrays(path: Path, files: Files, role: Role = "samples") -> dict[str, Array]:
     """The arrays by name."""
     from .archive import Archive
     from .npz import read_npz
 
-    files.add(path, "samples")
+    files.add(path, role)
     remedy = "Write it with numpy.savez, one array for each port."
     with parsing(path.name, remedy):
         blob = Blob.of(path.name, path)
