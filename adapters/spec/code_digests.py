@@ -71,7 +71,9 @@ def _bindings(statement: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
             origin = getattr(statement, "module", None) or ""
             for alias in aliases:
                 name = (alias.asname or alias.name).partition(".")[0]
-                yield name, ast.Name(f"{origin}.{alias.name}" if alias.asname or origin else name)
+                imported = ast.Name(f"{origin}.{alias.name}" if alias.asname or origin else name)
+                vars(imported).pop("ctx", None)  # Python 3.13 and newer fill it in
+                yield name, imported
         case ast.Assign(targets) | ast.Delete(targets):
             yield from ((name, statement) for target in targets for name in _roots(target))
         case ast.AnnAssign(target) | ast.AugAssign(target) | ast.Expr(ast.Call(ast.Attribute(target))):
@@ -108,7 +110,7 @@ def _digest(nodes: list[ast.AST]) -> str:
 
 
 def _spelled(node: object) -> str:
-    """Unlike ast.dump, this leaves out empty fields, of which each version of Python has others."""
+    """Unlike ast.dump, this is the same in each version of Python, whose empty fields and parts differ."""
     if isinstance(node, list):
         return ",".join(filter(None, map(_spelled, node)))
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
@@ -117,5 +119,12 @@ def _spelled(node: object) -> str:
         return ""
     if not isinstance(node, ast.AST):
         return ascii(node)
-    fields = (f"{name}={_spelled(x)}" for name, x in ast.iter_fields(node) if x is not None and x != [])
+    if isinstance(node, ast.JoinedStr):
+        parts = (ast.Constant(x.value) if isinstance(x, ast.Constant) else x for x in node.values)
+        node = ast.JoinedStr([x for x in parts if getattr(x, "value", None) != ""])
+    fields = (
+        f"{name}={_spelled(x)}"
+        for name, x in ast.iter_fields(node)
+        if x is not None and x != [] and name != "is_lazy"
+    )
     return f"{type(node).__name__}({' '.join(fields)})"

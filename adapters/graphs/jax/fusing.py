@@ -72,6 +72,7 @@ _activation("silu", x * op("logistic", x))
 _activation("softplus", _softplus)
 _activation("mish", x * op("tanh", _activated("softplus", x)))
 _activation("softsign", x / (op("abs", x) + 1))
+_activation("softsign", where(op("eq", op("abs", x), math.inf), op("sign", x), _activated("softsign", x)))
 _activation("hard_sigmoid", _activated("hard_tanh", x + 3, 0, 6) / 6)
 _activation("hard_swish", x * _activated("hard_sigmoid", x))
 

@@ -17,8 +17,8 @@ from .tidying import tidied
 
 # Primitives that only call a program, which they hold among their settings.
 CALLS = (
-    "jit", "pjit", "closed_call", "core_call", "checkpoint", "remat2",
-    "custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr",
+    "jit", "pjit", "closed_call", "eval_jaxpr", "core_call", "checkpoint", "remat2",
+    "call_hi_primitive", "custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr",
 )  # fmt: skip
 
 
