@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-consumers test-real-models test-sweeps lint bench schemas
+.PHONY: demo test test-consumers test-newest test-real-models test-sweeps lint bench schemas
 
 demo: .venv/.demo
 	$(BIN)/python -m exporter --checkpoint examples/cartpole/run/checkpoint --output out/cartpole.onnx \
@@ -19,6 +19,17 @@ test-consumers: .venv/.dev .venv/old-runtime/.done .venv/engines/.done examples/
 # Downloads ResNet-50 and MiniLM from huggingface.co, once.
 test-real-models: .venv/.dev
 	$(BIN)/python -m pytest -m real_model tests/real_models
+
+# Tracing on a newer Python, with the newest frameworks that pip finds for it:
+#   make test-newest NEWEST_PYTHON=python3.14
+# A torch that this Python has already is kept, which spares the download of a CUDA build.
+NEWEST_PYTHON ?= python3
+NEWEST := .venv/newest
+NEWEST_TESTS := tests/live/test_versions.py tests/live/test_blame.py tests/live/code/test_lifting.py \
+	tests/live/tracing/test_torch_sizes.py tests/graphs/jax/test_loops.py tests/graphs/jax/test_table.py
+
+test-newest: $(NEWEST)/.done
+	$(NEWEST)/bin/python -m pytest -n 2 $(NEWEST_TESTS) -k "not (fixed or vary_every_setting)"
 
 # Each folder of tests/sweeps has its trainer's packages laid over .venv, since their releases conflict.
 SWEEPS := $(patsubst tests/sweeps/%/requirements.txt,%,$(wildcard tests/sweeps/*/requirements.txt))
@@ -55,6 +66,12 @@ $(BIN)/python:
 .venv/old-runtime/.done: | $(BIN)/python
 	$(PYTHON) -m venv .venv/old-runtime
 	.venv/old-runtime/bin/python -m pip install --quiet onnxruntime==1.15.1 "numpy<2"
+	touch $@
+
+$(NEWEST)/.done: pyproject.toml
+	$(NEWEST_PYTHON) -m venv --clear --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[torch,jax,keras]" \
+		equinox hypothesis pytest pytest-xdist
 	touch $@
 
 # OpenVINO, OpenCV and tract. Their dependencies are left out, as one of them reports each import.

@@ -11,7 +11,8 @@ from ..errors import RefusedError, listing
 from ..ir.shapes import admits, show
 from ..ir.tensor import Array
 from ..reading import Reference
-from .kinds import Live, blamed_on
+from .blame import blamed_on, call_model
+from .kinds import Live
 from .trees import to_numpy
 
 Feeds = dict[str, Array]
@@ -33,7 +34,7 @@ def as_reference(
             for attempt in _conventions(function, network):
                 try:
                     with blamed_on(who, _REMEDY):
-                        return attempt(function, convert, network, feeds)
+                        return call_model(attempt, function, convert, network, feeds)
                 except RefusedError as error:
                     failures.append(error)
         raise failures[0]

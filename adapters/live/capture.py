@@ -6,7 +6,9 @@ from operator import attrgetter
 
 from ..errors import UnsupportedSourceError
 from . import flax_objects, keras_objects, rllib_objects, sb3_objects, torch_objects, trees
-from .kinds import Captured, Live, blamed_on, kind_of
+from .blame import blamed_on
+from .frameworks import refuse_old_for
+from .kinds import Captured, Live, kind_of
 
 _ACCEPTED = (
     "a checkpoint's path, a state_dict or params tree, a torch Module or ExportedProgram, a Flax linen "
@@ -21,6 +23,8 @@ def capture(source: Live, normalizer: Live) -> Captured:
         raise UnsupportedSourceError(
             f"an object of type {type(source).__name__} cannot be exported. Give {_ACCEPTED}."
         )
+    if kind != "tree":  # plain arrays, for which no framework is called
+        refuse_old_for(source)
     with blamed_on(f"reading the {type(source).__name__}", "Save it to a file and export that."):
         match kind:
             case "sb3":

@@ -8,6 +8,7 @@ from ..errors import RefusedError
 from ..formats.containers.checkpoint import Checkpoint, Extras, Table
 from ..formats.weights.keras_config import MODELS
 from ..formats.weights.models import path_of
+from .blame import call_model
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
 from .trees import to_numpy, to_tensor
@@ -42,7 +43,8 @@ def checkpoint_of(model: Live, name: str) -> Checkpoint:
             branch[leaf] = to_tensor(variable)
     is_described = type(model).__module__.startswith("keras.")
     extras = Extras(
-        keras_config=json.loads(model.to_json()) if is_described else None, keras_version=keras.__version__
+        keras_config=json.loads(call_model(model.to_json)) if is_described else None,
+        keras_version=keras.__version__,
     )
     return Checkpoint(name, "keras", root, extras=extras)
 

@@ -1,16 +1,11 @@
 """Tells what a live object is from its classes' names, so that nothing is imported just to ask."""
 
 import dataclasses
-import importlib.util
 import sys
-import textwrap
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from ..errors import ExportError, RefusedError
 from ..formats.containers.checkpoint import Checkpoint
 from ..reading import Reference
 
@@ -29,7 +24,6 @@ _CLASSES = (
     ("nnx", "flax.nnx", "Module"),
     ("equinox", "equinox", "Module"),
 )
-_EXTRAS = {"torch": "torch", "jax": "jax", "flax": "jax", "orbax": "jax", "keras": "keras"}
 
 
 class Captured(NamedTuple):
@@ -82,55 +76,3 @@ def _is_function(thing: Live) -> bool:
 def file_of(module: str | None) -> Path:
     """That of a module which is loaded. It is read from its globals, as a lazy module would import more."""
     return Path(getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__") or "")
-
-
-def require(package: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        raise missing(package)
-
-
-def missing(package: str) -> RefusedError:
-    extra = _EXTRAS[package]
-    return RefusedError(
-        f'this needs {package}, which is not installed. Run: pip install "ckpt2onnx[{extra}]"'
-    )
-
-
-@contextmanager
-def blamed_on(who: str, remedy: str, kind: type[RefusedError] = RefusedError) -> Iterator[None]:
-    """The edge of code that is not ours. The error stays attached as the cause."""
-    try:
-        yield
-    except ExportError:
-        raise
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-            raise missing(error.name) from error
-        if isinstance(error, ModuleNotFoundError) and error.name:
-            package = error.name.partition(".")[0]
-            remedy = (
-                f"The {package} that is installed has no such module. Install the release that the code was "
-                f"written for."
-                if package in sys.modules
-                else f"The model needs it, so install the package that has '{package}'."
-            )
-        message = str(error)
-        for frame in _users_frames(error):  # a batch publishes its errors
-            message = message.replace(frame.filename, Path(frame.filename).name)
-        message = textwrap.shorten(message, 400, placeholder=" [...]").rstrip(".")
-        raise kind(f"{who} raised {type(error).__name__}{place_of(error)}: {message}. {remedy}") from error
-
-
-def place_of(error: BaseException) -> str:
-    """The last line of the user's code that an error came through, as in " at model.py, line 8"."""
-    frames = _users_frames(error)
-    return f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-
-
-def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    return [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)[2:]
-        if not {"site-packages", "adapters"} & set(frame.filename.replace("\\", "/").split("/"))
-        and not frame.filename.startswith(("<", "--model"))
-    ]

@@ -12,7 +12,8 @@ from ..errors import RefusedError
 from ..formats.containers.blob import Blob
 from ..formats.containers.checkpoint import Checkpoint, Data
 from . import keras_objects
-from .kinds import blamed_on, require
+from .blame import blamed_on, call_model
+from .frameworks import require
 from .trees import checkpoint_of, to_tree
 
 _REMEDY = "Try without --loader framework, or save only the weights."
@@ -22,7 +23,7 @@ def load_file(path: Path) -> Checkpoint:
     if path.is_dir():
         from ..formats.containers import orbax
 
-        require("orbax")
+        require("orbax", "jax")
         return orbax.read_items(path, _restore)
     head = Blob.of(path.name, path).head(8)
     names = zipfile.ZipFile(path).namelist() if head.startswith(b"PK") else []
@@ -37,9 +38,8 @@ def load_file(path: Path) -> Checkpoint:
     import torch
 
     with blamed_on("torch.load(weights_only=True)", _REMEDY):
-        return replace(
-            checkpoint_of(torch.load(path, map_location="cpu", weights_only=True), path.name), format="torch"
-        )
+        tree = call_model(torch.load, path, map_location="cpu", weights_only=True)
+        return replace(checkpoint_of(tree, path.name), format="torch")
 
 
 def _restore(folder: Path) -> Data:
@@ -68,5 +68,5 @@ def _load_keras(path: Path) -> Checkpoint:
         import keras
 
         return keras_objects.checkpoint_of(
-            keras.saving.load_model(path, compile=False, safe_mode=True), path.name
+            call_model(keras.saving.load_model, path, compile=False, safe_mode=True), path.name
         )

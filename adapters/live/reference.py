@@ -8,10 +8,11 @@ import numpy as np
 from ..errors import RefusedError
 from ..reading import Reference
 from . import torch_objects
+from .blame import blamed_on, call_model
 from .calling import as_reference
 from .capture import capture
 from .code import process, whole
-from .kinds import Live, blamed_on, kind_of
+from .kinds import Live, kind_of
 
 
 def user_reference(given: Live, checkpoint: Path | None, policy: str | None) -> Reference:
@@ -21,7 +22,7 @@ def user_reference(given: Live, checkpoint: Path | None, policy: str | None) -> 
             process.as_script(given),
             blamed_on(who, "That is an error in your code, not in the export; correct it."),
         ):
-            given = _function(given)(str(checkpoint) if checkpoint else None)
+            given = call_model(_function(given), str(checkpoint) if checkpoint else None)
     if kind_of(given) not in (None, "tree") and (own := capture(given, None).reference(policy)):
         return own
     if not callable(given):

@@ -16,7 +16,8 @@ from ..formats.containers.unpickle import unpickle
 from ..ir import evaluate
 from ..ir.tensor import Array
 from ..reading import Reference
-from .kinds import Captured, Live, blamed_on, is_a
+from .blame import blamed_on
+from .kinds import Captured, Live, is_a
 from .torch_objects import evaluation_copy, from_numpy, modes_kept
 from .trees import to_numpy
 

@@ -15,7 +15,8 @@ from ..formats.containers.detect import open_blob
 from ..formats.containers.unpickle import unpickle
 from ..ir.tensor import Array
 from . import torch_objects
-from .kinds import Captured, Live, blamed_on, is_a
+from .blame import blamed_on
+from .kinds import Captured, Live, is_a
 
 # Only a whole policy has one of these. Its forward gives sampled actions, which no weights reproduce.
 _COMPANIONS = ("value_net", "critic", "q_net_target", "quantile_net_target")

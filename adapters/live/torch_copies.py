@@ -7,6 +7,7 @@ from types import CellType, FunctionType
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .blame import call_model
 from .kinds import Live
 
 _Memo = dict[int, Live]
@@ -63,7 +64,7 @@ def copy_of(module: Live, *, shares_parameters: bool = False) -> Live:
 
 def _copied(value: Live, memo: _Memo) -> _Memo:
     memo = dict(memo)
-    memo[id(value)] = copy.deepcopy(value, memo)
+    memo[id(value)] = call_model(copy.deepcopy, value, memo)
     return memo
 
 

@@ -12,6 +12,7 @@ from ..formats.containers.checkpoint import Checkpoint
 from ..formats.containers.detect import open_blob
 from ..ir.tensor import Array
 from ..reading import Reference
+from .blame import call_model
 from .calling import as_reference
 from .kinds import Captured, Live, is_a
 from .trees import checkpoint_of, stand_in
@@ -41,7 +42,7 @@ def unwrapped(module: Live) -> Live:
 
 def state_of(module: Live) -> dict[str, Live]:
     """The module's own tensors that a state_dict would save. One on the meta device has no numbers."""
-    state = module.state_dict(keep_vars=True)
+    state = call_model(module.state_dict, keep_vars=True)
     return {key: x for key, x in state.items() if is_a(x, "torch", "Tensor") and not x.is_meta}
 
 
@@ -80,13 +81,14 @@ def capture(module: Live) -> Captured:
         checkpoint = Checkpoint(name, "torch module", stand_in(module), ordered=True)
         state = checkpoint_of(state_of(module), name)
         return Captured(checkpoint, lambda policy: _reference(evaluation_copy(module), name), module, state)
-    saved = io.BytesIO()
-    torch.jit.save(module, saved)
+    saved = call_model(module.save_to_buffer)
 
     def reference(network: Live, feeds: dict[str, Array]) -> dict[str, Array]:
-        return _reference(torch.jit.load(io.BytesIO(saved.getvalue()), "cpu").eval(), name)(network, feeds)
+        from torch.jit._serialization import load  # torch 2.16 no longer has it as torch.jit.load
 
-    checkpoint = replace(open_blob(Blob.of(name, saved.getvalue())), name=name)
+        return _reference(load(io.BytesIO(saved), "cpu").eval(), name)(network, feeds)
+
+    checkpoint = replace(open_blob(Blob.of(name, saved)), name=name)
     # State in buffers serves one row at a time; the stored code is the whole truth there anyway.
     is_recurrent = any(
         hasattr(part, "weight_hh_l0") or hasattr(part, "weight_hh") for part in module.modules()

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from ...errors import RefusedError, suggestion
 from ...lifting import files, names
-from ..kinds import Live, blamed_on
+from ..blame import blamed_on
+from ..kinds import Live
 from ..tracing.settings import Settings
 from .origins import Imported, Lifted, Origin, Scope
 

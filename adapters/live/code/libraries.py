@@ -13,7 +13,7 @@ from ...formats.containers import pretrained
 from ...formats.containers.checkpoint import Checkpoint
 from ...formats.weights.hyperparameters import Setting
 from ...reading import Request
-from ..kinds import blamed_on
+from ..blame import blamed_on
 from ..tracing import making, read
 from ..tracing.arguments import Given
 from ..tracing.making import Made

@@ -16,6 +16,8 @@ from ...formats.weights.fitting import MisfitError
 from ...guessing import definitions, expressions, likenesses, uses
 from ...guessing.nearby import Nearby
 from ...reading import Request
+from ..blame import attributed
+from ..frameworks import refuse_old
 from ..kinds import Live
 from ..tracing import read
 from ..tracing.arguments import Given
@@ -42,12 +44,15 @@ class Maker:
         self._recipes: dict[str, Recipe] = {}
         self._made: dict[str, Made] = {}
 
+    @attributed()
     def read(self, checkpoint: Checkpoint, request: Request, given: Given) -> read.Traced:
         if isinstance(self._named, str) and self._named in libraries.NAMES:
+            refuse_old("torch", self._named, *(["transformers"] if "transformers" in self._named else []))
             return libraries.traced(self._named, checkpoint, request, given, self._method)
         if path := self._origin.path:
             given = replace(given, sides=partial(uses.image_sides, path))
         if checkpoint.format.startswith("keras") and importlib.util.find_spec("keras"):
+            refuse_old("keras")
             with process.as_script(self._origin.name):
                 importlib.import_module("keras")  # before the user's code does, so that it compiles nothing
         job = Job.of(checkpoint, request, given)

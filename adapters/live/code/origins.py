@@ -16,10 +16,11 @@ from ...errors import ExportError, RefusedError
 from ...files import Files
 from ...lifting import files, harm
 from ...lifting.files import Statement
-from ..kinds import Live, blamed_on, file_of
+from ..blame import blamed_on, is_installed
+from ..kinds import Live, file_of
 from . import process, stand_ins
 from .run import Run, UnavailableError
-from .sources import Sources, is_installed
+from .sources import Sources
 
 T = TypeVar("T")
 _JAX = {"jax", "flax", "equinox", "haiku", "distrax"}

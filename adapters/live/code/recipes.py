@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ...formats.weights.hyperparameters import Setting
 from ...spec import code_digests
-from ..kinds import Live, blamed_on
+from ..blame import blamed_on, call_model
+from ..kinds import Live
 from ..tracing import making
 from ..tracing.making import Made, Method
 from ..tracing.model import Model
@@ -95,7 +96,7 @@ class Recipe:
         }
         watching = settings.watching_calls() if is_watched else nullcontext()
         with blamed_on(call.show(frozenset()), self.advice()), self.origin.running(), watching:
-            return maker(**call.keywords(maker, seed) | stated)
+            return call_model(maker, **call.keywords(maker, seed) | stated)
 
     def _method_in(self, scope: Scope | None, thing: Live) -> Method:
         """What the model does not have may be a function of the user's file."""

@@ -18,7 +18,8 @@ from ...errors import RefusedError
 from ...lifting import ambient, harm, names
 from ...lifting.effects import Change
 from ...lifting.files import Statement
-from ..kinds import Live, blamed_on
+from ..blame import blamed_on
+from ..kinds import Live
 from . import process, sharing, stand_ins
 from .names import Names, Waiting
 from .sources import Source, Sources

@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import sys
-import sysconfig
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -15,9 +14,7 @@ from ...lifting.effects import Change, Effects
 from ...lifting.files import Statement
 from ...lifting.names import Import
 from ...lifting.program import Program, Script
-
-_PYTHON = Path(sysconfig.get_path("stdlib"))
-_INSTALLED = {"site-packages", "dist-packages"}
+from ..blame import is_installed
 
 
 class Source(Struct, frozen=True, eq=False):
@@ -37,10 +34,6 @@ class Source(Struct, frozen=True, eq=False):
         with suppress(ImportError):
             return importlib.util.resolve_name("." * level + name, self.package)
         return name
-
-
-def is_installed(path: Path) -> bool:
-    return bool(_INSTALLED & set(path.parts)) or path.is_relative_to(_PYTHON)
 
 
 class Sources:

@@ -11,6 +11,8 @@ from msgspec import Struct
 from ...errors import RefusedError, listing
 from ...formats.weights.hyperparameters import Setting
 from ...formats.weights.names import is_copy
+from ..blame import attributed
+from ..frameworks import refuse_old, refuse_old_for
 from ..kinds import Live, is_a, kind_of
 from .model import Method as Method, Model, Remake
 from .settings import Settings
@@ -42,11 +44,14 @@ def model_of(thing: Live, method: Method, remake: Remake | None = None) -> Model
         from .torch import agents
 
         if agents.holds_modules(thing):
+            refuse_old("torch")
             from .torch.model import TorchModel
 
             return TorchModel(thing, method, remake)
     is_jax = kind_of(thing) in ("linen", "nnx", "equinox", "keras") or is_a(thing, "flax.linen", "Module")
     if is_jax or (callable(thing) and not inspect.isclass(thing) and "jax" in sys.modules):
+        refuse_old_for(thing)
+        refuse_old("jax")
         from .jax.model import JaxModel
         from .jax.objects import network_of
 
@@ -80,6 +85,7 @@ def _keras_model_or_itself(agent: Live, method: Method) -> Live:
     return held[own[0]] if own else agent
 
 
+@attributed()
 def made_of(thing: Live, method: str | None) -> Made:
     """A live model is traced as it is. Only to be tried with other weights is it loaded."""
     settings = Settings()

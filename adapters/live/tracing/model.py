@@ -13,7 +13,8 @@ from ...formats.weights.layers import Weights
 from ...graphs.ends import Argument, GraphEnds
 from ...graphs.outputs import Key
 from ...ir.tensor import Array
-from ..kinds import Live, is_a, place_of
+from ..blame import place_of
+from ..kinds import Live, is_a
 from .arguments import Given
 
 # Takes an array for each argument, with the batch on that argument's axis. Gives the results under the keys

@@ -20,6 +20,7 @@ from ...spec import conditions
 from ...spec.document import Spec
 from ...surroundings import doubt_statistics
 from ...wiring.assemble import NetworkAsRead
+from ..blame import attributed
 from . import arguments, dependence, stepping
 from .arguments import Given, UnknownInputsError
 from .making import Made
@@ -76,6 +77,7 @@ def _traced(model: Model, weights: Weights, given: Given) -> tuple[Trace, Given]
         raise
 
 
+@attributed()
 def read(made: Made, checkpoint: Checkpoint, request: Request, given: Given, remedy: str = _CHECK) -> Traced:
     model, job = made.model, Job.of(checkpoint, request, given)
     weights = job.weights_for(model, remedy)
@@ -102,6 +104,7 @@ def read(made: Made, checkpoint: Checkpoint, request: Request, given: Given, rem
     saved = request.saved_settings(checkpoint)
     ignored = dependence.on_saved_settings(weights, made.settings, saved, differs)
 
+    @attributed()
     def annotated(layers: Spec) -> Spec:
         on_tensors = dependence.on_tensors(weights, layers.unused, differs)
         listed = {

@@ -9,6 +9,7 @@ from types import CodeType, FrameType, FunctionType
 
 from ...formats.weights.hyperparameters import Setting
 from ...guessing.syntax import is_activation
+from ..blame import attributed
 from ..kinds import Live, file_of, is_a
 
 _FRAMEWORKS = ("torch", "flax", "equinox", "keras", "jax", "jaxlib", "numpy", "exporter")
@@ -89,10 +90,14 @@ class Settings:
             return
         if (is_own := _is_own(module)) or code.co_name == "__init__":
             given = frame.f_locals  # what a profiler writes to it, the function gets
-            self._visit_table(dict(given), given.__setitem__, is_own)
-            if is_own and (name := inspect.getargs(code).varkw):  # as in kwargs.get("scale", 1)
-                absent = dict.fromkeys(word for word in _constants(code) if word not in given[name])
-                self._visit_table(absent, given[name].__setitem__, is_own)
+            self._visit_arguments(code, given, is_own)
+
+    @attributed()  # it runs within the model's call
+    def _visit_arguments(self, code: CodeType, given: Live, is_own: bool) -> None:
+        self._visit_table(dict(given), given.__setitem__, is_own)
+        if is_own and (name := inspect.getargs(code).varkw):  # as in kwargs.get("scale", 1)
+            absent = dict.fromkeys(word for word in _constants(code) if word not in given[name])
+            self._visit_table(absent, given[name].__setitem__, is_own)
 
     def _visit_table(
         self, table: Mapping[Live, Live], assign: Callable[[str, Live], None], is_own: bool, depth: int = 0

@@ -14,6 +14,8 @@ from ...formats.weights.layers import Layer, Weights
 from ...formats.weights.models import choose_model, path_of, plain_path, weights_of
 from ...ir.tensor import Array, Tensor
 from .. import keras_objects, rllib_objects
+from ..blame import attributed
+from ..frameworks import refuse_old_for
 from ..kinds import Live, kind_of
 from ..trees import to_numpy, to_tree
 from . import pairing
@@ -32,7 +34,9 @@ class _Target(Struct, frozen=True):
     assign: Callable[[Mapping[str, Array]], Live]
 
 
+@attributed()
 def load_into(target: Live, source: Weights, names: Mapping[str, str | None], policy: str | None) -> Live:
+    refuse_old_for(target)
     opened = _open(target, policy)
     problems: list[str] = []
     pairs = pairing.pair(source, opened.weights, names, problems)

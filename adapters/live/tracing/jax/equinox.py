@@ -9,6 +9,7 @@ import jax
 from ....formats.containers.checkpoint import Checkpoint
 from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
+from ...blame import call_model
 from ...kinds import Live
 from .. import arguments
 from ..model import Method
@@ -50,7 +51,7 @@ class Equinox(Network):
                 else:
                     leaves.append(type(leaf)(weights.tensors[path].read()))
             module = eqx.nn.inference_mode(jax.tree.unflatten(jax.tree.structure(self._module), leaves))
-            return method_of(module, self._method, self.name)(*inputs, **settings)
+            return call_model(method_of(module, self._method, self.name), *inputs, **settings)
 
         def forward(arrays: Mapping[str, Live], /, *inputs: Live, **settings: Live) -> Live:
             """A saved float counts as a weight, so that a spec reads it anew, unless the code tests it."""

@@ -8,6 +8,7 @@ from ....formats.containers.checkpoint import Checkpoint, Data, Instance, Keys, 
 from ....formats.weights import models
 from ....formats.weights.layers import Weights
 from ....ir.tensor import Tensor
+from ...blame import call_model
 from ...kinds import Live
 from .. import arguments
 from ..model import Method
@@ -39,7 +40,7 @@ class Function(Network):
             failures: list[Exception] = []
             for place, tree in enumerate(_trees(checkpoint.tree, weights, arrays)):
                 try:
-                    result = self._function(tree, *inputs, **settings)
+                    result = call_model(self._function, tree, *inputs, **settings)
                 except Exception as error:  # noqa: BLE001 (the user's own code may want the next tree)
                     failures.append(error)
                 else:

@@ -20,7 +20,8 @@ from ....formats.weights.layers import Weights, join
 from ....ir import Row
 from ....ir.tensor import Array
 from ... import keras_objects
-from ...kinds import Live, blamed_on
+from ...blame import blamed_on, call_model
+from ...kinds import Live
 from .. import arguments
 from ..model import Method, TracingError
 from . import keras_ports
@@ -100,7 +101,7 @@ class Keras(Network):
             loading = nullcontext() if self._is_live else _as_loaded(self._model)
             with keras.StatelessScope(values) as scope, loading:
                 before = {path: scope.get_current_value(x) for path, x in variables.items()}
-                result = function(*inputs, **settings)
+                result = call_model(function, *inputs, **settings)
             self._assigned = {p for p, x in variables.items() if scope.get_current_value(x) is not before[p]}
             return keras_ports.named_results(graph, result) if graph is self._model else result
 
@@ -136,7 +137,7 @@ class Keras(Network):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "numbered.weights.h5")
             with blamed_on(f"saving the weights of {self.name}", _BUILD_IT), keras.StatelessScope(numbered):
-                self._model.save_weights(path)
+                call_model(self._model.save_weights, path)
             own = replace(checkpoint, tree=detect.open_checkpoint(path, None, Files()).tree)
             tensors = keras_weights.with_own_variables(keras_weights.weights(own), own).tensors
             return {name: self._numbered(name, x.read()) for name, x in tensors.items()}
@@ -179,7 +180,7 @@ class Keras(Network):
 
     def _call_once(self, row: Sequence[int], dtype: str) -> None:
         with blamed_on(f"building {self.name}", _BUILD_IT, TracingError):
-            self._model(np.zeros((1, *row), dtype))
+            call_model(self._model, np.zeros((1, *row), dtype))
 
 
 @contextmanager

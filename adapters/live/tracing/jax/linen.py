@@ -8,7 +8,8 @@ import jax
 from ....formats.containers.checkpoint import Checkpoint
 from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
-from ...kinds import Live, blamed_on
+from ...blame import blamed_on, call_model
+from ...kinds import Live
 from .. import arguments
 from ..model import Method
 from .network import LateMisfitError, Loader, Network, method_of, path_of
@@ -43,7 +44,7 @@ class Linen(Network):
     ) -> Live:
         def run(module: Live) -> Live:
             function = method_of(module, self._method, self.name) if self._method else module
-            return function(*inputs, **settings)
+            return call_model(function, *inputs, **settings)
 
         def initial() -> Live:
             return self._module.init(jax.random.key(0), method=run)

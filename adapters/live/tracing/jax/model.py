@@ -22,7 +22,7 @@ from ....graphs.jax.terms import order
 from ....graphs.outputs import Key
 from ....ir import shapes
 from ....ir.tensor import Array
-from ...kinds import blamed_on
+from ...blame import blamed_on
 from ..arguments import Given, UnknownInputsError
 from ..model import DataDependentError, Trace, TracingError, as_stated
 from . import layouts

@@ -9,6 +9,7 @@ from flax import nnx
 from ....formats.containers.checkpoint import Checkpoint
 from ....formats.weights import fitting
 from ....formats.weights.layers import Weights
+from ...blame import call_model
 from ...kinds import Live
 from .. import arguments
 from ..model import Method
@@ -53,7 +54,7 @@ class Nnx(Network):
 
     def _call(self, module: Live, /, *inputs: Live, **settings: Live) -> Live:
         before = _leaves(nnx.state(module, nnx.Not(_PASSING)))
-        result = method_of(module, self._method, self.name)(*inputs, **settings)
+        result = call_model(method_of(module, self._method, self.name), *inputs, **settings)
         after = _leaves(nnx.state(module, nnx.Not(_PASSING)))
         self._assigned = {path for path, x in before.items() if after.get(path) is not x}
         return result

@@ -9,12 +9,11 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from ....graphs.jax.program import Equation, Program, Variable
+from ....graphs.jax.program import Equation, Program, Settings, Variable
 from ....ir.tensor import Array
+from ...blame import call_model, is_ours, is_users
 from ...kinds import Live
 from .symbols import Symbols
-
-_OURS = Path(__file__).parents[3]
 
 
 def program_of(jaxpr: Live, symbols: Symbols) -> Program:
@@ -38,7 +37,7 @@ def program_of(jaxpr: Live, symbols: Symbols) -> Program:
             equation.primitive.name,
             list(map(atom, equation.invars)),
             list(map(variable, equation.outvars)),
-            {name: plain for name, x in equation.params.items() if (plain := _plain(x, symbols)) is not None},
+            _settings(equation, symbols),
             partial(_line, equation.source_info.traceback),
         )
         for equation in jaxpr.eqns
@@ -49,6 +48,24 @@ def program_of(jaxpr: Live, symbols: Symbols) -> Program:
 
 def _numbers(array: Live) -> Array | None:
     return None if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) else np.asarray(array)
+
+
+def _settings(equation: Live, symbols: Symbols) -> Settings:
+    params = dict(equation.params)
+    if equation.primitive.name == "call_hi_primitive":
+        params = {"jaxpr": _expanded(equation)}
+    if equation.primitive.name == "scan" and "ft_in" in params:  # since JAX 0.11, a tree of its operands
+        params["num_consts"], params["num_carry"], _ = map(len, params["ft_in"].unpack())
+    return {name: plain for name, x in params.items() if (plain := _plain(x, symbols)) is not None}
+
+
+def _expanded(equation: Live) -> Live:
+    """Newer releases record such functions as searchsorted whole. Each can be written in the others."""
+
+    def expand(*operands: Live) -> Live:
+        return call_model(equation.primitive.to_lojax, *operands, **equation.params)
+
+    return jax.make_jaxpr(expand)(*(var.aval for var in equation.invars))
 
 
 def _plain(setting: Live, symbols: Symbols) -> Live:
@@ -73,9 +90,9 @@ def _line(traceback: Live) -> str:
     """The innermost place in the user's own code, if the model was running there."""
     for frame in getattr(traceback, "frames", ()):
         path = Path(frame.file_name)
-        if path.is_relative_to(_OURS):
+        if is_ours(frame.file_name):
             if path.name == "tracer.py":  # whatever lies further out called the export
                 break
-        elif not {"site-packages", "dist-packages"} & set(path.parts) and path.name != "contextlib.py":
+        elif is_users(frame.file_name):
             return f"{path.name}, line {frame.line_num}"
     return ""

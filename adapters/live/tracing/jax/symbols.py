@@ -4,14 +4,16 @@ import math
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import TypeVar
 
-import jax
+import jax.export  # older releases do not import it by themselves
 
 from .... import ir
 from ....errors import RefusedError, ShapeError
 from ....ir import sizes
 from ....ir.sizes import Factor
+from ...blame import is_installed
 from ...kinds import Live, is_a
 
 T = TypeVar("T")
@@ -181,5 +183,5 @@ def _is_users_comparison(error: RefusedError) -> bool:
         files = [frame.filename.replace("\\", "/") for frame in traceback.extract_tb(cause.__traceback__)]
         callers = [file for file in files if not file.endswith("/shape_poly.py")]
         if callers and len(callers) < len(files) and _COMPARISON.search(str(cause)):
-            return not {"site-packages", "dist-packages"} & set(callers[-1].split("/"))
+            return not is_installed(Path(callers[-1]))
     return False

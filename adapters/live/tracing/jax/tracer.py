@@ -16,21 +16,24 @@ from ....formats.weights.layers import Weights
 from ....graphs import refusals
 from ....graphs.ends import Argument, GraphEnds, Recorded, Wanted, wire
 from ....graphs.jax import reader
+from ....graphs.jax.program import Program
 from ....graphs.jax.terms import Term, order
 from ....graphs.jax.unroll import unroll
 from ....graphs.outputs import Key, Results
 from ....graphs.scope import Scope
 from ....ir import shapes, sizes
 from ....ir.tensor import Tensor
-from ...kinds import Live, blamed_on, place_of
+from ...blame import blamed_on, place_of
+from ...kinds import Live, is_a
 from .. import distributions
-from ..model import TracingError, without_data
+from ..model import DataDependentError, TracingError, without_data
 from . import results
 from .layouts import Layout
 from .network import LateMisfitError, Loader, Network
 from .recording import program_of
 from .symbols import Symbols, needs_number, within_ranges
 
+_ANY_SIZE = 8
 _REMEDIES: Mapping[type[RefusedError], str] = {
     distributions.NoActionError: distributions.REMEDY,
     SamplingError: "Turn dropout and noise off, or name a method that returns the mean with --method.",
@@ -144,11 +147,15 @@ class Tracer(Struct, frozen=True):
         stored = {path: jax.ShapeDtypeStruct(x.shape, dtype_of(x)) for path, x in tensors.items()}
         inputs = [_abstract(argument, rows, symbols) for argument in arguments]
         open_sizes = [name for name in symbols.ranges if name != ir.BATCH.text]
-        try:
+
+        def recorded(inputs: Sequence[Live]) -> Program:
             with blamed_on(who, _input_remedy(arguments, open_sizes), TracingError), without_data(who):
-                jaxpr = jax.make_jaxpr(forward)(stored, inputs)
+                return program_of(jax.make_jaxpr(forward)(stored, inputs), symbols)
+
+        try:
+            program = recorded(inputs)
         except TracingError as error:
-            if open_sizes and error.__cause__ and needs_number(error):
+            if open_sizes and error.__cause__ and _is_for_a_size(error, recorded, inputs):
                 raise FixedSizeError(
                     f"{who} cannot leave {listing(open_sizes)} open: it needs a size as a number"
                     f"{place_of(error.__cause__)}. Give --input a number, or write that line for any size."
@@ -156,7 +163,6 @@ class Tracer(Struct, frozen=True):
             raise
         if not places:
             raise TracingError(f"{who} returns no array. Name a method that does with --method.")
-        program = program_of(jaxpr, symbols)
         leaves = [
             Term("weight", (), x.shape, x.dtype, {"path": path})
             for path, x in zip(sorted(tensors), program.inputs, strict=False)  # JAX sorts a dict's keys
@@ -181,6 +187,18 @@ class Tracer(Struct, frozen=True):
             self.network.assigned(),
             jax.jit(forward),
         )
+
+
+def _is_for_a_size(error: TracingError, record: Callable[[Sequence[Live]], Program], inputs: Live) -> bool:
+    """Arithmetic on an open size gives a traced number, which passes for data until the size is fixed."""
+    if needs_number(error) or not isinstance(error, DataDependentError):
+        return needs_number(error)
+    fixed = [tuple(n if isinstance(n, int) else _ANY_SIZE for n in x.shape) for x in inputs]
+    try:
+        record([jax.ShapeDtypeStruct(shape, x.dtype) for shape, x in zip(fixed, inputs, strict=True)])
+    except RefusedError as other:  # a weight's shape may follow the size
+        return isinstance(other, LateMisfitError) or is_a(other.__cause__, "flax", "ScopeParamShapeError")
+    return True
 
 
 def dtype_of(tensor: Tensor) -> Live:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...kinds import blamed_on
+from ...blame import blamed_on
 from ...torch_copies import is_same
 from ..model import TracingError
 from . import probing

@@ -10,7 +10,8 @@ import torch
 from .... import ir
 from ....errors import RefusedError
 from ....graphs.outputs import Key
-from ...kinds import Live, blamed_on
+from ...blame import blamed_on
+from ...kinds import Live
 from . import export, probing
 from .forward import Forward
 

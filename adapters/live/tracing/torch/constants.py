@@ -18,7 +18,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ....errors import RefusedError
-from ...kinds import Live, blamed_on
+from ...blame import blamed_on
+from ...kinds import Live
 from ...torch_copies import is_same
 from . import probing
 from .export import inference

@@ -1,6 +1,7 @@
-"""Records a forward with torch.export, and reads the result as a .pt2 file is read."""
+"""Records a forward with torch.export, and reads the result as that of a .pt2 file is read."""
 
 import io
+import json
 import logging
 import math
 import threading
@@ -13,14 +14,17 @@ from unittest import mock
 import torch
 from msgspec import Struct
 from torch._export.serde import serialize
+from torch._subclasses import FakeTensor
 
 from .... import ir
-from ....errors import RefusedError
-from ....formats.containers.blob import Blob
-from ....formats.containers.detect import open_blob
+from ....formats.containers.checkpoint import Checkpoint, Extras
+from ....formats.containers.pt2_archive import DTYPES
 from ....graphs.torch.pt2 import Program
-from ...kinds import Live, blamed_on
+from ....ir.tensor import Tensor
+from ...blame import FaultError, blamed_on
+from ...kinds import Live
 from ...torch_copies import is_plain
+from ...trees import to_numpy
 from ..arguments import Slot
 from ..model import TracingError, without_data
 from . import symbols
@@ -28,7 +32,6 @@ from .forward import Forward
 
 # torch.export and the settings below belong to the whole process.
 _ONE_AT_A_TIME = threading.RLock()
-_KEEP_PLAIN = "Keep plain parameters and buffers in it, or name a part that does with --method."
 _REMEDY = (
     "A forward cannot be traced if it branches on its data, or takes numbers out of a tensor with .item() "
     "or NumPy. Use tensor operations there, such as torch.where, and take out any check of the data."
@@ -77,21 +80,17 @@ class Exported(Struct, frozen=True):
         return list(_Unguarded(self.program.graph_module).run(*fresh))
 
     def read(self) -> Program:
-        saved, remedy = io.BytesIO(), _remedy(self.held, _KEEP_PLAIN)
-        with inference(), _silenced(), blamed_on(f"tracing {self.who}", remedy, TracingError):
-            for table in (self.program.state_dict, self.program.constants):
-                table.update({name: _alone(x) for name, x in table.items() if isinstance(x, torch.Tensor)})
-            # torch records the rounding of a size, and then does not know how to save it.
-            with mock.patch.object(serialize, "_SYM_OPS", {*serialize._SYM_OPS, math.ceil, math.floor}):
-                torch.export.save(self.program, saved)
-        try:
-            return Program(open_blob(Blob.of(self.who, saved.getvalue())))
-        except RefusedError as error:
-            # The reader speaks of a file, and the user has none.
-            raise TracingError(
-                f"torch.export recorded {self.who} with tensors that are not plain ones, such as sparse or "
-                f"quantised tensors. {_KEEP_PLAIN}"
-            ) from error
+        """Only the graph is serialised. The layout of a whole .pt2 file differs between releases."""
+        program, stored = self.program, self.program.state_dict | self.program.constants
+        _refuse_odd(self.who, stored)
+        # torch records the rounding of a size, and then does not know how to save it.
+        known = mock.patch.object(serialize, "_SYM_OPS", {*serialize._SYM_OPS, math.ceil, math.floor})
+        with _tracing(self.who), known:
+            writer = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
+            graph = serialize._to_json_bytes(writer.serialize(program.graph_module))
+        tensors = {name: _lazy(x) for name, x in stored.items()}
+        extras = Extras(program={"graph_module": json.loads(graph)})
+        return Program(Checkpoint(self.who, "torch.export", tensors, ordered=True, extras=extras))
 
 
 @contextmanager
@@ -120,28 +119,42 @@ def _silenced() -> Iterator[None]:
         logging.disable(before)
 
 
+@contextmanager
+def _tracing(who: str) -> Iterator[None]:
+    """torch itself may fail on an open size and not on a number, so here a fault ends only this attempt."""
+    try:
+        with inference(), _silenced(), blamed_on(f"tracing {who}", _REMEDY, TracingError), without_data(who):
+            yield
+    except FaultError as error:
+        raise TracingError(*error.args) from error.__cause__
+
+
 def exported(
     who: str, forward: Forward, tensors: Sequence[Live], numbers: Mapping[str, int], names: Sequence[str]
 ) -> Exported:
     """The trace leaves stand-ins in the module, so it is given a copy."""
     held = dict(forward.named_parameters(remove_duplicate=False))
     held |= forward.named_buffers(remove_duplicate=False)
-    remedy = _remedy(held, _REMEDY)
+    _refuse_odd(who, held)
     axes = [_open_axes(slot, names) for slot in forward.slots]
     dynamic = (tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes),) if names else None
     watcher = symbols.Watcher(forward, axes)
-    with inference(), _silenced(), blamed_on(f"tracing {who}", remedy, TracingError), without_data(who):
+    with _tracing(who):
         with symbols.kept_open(forward.module), forward.register_forward_pre_hook(watcher.start):
             program = torch.export.export(forward, tuple(tensors), dynamic_shapes=dynamic, strict=False)
-        program.example_inputs = None
         guards, counts = watcher.guards(), watcher.counts(program)
     return Exported(who, program, program.constants | held, numbers, names, watcher.fixed(), guards, counts)
 
 
-def _remedy(held: Mapping[str, Live], otherwise: str) -> str:
-    odd = (name for name, x in held.items() if isinstance(x, torch.Tensor) and not is_plain(x))
-    name = next(odd, "").removeprefix("module.")
-    return f"'{name}' is sparse or quantised. {_KEEP_PLAIN}" if name else otherwise
+def _refuse_odd(who: str, tensors: Mapping[str, Live]) -> None:
+    for name, x in tensors.items():
+        is_tensor = isinstance(x, torch.Tensor) and type(x.data) in (torch.Tensor, FakeTensor)
+        if not (is_tensor and is_plain(x) and _dtype(x) in DTYPES.values()):
+            raise TracingError(
+                f"'{name.removeprefix('module.')}' in {who} is sparse or quantised, or some other object "
+                "than a plain tensor. Keep plain parameters and buffers in it, or name a part that does with "
+                "--method."
+            )
 
 
 def _open_axes(slot: Slot, names: Sequence[str]) -> dict[int, str]:
@@ -151,9 +164,11 @@ def _open_axes(slot: Slot, names: Sequence[str]) -> dict[int, str]:
     return {axis: n.text for axis, n in enumerate(shape) if isinstance(n, ir.Dim) and n.text in names}
 
 
-def _alone(x: Live) -> Live:
-    """torch.export.save cuts a storage short if a view of it comes before the whole."""
-    if x.layout != torch.strided or (x.is_contiguous() and x.untyped_storage().nbytes() == x.nbytes):
-        return x
-    copy = x.detach().clone(memory_format=torch.contiguous_format)
-    return torch.nn.Parameter(copy, requires_grad=False) if isinstance(x, torch.nn.Parameter) else copy
+def _dtype(x: Live) -> str:
+    return str(x.dtype).removeprefix("torch.")
+
+
+def _lazy(x: Live) -> Tensor:
+    """A later run of the model may write to any tensor but a parameter."""
+    kept = x if isinstance(x, torch.nn.Parameter) else x.detach().clone()
+    return Tensor(tuple(x.shape), _dtype(x), lambda: to_numpy(kept))

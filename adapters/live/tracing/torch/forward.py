@@ -12,6 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ....graphs.outputs import Key
+from ...blame import call_model
 from ...kinds import Live
 from .. import distributions, flags
 from ..arguments import Binding, Slot
@@ -108,7 +109,7 @@ class Forward(nn.Module):  # type: ignore[misc]
         with _DataAsTensor() if buffers else nullcontext():
             results = self._called(tensors[:count])
         for path, buffer in buffers.items():
-            buffer.copy_(attrgetter(path)(self.module).reshape(buffer.shape))
+            buffer.copy_(call_model(torch.reshape, attrgetter(path)(self.module), buffer.shape))
             self._set(path, buffer)
         new = _tensors([attrgetter(kept.path)(self.module) for kept in self.kept])
         return results | {slot.name: x.clone() for slot, x in zip(self.kept_slots, new, strict=True)}
@@ -128,7 +129,7 @@ class Forward(nn.Module):  # type: ignore[misc]
         if tensordict.is_module(function):
             batch_size = [tensors[0].shape[0]] if self.slots[0].batch_axis == 0 else []
             function = partial(tensordict.call, function, batch_size)
-        function = flags.filling(function, self.entry.filled, flags.VALUES.__getitem__)
+        function = flags.filling(partial(call_model, function), self.entry.filled, flags.VALUES.__getitem__)
         with packing.followed(self.module), self.mode:
             return _keyed(self.entry.habits.call(partial(self.binding.call, function, tensors)))
 

@@ -13,7 +13,7 @@ from .... import ir
 from ....errors import RefusedError
 from ....graphs.outputs import Key
 from ....ir import sizes
-from ...kinds import blamed_on
+from ...blame import blamed_on, call_model
 from . import comparing, export, probing
 from .comparing import Numbers
 from .forward import Forward
@@ -91,7 +91,7 @@ class Limits:
             if (real := comparing.results(self._forward, tensors)) is not None:
                 traced = {}
                 with suppress(RefusedError), export.inference(), blamed_on(self._who, ""):
-                    traced = dict(zip(self._keys, self._traced.replay(tensors), strict=True))
+                    traced = dict(zip(self._keys, call_model(self._traced.replay, tensors), strict=True))
                 differing = {
                     key for key in self._keys if not comparing.is_close(real.get(key), traced.get(key))
                 }

@@ -11,6 +11,7 @@ import torch
 from msgspec import Struct
 
 from ... import torch_objects
+from ...blame import call_model
 from ...kinds import Live
 from ...torch_copies import copy_of, in_evaluation_mode, is_same
 from ...trees import to_numpy
@@ -25,7 +26,7 @@ class Loaded(Struct, frozen=True):
 
 def load(module: Live, state: Mapping[str, Live]) -> Loaded:
     copy = copy_of(module)
-    copy.load_state_dict(dict(state), strict=False)
+    call_model(copy.load_state_dict, dict(state), strict=False)
     return _compared(in_evaluation_mode(copy), state)
 
 

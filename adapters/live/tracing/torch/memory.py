@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping
 import torch
 
 from .... import ir
-from ....errors import RefusedError, listing
+from ....errors import ExportError, listing
 from ....graphs.outputs import Key
 from ....ir import dtypes
-from ...kinds import Live, blamed_on
+from ...blame import blamed_on
+from ...kinds import Live
 from ..arguments import Slot
 from ..model import TracingError
 from . import probing
@@ -55,7 +56,7 @@ def _is_all_state(stateful: Forward, first: Mapping[Key, Live], rows: int) -> bo
     try:
         with blamed_on("the model", ""):
             return all(_agree(first, _answers(stateful, rows, calls)) for calls in (0, _LONGEST_DELAY))
-    except RefusedError:
+    except ExportError:  # also where an attribute does not keep the form that it was taken to have
         return False
 
 

@@ -19,7 +19,8 @@ from ....graphs.outputs import Key
 from ....ir import ops, shapes
 from ....ir.tensor import Array
 from ... import torch_objects
-from ...kinds import Live, blamed_on
+from ...blame import blamed_on, call_model
+from ...kinds import Live
 from ...trees import to_numpy
 from .. import arguments, flags
 from ..arguments import Given
@@ -54,7 +55,7 @@ class TorchModel:
             self._module = agents.Agent(owner, method if callable(method) else self._function, method)
         with blamed_on(f"the state_dict of {self.name}", "A lazy layer must have been called once."):
             self._state = torch_objects.state_of(self._module)
-            self._shapes = {key: tuple(x.shape) for key, x in self._state.items()}
+            self._shapes = {key: tuple(call_model(x.size)) for key, x in self._state.items()}
             self._extra_keys = extra_state.keys_of(self._module)
         self._recorded: dict[str, Recording] = {}
 

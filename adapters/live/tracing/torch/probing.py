@@ -12,10 +12,11 @@ import torch
 from msgspec.structs import replace
 
 from .... import ir
-from ....errors import RefusedError, listing
+from ....errors import ExportError, RefusedError, listing
 from ....graphs.outputs import Key
 from ....ir import shapes, sizes
-from ...kinds import Live, blamed_on
+from ...blame import blamed_on
+from ...kinds import Live
 from ...torch_copies import copy_of, is_same
 from .. import arguments
 from ..arguments import Given, Slot, UnknownInputsError
@@ -144,7 +145,7 @@ def _steps_make_a_sequence(forward: Forward, time_axis: int) -> bool:
                 y.shape == whole[key].shape and torch.allclose(y, whole[key], rtol=1e-4, atol=1e-5)
                 for key, y in joined.items()
             )
-    except RefusedError:
+    except ExportError:  # also where the steps' results cannot be joined
         return False
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from torch import nn
 
 from ....graphs.outputs import Key
+from ...blame import call_model
 from ...kinds import Live
 from ..arguments import Slot
 from . import layouts
@@ -54,5 +55,7 @@ def step(
         for hook in hooks:
             hook.remove()
     new = [piece for pieces in state.values() for piece in pieces]
-    answers = {key: y.squeeze(time_axis) for key, y in results.items() if not any(y is z for z in new)}
+    answers = {
+        key: call_model(y.squeeze, time_axis) for key, y in results.items() if not any(y is z for z in new)
+    }
     return answers | {slot.name: y for slot, y in zip(state_slots(module), new, strict=True)}

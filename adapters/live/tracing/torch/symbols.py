@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,10 +17,10 @@ from torch.utils._sympy.printers import PythonPrinter
 from .... import ir
 from ....errors import ShapeError
 from ....ir import sizes
+from ...blame import attributed, is_ours, is_users
 from ...kinds import Live
 
 _TORCH = Path(torch.__file__).parent
-_OURS = Path(__file__).parent.parent
 
 
 def value_of(formula: CodeType, numbers: Mapping[str, int]) -> int:
@@ -44,8 +45,8 @@ class Guard(Struct, frozen=True):
 
     @classmethod
     def of(cls, text: str, place: str = "", is_own: bool = False) -> "Guard":
-        code = compile(text, "<guard>", "eval")
-        return cls(text, code, [abs(n) for n in code.co_consts if isinstance(n, int)], place, is_own)
+        numbers = [int(n) for n in re.findall(r"(?<![\w.])\d+(?![\w.])", text)]
+        return cls(text, compile(text, "<guard>", "eval"), numbers, place, is_own)
 
     def holds(self, numbers: Mapping[str, int]) -> bool:
         return bool(value_of(self.code, numbers))
@@ -76,10 +77,13 @@ class Watcher(list[Live]):
         if self._sizes is not None and self._sizes.guards is not self:
             self.extend(self._sizes.guards)
             self._sizes.guards = self
+            # Before 2.9, what a layer checks would become an assertion in the graph, and no guard.
+            vars(self._sizes.settings)["prefer_deferred_runtime_asserts_over_guards"] = False
 
     def append(self, guard: Live) -> None:
         super().append(guard)
-        self._noted.append((guard.expr, *_place(self._module)))
+        with attributed():  # this runs within the model's call
+            self._noted.append((guard.expr, *_place(self._module)))
 
     def guards(self) -> list[Guard]:
         found: dict[str, Guard] = {}
@@ -125,7 +129,7 @@ def _place(module: Live) -> tuple[str, bool]:
     frames: list[FrameType] = []
     frame = inspect.currentframe()
     while frame and frame.f_locals.get("self") is not module:
-        if not Path(frame.f_code.co_filename).is_relative_to(_OURS):
+        if not is_ours(frame.f_code.co_filename):
             frames.append(frame)
         frame = frame.f_back
     outside = [x for x in frames if not Path(x.f_code.co_filename).is_relative_to(_TORCH)]
@@ -134,7 +138,7 @@ def _place(module: Live) -> tuple[str, bool]:
             (x for each in frames if isinstance(x := each.f_locals.get("self"), torch.nn.Module)), None
         )
         return "" if layer is None else f" in its {type(layer).__name__}", False
-    line = next((x for x in outside if "site-packages" not in Path(x.f_code.co_filename).parts), outside[0])
+    line = next((x for x in outside if is_users(x.f_code.co_filename)), outside[0])
     asked = frames[frames.index(outside[0]) - 1]
     is_own = asked.f_code.co_name in ("__bool__", "__int__", "__index__", "__float__")
     return f" at {Path(line.f_code.co_filename).name}, line {line.f_lineno}", is_own
