@@ -24,8 +24,8 @@ FRAMEWORKS = {
     "orbax": Framework("orbax-checkpoint", "0.11.6", "jax"),
     "equinox": Framework("equinox", "0.11.12"),
     "keras": Framework("keras", "3.8", "keras"),
-    "transformers": Framework("transformers", "4.56", "transformers"),
-    "sentence_transformers": Framework("sentence-transformers", "5.0", "transformers"),
+    "transformers": Framework("transformers", "5.0", "transformers"),
+    "sentence_transformers": Framework("sentence-transformers", "5.2", "transformers"),
 }
 
 

@@ -78,7 +78,7 @@ class Watcher(list[Live]):
             self.extend(self._sizes.guards)
             self._sizes.guards = self
             # Before 2.9, what a layer checks would become an assertion in the graph, and no guard.
-            vars(self._sizes.settings)["prefer_deferred_runtime_asserts_over_guards"] = False
+            object.__setattr__(self._sizes.settings, "prefer_deferred_runtime_asserts_over_guards", False)
 
     def append(self, guard: Live) -> None:
         super().append(guard)
