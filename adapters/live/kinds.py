@@ -1,8 +1,10 @@
 """Tells what a live object is from its classes' names, so that nothing is imported just to ask."""
 
 import dataclasses
+import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -71,6 +73,11 @@ def _is_params_list(thing: Live) -> bool:
 
 def _is_function(thing: Live) -> bool:
     return callable(thing) and not isinstance(thing, type) and kind_of(thing) is None
+
+
+def is_routine(thing: Live) -> bool:
+    """Python 3.14 takes a partial for one too."""
+    return inspect.isroutine(thing) and not isinstance(thing, partial)
 
 
 def file_of(module: str | None) -> Path:

@@ -59,6 +59,10 @@ def copy_of(module: Live, *, shares_parameters: bool = False) -> Live:
     for old, new in closures.items():
         for old_cell, new_cell in zip(old.__closure__ or (), new.__closure__ or (), strict=True):
             new_cell.cell_contents = memo.get(id(old_cell.cell_contents), old_cell.cell_contents)
+    for table in _tables(memo[id(module)]):  # since Python 3.14, deepcopy looks no function up in its memo
+        table |= {
+            key: closures[x] for key, x in table.items() if isinstance(x, FunctionType) and x in closures
+        }
     return memo[id(module)]
 
 
@@ -81,10 +85,16 @@ def _uncopyable(module: Live, memo: _Memo) -> _Memo:
     return shared
 
 
+def _tables(module: Live) -> list[dict[Live, Live]]:
+    return [
+        x for part in module.modules() for x in (vars(part), part._forward_hooks, part._forward_pre_hooks)
+    ]
+
+
 def _closures(module: Live) -> Iterator[FunctionType]:
     """Functions such as `self.head = lambda x: self.fc(x)`, whose copies would call the original."""
-    for part in module.modules():
-        for value in (*vars(part).values(), *part._forward_hooks.values(), *part._forward_pre_hooks.values()):
+    for table in _tables(module):
+        for value in table.values():
             if isinstance(value, FunctionType) and value.__closure__ and CellType() not in value.__closure__:
                 yield value
 

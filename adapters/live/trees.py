@@ -1,7 +1,6 @@
 """Live arrays and nested containers as lazy tensors in plain dicts."""
 
 import dataclasses
-import inspect
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,7 +9,7 @@ from .. import limits
 from ..errors import RefusedError
 from ..formats.containers.checkpoint import Checkpoint, Data, Global, Instance, Table
 from ..ir.tensor import Array, Tensor
-from .kinds import Live, is_a
+from .kinds import Live, is_a, is_routine
 
 
 def to_numpy(value: Live) -> Array:
@@ -36,7 +35,7 @@ def stand_in(module: Live) -> Instance:
             state[name] = value
         elif isinstance(value, list) and all(isinstance(item, int | float) for item in value):
             state[name] = list(value)
-        elif inspect.isroutine(value):
+        elif is_routine(value):
             state[name] = Global(getattr(value, "__module__", None) or "", value.__name__)
     for group in ("_parameters", "_buffers"):
         state[group] = {name: to_tensor(x) for name, x in vars(module)[group].items() if x is not None}

@@ -6,7 +6,7 @@ from types import CodeType
 
 from torch import nn
 
-from ...kinds import Live
+from ...kinds import Live, is_routine
 
 
 class Agent(nn.Module):  # type: ignore[misc]
@@ -17,7 +17,7 @@ class Agent(nn.Module):  # type: ignore[misc]
 
     def __init__(self, agent: Live, function: Callable[..., Live], method: object) -> None:
         super().__init__()
-        entered = function if inspect.isroutine(function) else type(agent).__call__
+        entered = function if is_routine(function) else type(agent).__call__
         named = {str(method).partition(".")[0], *_names_reached(entered, type(agent))}
         for name, part in _modules(agent).items():
             if name in named:
@@ -27,7 +27,7 @@ class Agent(nn.Module):  # type: ignore[misc]
 
 def holds_modules(thing: Live) -> bool:
     thing = thing.__self__ if inspect.ismethod(thing) else thing
-    return isinstance(thing, nn.Module) or (not inspect.isroutine(thing) and bool(_modules(thing)))
+    return isinstance(thing, nn.Module) or (not is_routine(thing) and bool(_modules(thing)))
 
 
 def owner_of_methods(module: Live) -> Live:
