@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ... import ir
 from ...errors import listing
+from ...files import folders
 from ...formats.configs.config import Config
 from ...formats.containers.checkpoint import Checkpoint, Data, Instance, dig
 from ...ir.spaces import Spaces
@@ -80,7 +81,7 @@ def _search(model: Path, last: LastStep) -> _Search:
     if named and last.is_near(statistics.load(named.path)) is not False:
         return _Search(named)
     untied = []
-    for path in filter(statistics.is_saved_in, run_folder.files_near(model)):
+    for path in _statistics_near(Path(os.path.abspath(model.parent))):
         state = statistics.load(path)
         if state is None or not _fits(state, last.spaces):
             continue
@@ -90,6 +91,11 @@ def _search(model: Path, last: LastStep) -> _Search:
         if not is_anothers and (statistics.running(state) or last.was_normalised()):
             untied.append(os.path.relpath(path, model.parent))
     return _Search(untied=untied)
+
+
+@folders.once_in_a_batch
+def _statistics_near(folder: Path) -> list[Path]:
+    return list(filter(statistics.is_saved_in, run_folder.files_near(folder)))
 
 
 def _fits(state: Data, spaces: Spaces) -> bool:

@@ -2,11 +2,11 @@
 
 import os
 import re
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ... import ir
+from ...files import folders
 from ...formats.configs.config import Config
 from ...formats.configs.search import read_config
 from ...formats.containers.checkpoint import dig
@@ -16,6 +16,7 @@ _NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 _STATISTICS_WORD = r"[_.-]?(vec_?norm(ali[sz]e[rd]?)?|normali[sz]er|stats|statistics)"
 _MOST_SUBFOLDERS = 32
 _MOST_FILES = 4096
+_matching = folders.once_in_a_batch(folders.matching)
 
 
 class Named(NamedTuple):
@@ -36,9 +37,8 @@ def named_statistics(model: Path) -> Named | None:
     return next((each for each in found if each.path.is_file()), None)
 
 
-def files_near(model: Path) -> list[Path]:
-    """Where a script may have saved statistics: in the model's folder, one below it, or the one above."""
-    folder = Path(os.path.abspath(model.parent))
+def files_near(folder: Path) -> list[Path]:
+    """Where a script may have saved statistics: in a model's folder, one below it, or the one above."""
     own = _entries(folder)
     below = [_entries(Path(entry.path)) for entry in [x for x in own if x.is_dir()][:_MOST_SUBFOLDERS]]
     above = _entries(folder.parent) if folder.parent != folder else []
@@ -49,7 +49,7 @@ def files_near(model: Path) -> list[Path]:
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        return sorted(os.scandir(folder), key=lambda entry: entry.name)
+        return sorted((x for x in os.scandir(folder) if not folders.is_clutter(x.name)), key=lambda x: x.name)
     except OSError:
         return []
 
@@ -58,7 +58,7 @@ def has_another_model(statistics: Path, model: Path) -> bool:
     """Whether statistics go with another zip: one of their name, or any in another folder."""
     if not statistics.parent.samefile(model.parent):
         zoo_model = statistics.parent.with_name(f"{statistics.parent.name}.zip")
-        owners = [zoo_model, *islice(statistics.parent.glob("*.zip"), 1)]
+        owners = [zoo_model, *_matching(statistics.parent, "*.zip")[:1]]
     else:
         stem = re.sub(_STATISTICS_WORD, "", statistics.stem, flags=re.IGNORECASE).strip("_.-")
         owners = [statistics.with_name(f"{stem}.zip")]
@@ -83,7 +83,7 @@ def _zoo_folder(model: Path) -> Path | None:
     if (model.parent / model.stem).is_dir():
         return model.parent / model.stem
     is_zoo_name = re.fullmatch(r"best_model|rl_model_\d+_steps", model.stem)
-    runs = sorted(path.parent for path in model.parent.glob("*/args.yml")) if is_zoo_name else []
+    runs = [path.parent for path in _matching(model.parent, "*/args.yml")] if is_zoo_name else []
     return runs[0] if len(runs) == 1 else None
 
 
