@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..adapters import environments, errors, files, ir
 from ..options import Options, metadata
-from ..resolve.settling import SettledNetwork
+from .settling import SettledNetwork
 
 
 def _run_files(checkpoint: Path | None, options: Options) -> environments.RunFiles | None:
