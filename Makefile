@@ -13,7 +13,8 @@ test: .venv/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 # Needs Chromium and npm on the PATH.
-test-consumers: .venv/.dev .venv/old-runtime/.done .venv/engines/.done examples/web/node_modules
+test-consumers: .venv/.dev .venv/old-runtime/.done .venv/engines/.done examples/web/node_modules \
+		tests/data/azurite/node_modules
 	$(BIN)/python -m pytest -m consumer tests/consumers
 
 # Downloads ResNet-50 and MiniLM from huggingface.co, once.
@@ -86,6 +87,6 @@ $(NEWEST)/.done: pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python --target $(@D) --requirement $<
 	touch $@
 
-examples/web/node_modules: examples/web/package.json
-	cd examples/web && npm install --no-audit --no-fund --no-package-lock
+%/node_modules: %/package.json
+	cd $* && npm install --no-audit --no-fund --no-package-lock --ignore-scripts
 	touch $@

@@ -10,7 +10,7 @@ class Limit(Struct, frozen=True):
 
     unit: str
     most: int
-    remedy: str = "If it is genuine, save the model's weights on their own."
+    remedy: str
 
     def check(self, amount: int, what: str) -> None:
         if amount > self.most:
@@ -20,23 +20,38 @@ class Limit(Struct, frozen=True):
             )
 
 
-TENSOR_BYTES = Limit("bytes in one tensor", 8 << 30)
-TEXT_BYTES = Limit("bytes of configuration, metadata or code", 16 << 20)
-GRAPH_BYTES = Limit("bytes of a recorded graph", 128 << 20)
-NESTING = Limit("levels of nesting", 100)
-ENTRIES = Limit("entries", 200_000)
-HDF5_OBJECTS = Limit("HDF5 groups and data sets", 50_000)
-PICKLE_STEPS = Limit("pickle instructions", 5_000_000)
-SCRIPT_STEPS = Limit("steps of a recorded program", 500_000)
-OPERATIONS = Limit("layers", 50_000)
-VALUE_SIZE = Limit(
-    "numbers in one row of an input or a layer", 1 << 28, "Export it for a smaller input, or in parts."
+_WEIGHTS_ALONE = "If it is genuine, save the model's weights on their own."
+_FEWER_STEPS = "Export it in parts, or record a long loop as a loop, with torch.while_loop or a scan."
+_SMALLER = "Check its sizes. If they are right, export it for a smaller input, or in parts."
+
+TENSOR_BYTES = Limit("bytes in one tensor", 8 << 30, "If it is genuine, split that layer into several.")
+TEXT_BYTES = Limit(
+    "bytes of configuration, metadata or code",
+    16 << 20,
+    "Take any data or logs out of it, and save it again.",
 )
+GRAPH_BYTES = Limit("bytes of a recorded graph", 128 << 20, _FEWER_STEPS)
+NESTING = Limit("levels of nesting", 100, "Look for something that holds itself, or write it flatter.")
+ENTRIES = Limit("entries", 200_000, "Keep only the model and its settings in it, without logs or data.")
+HDF5_OBJECTS = Limit("HDF5 groups and data sets", 50_000, _WEIGHTS_ALONE)
+PICKLE_STEPS = Limit("pickle instructions", 5_000_000, _WEIGHTS_ALONE)
+SCRIPT_STEPS = Limit("steps of a recorded program", 500_000, _FEWER_STEPS)
+OPERATIONS = Limit("layers", 50_000, _FEWER_STEPS)
+VALUE_SIZE = Limit("numbers in one row of an input or a layer", 1 << 28, _SMALLER)
+HELD = Limit("numbers held at once for one row", 1 << 30, _SMALLER)
 SIZE_FORMULA = Limit("characters", 4096, "Give --input numbers in the place of its names.")
+
+
+def work(given: int) -> Limit:
+    """On the operations for one row of a graph whose weights and inputs have so many numbers."""
+    most = min(max(1 << 29, 20_000 * given), 1 << 40)
+    return Limit(f"operations that {given:,} weights and inputs may ask for", most, _SMALLER)
 
 
 def check_expansion(declared: int, stored: int, what: str) -> None:
     """Refuse data that would grow, on reading, far beyond the bytes that back it."""
-    Limit(f"bytes that {stored:,} stored bytes may expand to", max(64 << 20, 100 * stored)).check(
-        declared, what
+    unit, remedy = (
+        f"bytes that {stored:,} stored bytes may expand to",
+        "Save it in full, without compression.",
     )
+    Limit(unit, max(64 << 20, 100 * stored), remedy).check(declared, what)

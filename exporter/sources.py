@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from .adapters import decisions, errors, files, ir, reading, recognise
 from .adapters.formats.containers import checkpoint, detect, samples_file
 from .adapters.spec import files as spec_files
-from .resolve import meanings
 from .options import BatchModel, Options, as_path
+from .resolve import meanings
 from .resolve.samples import Samples
 from .resolve.settling import SettledNetwork, resolve
 from .targets import sizes

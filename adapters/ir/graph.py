@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias, Union
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from ..errors import ShapeError
-from . import dtypes, forward, ops, shapes, sizes
+from . import dtypes, forward, ops, shapes, sizes, work
 from .dtypes import Dtype
 from .simplify import simplified
 from .sizes import Condition, Dim, Size
@@ -255,11 +256,18 @@ def _numbers(value: Value) -> Array:
             x.constant and x.constant.is_kept for x in node.results
         )
 
-    for node in order([value], is_at_hand):
+    nodes = order([value], is_at_hand)
+    readers = Counter(x for node in nodes for x in node.inputs)
+    for node in nodes:
         if node is not value.node and is_at_hand(node):
             found |= {x: x.constant.read() for x in node.results if x.constant}
             continue
+        work.spend(node)
         arrays = [found[x] for x in node.inputs]
+        readers.subtract(node.inputs)
+        for x in node.inputs:
+            if not readers[x]:
+                found.pop(x, None)
         if isinstance(node.op, _MOVES):
             results = forward.run(node.op, arrays)
         else:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..adapters import decisions, errors, ir, reading
-from ..adapters.ir import activations, ops
+from ..adapters.ir import activations, ops, work
 from ..adapters.ir.passes import lowering
 from ..adapters.wiring import assemble
 
@@ -77,8 +77,9 @@ def _build(read: reading.Reading, given: Given) -> CandidateNetwork:
             )
         return cast(T, answers[decision.key].claim.value)
 
-    as_read = read.build(choose)
-    return CandidateNetwork(replace(as_read, network=lowering.lower(as_read.network)), answers)
+    with work.of_a_reading(sum(tensor.size for tensor in read.weights.tensors.values())):
+        as_read = read.build(choose)
+        return CandidateNetwork(replace(as_read, network=lowering.lower(as_read.network)), answers)
 
 
 def _tie(decision: decisions.Decision[Hashable]) -> decisions.Claim[Hashable]:

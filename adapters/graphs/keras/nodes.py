@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct
 
+from ...errors import RefusedError, listing
 from ...formats.containers.checkpoint import Data
 from ...formats.weights.keras_config import MODELS, Release, config_layers
 from ...ir import dtypes
@@ -103,19 +104,29 @@ def _is_keras2_tensor(written: Data) -> bool:
 
 
 def _node(layer: Data, written: Data) -> Node:
-    if _is_keras3_node(written):
+    if isinstance(written, dict) and ("args" in written or "kwargs" in written):
+        if set(written) != {"args", "kwargs"}:
+            raise RefusedError(
+                f"a call of the layer {layer['name']!r} has the keys {listing(written)}, where Keras writes "
+                "'args' and 'kwargs'. Save the model again."
+            )
         return Node(layer, decoded(written["args"]), decoded(written["kwargs"]))
-    tensor = written
-    while not _is_keras2_tensor(tensor):
-        tensor = next(iter(tensor.values())) if isinstance(tensor, dict) else tensor[0]
+    tensor = next(filter(_is_keras2_tensor, _lists(written)), None)
+    if tensor is None:
+        raise RefusedError(f"a call of the layer {layer['name']!r} reads no tensor. Save the model again.")
     first = decoded(written)
     if isinstance(first, list) and len(first) == 1 and layer["class_name"] not in _KEEP_STRUCTURE:
         first = first[0]
     return Node(layer, [first], decoded(tensor[3] or {}) if len(tensor) == 4 else {})
 
 
-def _is_keras3_node(written: Data) -> bool:
-    return isinstance(written, dict) and set(written) == {"args", "kwargs"}
+def _lists(written: Data) -> Iterator[Data]:
+    """Each list within some JSON, the outer ones first."""
+    if isinstance(written, list):
+        yield written
+    if isinstance(written, list | dict):
+        for item in written.values() if isinstance(written, dict) else written:
+            yield from _lists(item)
 
 
 def read(model: Data, release: Release) -> tuple[dict[Key, Node], Data]:

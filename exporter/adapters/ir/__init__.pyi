@@ -13,4 +13,5 @@ from adapters.ir import (
     spaces as spaces,
     stepping as stepping,
     tensor as tensor,
+    work as work,
 )
