@@ -1,64 +1,148 @@
-"""Coverage-guided fuzzing of the parsers that we wrote: `python fuzz/parsers.py TARGET CORPUS [flags]`.
+"""Coverage-guided fuzzing of the parsers that we wrote: `python -m fuzz.parsers TARGET SEEDS CORPUS [flags]`.
 
-It needs atheris, and is run by hand. Anything but an ExportError is a finding: put the input, as a whole
-checkpoint, into tests/data/fuzz.
+It needs atheris, and is run by hand. SEEDS is a folder of checkpoints, specs and code. Anything but an
+ExportError is a finding, as is a timeout. A finding's file in place of CORPUS replays it.
 """
 
 import contextlib
 import io
+import os
+import random
+import re
 import sys
+import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["exporter"]):
-    from exporter.adapters import errors, files, reading, recognise
-    from exporter.adapters.formats.configs.config import Config
-    from exporter.adapters.formats.containers import detect, text
-    from exporter.adapters.formats.containers.blob import Blob
+    import exporter
+    from exporter.adapters import errors, standalone  # noqa: F401
+    from exporter.adapters.environments import columns  # noqa: F401
+    from exporter.adapters.formats.containers import flax_msgpack, hdf5, npz, torch_file  # noqa: F401
+    from exporter.adapters.graphs.keras import model as keras_model  # noqa: F401
     from exporter.adapters.graphs.torch import holders, pt2  # noqa: F401
-    from exporter.adapters.graphs.torch.script import model  # noqa: F401
-    from exporter.builder.model import build
-    from exporter.resolve.choices import build_candidate
-    from exporter.targets import shaping
+    from exporter.adapters.graphs.torch.script import model as script_model  # noqa: F401
+    from exporter.adapters.guessing import signs, uses  # noqa: F401
+    from exporter.adapters.lifting import ambient, harm, names
+    from exporter.adapters.live.code.sources import Sources
+    from exporter.adapters.spec import code_digests
+    from exporter.commands import inspection  # noqa: F401
+    from exporter.resolve import guesses  # noqa: F401
+
+from . import seeds
+
+WORK = tempfile.TemporaryDirectory()
+HERE = Path(WORK.name, "a", "b", "run")  # so that no stray file is near
+TOKENS = re.compile(rb"-?\d+(?:\.\d+)?|\w+")
+NUMBERS = (
+    b"0 1 -1 2 3 -2 7 64 1000 65536 1000000 2147483648 9223372036854775807 0.5 1e30 null true [] {}".split()
+)
 
 
-def checkpoint(data):
-    """Any single-file checkpoint, as far as a built graph with its tensors read."""
-    with errors.parsing("input"):
-        opened = detect.open_blob(Blob.of("input", data))
-    draft = build_candidate(recognise.read(opened, reading.Request(files.Files())), (), {})
-    network = shaping.shape(draft.as_read.network, shaping.Interface())
-    for node in network.nodes():
-        for tensor in node.op.tensors():
-            tensor.read()
-    build(network, 17, "fp32", None, {})
+def put(name, content):
+    path = HERE / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
 
 
-def member(data):
-    """One member of a zip, so that mutations get past its CRC. Give --zip=FILE and --member=SUFFIX."""
-    flags = dict(flag.split("=", 1) for flag in sys.argv if flag.startswith("--"))
+def export(source, **options):
+    with contextlib.suppress(errors.ExportError):
+        exporter.export(source, Path(WORK.name, "out", "m.onnx"), guess=True, force=True, **options)
+
+
+def checkpoint(host, data):
+    """Any single-file checkpoint, all the way to a checked model."""
+    export(put(f"model{host.suffix}", data))
+
+
+def member(host, data):
+    """The graph inside a zip, which its checksums would otherwise protect."""
     rebuilt = io.BytesIO()
-    with zipfile.ZipFile(Path(flags["--zip"])) as original, zipfile.ZipFile(rebuilt, "w") as archive:
+    with zipfile.ZipFile(host) as original, zipfile.ZipFile(rebuilt, "w") as archive:
+        graph = seeds.graph_in(original)
         for name in original.namelist():
-            archive.writestr(name, data if name.endswith(flags["--member"]) else original.read(name))
-    checkpoint(rebuilt.getvalue())
+            archive.writestr(name, data if name == graph else original.read(name))
+    checkpoint(host, rebuilt.getvalue())
 
 
-def config(data):
-    with errors.parsing("input"):
-        Config("input", 0, text.parse(data, "input")).setting("activation")
+def spec(host, data):
+    export(host, spec=put("spec.yaml", data))
+
+
+def settings(host, data):
+    """A run's env.yaml, its IO descriptors or its config, beside the others as they were."""
+    for path in host.parents[1].glob("**/*.*"):
+        put(path.relative_to(host.parents[1]), data if path == host else path.read_bytes())
+    export(HERE)
+    for path in list(HERE.glob("**/*.*")):
+        path.unlink()
+
+
+def code(host, data):
+    """All that reads a user's code without running it: the finder, the lifting and the digests."""
+    path = put(f"model{host.suffix}", data)
+    for weights in seeds.weights_beside(host):
+        export(put(f"weights{weights.suffix}", weights.read_bytes()))
+    with contextlib.suppress(errors.ExportError):
+        sources = Sources(path)
+        script = sources.first.script
+        for statement in script.statements:
+            node, changes = statement.node, sources.changes(statement, sources.first)
+            harm.first_harm(node, script, sources.program)
+            ambient.sets_the_process(node, changes), ambient.extends_the_path(node), ambient.may_draw(node)
+            ambient.is_seeding(node, script), ambient.variables_set([node]), names.surely_binds(node)
+        ambient.variables_read(sources.program.scripts)
+        code_digests.of_definitions({path.name: path}, " + ".join(names.bound(script.nodes)) or "0")
+        uses.image_sides(path)
+    path.unlink()
+
+
+TARGETS = {
+    "checkpoint": checkpoint, "pt2": member, "torchscript": member, "keras": member, "spec": spec,
+    "settings": settings, "code": code,
+}  # fmt: skip
+
+
+def mutated(data, most, seed):
+    """Changed bytes rarely parse, so most changes are to a number, a word or a line. The host stays."""
+    host, _, content = data.partition(b"\n")
+    draw, tokens, lines = random.Random(seed), list(TOKENS.finditer(content)), content.split(b"\n")
+    kind = draw.random()
+    if kind < 0.2 or not tokens or b"\0" in content:
+        return (
+            host
+            + b"\n"
+            + atheris.Mutate(content, max(most - len(host) - 1, len(content)))[: most - len(host) - 1]
+        )
+    if kind < 0.4 and len(lines) > 1:
+        place = draw.randrange(len(lines))
+        lines[place : place + draw.randrange(2)] = draw.choices(lines, k=draw.randrange(2))
+        return (host + b"\n" + b"\n".join(lines))[:most]
+    numbers = [token for token in tokens if token[0].lstrip(b"-")[:1].isdigit()]
+    old = draw.choice(numbers if numbers and kind < 0.75 else tokens)
+    new = draw.choice(NUMBERS) if old in numbers or draw.random() < 0.1 else draw.choice(tokens)[0]
+    return (host + b"\n" + content[: old.start()] + new + content[old.end() :])[:most]
 
 
 def main():
-    target = {"checkpoint": checkpoint, "member": member, "config": config}[sys.argv.pop(1)]
+    """An input is the path of the seed that it comes from, a line end, and the content."""
+    name, folder, corpus = sys.argv.pop(1), Path(sys.argv.pop(1)).absolute(), Path(sys.argv[1])
+    if not corpus.exists():
+        corpus.mkdir(parents=True)
+        for index, (host, content) in enumerate(seeds.of(name, folder)):
+            (corpus / str(index)).write_bytes(os.fsencode(host.relative_to(folder)) + b"\n" + content)
 
     def run(data):
-        with contextlib.suppress(errors.ExportError):
-            target(data)
+        host, _, content = data.partition(b"\n")
+        if host and b"\0" not in host and os.path.isfile(folder / os.fsdecode(host)):  # noqa: PTH113
+            TARGETS[name](folder / os.fsdecode(host), content)
 
-    atheris.Setup(sys.argv, run)
+    warnings.simplefilter("ignore")
+    atheris.Setup(sys.argv, run, custom_mutator=mutated)
     atheris.Fuzz()
 
 
