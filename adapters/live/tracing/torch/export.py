@@ -87,7 +87,8 @@ class Exported(Struct, frozen=True):
         known = mock.patch.object(serialize, "_SYM_OPS", {*serialize._SYM_OPS, math.ceil, math.floor})
         with _tracing(self.who), known:
             writer = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
-            graph = serialize._to_json_bytes(writer.serialize(program.graph_module))
+            fields = serialize._dataclass_to_dict(writer.serialize(program.graph_module))
+            graph = json.dumps(fields, cls=serialize.EnumEncoder)  # torch 2.7's own call refuses infinity
         tensors = {name: _lazy(x) for name, x in stored.items()}
         extras = Extras(program={"graph_module": json.loads(graph)})
         return Program(Checkpoint(self.who, "torch.export", tensors, ordered=True, extras=extras))
