@@ -27,10 +27,14 @@ test-real-models: .venv/.dev
 NEWEST_PYTHON ?= python3
 NEWEST := .venv/newest
 NEWEST_TESTS := tests/live/test_versions.py tests/live/test_blame.py tests/live/code/test_lifting.py \
-	tests/live/tracing/test_torch_sizes.py tests/graphs/jax/test_loops.py tests/graphs/jax/test_table.py
+	tests/live/tracing/test_torch_sizes.py tests/graphs/jax/test_loops.py \
+	tests/live/tracing/test_torch_objects.py::test_an_untidy_object_is_left_as_it_was \
+	tests/graphs/jax/test_open_sizes.py::test_flax_cells_at_any_length \
+	tests/graphs/jax/test_table.py::test_the_cases_reach_every_entry \
+	tests/graphs/jax/test_table.py::test_an_activation_is_one_term
 
 test-newest: $(NEWEST)/.done
-	$(NEWEST)/bin/python -m pytest -n 2 $(NEWEST_TESTS) -k "not (fixed or vary_every_setting)"
+	$(NEWEST)/bin/python -m pytest $(NEWEST_TESTS)
 
 # Each folder of tests/sweeps has its trainer's packages laid over .venv, since their releases conflict.
 SWEEPS := $(patsubst tests/sweeps/%/requirements.txt,%,$(wildcard tests/sweeps/*/requirements.txt))
@@ -72,7 +76,7 @@ $(BIN)/python:
 $(NEWEST)/.done: pyproject.toml
 	$(NEWEST_PYTHON) -m venv --clear --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[torch,jax,keras]" \
-		equinox hypothesis pytest pytest-xdist
+		equinox hypothesis pytest
 	touch $@
 
 # OpenVINO, OpenCV and tract. Their dependencies are left out, as one of them reports each import.
