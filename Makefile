@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
+# Tests run two at a time, and threads within them would only fight over the cores.
+test test-newest test-real-models test-sweeps: export OMP_NUM_THREADS := 1
 
 .PHONY: demo test test-consumers test-newest test-real-models test-sweeps lint bench schemas
 
@@ -19,7 +21,7 @@ test-consumers: .venv/.dev .venv/old-runtime/.done .venv/engines/.done examples/
 
 # Downloads ResNet-50 and MiniLM from huggingface.co, once.
 test-real-models: .venv/.dev
-	$(BIN)/python -m pytest -m real_model tests/real_models
+	$(BIN)/python -m pytest -n 2 -m real_model tests/real_models
 
 # Tracing on a newer Python, with the newest frameworks that pip finds for it:
 #   make test-newest NEWEST_PYTHON=python3.14

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import warnings
 import zipfile
+import zlib
 from pathlib import Path
 
 import atheris
@@ -49,14 +50,16 @@ def put(name, content):
     return path
 
 
-def export(source, **options):
+def export(source, data, **options):
+    """The checks take most of the time, so only some inputs get that far."""
     with contextlib.suppress(errors.ExportError):
-        exporter.export(source, Path(WORK.name, "out", "m.onnx"), guess=True, force=True, **options)
+        if not exporter.inspect(source, **options)["problem"] and zlib.crc32(data) % 4 == 0:
+            exporter.export(source, Path(WORK.name, "out", "m.onnx"), guess=True, force=True, **options)
 
 
 def checkpoint(host, data):
-    """Any single-file checkpoint, all the way to a checked model."""
-    export(put(f"model{host.suffix}", data))
+    """Any single-file checkpoint."""
+    export(put(f"model{host.suffix}", data), data)
 
 
 def member(host, data):
@@ -65,19 +68,19 @@ def member(host, data):
     with zipfile.ZipFile(host) as original, zipfile.ZipFile(rebuilt, "w") as archive:
         graph = seeds.graph_in(original)
         for name in original.namelist():
-            archive.writestr(name, data if name == graph else original.read(name))
+            archive.writestr(zipfile.ZipInfo(name), data if name == graph else original.read(name))
     checkpoint(host, rebuilt.getvalue())
 
 
 def spec(host, data):
-    export(host, spec=put("spec.yaml", data))
+    export(host, data, spec=put("spec.yaml", data))
 
 
 def settings(host, data):
     """A run's env.yaml, its IO descriptors or its config, beside the others as they were."""
     for path in host.parents[1].glob("**/*.*"):
         put(path.relative_to(host.parents[1]), data if path == host else path.read_bytes())
-    export(HERE)
+    export(HERE, data)
     for path in list(HERE.glob("**/*.*")):
         path.unlink()
 
@@ -86,7 +89,7 @@ def code(host, data):
     """All that reads a user's code without running it: the finder, the lifting and the digests."""
     path = put(f"model{host.suffix}", data)
     for weights in seeds.weights_beside(host):
-        export(put(f"weights{weights.suffix}", weights.read_bytes()))
+        export(put(f"weights{weights.suffix}", weights.read_bytes()), b"")
     with contextlib.suppress(errors.ExportError):
         sources = Sources(path)
         script = sources.first.script

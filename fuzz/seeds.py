@@ -13,7 +13,8 @@ _GRAPHS = {"pt2": "models/model.json", "keras": "config.json", "torchscript": "c
 
 
 def graph_in(archive):
-    return next((name for name in archive.namelist() if name.endswith(tuple(_GRAPHS.values()))), None)
+    ends = tuple(f"/{end}" for end in _GRAPHS.values())
+    return next((name for name in archive.namelist() if f"/{name}".endswith(ends)), None)
 
 
 def weights_beside(path):

@@ -26,6 +26,7 @@ FRAMEWORKS = {
     "keras": Framework("keras", "3.8", "keras"),
     "transformers": Framework("transformers", "5.0", "transformers"),
     "sentence_transformers": Framework("sentence-transformers", "5.2", "transformers"),
+    "lerobot": Framework("lerobot", "0.4.4"),
 }
 
 

@@ -75,6 +75,18 @@ def test_a_script_that_computes_huge_constants(home, refused, kind):
     refused(home / "m.pt", "operations that", input="obs=4")
 
 
+class Endless(torch.nn.Module):
+    def forward(self, x):
+        for _ in range(1_000_000):
+            x = x + 1
+        return x
+
+
+def test_a_scripts_long_loop_is_refused_before_it_is_followed(home, refused):
+    torch.jit.script(Endless()).save(home / "m.pt")
+    refused(home / "m.pt", "a loop of the TorchScript code", input="obs=4")
+
+
 def test_a_long_repetition_before_a_recurrent_layer(home, refused):
     import keras
 
@@ -83,17 +95,27 @@ def test_a_long_repetition_before_a_recurrent_layer(home, refused):
     refused(home / "m.keras", "`lstm`")
 
 
+def call_of(layers):
+    return layers[1]["inbound_nodes"][0]
+
+
 @pytest.mark.parametrize(
-    "change", [lambda node: node.update(name="a"), lambda node: node.pop("kwargs"), dict.clear]
+    ("change", "words"),
+    [
+        (lambda layers: call_of(layers).update(name="a"), "a call of the layer 'head'"),
+        (lambda layers: call_of(layers).pop("kwargs"), "a call of the layer 'head'"),
+        (lambda layers: call_of(layers).clear(), "a call of the layer 'head'"),
+        (lambda layers: layers[0]["config"].update(batch_shape=[None, -1, 4]), "negative size"),
+    ],
 )
-def test_a_keras_call_with_other_keys(home, refused, change):
+def test_a_damaged_keras_graph(home, refused, change, words):
     import keras
 
-    given = keras.Input((4,))
+    given = keras.Input((3, 4))
     keras.Model(given, keras.layers.Dense(2, name="head")(given)).save(home / "old.keras")
     with zipfile.ZipFile(home / "old.keras") as old, zipfile.ZipFile(home / "m.keras", "w") as new:
         config = json.loads(old.read("config.json"))
-        change(config["config"]["layers"][1]["inbound_nodes"][0])
+        change(config["config"]["layers"])
         for name in old.namelist():
             new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
-    refused(home / "m.keras", "a call of the layer 'head'")
+    refused(home / "m.keras", words)

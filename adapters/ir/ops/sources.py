@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from .. import shapes
 from ..dtypes import Dtype
-from ..shapes import Shape
+from ..shapes import Shape, require, show
 from ..tensor import Tensor
 from .base import AnySize, Operation
 
@@ -24,6 +24,8 @@ class Input(Source, frozen=True):
     dtype: Dtype = "float32"
 
     def shape_of(self, *inputs: Shape) -> Shape:
+        is_negative = any(isinstance(size, int) and size < 0 for size in self.shape)
+        require(not is_negative, f"an input of {show(self.shape)} has a negative size")
         return self.shape
 
     def dtype_of(self, *inputs: Dtype) -> Dtype:

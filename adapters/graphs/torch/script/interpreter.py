@@ -115,7 +115,9 @@ class Interpreter:
                     is_true = self._host.truth(self._value(test, scope), _asserted(body, otherwise))
                     self._block(body if is_true else otherwise, scope)
                 case ast.For(target=target, iter=ast.Call(func=ast.Name("range"), args=[count]), body=body):
-                    for index in range(self._host.count(self._value(count, scope))):
+                    turns = self._host.count(self._value(count, scope))
+                    limits.SCRIPT_STEPS.check(turns * (1 + len(body)), "a loop of the TorchScript code")
+                    for index in range(turns):
                         self._spend()
                         self._assign(target, index, scope)
                         self._block(body, scope)
