@@ -27,9 +27,9 @@ class RunFiles(Struct, frozen=True):
 def find(checkpoint: Path | None, config: Path | None) -> RunFiles | None:
     """In the run that --config belongs to, or else in the checkpoint's."""
     runs = [config.absolute().parent.parent] if config and config.absolute().parent.name == "params" else []
-    if checkpoint and not runs:
+    if checkpoint:
         is_exported = checkpoint.parent.name == "exported"  # where Isaac Lab puts its TorchScript file
-        runs = [checkpoint.parent.parent] if is_exported else search.run_folders(checkpoint)
+        runs += [checkpoint.parent.parent] if is_exported else search.run_folders(checkpoint)
     for run in runs:
         env, descriptors = _first(run, [ENV]), _first(run, DESCRIPTORS)
         if env or descriptors:

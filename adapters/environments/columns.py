@@ -30,6 +30,9 @@ def described(
     """
     environment = _environment(run, joints)
     with parsing(f"the run's {run.env.name if run.env else 'IO descriptors'}", "Correct it."):
+        if joints:
+            driven = [name for term in environment.actions for name in term.columns or ()]
+            environment.robot.check_names(joints, driven if environment.robot.joints == joints else [])
         output = _action_port(network, own_names)
         actions = environment.actions if output else []
         known = _solved(actions, output, {}) if output and actions else {}
@@ -42,6 +45,7 @@ def described(
         groups = [group for group in found if group] if all(found) else []
         observed = [term for group in groups for term in group.terms]
         if observed:
+            _take_usual_widths(observed, vectors[0], known)
             _solved(observed, vectors[0], known)
         if output and actions:  # again, as the observation may have settled one of their widths
             _solved(actions, output, known)
@@ -70,7 +74,7 @@ def _environment(run: RunFiles, joints: list[str] | None) -> Environment:
         return running or Environment()
     orders = {name: x.joints for name, x in running.robots.items() if x.joints} if running else {}
     with parsing(run.env.name, "Correct it."):
-        environment = env_yaml.read(text.read(run.env), orders or ({"robot": joints} if joints else {}))
+        environment = env_yaml.read(text.read(run.env), orders, joints)
         if running:
             descriptors.merge(environment, running)
     return environment
@@ -92,6 +96,22 @@ def _action_port(network: ir.Network, own_names: Mapping[str, str]) -> ir.Port |
     names = _ACTIONS if network.policy.heads else (*_ACTIONS, "logits")
     ports = (port for port in network.outputs if own_names.get(port.name, port.name) in names)
     return next(filter(_is_vector, ports), None)
+
+
+def _take_usual_widths(listed: Sequence[Term], port: ir.Port, known: dict[str, int]) -> None:
+    """If they fill the port exactly, with as many joints as there are actions where those are not counted."""
+    usual = {x.width: x.usual_width for x in listed if isinstance(x.width, str) and x.usual_width}
+    joints = {
+        x.width: known.get(terms.WHOLE_ACTION, 0) for x in listed if isinstance(x.width, str) and x.asset
+    }
+    counts = joints | usual | known
+    widths = [counts.get(x.width) if isinstance(x.width, str) else x.width for x in listed]
+    if (
+        usual
+        and all(widths)
+        and sum(x.steps * (n or 0) for x, n in zip(listed, widths, strict=True)) == port.value.width
+    ):
+        known |= counts
 
 
 def _solved(listed: Sequence[Term], port: ir.Port, known: dict[str, int]) -> dict[str, int]:
@@ -164,6 +184,10 @@ def _notes(
     if any(term.scale is not None for term in actions):
         step = "multiply each action by its scale, add its offset, and clip it, as the environment does"
         found.append(ir.Note("caller", "action", step))
+    if relative := [term.name for term in actions if "RelativeJointPosition" in term.function]:
+        found.append(
+            ir.Note("caller", "action", f"then add the joints' present positions to {listing(relative)}")
+        )
     if "control_rate_hz" in stated:
         found.append(ir.Note("caller", "network", f"call it {stated['control_rate_hz']:g} times a second"))
     unknown = {

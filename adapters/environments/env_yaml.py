@@ -31,6 +31,9 @@ _WIDTHS = {
     "UniformPoseCommand": 7,
 }
 _OF_JOINTS = r"joint_(pos|pos_rel|pos_limit_normalized|vel|vel_rel|effort)"
+_OF_THREE_AXES = (
+    r"(lin_vel|ang_vel|lin_acc|accel|gyro)$"  # mjlab's sensors, whose kinds are in the robot's XML
+)
 # Each of these gives clip(action * scale + offset). The default of some is their offset, if they ask for it.
 _JOINT_ACTIONS = {
     "JointPositionAction": "joint_pos",
@@ -75,11 +78,17 @@ class _Action(Struct):
     use_zero_offset: bool = False
 
 
-def read(tree: Data, orders: Mapping[str, list[str]]) -> Environment:
-    """`orders` has the joints of each robot in the simulator's order, where something else states it."""
+def read(tree: Data, described: Mapping[str, list[str]], typed: list[str] | None) -> Environment:
+    """`described` has robots' joints in the simulator's order. The user's `typed` ones stand in for those."""
     scene = _table(dig(tree, "scene", "entities") or dig(tree, "scene"))
     # An environment without managers keeps its robot at the top.
     assets = {name: x for name, x in (_table(tree) | scene).items() if dig(x, "init_state", "joint_pos")}
+    listed = {name: dig(x, "joint_ordering") for name, x in assets.items()}
+    orders = {name: _typed(x, list[str]) for name, x in listed.items() if isinstance(x, list)} | dict(
+        described
+    )
+    if typed and not orders:
+        orders = {next(iter(assets)) if len(assets) == 1 else "robot": typed}
     reader = _Reader(tree, assets, orders)
     actions = [reader.action(name, x) for name, x in _table(dig(tree, "actions")).items() if x is not None]
     groups = _table(dig(tree, "observations"))
@@ -117,8 +126,17 @@ def _robot(asset: Data, joints: list[str] | None) -> Robot:
         }
         for x in listed
     ]
-    pose = _typed(dig(asset, "init_state", "joint_pos"), dict[str, float])
-    return Robot(joints, pose, _typed(actuators, list[Actuator]))
+    return Robot(joints, _defaults(asset, "joint_pos"), _typed(actuators, list[Actuator]))
+
+
+def _defaults(asset: Data, quantity: str) -> dict[str, float] | None:
+    """The joints' default positions or velocities, by pattern. mjlab matches only the start of a name."""
+    if (stated := dig(asset, "init_state", quantity)) is None:
+        return None
+    values = msgspec.convert(stated, dict[str, float], strict=False)
+    if "spec_fn" not in asset:
+        return values
+    return {x if x == ".*" else f"({x}).*" if "|" in x else f"{x}.*": value for x, value in values.items()}
 
 
 class _Reader(Struct, frozen=True):
@@ -158,20 +176,38 @@ class _Reader(Struct, frozen=True):
             joints = _typed(params.get("asset_cfg") or {}, _Joints)
             self._select(term, joints)
             term.offset = (
-                self._default(joints.name, own.removesuffix("_rel")) if own.endswith("_rel") else None
+                _defaults(self.assets.get(joints.name), own.removesuffix("_rel"))
+                if own.endswith("_rel")
+                else None
             )
         elif own == "last_action":
             chosen = [x for x in actions if params.get("action_name") in (None, x.name)]
             term.width = chosen[0].width if len(chosen) == 1 else terms.WHOLE_ACTION
         elif own == "generated_commands":
-            kind = dig(self.tree, "commands", str(params.get("command_name")), "class_type")
-            term.width = _WIDTHS.get(_own_name(kind), term.width)
+            command = dig(self.tree, "commands", str(params.get("command_name")))
+            term.width = _WIDTHS.get(_own_name(dig(command, "class_type")), term.width)
+            term.usual_width = 3 if dig(command, "ranges", "lin_vel_x") else None
+        elif own == "builtin_sensor" and re.search(_OF_THREE_AXES, str(params.get("sensor_name"))):
+            term.usual_width = 3
         elif own == "height_scan":
-            grid = dig(self.tree, "scene", dig(params, "sensor_cfg", "name"), "pattern_cfg")
-            if _own_name(dig(grid, "func")) == "grid_pattern":
-                sides, step = _typed(grid["size"], list[float]), _typed(grid["resolution"], float)
-                term.width = math.prod(math.ceil((side + 1e-9) / step) for side in sides)
+            term.width = self._rays(params) or term.width
         return term
+
+    def _rays(self, params: dict[str, Data]) -> int | None:
+        """Of a grid. The two libraries round its sides differently."""
+        if name := params.get("sensor_name"):
+            sensor = next(
+                (x for x in dig(self.tree, "scene", "sensors", default=[]) if dig(x, "name") == name), None
+            )
+            grid, frames = dig(sensor, "pattern"), dig(sensor, "frame")
+            count, margin = len(frames) if isinstance(frames, list) else 1, 0.5
+        else:
+            grid = dig(self.tree, "scene", str(dig(params, "sensor_cfg", "name")), "pattern_cfg")
+            count, margin = int(_own_name(dig(grid, "func")) == "grid_pattern"), 1e-8
+        if not (dig(grid, "size") and dig(grid, "resolution")):
+            return None
+        sides, step = _typed(grid["size"], list[float]), _typed(grid["resolution"], float)
+        return count * math.prod(math.ceil(side / step + margin) for side in sides)
 
     def action(self, name: str, item: Data) -> Term:
         kind = str(dig(item, "class_type") or "").replace(":", ".")
@@ -196,13 +232,8 @@ class _Reader(Struct, frozen=True):
         if stated.use_zero_offset:
             term.offset = 0.0
         elif stated.use_default_offset and (default := name if is_mjlabs else _JOINT_ACTIONS[own]):
-            term.offset = self._default(asset, default)
+            term.offset = _defaults(self.assets.get(asset), default)
         return term
-
-    def _default(self, asset: str, quantity: str) -> dict[str, float] | None:
-        """The joints' default positions or velocities, by pattern."""
-        stated = dig(self.assets, asset, "init_state", quantity)
-        return None if stated is None else msgspec.convert(stated, dict[str, float], strict=False)
 
     def _select(self, term: Term, wanted: _Joints) -> None:
         """Give a term a column for each joint that it names, in the simulator's order unless it says."""

@@ -20,7 +20,7 @@ def of(
     """A key is left out if the files do not state all of it. `joints` are those that the user named."""
     observed = [term for group in groups for term in group.terms]
     of_joints = [term for term in (*actions, *observed) if term.asset]
-    robot = environment.robots.get(str(of_joints[0].asset) if of_joints else "robot", Robot())
+    robot = environment.robot
     # Deploy programs take the joints' names for the order of the observation too.
     is_shared = all(term.columns == of_joints[0].columns for term in of_joints)
     stated = (of_joints[0].columns if of_joints and is_shared else None) or robot.joints
@@ -96,6 +96,7 @@ def _of_observations(groups: Sequence[Group], observed: Sequence[Term]) -> dict[
 def _of_actions(actions: Sequence[Term], robot: Robot, order: list[str] | None) -> dict[str, Data]:
     slices = _slices([term.width for term in actions])
     found: dict[str, Data] = {"action_terms": [term.name for term in actions], "action_terms_slice": slices}
+    found["action_terms_class"] = _whole([term.function.rpartition(".")[2] or None for term in actions])
     if by_pattern := {term.name: term.scale for term in actions if isinstance(term.scale, dict)}:
         found["action_scale_patterns"] = by_pattern
     if slices:

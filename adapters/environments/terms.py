@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import Struct, field
 
-from ..errors import RefusedError
+from ..errors import RefusedError, listing
 
 T = TypeVar("T")
 Limits: TypeAlias = tuple[float, float]
@@ -29,6 +29,7 @@ class Term(Struct, kw_only=True):
     name: str
     function: str
     width: int | str
+    usual_width: int | None = None  # of an open one, which holds only if the widths then add up
     history: int = 0
     asset: str | None = None
     columns: list[str] | None = None
@@ -69,6 +70,16 @@ class Robot(Struct):
         gains = (of_joint(gain, joint, None) if isinstance(gain, dict) else gain for gain in own)
         return next((gain for gain in gains if gain is not None), None)
 
+    def check_names(self, joints: Sequence[str], driven: Sequence[str]) -> None:
+        """Of names that the user typed. A misspelt one would match no pattern, and so get a pose of 0."""
+        of_actuators = [pattern for each in self.actuators for pattern in each.joints]
+        if twice := [name for name in joints if joints.count(name) > 1]:
+            raise RefusedError(f"they have '{twice[0]}' twice")
+        if unmatched := [x for x in (*(self.pose or ()), *of_actuators) if not matching([x], joints)]:
+            raise RefusedError(f"none of them matches {listing(unmatched, 3)}")
+        if of_actuators and (idle := [name for name in driven if not matching(of_actuators, [name])]):
+            raise RefusedError(f"no actuator matches {listing(idle, 3)}")
+
 
 class Environment(Struct):
     """A group is None if its terms do not make one vector."""
@@ -79,6 +90,12 @@ class Environment(Struct):
     commands: list[str] = field(default_factory=list)
     physics_dt: float | None = None
     decimation: int | None = None
+
+    @property
+    def robot(self) -> Robot:
+        """The one that the actions drive, or else the only one."""
+        named = next((term.asset for term in self.actions if term.asset), "robot")
+        return self.robots.get(named, next(iter(self.robots.values())) if len(self.robots) == 1 else Robot())
 
 
 def is_name(pattern: str) -> bool:

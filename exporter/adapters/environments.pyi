@@ -1,1 +1,7 @@
-from adapters.environments import RunFiles as RunFiles, columns as columns, find as find
+from adapters.environments import (
+    DESCRIPTORS as DESCRIPTORS,
+    ENV as ENV,
+    RunFiles as RunFiles,
+    columns as columns,
+    find as find,
+)

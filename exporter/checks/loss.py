@@ -95,8 +95,11 @@ def _percent(before: tensor.Array, after: tensor.Array) -> float:
 def _changed(network: ir.Network, pairs: Sequence[tuple[tensor.Array, tensor.Array]]) -> float | None:
     """If no output is discrete and none is known to be continuous, the action is the first's argmax."""
     choices = [(a, b) for a, b in pairs if a.dtype.kind != "f"]
-    is_continuous = network.outputs[0].stage != "network" or any(
-        head.action.dtype == "float32" for head in network.policy.heads
+    first = network.outputs[0]
+    is_continuous = (
+        first.stage != "network"
+        or "embed" in first.name
+        or any(head.action.dtype == "float32" for head in network.policy.heads)
     )
     if not choices and not is_continuous and pairs[0][0].ndim == 3 and pairs[0][0].shape[2] > 1:
         choices = [(pairs[0][0].argmax(-1), pairs[0][1].argmax(-1))]

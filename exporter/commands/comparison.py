@@ -14,6 +14,9 @@ from .differences import Column, Difference
 from .foreign_model import Model, Port, load
 
 _MOST_SHOWN = 64
+_OF_CALIBRATION = (
+    "random inputs may lie outside the ranges that an int8 model was calibrated for; give --samples"
+)
 _Figure: TypeAlias = Literal["mean", "p99", "largest"]
 _FIGURES = {"mean": "a mean", "p99": "a 99th percentile", "largest": "a largest"}
 
@@ -35,6 +38,7 @@ class Comparison(Limits):
     port_changes: list[str]
     metadata_changes: list[str]
     rows: int
+    note: str | None
     exceeded: list[str]
     outputs: dict[str, Difference]
 
@@ -94,6 +98,7 @@ def compare(
         "port_changes": changes,
         "metadata_changes": metadata_changes,
         "rows": rows,
+        "note": _OF_CALIBRATION if samples is None and any(map(_is_calibrated, (first, second))) else None,
         **limits,
         "exceeded": exceeded,
         "outputs": outputs,
@@ -115,7 +120,11 @@ def render(found: Comparison) -> str:
         lines += [line, *(_table(output["columns"]) if output["kind"] == "continuous" and largest else ())]
     if not found["outputs"]:
         lines.append("the answers were not compared, as the models share no inputs and outputs")
-    return printing.as_text([*lines, *found["exceeded"]])
+    return printing.as_text([*lines, *found["exceeded"], *filter(None, [found["note"]])])
+
+
+def _is_calibrated(model: Model) -> bool:
+    return any(node.op_type == "QuantizeLinear" for node in model.graph.node)
 
 
 def _table(columns: Sequence[Column]) -> list[str]:

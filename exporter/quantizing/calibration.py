@@ -19,8 +19,8 @@ from . import quantizer
 _FEWEST_TO_SPLIT, _MOST_HELD_OUT = 16, 256
 # Rows at once, to judge a choice of layers, and to rank the layers: for a costly model, and for any other.
 _COSTLY, _CHEAP = (8, 16, 2), (256, 256, 64)
-# The share of the limit to aim at: while few layers are in float, and once a quarter of them are.
-_AIM, _LATER_AIM = 0.5, 0.8
+_AIM = 0.8  # of the limit, since other rows may lose more
+_WORTHWHILE = 0.8  # a loss within the aim must fall to this share, for more layers to stay in float
 
 
 class Calibrated(Struct, frozen=True):
@@ -31,6 +31,15 @@ class Calibrated(Struct, frozen=True):
     is_held_out: bool
     left: Sequence[str]
     layers: int
+
+
+class _Attempt(Struct, frozen=True):
+    """With so many of the most harmful layers in float."""
+
+    count: int
+    model: onnx.ModelProto
+    engine: engines.Engine
+    percent: float
 
 
 class Job(Struct, frozen=True):
@@ -85,21 +94,29 @@ def calibrate(job: Job, feeds: Feeds, limit: float) -> Calibrated:
             "Leave it out."
         )
     in_float, few = job.session(tool.model), job.first(used, job.sizes[1])
-    wanted, ranked, count = job.answers(in_float, few), list[str](), 0
-    while True:
+    wanted, ranked = job.answers(in_float, few), list[str]()
+
+    def attempt(count: int) -> _Attempt:
         model = tool.quantized(ranked[:count])
-        in_int8 = job.session(model)
-        found = loss.measure(job.network, wanted, job.answers(in_int8, few))
-        aim = _AIM if count < len(tool.layers) / 4 else _LATER_AIM
-        if found.percent <= aim * limit or count == len(tool.layers) - 1:
-            break
+        engine = job.session(model)
+        return _Attempt(
+            count, model, engine, loss.measure(job.network, wanted, job.answers(engine, few)).percent
+        )
+
+    best = attempt(0)
+    while best.percent > _AIM * limit / 2 and best.count < len(tool.layers) - 1:
         ranked = ranked or _by_harm(job, tool, job.first(used, job.sizes[2]))
-        count = min(max(count + 1, count * 3 // 2), len(ranked) - 1)
+        following = attempt(min(max(best.count + 1, best.count * 3 // 2), len(ranked) - 1))
+        if best.percent <= _AIM * limit and following.percent > _WORTHWHILE * best.percent:
+            break
+        best = following
     job.progress("measuring the loss")
     measured = held_out or used
-    found = loss.measure(job.network, job.answers(in_float, measured), job.answers(in_int8, measured))
-    left = [name for name in tool.layers if name in ranked[:count]]
-    return Calibrated(builder.of_nodes(job.built, model.graph), found, bool(held_out), left, len(tool.layers))
+    found = loss.measure(job.network, job.answers(in_float, measured), job.answers(best.engine, measured))
+    left = [name for name in tool.layers if name in ranked[: best.count]]
+    return Calibrated(
+        builder.of_nodes(job.built, best.model.graph), found, bool(held_out), left, len(tool.layers)
+    )
 
 
 def _split(network: ir.Network, feeds: Feeds) -> tuple[Feeds, Feeds]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ..adapters import errors
+from ..adapters import environments, errors
 from ..adapters.files import folders
 from ..adapters.formats.configs import search
 from ..adapters.formats.containers import blob, detect, mlagents_run, pretrained, steps
@@ -172,7 +172,7 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
         mirror.outline(folder)
         if folder in mirror.closed or folder in mirror.partial:
             mirror.fetch_if_there([folder / name for name in _usual_names(checkpoint)])
-        for layout in search.LAYOUTS:
+        for layout in (*search.LAYOUTS, *environments.DESCRIPTORS):
             _outline_down(mirror, folder, Path(layout).parent.parts)
         configs = list(search.candidates(folder, checkpoint))
         mirror.fetch(path for path, is_stray in configs if not is_stray)
@@ -181,6 +181,7 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
         ]
         mirror.fetch(strays, is_needed=False)
         mirror.fetch(folders.matching(folder, "params/*.yaml"))
+        mirror.fetch(folder / name for name in environments.DESCRIPTORS if folder / name in mirror.stored)
         # A class that lies near may contradict a guess. It is read, and never run.
         code = [
             path for path in (*_nearby(folder, "*.py"), *_nearby(folder, "*.ipynb")) if path in mirror.stored
@@ -196,7 +197,14 @@ def _fetch_near(mirror: Mirror, checkpoint: Path) -> None:
 
 def _usual_names(checkpoint: Path) -> list[str]:
     """The settings to ask for by name in a folder that may not be listed."""
-    names = [*search.LAYOUTS, "params/env.yaml", "config.yaml", "config.json", "cfgs.pkl"]
+    names = [
+        *search.LAYOUTS,
+        environments.ENV,
+        *environments.DESCRIPTORS,
+        "config.yaml",
+        "config.json",
+        "cfgs.pkl",
+    ]
     if checkpoint.suffix != ".zip":
         return names
     stem = checkpoint.stem

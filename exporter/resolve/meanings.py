@@ -52,6 +52,7 @@ def _described(
             raise
         columns.described(network, run, own_names, None)  # raises if the files are at fault by themselves
         raise errors.RefusedError(
-            f"the {len(joints)} joint_names in your metadata do not fit the run's terms. List all the "
-            f"robot's joints, in the simulator's order."
+            f"the {len(joints)} joint_names in your metadata do not fit the run: "
+            f"{str(error).partition('. ')[0]}. List all the robot's joints, as the simulator spells and "
+            f"orders them."
         ) from error

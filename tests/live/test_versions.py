@@ -29,6 +29,9 @@ def test_pyproject_has_the_same_floors():
             for each in line.specifier
             if line.name == package and each.operator == ">="
         }
+        if (sweep := ROOT / "tests/sweeps" / package / "requirements.txt").exists():  # it is in no extra
+            assert f"{package}=={floor}" in sweep.read_text().split()
+            continue
         assert (extra or "dev", floor) in stated
         assert {version for _, version in stated} == {floor}
 

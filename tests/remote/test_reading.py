@@ -17,6 +17,7 @@ from torch import nn
 
 import exporter
 from exporter.system import urls
+from tests.environments import runs
 from tests.remote.conftest import KEY_ID, SECRET
 from tests.support import CARTPOLE, CASES, case, command, rows
 from tests.torch_models import answer, mlp, saved
@@ -53,6 +54,13 @@ def test_a_trainers_files_give_the_same_export(name, s3, home, export):
 def test_a_run_whose_checkpoints_lie_one_folder_down(name, s3, export):
     s3.put(name, CASES / name)
     assert export(s3.url(name), strict=True).manifest == export(CASES / name, strict=True).manifest
+
+
+def test_a_robots_columns_are_named_as_from_a_disk(s3, home, export):
+    s3.put("files", runs.write(home, runs.env(), runs.descriptors()))
+    remote = export(s3.url("files"))
+    assert remote.manifest == export(home).manifest
+    assert remote.manifest["metadata"]["joint_names"] == runs.JOINTS
 
 
 def test_only_the_chosen_step_and_its_settings_are_fetched(s3, model, export, refused):

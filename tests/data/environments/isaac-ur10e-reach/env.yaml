@@ -1,0 +1,942 @@
+class_type: isaaclab.envs.manager_based_rl_env:ManagerBasedRLEnv
+sim:
+  device: cuda:0
+  dt: 0.008333333333333333
+  gravity: !!python/tuple
+  - 0.0
+  - 0.0
+  - -9.81
+  physics_prim_path: /physicsScene
+  physics_material:
+    func: isaaclab.sim.spawners.materials.physics_materials:spawn_rigid_body_material
+    static_friction: 0.5
+    dynamic_friction: 0.5
+    restitution: 0.0
+    density: null
+    _usd_applied_schema: null
+    _usd_field_exceptions: {}
+    _usd_namespace: physics
+  use_fabric: true
+  render_interval: 2
+  enable_scene_query_support: false
+  use_newton_actuators: true
+  physics: null
+  create_stage_in_memory: false
+  logging_level: WARNING
+  save_logs_to_file: true
+  log_dir: null
+  visualizer_cfgs: []
+  default_visualizer_cfg:
+    class_type: null
+    cloning_contexts: !!python/tuple []
+    eye: !!python/tuple
+    - 3.5
+    - 3.5
+    - 3.5
+    lookat: !!python/tuple
+    - 0.0
+    - 0.0
+    - 0.0
+    focal_length: 12.0
+    background_color: !!python/tuple
+    - 0.3
+    - 0.55
+    - 0.82
+    streaming_view: false
+    streaming_sensor_prim_path: null
+    streaming_cam_target_prim_path: null
+    streaming_cam_eye: !!python/tuple
+    - 4.0
+    - -4.0
+    - 3.0
+    streaming_cam_renderer_cfg: null
+    streaming_envs: 32
+    streaming_gt_types: !!python/tuple
+    - rgb
+    streaming_depth_min: 0.1
+    streaming_depth_max: 10.0
+    max_visible_envs: null
+    visible_env_indices: null
+    randomly_sample_visible_envs: true
+    enable_markers: true
+    enable_live_plots: true
+    live_plots_update_interval: 5
+    visualizer_type: null
+    tiled_cam_view: null
+    tiled_cam_num: null
+    tiled_cam_env_indices: null
+    tiled_cam_prim_path: null
+    tiled_cam_eye: null
+    tiled_cam_target_prim_path: null
+ui_window_class_type: isaaclab.envs.ui.manager_based_rl_env_window:ManagerBasedRLEnvWindow
+seed: null
+decimation: 2
+scene:
+  class_type: isaaclab.scene.interactive_scene:InteractiveScene
+  num_envs: 4096
+  env_spacing: 2.5
+  lazy_sensor_update: true
+  replicate_physics: true
+  filter_collisions: true
+  clone_in_fabric: false
+  clone_cfg:
+    clone_strategy: isaaclab.cloner.cloner_strategies:sequential
+    clone_combinations: []
+    clone_template: /World/envs/env_{}
+    replicate_physics: true
+  ground:
+    class_type: isaaclab.assets.asset:Asset
+    cloning_contexts: null
+    prim_path: /World/ground
+    spawn:
+      func: isaaclab.sim.spawners.from_files.from_files:spawn_ground_plane
+      visible: true
+      semantic_tags: null
+      copy_from_source: true
+      spawn_path: null
+      usd_path: null
+      color: null
+      size: !!python/tuple
+      - 100.0
+      - 100.0
+      physics_material:
+        func: isaaclab.sim.spawners.materials.physics_materials:spawn_rigid_body_material
+        static_friction: 0.5
+        dynamic_friction: 0.5
+        restitution: 0.0
+        density: null
+        _usd_applied_schema: null
+        _usd_field_exceptions: {}
+        _usd_namespace: physics
+    init_state:
+      pos: !!python/tuple
+      - 0.0
+      - 0.0
+      - -1.05
+      rot: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      - 1.0
+    collision_group: 0
+    debug_vis: false
+    disable_shape_checks: null
+  robot:
+    class_type: isaaclab.assets.articulation.articulation:Articulation
+    cloning_contexts: null
+    prim_path: '{ENV_REGEX_NS}/Robot'
+    spawn:
+      func: isaaclab.sim.spawners.from_files.from_files:spawn_from_usd
+      visible: true
+      semantic_tags: null
+      copy_from_source: true
+      spawn_path: null
+      mass_props: null
+      deformable_props: null
+      volume_deformable_props: null
+      surface_deformable_props: null
+      mass_props_create_if_missing: false
+      rigid_props:
+        func: isaaclab.sim.schemas:apply_namespaced
+        linear_damping: null
+        angular_damping: null
+        max_linear_velocity: null
+        max_angular_velocity: null
+        max_depenetration_velocity: 5.0
+        max_contact_impulse: null
+        enable_gyroscopic_forces: null
+        retain_accelerations: null
+        solver_position_iteration_count: null
+        solver_velocity_iteration_count: null
+        sleep_threshold: null
+        stabilization_threshold: null
+        disable_gravity: true
+        _usd_applied_schema: PhysxRigidBodyAPI
+        _usd_namespace: physxRigidBody
+      collision_props: null
+      activate_contact_sensors: false
+      scale: null
+      articulation_props:
+      - func: isaaclab.sim.schemas:apply_namespaced
+        articulation_enabled: null
+        enabled_self_collisions: false
+        solver_position_iteration_count: 16
+        solver_velocity_iteration_count: 1
+        sleep_threshold: null
+        stabilization_threshold: null
+        _usd_applied_schema: PhysxArticulationAPI
+        _usd_namespace: physxArticulation
+      - func: isaaclab.sim.schemas:apply_namespaced
+        self_collision_enabled: false
+        _usd_applied_schema: NewtonArticulationRootAPI
+        _usd_namespace: newton
+      articulation_props_create_if_missing: false
+      fix_root_link: null
+      fixed_tendons_props: null
+      spatial_tendons_props: null
+      joint_drive_props: null
+      joint_drive_props_create_if_missing: false
+      ensure_drives_exist: false
+      visual_material_path: material
+      visual_material: null
+      visual_material_bindings: {}
+      physics_material_path: material
+      physics_material: null
+      usd_path: null
+      variants: null
+      make_uninstanceable: false
+    init_state:
+      pos: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      rot: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      - 1.0
+      lin_vel: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      ang_vel: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      joint_pos:
+        shoulder_pan_joint: 3.141592653589793
+        shoulder_lift_joint: -1.5707963267948966
+        elbow_joint: 1.5707963267948966
+        wrist_1_joint: -1.5707963267948966
+        wrist_2_joint: -1.5707963267948966
+        wrist_3_joint: 0.0
+      joint_vel:
+        .*: 0.0
+    collision_group: 0
+    debug_vis: false
+    disable_shape_checks: null
+    articulation_root_prim_path: null
+    soft_joint_pos_limit_factor: 1.0
+    joint_ordering: null
+    body_ordering: null
+    actuators:
+      shoulder:
+        class_type: isaaclab.actuators.actuator_pd:ImplicitActuator
+        joint_names_expr:
+        - shoulder_.*
+        actuator_effort_limit: null
+        actuator_velocity_limit: null
+        joint_effort_limit: null
+        joint_velocity_limit: null
+        effort_limit_sim: null
+        velocity_limit_sim: null
+        stiffness: 1320.0
+        damping: 72.6636085
+        armature: 0.0
+        friction: 0.0
+        dynamic_friction: null
+        viscous_friction: null
+        effort_limit: null
+        velocity_limit: null
+      elbow:
+        class_type: isaaclab.actuators.actuator_pd:ImplicitActuator
+        joint_names_expr:
+        - elbow_joint
+        actuator_effort_limit: null
+        actuator_velocity_limit: null
+        joint_effort_limit: null
+        joint_velocity_limit: null
+        effort_limit_sim: null
+        velocity_limit_sim: null
+        stiffness: 600.0
+        damping: 34.64101615
+        armature: 0.0
+        friction: 0.0
+        dynamic_friction: null
+        viscous_friction: null
+        effort_limit: null
+        velocity_limit: null
+      wrist:
+        class_type: isaaclab.actuators.actuator_pd:ImplicitActuator
+        joint_names_expr:
+        - wrist_.*
+        actuator_effort_limit: null
+        actuator_velocity_limit: null
+        joint_effort_limit: null
+        joint_velocity_limit: null
+        effort_limit_sim: null
+        velocity_limit_sim: null
+        stiffness: 216.0
+        damping: 29.39387691
+        armature: 0.0
+        friction: 0.0
+        dynamic_friction: null
+        viscous_friction: null
+        effort_limit: null
+        velocity_limit: null
+    actuator_value_resolution_debug_print: false
+  light:
+    class_type: isaaclab.assets.asset:Asset
+    cloning_contexts: null
+    prim_path: /World/light
+    spawn:
+      func: isaaclab.sim.spawners.lights.lights:spawn_light
+      visible: true
+      semantic_tags: null
+      copy_from_source: true
+      spawn_path: null
+      prim_type: DomeLight
+      color: !!python/tuple
+      - 0.75
+      - 0.75
+      - 0.75
+      enable_color_temperature: false
+      color_temperature: 6500.0
+      normalize: false
+      exposure: 0.0
+      intensity: 2500.0
+      texture_file: null
+      texture_format: automatic
+      visible_in_primary_ray: true
+    init_state:
+      pos: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      rot: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      - 1.0
+    collision_group: 0
+    debug_vis: false
+    disable_shape_checks: null
+  table:
+    class_type: isaaclab.assets.asset:Asset
+    cloning_contexts: null
+    prim_path: '{ENV_REGEX_NS}/Table'
+    spawn:
+      func: isaaclab.sim.spawners.from_files.from_files:spawn_from_usd
+      visible: true
+      semantic_tags: null
+      copy_from_source: true
+      spawn_path: null
+      mass_props: null
+      deformable_props: null
+      volume_deformable_props: null
+      surface_deformable_props: null
+      mass_props_create_if_missing: false
+      rigid_props: null
+      collision_props: null
+      activate_contact_sensors: false
+      scale: !!python/tuple
+      - 2.0
+      - 2.0
+      - 2.0
+      articulation_props: null
+      articulation_props_create_if_missing: false
+      fix_root_link: null
+      fixed_tendons_props: null
+      spatial_tendons_props: null
+      joint_drive_props: null
+      joint_drive_props_create_if_missing: false
+      ensure_drives_exist: false
+      visual_material_path: material
+      visual_material: null
+      visual_material_bindings: {}
+      physics_material_path: material
+      physics_material: null
+      usd_path: null
+      variants: null
+      make_uninstanceable: false
+    init_state:
+      pos: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      rot: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      - 1.0
+    collision_group: 0
+    debug_vis: false
+    disable_shape_checks: null
+  ee_frame_wrt_base_frame:
+    class_type: isaaclab.sensors.frame_transformer.frame_transformer:FrameTransformer
+    cloning_contexts: !!python/tuple []
+    prim_path: '{ENV_REGEX_NS}/Robot/base_link'
+    update_period: 0.0
+    debug_vis: false
+    source_frame_offset:
+      pos: !!python/tuple
+      - 0.0
+      - 0.0
+      - 0.0
+      rot: !!python/tuple
+      - 0.0
+      - 0.0
+      - 1.0
+      - 0.0
+    target_frames:
+    - prim_path: '{ENV_REGEX_NS}/Robot/wrist_3_link'
+      name: end_effector
+      offset:
+        pos: !!python/tuple
+        - 0.0
+        - 0.0
+        - 0.0
+        rot: !!python/tuple
+        - 0.0
+        - 0.0
+        - 0.0
+        - 1.0
+    visualizer_cfg:
+      prim_path: /Visuals/FrameTransformer
+      markers:
+        frame:
+          func: isaaclab.sim.spawners.from_files.from_files:spawn_from_usd
+          visible: true
+          semantic_tags: null
+          copy_from_source: true
+          spawn_path: null
+          mass_props: null
+          deformable_props: null
+          volume_deformable_props: null
+          surface_deformable_props: null
+          mass_props_create_if_missing: false
+          rigid_props: null
+          collision_props: null
+          activate_contact_sensors: false
+          scale: !!python/tuple
+          - 0.5
+          - 0.5
+          - 0.5
+          articulation_props: null
+          articulation_props_create_if_missing: false
+          fix_root_link: null
+          fixed_tendons_props: null
+          spatial_tendons_props: null
+          joint_drive_props: null
+          joint_drive_props_create_if_missing: false
+          ensure_drives_exist: false
+          visual_material_path: material
+          visual_material: null
+          visual_material_bindings: {}
+          physics_material_path: material
+          physics_material: null
+          usd_path: null
+          variants: null
+          make_uninstanceable: false
+        connecting_line:
+          func: isaaclab.sim.spawners.shapes.shapes:spawn_cylinder
+          visible: true
+          semantic_tags: null
+          copy_from_source: true
+          spawn_path: null
+          mass_props: null
+          mass_props_create_if_missing: false
+          rigid_props: null
+          collision_props: null
+          activate_contact_sensors: false
+          visual_material_path: material
+          visual_material:
+            func: isaaclab.sim.spawners.materials.visual_materials:spawn_preview_surface
+            visible: true
+            semantic_tags: null
+            copy_from_source: true
+            spawn_path: null
+            diffuse_color: !!python/tuple
+            - 1.0
+            - 1.0
+            - 0.0
+            emissive_color: !!python/tuple
+            - 0.0
+            - 0.0
+            - 0.0
+            roughness: 1.0
+            metallic: 0.0
+            opacity: 1.0
+          physics_material_path: material
+          physics_material: null
+          radius: 0.002
+          height: 1.0
+          axis: Z
+      class_type: isaaclab.markers.visualization_markers:VisualizationMarkers
+recorders:
+  dataset_file_handler_class_type: isaaclab.utils.datasets.hdf5_dataset_file_handler:HDF5DatasetFileHandler
+  dataset_export_dir_path: null
+  dataset_filename: dataset
+  dataset_export_mode: 1
+  export_in_record_pre_reset: true
+  export_in_close: false
+  dataset_compression: true
+observations:
+  policy:
+    concatenate_terms: true
+    concatenate_dim: -1
+    enable_corruption: true
+    history_length: null
+    flatten_history_dim: true
+    history_order: term
+    joint_pos:
+      func: isaaclab.envs.mdp.observations:joint_pos
+      params: {}
+      modifiers: null
+      noise:
+        func: isaaclab.utils.noise.noise_model:uniform_noise
+        operation: add
+        n_min: -0.0
+        n_max: 0.0
+      clip: null
+      scale: null
+      delay_min_lag: 0
+      delay_max_lag: 0
+      delay_hold_prob: 1.0
+      history_length: 0
+      flatten_history_dim: true
+    joint_vel:
+      func: isaaclab.envs.mdp.observations:joint_vel
+      params: {}
+      modifiers: null
+      noise:
+        func: isaaclab.utils.noise.noise_model:uniform_noise
+        operation: add
+        n_min: -0.0
+        n_max: 0.0
+      clip: null
+      scale: null
+      delay_min_lag: 0
+      delay_max_lag: 0
+      delay_hold_prob: 1.0
+      history_length: 0
+      flatten_history_dim: true
+    pose_command:
+      func: isaaclab.envs.mdp.observations:generated_commands
+      params:
+        command_name: ee_pose
+      modifiers: null
+      noise: null
+      clip: null
+      scale: null
+      delay_min_lag: 0
+      delay_max_lag: 0
+      delay_hold_prob: 1.0
+      history_length: 0
+      flatten_history_dim: true
+actions:
+  arm_action:
+    class_type: isaaclab.envs.mdp.actions.joint_actions:RelativeJointPositionAction
+    asset_name: robot
+    debug_vis: false
+    clip: null
+    joint_names:
+    - .*
+    scale: 0.0625
+    offset: 0.0
+    preserve_order: false
+    use_zero_offset: true
+  gripper_action: null
+events:
+  reset_robot_joints:
+    func: isaaclab.envs.mdp.events:reset_joints_by_offset
+    params:
+      position_range: !!python/tuple
+      - -0.125
+      - 0.125
+      velocity_range: !!python/tuple
+      - 0.0
+      - 0.0
+    mode: reset
+    interval_range_s: null
+    is_global_time: false
+    resample_interval_on_reset: true
+    min_step_count_between_reset: 0
+  robot_joint_stiffness_and_damping:
+    func: isaaclab.envs.mdp.events:randomize_actuator_gains
+    params:
+      asset_cfg:
+        name: robot
+        joint_names:
+        - shoulder_.*
+        - elbow_.*
+        - wrist_.*
+        joint_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        fixed_tendon_names: null
+        fixed_tendon_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        body_names: null
+        body_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        object_collection_names: null
+        object_collection_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        preserve_order: false
+      stiffness_distribution_params: !!python/tuple
+      - 0.9
+      - 1.1
+      damping_distribution_params: !!python/tuple
+      - 0.75
+      - 1.5
+      operation: scale
+      distribution: uniform
+    mode: reset
+    interval_range_s: null
+    is_global_time: false
+    resample_interval_on_reset: true
+    min_step_count_between_reset: 200
+  joint_friction:
+    func: isaaclab.envs.mdp.events:randomize_joint_parameters
+    params:
+      asset_cfg:
+        name: robot
+        joint_names:
+        - shoulder_.*
+        - elbow_.*
+        - wrist_.*
+        joint_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        fixed_tendon_names: null
+        fixed_tendon_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        body_names: null
+        body_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        object_collection_names: null
+        object_collection_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        preserve_order: false
+      friction_distribution_params: !!python/tuple
+      - 0.0
+      - 0.1
+      operation: add
+      distribution: uniform
+    mode: reset
+    interval_range_s: null
+    is_global_time: false
+    resample_interval_on_reset: true
+    min_step_count_between_reset: 200
+rerender_on_reset: false
+num_rerenders_on_reset: 0
+wait_for_textures: true
+xr: null
+teleop_devices:
+  devices: {}
+isaac_teleop: null
+export_io_descriptors: false
+log_dir: null
+video_recorders: []
+viewer:
+  eye: !!python/tuple
+  - 7.5
+  - 7.5
+  - 7.5
+  lookat: !!python/tuple
+  - 0.0
+  - 0.0
+  - 0.0
+  cam_prim_path: /OmniverseKit_Persp
+  resolution: !!python/tuple
+  - 1280
+  - 720
+  origin_type: world
+  env_index: 0
+  asset_name: null
+  body_name: null
+is_finite_horizon: false
+compute_final_obs: false
+episode_length_s: 12.0
+rewards:
+  end_effector_keypoint_tracking:
+    func: isaaclab_tasks.contrib.deploy.mdp.rewards:keypoint_command_error
+    params:
+      asset_cfg:
+        name: ee_frame_wrt_base_frame
+        joint_names: null
+        joint_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        fixed_tendon_names: null
+        fixed_tendon_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        body_names: null
+        body_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        object_collection_names: null
+        object_collection_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        preserve_order: false
+      command_name: ee_pose
+      keypoint_scale: 0.45
+    weight: -1.5
+  end_effector_keypoint_tracking_exp:
+    func: isaaclab_tasks.contrib.deploy.mdp.rewards:keypoint_command_error_exp
+    params:
+      asset_cfg:
+        name: ee_frame_wrt_base_frame
+        joint_names: null
+        joint_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        fixed_tendon_names: null
+        fixed_tendon_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        body_names: null
+        body_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        object_collection_names: null
+        object_collection_ids: !!python/object/apply:builtins.slice
+        - null
+        - null
+        - null
+        preserve_order: false
+      command_name: ee_pose
+      kp_exp_coeffs:
+      - !!python/tuple
+        - 50
+        - 0.0001
+      - !!python/tuple
+        - 300
+        - 0.0001
+      - !!python/tuple
+        - 5000
+        - 0.0001
+      kp_use_sum_of_exps: false
+      keypoint_scale: 0.45
+    weight: 1.5
+  action_rate:
+    func: isaaclab.envs.mdp.rewards:action_rate_l2
+    params: {}
+    weight: -0.005
+  action:
+    func: isaaclab.envs.mdp.rewards:action_l2
+    params: {}
+    weight: -0.005
+terminations:
+  time_out:
+    func: isaaclab.envs.mdp.terminations:time_out
+    params: {}
+    time_out: true
+curriculum: null
+commands:
+  ee_pose:
+    class_type: isaaclab.envs.mdp.commands.pose_command:UniformPoseCommand
+    resampling_time_range: !!python/tuple
+    - 4.0
+    - 4.0
+    debug_vis: false
+    cmd_kind: null
+    element_names: null
+    asset_name: robot
+    body_name: wrist_3_link
+    make_quat_unique: false
+    ranges:
+      pos_x: !!python/tuple
+      - 0.6375
+      - 1.1375
+      pos_y: !!python/tuple
+      - -0.35
+      - -0.1
+      pos_z: !!python/tuple
+      - 0.1
+      - 0.30000000000000004
+      roll: !!python/tuple
+      - 2.6179938779914944
+      - 3.665191429188092
+      pitch: !!python/tuple
+      - -0.5235987755982988
+      - 0.5235987755982988
+      yaw: !!python/tuple
+      - -3.665191429188092
+      - 0.5235987755982987
+    position_success_threshold: null
+    orientation_success_threshold: null
+    goal_pose_visualizer_cfg:
+      prim_path: /Visuals/Command/goal_pose
+      markers:
+        frame:
+          func: isaaclab.sim.spawners.from_files.from_files:spawn_from_usd
+          visible: true
+          semantic_tags: null
+          copy_from_source: true
+          spawn_path: null
+          mass_props: null
+          deformable_props: null
+          volume_deformable_props: null
+          surface_deformable_props: null
+          mass_props_create_if_missing: false
+          rigid_props: null
+          collision_props: null
+          activate_contact_sensors: false
+          scale: !!python/tuple
+          - 0.1
+          - 0.1
+          - 0.1
+          articulation_props: null
+          articulation_props_create_if_missing: false
+          fix_root_link: null
+          fixed_tendons_props: null
+          spatial_tendons_props: null
+          joint_drive_props: null
+          joint_drive_props_create_if_missing: false
+          ensure_drives_exist: false
+          visual_material_path: material
+          visual_material: null
+          visual_material_bindings: {}
+          physics_material_path: material
+          physics_material: null
+          usd_path: null
+          variants: null
+          make_uninstanceable: false
+        connecting_line:
+          func: isaaclab.sim.spawners.shapes.shapes:spawn_cylinder
+          visible: true
+          semantic_tags: null
+          copy_from_source: true
+          spawn_path: null
+          mass_props: null
+          mass_props_create_if_missing: false
+          rigid_props: null
+          collision_props: null
+          activate_contact_sensors: false
+          visual_material_path: material
+          visual_material:
+            func: isaaclab.sim.spawners.materials.visual_materials:spawn_preview_surface
+            visible: true
+            semantic_tags: null
+            copy_from_source: true
+            spawn_path: null
+            diffuse_color: !!python/tuple
+            - 1.0
+            - 1.0
+            - 0.0
+            emissive_color: !!python/tuple
+            - 0.0
+            - 0.0
+            - 0.0
+            roughness: 1.0
+            metallic: 0.0
+            opacity: 1.0
+          physics_material_path: material
+          physics_material: null
+          radius: 0.002
+          height: 1.0
+          axis: Z
+      class_type: isaaclab.markers.visualization_markers:VisualizationMarkers
+    current_pose_visualizer_cfg:
+      prim_path: /Visuals/Command/body_pose
+      markers:
+        frame:
+          func: isaaclab.sim.spawners.from_files.from_files:spawn_from_usd
+          visible: true
+          semantic_tags: null
+          copy_from_source: true
+          spawn_path: null
+          mass_props: null
+          deformable_props: null
+          volume_deformable_props: null
+          surface_deformable_props: null
+          mass_props_create_if_missing: false
+          rigid_props: null
+          collision_props: null
+          activate_contact_sensors: false
+          scale: !!python/tuple
+          - 0.1
+          - 0.1
+          - 0.1
+          articulation_props: null
+          articulation_props_create_if_missing: false
+          fix_root_link: null
+          fixed_tendons_props: null
+          spatial_tendons_props: null
+          joint_drive_props: null
+          joint_drive_props_create_if_missing: false
+          ensure_drives_exist: false
+          visual_material_path: material
+          visual_material: null
+          visual_material_bindings: {}
+          physics_material_path: material
+          physics_material: null
+          usd_path: null
+          variants: null
+          make_uninstanceable: false
+        connecting_line:
+          func: isaaclab.sim.spawners.shapes.shapes:spawn_cylinder
+          visible: true
+          semantic_tags: null
+          copy_from_source: true
+          spawn_path: null
+          mass_props: null
+          mass_props_create_if_missing: false
+          rigid_props: null
+          collision_props: null
+          activate_contact_sensors: false
+          visual_material_path: material
+          visual_material:
+            func: isaaclab.sim.spawners.materials.visual_materials:spawn_preview_surface
+            visible: true
+            semantic_tags: null
+            copy_from_source: true
+            spawn_path: null
+            diffuse_color: !!python/tuple
+            - 1.0
+            - 1.0
+            - 0.0
+            emissive_color: !!python/tuple
+            - 0.0
+            - 0.0
+            - 0.0
+            roughness: 1.0
+            metallic: 0.0
+            opacity: 1.0
+          physics_material_path: material
+          physics_material: null
+          radius: 0.002
+          height: 1.0
+          axis: Z
+      class_type: isaaclab.markers.visualization_markers:VisualizationMarkers
+target_pos_centre: !!python/tuple
+- 0.8875
+- -0.225
+- 0.2
+target_pos_range: !!python/tuple
+- 0.25
+- 0.125
+- 0.1
+target_rot_centre: !!python/tuple
+- 3.141592653589793
+- 0.0
+- -1.5707963267948966
+target_rot_range: !!python/tuple
+- 0.5235987755982988
+- 0.5235987755982988
+- 2.0943951023931953
