@@ -15,6 +15,7 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from ..adapters.ir import tensor
 from ..builder import precision
 from ..checks import engines
+from . import balancing
 
 SWITCHES = "/switches"
 
@@ -41,7 +42,8 @@ class Quantizer:
         self.model = onnx.load(folder / "simplified.onnx")
         del self.model.opset_import[:]
         self.model.opset_import.extend(original.opset_import)
-        _separate_inputs(self.model.graph, {node.name for node in _layers(self.model)})
+        dense = [node for node in _layers(self.model) if node.op_type in _DENSE]
+        balancing.give_own_inputs(self.model, dense, calls, folder)
         self.model = onnx.shape_inference.infer_shapes(self.model)
         self.layers = {node.name: node for node in _layers(self.model)}
         onnx.save(self.model, source)
@@ -116,26 +118,6 @@ def _layers(model: ModelProto) -> list[NodeProto]:
     ]
 
 
-def _separate_inputs(graph: onnx.GraphProto, layers: Collection[str]) -> None:
-    """The quantiser rounds a value for all its readers. A copy spares a skip connection or a state that."""
-    nodes, copied = [], set()
-    for node in graph.node:
-        if node.name in layers and node.op_type in _DENSE:
-            name = f"{node.input[0]}/to_int8"
-            if name not in copied:
-                nodes.append(helper.make_node("Identity", node.input[:1], [name], name))
-            copied.add(name)
-            node.input[0] = name
-        nodes.append(node)
-    _set_nodes(graph, nodes)
-
-
-def _set_nodes(graph: onnx.GraphProto, nodes: Sequence[NodeProto]) -> None:
-    count = len(graph.node)
-    graph.node.extend(nodes)
-    del graph.node[:count]
-
-
 def _store_other_weights(graph: onnx.GraphProto) -> None:
     """As --precision int8 stores them without calibration."""
     axes = {
@@ -161,7 +143,7 @@ def _store_other_weights(graph: onnx.GraphProto) -> None:
                 ),
                 helper.make_node("Mul", [f"{name}/cast", f"{name}/scale"], [name], name),
             ]
-    _set_nodes(graph, [*decoding, *graph.node])
+    balancing.set_nodes(graph, [*decoding, *graph.node])
 
 
 def with_switches(model: ModelProto, layers: Mapping[str, NodeProto]) -> ModelProto:
@@ -185,5 +167,5 @@ def with_switches(model: ModelProto, layers: Mapping[str, NodeProto]) -> ModelPr
             ]
             node.input[0] = chosen
         nodes.append(node)
-    _set_nodes(graph, nodes)
+    balancing.set_nodes(graph, nodes)
     return switched

@@ -71,12 +71,23 @@ def test_layers_run_as_integer_kernels_and_the_export_verifies(export, home):
     assert calibrated(export, source, home, x, **options).sha256 == model.sha256
 
 
-def test_a_layer_that_it_would_harm_stays_in_float(export, home, mlp):
-    """One column is in other units, so eight bits leave nothing of the rest."""
-    units = np.array([1000] + [1] * 15, np.float32)
+def test_a_layer_that_it_would_harm_stays_in_float(export, home):
+    """One channel is in other units, so eight bits leave nothing of the rest."""
+    torch.manual_seed(0)
+    conv = torch.nn.Conv1d
+    module = torch.nn.Sequential(conv(4, 16, 1), torch.nn.ReLU(), conv(16, 4, 1), torch.nn.Flatten())
+    units = np.array([[1000], [1], [1], [1]], np.float32)
+    module[0].weight.data /= torch.tensor(units)
+    model = calibrated(export, program(module, home, 4, 2), home, rows(400, 4, 2) * units)
+    assert model.manifest["precision_loss"]["calibration"]["left_in_float"] == ["0/conv"]
+    assert share_of_range(model, module, rows(100, 4, 2, seed=1) * units) < 0.05
+
+
+def test_a_dense_layers_columns_in_other_units_are_balanced(export, home, mlp):
+    units = np.array([30] + [1] * 15, np.float32)
     mlp[0].weight.data /= torch.tensor(units)
-    model = calibrated(export, program(mlp, home, 16), home, rows(400, 16) * units)
-    assert model.manifest["precision_loss"]["calibration"]["left_in_float"] == ["0/gemm"]
+    model = calibrated(export, program(mlp, home, 16), home, rows(400, 16) * units, max_loss="50%")
+    assert model.manifest["precision_loss"]["calibration"]["left_in_float"] == []
     assert share_of_range(model, mlp, rows(100, 16, seed=1) * units) < 0.05
 
 
