@@ -267,9 +267,5 @@ def _unchanged(policy: OpenedPolicy) -> Iterator[None]:
     """A source that changed is the cause of whatever else went wrong, so it is looked at either way."""
     try:
         yield
-    except MemoryError as error:
-        raise errors.RefusedError(
-            "there is not enough memory for this export. Free some, or check the sizes with `inspect`."
-        ) from error
     finally:
         policy.read.check_unchanged()

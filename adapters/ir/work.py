@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 _PRODUCTS_AN_OPERATION = 32  # as a matrix product runs so much faster than anything else
 _A_TURN = 10_000  # what one turn of a loop or a recurrent layer costs, however small it is
-_WHILE_TURNS = 100
-_OPEN_SIZE = 16
+_COPIES_OF_AN_OUTPUT = 4  # each engine gives one, and they are compared
+WHILE_TURNS = 100
+OPEN_SIZE = 16
 
 Known = tuple[int, ...]
 
@@ -38,27 +39,40 @@ class _Spent(Struct):
 _ON_CONSTANTS: ContextVar[_Spent | None] = ContextVar("spent", default=None)
 
 
-def check(nodes: Sequence[Node]) -> None:
-    """`nodes` are in order, with those that compute constants. The counts are for one row."""
-    shape = cache(_known)
-    readers = Counter(x for node in nodes for x in node.inputs)
-    given = held = most_held = 0
+def check(outputs: Sequence[Value], numbers: Mapping[str, int] | None = None) -> None:
+    """Of all that these values come from. `numbers` are those of open sizes."""
+    from .graph import whole_order  # which imports this module
+
+    nodes = whole_order(outputs)
+    shape = cache(partial(_known, chosen=numbers))
+    readers = Counter([*outputs, *(x for node in nodes for x in node.inputs)])
+    weights, inputs = (
+        sum(math.prod(shape(node.results[0].shape)) for node in nodes if isinstance(node.op, kind))
+        for kind in (ops.Constant, ops.Input)
+    )
+    held = most_held = inputs
+    kept = set(outputs)
     costs: dict[Node, int] = {}
     for node in nodes:
         if isinstance(node.op, ops.Input | ops.Constant):
-            given += math.prod(shape(node.results[0].shape))
             continue
-        costs[node] = _cost(node.op, [shape(x.shape) for x in node.inputs], shape(node.results[0].shape))
-        held += sum(math.prod(shape(y.shape)) for y in node.results if _is_held(y))
-        most_held = max(most_held, held)
+        given = [shape(x.shape) for x in node.inputs]
+        costs[node] = _cost(node.op, given, shape(node.results[0].shape), inputs)
+        if isinstance(node.op, ops.MatMul) and not node.results[0].is_float:
+            costs[node] *= _PRODUCTS_AN_OPERATION  # only those of floats are fast
+        for y in filter(_is_held, node.results):
+            held += math.prod(shape(y.shape)) * (_COPIES_OF_AN_OUTPUT if y in kept else 1)
+        most_held = max(most_held, held + _padded(node.op, given))
         for x in node.inputs:
             readers[x] -= 1
             held -= math.prod(shape(x.shape)) if not readers[x] and _is_held(x) else 0
-    limits.HELD.check(most_held, "the model")
-    if (total := sum(costs.values())) > limits.work(given).most:
+    at = ", ".join(f"{name} = {n:,}" for name, n in (numbers or {}).items())
+    what = f"the model at {at}" if at else "the model"
+    limits.HELD.check(most_held, what)
+    if (total := sum(costs.values())) > (limit := limits.work(weights, inputs)).most:
         worst = max(costs, key=costs.__getitem__)
         step = f"`{worst.op.name}` to {show(worst.results[0].shape)}"
-        limits.work(given).check(total, f"the model, whose costliest step is a {step},")
+        limit.check(total, f"{what}, whose costliest step is a {step},")
 
 
 def _is_held(x: Value) -> bool:
@@ -85,45 +99,68 @@ def spend(node: Node) -> None:
         limits.work(spent.given).check(spent.operations, "what the model computes from its constants")
 
 
-def _known(shape: Shape) -> Known:
-    """One row, with each other open size as small as the checks will make it."""
+def _known(shape: Shape, chosen: Mapping[str, int] | None = None) -> Known:
+    """Unless they are `chosen`, one row, with each other open size as small as the checks will make it."""
     if shapes.is_known(shape):
         return shapes.known(shape)
     factors = sizes.names(*shape).items()
     numbers = {
-        name: int(max(x.low, 1 if name == sizes.BATCH.text else min(_OPEN_SIZE, x.high)))
+        name: int(max(x.low, 1 if name == sizes.BATCH.text else min(OPEN_SIZE, x.high)))
         for name, x in factors
     }
-    return tuple(max(int(sizes.resolve(size, numbers)), 1) for size in shape)
+    return tuple(max(int(sizes.resolve(size, {**numbers, **(chosen or {})})), 1) for size in shape)
 
 
-def _cost(op: ops.Op, inputs: Sequence[Known], result: Known) -> int:
+def _cost(op: ops.Op, inputs: Sequence[Known], result: Known, given: int = 0) -> int:
+    """`given` is how many numbers the model's inputs have."""
     count = math.prod(result)
     if isinstance(op, ops.Loop):
-        return _of_a_loop(op, inputs)
+        return _of_a_loop(op, inputs, given)
     if isinstance(op, ops.Recurrent):
         turns = inputs[0][1] if op.sequence else 1
         products = sum(map(math.prod, inputs[1:3])) * inputs[0][0]
-        return turns * (_A_TURN + products // _PRODUCTS_AN_OPERATION)
-    if isinstance(op, ops.Dense | ops.MatMul | ops.Conv | ops.ConvTranspose):
+        return turns * (_of_a_turn(turns, given) + products // _PRODUCTS_AN_OPERATION)
+    if isinstance(op, ops.Dense | ops.MatMul):
         return count + count * op.terms(*inputs) // _PRODUCTS_AN_OPERATION
+    if isinstance(op, ops.Conv | ops.ConvTranspose):
+        # With few filters to a group, it is no matrix product.
+        at_once = min(_PRODUCTS_AN_OPERATION, 4 * result[1 if op.channels == "first" else -1] // op.groups)
+        return count + count * op.terms(*inputs) // max(at_once, 1) + _padded(op, inputs)
     if isinstance(op, ops.Pool):
-        return count * math.prod(ops.each_axis(op.size, len(result) - 2))
+        return count * math.prod(ops.each_axis(op.size, len(result) - 2)) + _padded(op, inputs)
+    if isinstance(op, ops.TopK):
+        return math.prod(inputs[0]) * inputs[0][op.axis].bit_length()
     if isinstance(op, ops.Reshape):
         return 1
     picks = isinstance(op, ops.Embedding | ops.Take | ops.Gather | ops.Slice)
     return count if picks else max([count, *map(math.prod, inputs)])
 
 
-def _of_a_loop(op: ops.Loop, inputs: Sequence[Known]) -> int:
-    costs = [_A_TURN]
+def _padded(op: ops.Op, inputs: Sequence[Known]) -> int:
+    """How many numbers an image has once it is padded. A stride can hide that from the result."""
+    if not isinstance(op, ops.Conv | ops.Pool):
+        return 0
+    image = shapes.known(op.image(inputs[0]))
+    window = op.window(image, inputs[1]) if isinstance(op, ops.Conv) else op.window(image)
+    padded = (n + sum(pads) for n, pads in zip(image, window.fixed_pads, strict=True))
+    return math.prod(inputs[0]) // max(math.prod(image), 1) * math.prod(padded)
 
-    def run(step: ops.Op, given: Sequence[Known]) -> list[Known]:
+
+def _of_a_turn(turns: int, given: int) -> int:
+    """Real sequences come from the inputs, and may go through many layers."""
+    return _A_TURN // 10 if turns <= given else _A_TURN
+
+
+def _of_a_loop(op: ops.Loop, inputs: Sequence[Known], given: int) -> int:
+    starts, sequences, rest = op.parts(inputs)
+    turns = sequences[0][0] if sequences else WHILE_TURNS
+    costs = [_of_a_turn(turns, given)]
+
+    def run(step: ops.Op, read: Sequence[Known]) -> list[Known]:
         fixed = step.with_sizes(lambda size: _known((size,))[0])
-        results = list(map(_known, fixed.shapes_of(*given)))
-        costs.append(_cost(fixed, given, results[0]))
+        results = list(map(_known, fixed.shapes_of(*read)))
+        costs.append(_cost(fixed, read, results[0]))
         return results
 
-    starts, sequences, rest = op.parts(inputs)
     op.walk([*starts, *(x[1:] for x in sequences), *rest], run)
-    return sum(costs) * (sequences[0][0] if sequences else _WHILE_TURNS)
+    return sum(costs) * turns

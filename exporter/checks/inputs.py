@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from ..adapters import ir
-from ..adapters.ir import loops, ops, shapes, sizes, spaces, tensor
+from ..adapters.ir import loops, ops, shapes, sizes, spaces, tensor, work
 from ..adapters.ir.passes import rows as row_analysis
 from . import domains, sizing
 from .rollout import Feeds as Feeds
@@ -47,6 +47,8 @@ def seeded(
     """
     nodes = graph.nodes()
     numbers = sizing.to_check(graph)[0] if numbers is None else numbers
+    if max(numbers.values(), default=0) > work.OPEN_SIZE:
+        work.check([port.value for port in graph.all_outputs], numbers)
     rows = -(-min(_suitable_rows(nodes, numbers), most_rows) // multiple) * multiple
     rows = numbers.get(ir.BATCH.text) or sizing.rows_for(graph, numbers, rows)
     steps = STEPS if is_recurrent(graph) else 1

@@ -104,9 +104,9 @@ def _inspect(source: object, write_spec: PathLike | None, mermaid: bool, parsed:
     try:
         with os_errors.refused():
             policy = recognise_policy(opened, parsed)
-        settled = policy.resolve()
-        config = next((file.name for file in policy.read.seen.values() if file.role == "config"), None)
-        network = _described(settled, policy.reading.weights, parsed.batch_size)
+            settled = policy.resolve()
+            config = next((file.name for file in policy.read.seen.values() if file.role == "config"), None)
+            network = _described(settled, policy.reading.weights, parsed.batch_size)
     except errors.ExportError as error:
         if write_spec is not None and not parsed.outputs and (others := _other_outputs(error)):
             found = _inspect(source, write_spec, mermaid, replace(parsed, outputs=others))

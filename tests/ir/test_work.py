@@ -8,6 +8,10 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
+import exporter
+from exporter.adapters.errors import EndlessError
+from exporter.adapters.ir import forward, ops
+
 WIDE = "  - {op: reshape, shape: [4, 1, 1]}\n  - {op: expand, shape: [4, %d, %d]}\n"
 NARROW = "  - {op: global_average_pool, channels: first}\n"
 
@@ -37,6 +41,69 @@ def spec(home, layers):
 def test_a_spec_of_huge_work(home, refused, layers, words):
     given = spec(home, layers + NARROW)
     refused(given["source"], words, "smaller input", spec=given["spec"])
+
+
+def test_sizes_that_a_condition_forces(home, refused):
+    given = spec(home, "  - {op: transpose, axes: [0, 2, 1], name: t}\n  - {op: matmul, from: [obs, t]}\n")
+    text = given["spec"].read_text().replace("{obs: [4]}", "{obs: [batch, seq, 4]}")
+    given["spec"].write_text(f"version: 3\nconditions: [seq >= 19000]\n{text}")
+    refused(given["source"], "seq = 19,000", spec=given["spec"])
+
+
+def test_many_large_outputs(home, refused):
+    names = [f"o{n}" for n in range(20)]
+    layers = "".join(f"  - {{op: sin, name: {name}}}\n" for name in names)
+    given = spec(home, WIDE % (2000, 2000) + layers + f"outputs: [{', '.join(names)}]\n")
+    refused(given["source"], "held at once", spec=given["spec"])
+
+
+def test_a_loop_without_end_over_large_values_is_stopped_early():
+    body = (ops.Step(ops.Cast("bool"), (1,)),)
+    loop = ops.Loop("while", body, (0, 2), carried=2)
+    with pytest.raises(EndlessError, match="within 128 turns"):
+        forward.run(loop, [np.array(True), np.ones(2**23 + 1, bool)])
+
+
+def saved_program(home, module, example):
+    torch.export.save(torch.export.export(module, (example,)), home / "m.pt2")
+    return home / "m.pt2"
+
+
+class Sorting(torch.nn.Module):
+    def forward(self, x):
+        return (x[:, :1] * torch.arange(30_000_000.0)).topk(30_000_000).indices[:, :1]
+
+
+class Whole(torch.nn.Module):
+    def forward(self, x):
+        square = x.long()[:, :1, None].expand(-1, 1500, 1500)
+        return (square @ square).sum((1, 2))
+
+
+@pytest.mark.parametrize(
+    ("module", "shape", "words"),
+    [
+        (Sorting(), (1, 4), "`top_k`"),
+        (Whole(), (1, 4), "`matmul`"),
+        (torch.nn.Conv3d(1, 1, 1, stride=4000, padding=2000), (1, 1, 1, 1, 1), "held at once"),
+    ],
+)
+def test_work_that_the_results_do_not_show(home, refused, module, shape, words):
+    refused(saved_program(home, module, torch.ones(shape)), words)
+
+
+class Listening(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = torch.nn.LSTM(1, 2, 3, batch_first=True, bidirectional=True)
+
+    def forward(self, x):
+        return self.lstm(x)[0].mean(1)
+
+
+def test_a_long_recording_through_small_recurrent_layers_is_within_the_limit(home):
+    torch.jit.script(Listening()).save(home / "m.pt")
+    assert not exporter.inspect(home / "m.pt", input="sound=16000,1")["problem"]
 
 
 class Held(torch.nn.Module):

@@ -7,12 +7,13 @@ from typing import assert_never
 import numpy as np
 
 from ...errors import EndlessError
-from .. import ops, shapes
+from .. import ops, shapes, work
 from ..tensor import Array
 from . import layers, windows
 from .functions import activate, combine, converted, math_function
 
 _MOST_TURNS = 10_000
+_MOST_NUMBERS = 1 << 30  # that a loop may compute, once it has had the turns that were counted beforehand
 
 
 def run(op: ops.Op, inputs: Sequence[Array]) -> tuple[Array, ...]:
@@ -32,16 +33,24 @@ def run_loop(
     op: ops.Loop, inputs: Sequence[Array], step: Callable[[ops.Op, Sequence[Array]], Sequence[Array]]
 ) -> tuple[Array, ...]:
     carries, sequences, rest = op.parts(inputs)
-    history = []
+    history, computed = [], 0
+
+    def counted(op: ops.Op, inputs: Sequence[Array]) -> Sequence[Array]:
+        nonlocal computed
+        results = step(op, inputs)
+        computed += sum(x.size for x in results)
+        return results
+
     for turn in range(len(sequences[0])) if op.kind == "scan" else itertools.count():
         if op.kind == "while" and not carries[0]:
             break
-        if op.kind == "while" and turn == _MOST_TURNS:
+        is_too_long = turn == _MOST_TURNS or (turn >= work.WHILE_TURNS and computed > _MOST_NUMBERS)
+        if op.kind == "while" and is_too_long:
             raise EndlessError(
-                f"a loop of the model does not end within {_MOST_TURNS:,} turns on the inputs that it was "
+                f"a loop of the model does not end within {turn:,} turns on the inputs that it was "
                 "checked on. Have its condition count the turns too."
             )
-        results = op.walk([*carries, *(x[turn] for x in sequences), *rest], step)
+        results = op.walk([*carries, *(x[turn] for x in sequences), *rest], counted)
         carries = results[: op.carried]
         history.append(results[op.carried :])
     return (*carries, *map(np.stack, zip(*history, strict=True)))

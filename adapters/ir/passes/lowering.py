@@ -10,7 +10,7 @@ from ...errors import RefusedError, listing
 from .. import loops, ops, shapes, work
 from ..formulas import arithmetic, indexing, layers, products, reductions, sampling, views
 from ..formulas.arithmetic import cast, compare, where
-from ..graph import Node, Value, apply, literal, whole_order
+from ..graph import Node, Value, apply, literal
 from ..network import AnyGraph, rewrite
 from ..rebuilding import reapplied, rebuild
 from . import images
@@ -20,13 +20,13 @@ _FLOAT32_ROUNDING = 2.0**-24
 
 def lower(graph: AnyGraph) -> AnyGraph:
     graph = rewrite(graph, {}, _Lowering().rule)
-    work.check(whole_order(port.value for port in graph.all_outputs))
+    work.check([port.value for port in graph.all_outputs])
     return graph
 
 
 def lowered(values: Sequence[Value]) -> list[Value]:
     new = rebuild(values, {}, _Lowering().rule)
-    work.check(whole_order(new[value] for value in values))
+    work.check([new[value] for value in values])
     return [new[value] for value in values]
 
 
