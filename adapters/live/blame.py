@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import TypeVar
 
 from ..errors import ExportError, RefusedError
@@ -122,6 +122,14 @@ def _text(error: BaseException) -> str:
     for frame in _users_frames(error):  # a batch publishes its errors
         message = message.replace(frame.filename, Path(frame.filename).name)
     return textwrap.shorten(message, 400, placeholder=" [...]").rstrip(".")
+
+
+def is_a_slip(refusal: BaseException | None) -> bool:
+    """Whether the code uses a name that does not exist, which no argument or input of ours can cause."""
+    error = refusal.__cause__ if refusal else None
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, ModuleType) or hasattr(error.obj, "forward")
+    return isinstance(error, NameError)
 
 
 def place_of(error: BaseException) -> str:

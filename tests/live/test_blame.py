@@ -75,6 +75,26 @@ def test_the_users_error_has_its_line(folder, home, refused):
     refused(checkpoint, "the Net raised AttributeError at net.py, line 7", model=model, input="obs=5")
 
 
+def test_a_slip_in_forward_is_not_taken_for_an_unknown_input(home, refused):
+    checkpoint, model = written(home, " + self.fc2(x)")
+    refused(checkpoint, "net.py, line 7", "'fc2'", model=model)
+
+
+def test_a_slip_in_a_constructor_is_not_hidden_by_the_arguments_that_were_tried(home, refused):
+    (home / "net.py").write_text(
+        "import math, torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def __init__(self, size, hidden_units):\n"
+        "        super().__init__()\n"
+        "        self.fc = torch.nn.Linear(*(size,) + hidden_units[:1])\n"
+        "        self.limit = math.sqr(size)\n"
+        "    def forward(self, x):\n"
+        "        return self.fc(x)\n"
+    )
+    checkpoint = saved(torch.nn.ModuleDict({"fc": torch.nn.Linear(5, 2)}), home)
+    refused(checkpoint, "net.py, line 6", "'sqr'", model=f"{home / 'net.py'}:Net")
+
+
 @pytest.mark.parametrize("make", [lambda: mlp(5, 2), lambda: linen_pair(nn.Dense(2))])
 def test_a_frameworks_own_layer_that_does_not_take_the_input_is_the_models(make, refused):
     assert "fault" not in str(refused(make(), input="obs=6"))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ...errors import RefusedError
 from ...formats.weights.fitting import Misshapen
 from ...formats.weights.layers import Weights
+from ..blame import is_a_slip
 from ..kinds import Live
 from . import proposals
 from .calls import Call, LacksError, Place
@@ -72,7 +73,7 @@ class Solver:
                 if isinstance(lack := error.__cause__, LacksError) and lack.place not in forms:
                     break
             else:
-                return options[0]
+                return next((x for x in options if is_a_slip(self.outcome(x).error)), options[0])
             dotted = option.dotted | ({lack.place[:-1]} if lack.is_attribute else set())
             call = replace(option, dotted=dotted)
             forms = {place: each for place, each in forms.items() if place != lack.place[: len(place)]}

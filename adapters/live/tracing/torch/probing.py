@@ -15,7 +15,7 @@ from .... import ir
 from ....errors import ExportError, RefusedError, listing
 from ....graphs.outputs import Key
 from ....ir import shapes, sizes
-from ...blame import blamed_on
+from ...blame import blamed_on, is_a_slip
 from ...kinds import Live
 from ...torch_copies import copy_of, is_same
 from .. import arguments
@@ -196,6 +196,8 @@ def _failure_at_any_width(who: str, module: Live, entry: Entry, taken: Sequence[
         try:
             probe(who, Forward(module, entry, binding), 2)
         except RefusedError as error:
+            if is_a_slip(error):
+                return [f"on tensors with {width} numbers a row, {error}"]
             causes.add(f"{error.__cause__ or error}")
         else:
             return []
