@@ -14,7 +14,7 @@ Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 Memory: TypeAlias = dict[Hashable, Any]
 
-_CLUTTER = {".ds_store", "thumbs.db", "desktop.ini"}
+_CLUTTER = {".ds_store", "thumbs.db", "desktop.ini", "icon\r", ".localized"}
 _CLUTTER_FOLDER = "__MACOSX"
 _MEMORY: ContextVar[Memory | None] = ContextVar("memory", default=None)
 
@@ -22,7 +22,9 @@ _MEMORY: ContextVar[Memory | None] = ContextVar("memory", default=None)
 def is_clutter(name: str) -> bool:
     """Whether macOS or Windows made this file by itself. The name may have folders in it, as in a zip."""
     parts = name.split("/")
-    return parts[-1].startswith("._") or parts[-1].lower() in _CLUTTER or _CLUTTER_FOLDER in parts
+    last = parts[-1].lower()
+    is_companion = last.startswith("._") or last.endswith(":zone.identifier")
+    return is_companion or last in _CLUTTER or _CLUTTER_FOLDER in parts
 
 
 def entries(folder: Path) -> list[Path]:

@@ -157,7 +157,7 @@ def _model_files(mirror: Mirror, step: Path) -> list[Path]:
         return shards if len(shards) == 1 else []
     mirror.fetch([folder / pretrained.CONFIG, folder / pretrained.MODULES])
     needed = [weights] if weights and not indexes else [*indexes, *shards]
-    if pretrained.has_parts(folder):
+    if any((folder / name).is_file() for name in (pretrained.MODULES, pretrained.PREPROCESSOR)):
         needed += [*shards, *folders.matching(folder, "*.json")]
         for place in filter(None, pretrained.module_folders(folder)):
             needed += filter(

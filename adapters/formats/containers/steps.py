@@ -17,6 +17,7 @@ _NO_STEP = r"(?i)vecnormalize|replay_buffer|tfevents|\d-of-\d"
 _SIDE_FILES = (
     *(".json", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".onnx", ".png", ".mp4", ".tmp"),
     *(".gif", ".sig", ".dvc", ".index", ".meta", ".distcp", ".part", ".partial", ".crdownload"),
+    *(".filepart", ".download", ".bak"),
 )
 # A date, with its time of day, counts as one number: its day may fall while it grows.
 _NUMBER = r"20\d\d([-_]?\d\d){2}([-_T ]\d\d([-_:]?\d\d){1,2})?(?!\d)|\d{1,18}"
@@ -74,7 +75,8 @@ def _without_reward(path: Path) -> str:
 def step_of(path: Path) -> int | None:
     """The number in a name such as 100, step_000040, checkpoint_9 or model_500.pt."""
     match = re.fullmatch(_STEP, re.split(_UNFINISHED, _without_reward(path))[0])
-    return int(match[1]) if match and path.suffix not in _SIDE_FILES else None
+    is_hidden = path.name.startswith(".")  # as rsync's and iCloud's stand-ins are
+    return int(match[1]) if match and path.suffix not in _SIDE_FILES and not is_hidden else None
 
 
 def is_unfinished(path: Path) -> bool:

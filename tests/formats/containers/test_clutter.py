@@ -17,9 +17,10 @@ APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X        "
 def litter(folder):
     for path in list(folder.rglob("*")):
         path.with_name(f"._{path.name}").write_bytes(APPLE_DOUBLE)
+        path.with_name(f"{path.name}:Zone.Identifier").write_text("[ZoneTransfer]")
     for inner in [folder, *(path for path in folder.rglob("*") if path.is_dir())]:
         (inner / "__MACOSX").mkdir()
-        for name in (".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX/._x"):
+        for name in (".DS_Store", "Thumbs.db", "desktop.ini", "Icon\r", ".localized", "__MACOSX/._x"):
             (inner / name).write_bytes(APPLE_DOUBLE)
 
 
@@ -45,6 +46,14 @@ def test_steps_and_a_lone_file(names, home, export, refused, tmp_path):
     assert export(home).manifest == clean.manifest
     assert len(exporter.export_many(home, tmp_path / "all")) == len(names)
     refused(home / f"._{names[0]}", "macOS", "without `._`")
+
+
+@pytest.mark.parametrize("name", [".model_3.pt.icloud", ".model_3.pt.Xk2a9Q", "model_3.pt.filepart"])
+def test_a_transfer_under_way_is_no_step(name, home, export):
+    checkpoint(home / "model_2.pt")
+    clean = export(home)
+    (home / name).write_bytes(b"PK")
+    assert export(home).manifest == clean.manifest
 
 
 def test_an_archive_loses_its_clutter_and_none_of_its_arrays(home):
