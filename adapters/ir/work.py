@@ -39,11 +39,8 @@ class _Spent(Struct):
 _ON_CONSTANTS: ContextVar[_Spent | None] = ContextVar("spent", default=None)
 
 
-def check(outputs: Sequence[Value], numbers: Mapping[str, int] | None = None) -> None:
-    """Of all that these values come from. `numbers` are those of open sizes."""
-    from .graph import whole_order  # which imports this module
-
-    nodes = whole_order(outputs)
+def check(nodes: Sequence[Node], outputs: Sequence[Value], numbers: Mapping[str, int] | None = None) -> None:
+    """`nodes` are in order, with those that compute constants. `numbers` are those of open sizes."""
     shape = cache(partial(_known, chosen=numbers))
     readers = Counter([*outputs, *(x for node in nodes for x in node.inputs)])
     weights, inputs = (

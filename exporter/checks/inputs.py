@@ -48,7 +48,8 @@ def seeded(
     nodes = graph.nodes()
     numbers = sizing.to_check(graph)[0] if numbers is None else numbers
     if max(numbers.values(), default=0) > work.OPEN_SIZE:
-        work.check([port.value for port in graph.all_outputs], numbers)
+        outputs = [port.value for port in graph.all_outputs]
+        work.check(ir.whole_order(outputs), outputs, numbers)
     rows = -(-min(_suitable_rows(nodes, numbers), most_rows) // multiple) * multiple
     rows = numbers.get(ir.BATCH.text) or sizing.rows_for(graph, numbers, rows)
     steps = STEPS if is_recurrent(graph) else 1

@@ -10,7 +10,7 @@ from ...errors import RefusedError, listing
 from .. import loops, ops, shapes, work
 from ..formulas import arithmetic, indexing, layers, products, reductions, sampling, views
 from ..formulas.arithmetic import cast, compare, where
-from ..graph import Node, Value, apply, literal
+from ..graph import Node, Value, apply, literal, whole_order
 from ..network import AnyGraph, rewrite
 from ..rebuilding import reapplied, rebuild
 from . import images
@@ -20,14 +20,16 @@ _FLOAT32_ROUNDING = 2.0**-24
 
 def lower(graph: AnyGraph) -> AnyGraph:
     graph = rewrite(graph, {}, _Lowering().rule)
-    work.check([port.value for port in graph.all_outputs])
+    outputs = [port.value for port in graph.all_outputs]
+    work.check(whole_order(outputs), outputs)
     return graph
 
 
 def lowered(values: Sequence[Value]) -> list[Value]:
     new = rebuild(values, {}, _Lowering().rule)
-    work.check([new[value] for value in values])
-    return [new[value] for value in values]
+    outputs = [new[value] for value in values]
+    work.check(whole_order(outputs), outputs)
+    return outputs
 
 
 class _Lowering:
