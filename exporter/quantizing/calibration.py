@@ -93,7 +93,7 @@ def calibrate(job: Job, feeds: Feeds, limit: float) -> Calibrated:
             "--calibrate quantises dense layers and convolutions outside loops, and the model has none. "
             "Leave it out."
         )
-    in_float, few = job.session(tool.model), job.first(used, job.sizes[1])
+    in_float, few = tool.in_float, job.first(used, job.sizes[1])
     wanted, ranked = job.answers(in_float, few), list[str]()
 
     def attempt(count: int) -> _Attempt:

@@ -15,7 +15,8 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from ..adapters.ir import tensor
 from ..builder import precision
 from ..checks import engines
-from . import balancing
+from . import balancing, biases
+from .observing import Observer
 
 SWITCHES = "/switches"
 
@@ -38,14 +39,19 @@ class Quantizer:
         original, source = onnx.load(path), folder / "source.onnx"
         original.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in shown)
         onnx.save(original, source)
+        self.in_float = engines.runtime(source)
         engines.simplify(source, folder / "simplified.onnx")  # which folds each norm into its convolution
         self.model = onnx.load(folder / "simplified.onnx")
         del self.model.opset_import[:]
         self.model.opset_import.extend(original.opset_import)
         dense = [node for node in _layers(self.model) if node.op_type in _DENSE]
-        balancing.give_own_inputs(self.model, dense, calls, folder)
+        observer = Observer(calls, folder)
+        balancing.give_own_inputs(self.model, dense, observer)
+        balancing.even_out_images(self.model, observer)
         self.model = onnx.shape_inference.infer_shapes(self.model)
         self.layers = {node.name: node for node in _layers(self.model)}
+        images = (node.input[0] for node in self.layers.values() if node.op_type == "Conv")
+        self._means = observer.means(self.model, images, 1)
         onnx.save(self.model, source)
         with _library() as quantization:
             calibrator = quantization.create_calibrator(
@@ -77,6 +83,7 @@ class Quantizer:
         model: ModelProto = quantizer.model.model
         if missed := [node.name for node in _layers(model) if node.name not in left]:
             raise ValueError(f"it left {missed[0]} in float")
+        biases.correct(model.graph, self.model.graph, self._means)
         _store_other_weights(model.graph)
         return model
 

@@ -91,6 +91,43 @@ def test_a_dense_layers_columns_in_other_units_are_balanced(export, home, mlp):
     assert share_of_range(model, mlp, rows(100, 16, seed=1) * units) < 0.05
 
 
+class Residual(torch.nn.Module):
+    """One inner channel is in other units, and goes through a pool, a sum and a grouped convolution."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.inner, self.last = (torch.nn.Conv2d(n, 8, 3, padding=1) for n in (3, 8, 8))
+        self.grouped = torch.nn.Conv2d(8, 4, 1, groups=2)
+        for layer in (self.first, self.inner):
+            layer.weight.data[0] *= 50
+        for layer in (self.inner, self.last):
+            layer.weight.data[:, 0] /= 50
+
+    def forward(self, x):
+        x = torch.nn.functional.max_pool2d(self.first(x).relu(), 3, 2, 1)
+        return self.grouped(self.last((x + self.inner(x)).relu()).relu()).flatten(1)
+
+
+def test_channels_between_convolutions_are_balanced(export, home):
+    module = Residual()
+    model = calibrated(export, program(module, home, 3, 6, 6), home, rows(200, 3, 6, 6), max_loss="90%")
+    assert model.manifest["precision_loss"]["calibration"]["left_in_float"] == []
+    assert share_of_range(model, module, rows(50, 3, 6, 6, seed=1)) < 0.04
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_rounded_weights_do_not_shift_a_convolutions_results(groups, export, home):
+    """All weights but the largest round down, by nearly half a step."""
+    layer = torch.nn.Conv1d(128, 2, 1, groups=groups)
+    layer.weight.data.fill_(0.45 / 64)[:, 0] = 1
+    module = torch.nn.Sequential(layer, torch.nn.Flatten())
+    x = rows(200, 128, 2) + np.repeat([[1], [3]], 64, 0).astype(np.float32)
+    model = calibrated(export, program(module, home, 128, 2), home, x, max_loss="90%")
+    shifts = (model(x) - module(torch.tensor(x)).detach().numpy()).mean(0)
+    assert np.abs(shifts).max() < 0.04  # it would be 0.4 or more
+
+
 def test_the_loss_is_that_of_rows_which_calibration_did_not_see(export, refused, home, mlp):
     x = rows(64, 16)
     x[np.random.RandomState(0).permutation(64)[0]] *= 30
