@@ -72,6 +72,8 @@ class Request(Struct, frozen=True):
 
     def saved_settings(self, checkpoint: Checkpoint) -> Mapping[str, hyperparameters.Setting]:
         """What the checkpoint saved, with the config.json in its folder and the run's own config."""
+        if checkpoint.path:
+            pretrained.require_no_adapter(checkpoint.path)
         if self.no_config:
             return {}
         of_model = None

@@ -14,6 +14,7 @@ from .checkpoint import Checkpoint, Data
 CONFIG, MODULES = "config.json", "modules.json"
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 PREPROCESSOR = "policy_preprocessor.json"
+_ADAPTER = "adapter_config.json"
 _OF_SENTENCES = "config_sentence_transformers.json"
 
 
@@ -65,6 +66,16 @@ def has_parts(folder: Path) -> bool:
     return (folder / MODULES).is_file() or (
         (folder / PREPROCESSOR).is_file() and library_of(folder) == "lerobot"
     )
+
+
+def require_no_adapter(checkpoint: Path) -> None:
+    """The library adds a PEFT adapter that lies beside the weights, so these alone are another model."""
+    if (folder := folder_of(checkpoint)) and (folder / _ADAPTER).is_file():
+        raise RefusedError(
+            f"{folder.name} has a PEFT adapter, which is not applied, so the export would be the base model. "
+            "Merge it with the model's merge_and_unload(), and save that to a new folder. For the base "
+            f"model, move {_ADAPTER} away."
+        )
 
 
 def module_folders(folder: Path) -> list[str]:

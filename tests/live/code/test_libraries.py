@@ -80,6 +80,14 @@ def test_code_in_the_folder_is_not_run(home, refused):
     assert not (home / "ran").exists()
 
 
+def test_an_adapter_beside_the_weights_is_not_dropped(home, refused):
+    bert().save_pretrained(home / "saved")
+    exporter.inspect(home / "saved", model="transformers", write_spec="bert.yaml")
+    (home / "saved/adapter_config.json").write_text('{"peft_type": "LORA"}')
+    for options in ({"model": "transformers"}, {"spec": "bert.yaml"}):
+        refused(home / "saved", "PEFT adapter", "merge_and_unload", **options)
+
+
 def test_a_head_that_was_never_saved_is_refused(home, refused):
     bert(transformers.BertModel).save_pretrained(home / "saved")
     edit(home / "saved/config.json", architectures=["BertForSequenceClassification"])
