@@ -44,7 +44,9 @@ class Table(dict[str, Live]):
     def __setattr__(self, name: str, value: Live) -> None:
         self[name] = value
 
-    def __missing__(self, name: str) -> Live:
+    def __missing__(self, name: str | slice) -> Live:
+        if isinstance(name, slice):  # from Python 3.12 on, one can be a key
+            raise TypeError("a table cannot be sliced")
         raise self._lacks(name, is_attribute=False)
 
     def _lacks(self, name: str, *, is_attribute: bool) -> LacksError:
