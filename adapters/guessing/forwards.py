@@ -157,7 +157,7 @@ class _Reader:
             return _Container(tuple(_module(Dense(x)) for x in numbered if x in self.weights.layers))
         named = [x.removeprefix(path).strip("/") for x in (*self.weights.layers, *self.weights.modules)
                  if f"/{x}".startswith(f"/{path}/" if path else "/") and x != path]  # fmt: skip
-        if not all(name.isdecimal() for name in named):
+        if not named or not all(name.isdecimal() for name in named):
             return _module(Other(f"calls '{path}', which is defined elsewhere"))
         made = [x for x in self._reached_calls(constructor) if callee(x)[:1].isupper()]
         kinds = {

@@ -154,6 +154,30 @@ def test_an_activation_from_a_setting_must_be_stated(home, export, refused):
     assert_close(export(home / "best.pt", activation="tanh")(rows(3, 4)), net(torch.tensor(rows(3, 4))))
 
 
+TWO_HEADS = """\
+import keras
+
+class Net(keras.Model):
+    def __init__(self, squash=True):
+        super().__init__()
+        self.hidden = keras.layers.Dense(8, activation="relu")
+        if squash:
+            self.head = keras.layers.Dense(2, activation="tanh")
+        else:
+            self.head = keras.layers.Dense(2)
+
+    def call(self, x):
+        return self.head(self.hidden(x))
+"""
+
+
+def test_a_layer_that_is_made_in_two_ways_stops_it(home, refused):
+    net = written(home / "model.py", TWO_HEADS).Net()
+    net(rows(1, 4))
+    net.save_weights(home / "best.weights.h5")
+    refused(home / "best.weights.h5", "'head'", "--model")
+
+
 def test_samples_lift_the_class(home, export):
     net, path = trained(home, code(LAYERS, f"return torch.tanh({CHAIN})"))
     np.savez(home / "s.npz", obs=rows(32, 4), logits=net(torch.tensor(rows(32, 4))).detach())
