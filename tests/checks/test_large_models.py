@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import exporter
-from exporter import pipeline
+from exporter import making
 from exporter.adapters.formats.containers.blob import Blob
 from exporter.adapters.ir import tensor
 from exporter.builder import model as builder
@@ -28,7 +28,7 @@ def save(path, spoil=0.0):
 
 @pytest.fixture(autouse=True)
 def everything_is_large(monkeypatch):
-    monkeypatch.setattr(pipeline, "_LONG_WORK_BYTES", 0)
+    monkeypatch.setattr(making, "LONG_WORK_BYTES", 0)
     monkeypatch.setattr(expecting, "_COSTLY", 0)
 
 

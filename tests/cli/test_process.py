@@ -17,11 +17,11 @@ EXPORT = ["--checkpoint", "m.safetensors", "--output", "out/p.onnx", "--activati
 # Runs the command with its check replaced by `check`, which each test defines.
 PATCHED = """
 import signal, time
-from exporter import pipeline
+from exporter import making
 from exporter.adapters import errors
-real = pipeline.check
+real = making.check
 {}
-pipeline.check = check
+making.check = check
 from exporter.__main__ import run
 run()
 """

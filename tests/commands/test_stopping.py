@@ -18,8 +18,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the signals are
 # Runs the command. Its workers import this file again, and hang in the check of `slow`, with files staged.
 STALLING = """
 import pathlib, signal, sys, time
-from exporter import pipeline
-check = pipeline.check
+from exporter import making
+check = making.check
 def stalling(original, network, built, path, *rest):
     if "slow" in path.parent.parent.name:
         if "deaf" in sys.argv[0]:
@@ -27,7 +27,7 @@ def stalling(original, network, built, path, *rest):
         pathlib.Path("stalled").touch()
         time.sleep(600)
     return check(original, network, built, path, *rest)
-pipeline.check = stalling
+making.check = stalling
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a test runner may ignore it
     from exporter.__main__ import run

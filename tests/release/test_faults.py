@@ -33,7 +33,7 @@ run()
 """
 STAGES = [
     ("exporter.builder.model:_bytes_of", 2),
-    ("exporter.pipeline:check", 1),
+    ("exporter.making:check", 1),
     ("os:fsync", 2),
     *(("os:replace", nth) for nth in (1, 2, 3)),
 ]

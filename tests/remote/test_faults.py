@@ -269,7 +269,7 @@ def test_keys_that_are_one_file_on_this_disk_are_not_mixed_up(s3):
 
 
 def test_a_side_file_past_its_limit_is_not_downloaded(s3, first, second, monkeypatch):
-    monkeypatch.setattr(sizes, "VOUCHING", type(sizes.VOUCHING)("bytes", 1000))
+    monkeypatch.setattr(sizes, "VOUCHING", type(sizes.VOUCHING)("bytes", 1000, ""))
     manifest = exporter.export(first, s3.url("p.onnx")).manifest_path
     s3.put("p.sig", bytes(1001))
     with pytest.raises(exporter.RefusedError, match=r"p\.sig is past the limit"):
