@@ -143,7 +143,7 @@ def test_a_flag_overrules_the_file_only_as_a_guess(home, export, refused):
 
 def test_weights_only_file_follows_ids_and_not_names(home, export):
     stack = [layers.Dense(5, activation="relu", name=f"dense_{20 - i}") for i in range(11)]
-    model = sequential((5,), *stack, layers.Dense(5))
+    model = sequential((5,), *stack, layers.Dense(5, name="dense_9"))
     exported = export(saved(model, home, "m.weights.h5"))
     assert_close(exported(rows(7, 5)), model(rows(7, 5)))
     assert exported.assumed == {"activation"}
