@@ -173,13 +173,16 @@ def call_of(layers):
         (lambda layers: call_of(layers).pop("kwargs"), "a call of the layer 'head'"),
         (lambda layers: call_of(layers).clear(), "a call of the layer 'head'"),
         (lambda layers: layers[0]["config"].update(batch_shape=[None, -1, 4]), "negative size"),
+        (lambda layers: layers[2]["config"].update(epsilon={}), "no number for its epsilon"),
+        (lambda layers: layers[2]["config"].update(epsilon="a"), "no number for its epsilon"),
     ],
 )
 def test_a_damaged_keras_graph(home, refused, change, words):
     import keras
 
     given = keras.Input((3, 4))
-    keras.Model(given, keras.layers.Dense(2, name="head")(given)).save(home / "old.keras")
+    result = keras.layers.BatchNormalization()(keras.layers.Dense(2, name="head")(given))
+    keras.Model(given, result).save(home / "old.keras")
     with zipfile.ZipFile(home / "old.keras") as old, zipfile.ZipFile(home / "m.keras", "w") as new:
         config = json.loads(old.read("config.json"))
         change(config["config"]["layers"])
