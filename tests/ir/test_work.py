@@ -92,6 +92,19 @@ def test_work_that_the_results_do_not_show(home, refused, module, shape, words):
     refused(saved_program(home, module, torch.ones(shape)), words)
 
 
+class Best(torch.nn.Module):
+    def forward(self, x):
+        return x.topk(3).values
+
+
+def test_a_size_that_is_no_integer(home, refused):
+    source = saved_program(home, Best(), torch.ones(2, 4))
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(home / "bad.pt2", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'"arg": {"as_int": 3}', b'"arg": {"as_int": 0.5}'))
+    refused(home / "bad.pt2", "no integer")
+
+
 class Listening(torch.nn.Module):
     def __init__(self):
         super().__init__()
