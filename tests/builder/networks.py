@@ -2,27 +2,21 @@
 
 import json
 
-import torch
-
+from tests.plain_weights import cell, dense, saved
 from tests.support import rows
-
-
-def _cell(gates, reads=5, units=6):
-    shapes = {"weight_ih": (reads,), "weight_hh": (units,), "bias_ih": (), "bias_hh": ()}
-    return {f"cell.{name}_l0": (gates * units, *shape) for name, shape in shapes.items()}
-
-
-def _dense(name, reads, gives):
-    return {f"{name}.weight": (gives, reads), f"{name}.bias": (gives,)}
 
 
 def _mlp(activation):
     layers = [{"op": "dense", "weights": "fc", "activation": activation}]
-    return [5], layers, _dense("fc", 5, 6)
+    return [5], layers, dense("fc", 5, 6)
 
 
 def _recurrent(kind, shape, **settings):
-    return shape, [{"op": kind, "weights": "cell", **settings}], _cell(4 if kind == "lstm" else 3)
+    return (
+        shape,
+        [{"op": kind, "weights": "cell", **settings}],
+        cell("cell", 4 if kind == "lstm" else 3, 5, 6),
+    )
 
 
 def _masked():
@@ -31,14 +25,14 @@ def _masked():
         {"op": "compare", "relation": "greater", "from": ["total", 0], "name": "mask"},
         {"op": "lstm", "weights": "cell", "sequence": "all", "masked": True, "from": ["obs", "mask"]},
     ]
-    return [4, 5], layers, _cell(4)
+    return [4, 5], layers, cell("cell", 4, 5, 6)
 
 
 def _image(pool):
     conv = {"op": "conv", "weights": "conv", "padding": 1, "activation": "relu"}
     layers = [conv, {"size": 3, "stride": 2, "padding": 1, **pool}, {"op": "flatten"}]
     layers.append({"op": "dense", "weights": "fc"})
-    return [2, 6, 8], layers, {"conv.weight": (3, 2, 3, 3), "conv.bias": (3,), **_dense("fc", 36, 6)}
+    return [2, 6, 8], layers, {"conv.weight": (3, 2, 3, 3), "conv.bias": (3,), **dense("fc", 36, 6)}
 
 
 def _attention():
@@ -54,7 +48,7 @@ def _attention():
         {"op": "layer_norm"},
         {"op": "reduce", "kind": "mean", "axes": [0]},
     ]
-    return [4, 5], layers, _dense("to_q", 5, 6) | _dense("to_k", 5, 6) | _dense("to_v", 5, 6)
+    return [4, 5], layers, dense("to_q", 5, 6) | dense("to_k", 5, 6) | dense("to_v", 5, 6)
 
 
 def _folded():
@@ -65,7 +59,7 @@ def _folded():
         {"op": "lstm", "weights": "cell", "sequence": "last"},
         {"op": "unfold", "count": 4},
     ]
-    return [4, 10], layers, _cell(4)
+    return [4, 10], layers, cell("cell", 4, 5, 6)
 
 
 # The input's shape, the layers before a dense head that reads 6 numbers, and the shapes of their weights.
@@ -98,9 +92,8 @@ NETWORKS = {
 def written(name, folder, shape=None):
     """The checkpoint's path, and the options that read it."""
     usual, layers, shapes = NETWORKS[name]
-    shapes = shapes | _dense("head", 6, 3)
+    shapes = shapes | dense("head", 6, 3)
     weights = {key: rows(*size, seed=seed, scale=0.5) for seed, (key, size) in enumerate(shapes.items())}
-    torch.save({key: torch.tensor(values) for key, values in weights.items()}, folder / f"{name}.pt")
     spec = {"inputs": {"obs": shape or usual}, "layers": [*layers, {"op": "dense", "weights": "head"}]}
     (folder / f"{name}.spec.json").write_text(json.dumps(spec))
-    return folder / f"{name}.pt", {"spec": folder / f"{name}.spec.json"}
+    return saved(weights, folder, f"{name}.safetensors"), {"spec": folder / f"{name}.spec.json"}

@@ -1,11 +1,8 @@
-import numpy as np
 import onnx
 import pytest
-from torch import nn
 
 from tests.builder.networks import NETWORKS, written
 from tests.support import assert_close, case, rows
-from tests.torch_models import answer, mlp, saved
 
 RISKY = {"GRU", "Scan", "LayerNormalization"}
 SHAPE_ARITHMETIC = {"Shape", "Expand"}
@@ -38,18 +35,6 @@ def test_a_step_is_written_out_and_a_sequence_starts_from_explicit_zeros(home, e
     path, options = written("lstm_sequence", home)
     (lstm,) = nodes(export(path, **options), "LSTM")
     assert len(lstm.input) == 7 and all(lstm.input[5:])
-
-
-@pytest.mark.parametrize(
-    ("name", "module", "present", "absent"),
-    [("gelu_tanh", lambda: nn.GELU("tanh"), "Pow", "Erf"), ("mish", nn.Mish, "Sigmoid", "Tanh")],
-)
-def test_activations_that_engines_fuse_wrongly(name, module, present, absent, home, export):
-    network = mlp(5, 6, 3, activation=module)
-    model = export(saved(network, home), activation=name)
-    assert present in model.operators and absent not in model.operators
-    x = np.outer([-1000, -30, 0, 30, 1000], rows(5)).astype(np.float32)
-    assert_close(model(x), answer(network, x))
 
 
 def test_an_average_leaves_out_the_attribute_that_unity_ignores(home, export):

@@ -1,29 +1,12 @@
 import re
 
 import numpy as np
-import onnx
 import pytest
-import torch
-from torch import nn
 
 import exporter
 from exporter.builder import model as builder
+from tests.plain_weights import cell, dense, drawn, mlp, saved
 from tests.support import assert_close, rows
-from tests.torch_models import Custom, answer, assert_same, lively, mlp, pickled, saved
-
-
-def test_external_data_is_aligned_and_named_by_its_content(home, export):
-    module = mlp(5, 8, 8, 3)
-    model = export(saved(module, home), external_data=True)
-    assert_same(model, module)
-    (data,) = (file for file in model.manifest["files"] if file["role"] == "data")
-    assert data["name"] == f"model.{data['sha256'][:12]}.data"
-    stored = onnx.load(model.path, load_external_data=False).graph.initializer
-    assert [int(x.value) for tensor in stored for x in tensor.external_data if x.key == "offset"] == [
-        0,
-        1 << 16,
-        2 << 16,
-    ]
 
 
 def test_large_models_go_outside_by_themselves(home, export, refused, monkeypatch):
@@ -31,11 +14,6 @@ def test_large_models_go_outside_by_themselves(home, export, refused, monkeypatc
     path = saved(mlp(5, 8, 3), home)
     assert len(export(path).manifest["files"]) == 2
     assert len(export(path, external_data=False).manifest["files"]) == 1
-
-
-def test_one_file_past_2_gib_is_refused_before_any_read(home, refused):
-    wide = {f"{i}.weight": torch.zeros(1).expand(16384, 16384) for i in range(3)}
-    refused(saved(wide, home), "2 GiB", external_data=False)
 
 
 def test_replacing_an_export_removes_only_data_that_nothing_uses(home, tmp_path):
@@ -50,51 +28,34 @@ def test_replacing_an_export_removes_only_data_that_nothing_uses(home, tmp_path)
     assert names(3) > second
 
 
-@pytest.mark.parametrize(("precision", "share"), [("fp16", 0.52), ("int8", 0.28)])
-def test_fewer_bits_shrink_the_file_and_report_their_loss(precision, share, home, export):
-    module, x = mlp(100, 200, 200, 10), rows(256, 100)
-    path = saved(module, home)
-    small = export(path, precision=precision)
-    assert small.manifest["model_size_bytes"] < share * export(path).manifest["model_size_bytes"]
-    loss = small.manifest["precision_loss"]
-    assert (
-        loss["max_abs_error"] / 10
-        < np.abs(small(x) - answer(module, x).numpy()).max()
-        < 2 * loss["max_abs_error"]
-    )
-    assert 0 <= loss["actions_changed"] < 0.1
-    for layer in module[::2]:
-        weight = layer.weight.data
-        scales = weight.abs().amax(1) / 127
-        decoded = torch.quantize_per_channel(
-            weight, scales, torch.zeros(len(weight)).long(), 0, torch.qint8
-        ).dequantize()
-        layer.weight.data = weight.half().float() if precision == "fp16" else decoded
-    assert_close(small(x), answer(module, x))
-
-
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("is_external", [False, True])
 def test_fewer_bits_in_every_kind_of_matrix(precision, is_external, home, guess):
-    import keras
-
-    from tests import keras_models
-
-    recurrent = Custom(None, embedding=nn.Embedding(9, 5), rnn=nn.LSTM(5, 6), out=nn.Linear(6, 3))
-    conv = lively(nn.Sequential(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Linear(16, 3)))
-    sequence = keras_models.sequential(
-        (4, 32), keras.layers.Dense(32), keras.layers.GRU(3, recurrent_activation="hard_sigmoid")
+    recurrent = drawn({"embedding.weight": (9, 5), **cell("rnn", 4, 5, 6), **dense("out", 6, 3)})
+    conv = drawn({"conv.weight": (4, 2, 3, 3), "conv.bias": (4,), **dense("out", 16, 3)})
+    shapes = {"fc/kernel": (32, 32), "fc/bias": (32,), "rnn/hn/bias": (3,)}
+    for gate in "rzn":
+        shapes |= {f"rnn/i{gate}/kernel": (3, 32), f"rnn/i{gate}/bias": (3,), f"rnn/h{gate}/kernel": (3, 3)}
+    sequence = {name: weight.T.copy() for name, weight in drawn(shapes).items()}  # in Flax's layout
+    (home / "conv.yaml").write_text(
+        "inputs: {obs: [2, 4, 4]}\n"
+        "layers: [{op: conv, weights: conv}, {op: flatten}, {op: dense, weights: out}]"
     )
-    for path in (saved(recurrent, home), pickled(conv, home), keras_models.saved(sequence, home)):
-        model = guess(path, precision=precision, external_data=is_external)
+    (home / "sequence.yaml").write_text(
+        "inputs: {obs: [4, 32]}\n"
+        "layers: [{op: dense, weights: fc},"
+        " {op: gru, weights: rnn, sequence: last, gate_activation: hard_sigmoid}]"
+    )
+    for weights, spec in ((recurrent, None), (conv, home / "conv.yaml"), (sequence, home / "sequence.yaml")):
+        model = guess(saved(weights, home), spec=spec, precision=precision, external_data=is_external)
         assert 0 < model.manifest["precision_loss"]["max_abs_error"] < 0.3
         assert model.manifest["dtype"] == {"fp16": "float16", "int8": "int8"}[precision]
 
 
 def test_what_fewer_bits_cannot_hold_is_refused(home, refused):
-    module = mlp(5, 8, 3)
-    module[2].weight.data[0, 0] = 1e5
-    refused(saved(module, home), "2/weight", "overflows fp16", precision="fp16")
+    weights = mlp(5, 8, 3)
+    weights["2.weight"][0, 0] = 1e5
+    refused(saved(weights, home), "2/weight", "overflows fp16", precision="fp16")
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

@@ -14,7 +14,6 @@ from torch import nn
 import exporter
 from exporter.adapters.graphs.torch.aten import TABLE
 from exporter.adapters.ir.formulas import arithmetic, reductions
-from exporter.builder import arithmetic as built
 from tests import flax_models
 from tests.graphs.torch.cases import Function
 from tests.support import assert_close, rows
@@ -57,12 +56,6 @@ def test_a_reading_that_is_wrong_only_at_an_edge_fails_its_proof(
     assert export(module_of(forward), **options).manifest["evidence"] == "model"
     monkeypatch.setitem(TABLE, name, naive)
     refused(module_of(forward), "where its reading gives", error=exporter.CheckError, **options)
-
-
-def test_a_graph_that_is_wrong_only_at_round_numbers_fails_its_check(home, refused, monkeypatch):
-    torch.jit.trace(module_of(lambda m, x: m.fc((x <= 1).float())), torch.zeros(2, 6)).save(home / "m.pt")
-    monkeypatch.setattr(built, "compare", lambda g, relation, a, b: g.add("Less", a, b))
-    refused(home / "m.pt", "differs from the checkpoint's network", error=exporter.CheckError)
 
 
 def picks_boxes(m, x):

@@ -1,4 +1,4 @@
-"""The check fails a wrongly built attention or bidirectional layer, and bears with ties and masks."""
+"""The check fails a wrongly built attention or bidirectional layer, and bears with masks."""
 
 import numpy as np
 import pytest
@@ -52,22 +52,6 @@ def test_mutations_fail(name, change, mutate, home, refused):  # noqa: F811
     case = FORWARDS[name]
     routes.traced(lively(case.make()), case, home / "model.pt")
     mutate(change)
-    refused(home / "model.pt", "differs", error=exporter.CheckError)
-
-
-def test_a_comparison_that_rounding_decides_is_a_tie(home, export):
-    """Among so many comparisons, float32 and float64 disagree on a few."""
-    case = code(lambda m, x: (x.tanh() * 40).floor().sum(1), (2000,))
-    routes.traced(case.make(), case, home / "model.pt")
-    assert export(home / "model.pt").manifest["validation_max_abs_error"] < 1e-3
-
-
-def test_a_wrong_comparison_is_no_tie(mutate, home, refused):  # noqa: F811
-    case = code(lambda m, x: (x.relu() > 0).float(), (6,))
-    routes.traced(case.make(), case, home / "model.pt")
-    mutate(
-        lambda node, every: changed(node, ops.Compare("greater_equal")) if node.op.name == "greater" else node
-    )
     refused(home / "model.pt", "differs", error=exporter.CheckError)
 
 

@@ -1,23 +1,17 @@
 """The check must fail a wrongly built graph, and pass a right one however large its numbers."""
 
-import keras
 import pytest
-import torch
 from msgspec.structs import replace
-from stable_baselines3 import PPO
-from torch import nn
 
 import exporter
 from exporter.adapters import ir
 from exporter.adapters.ir import activations, ops
 from exporter.builder import arithmetic, model as builder, nodes, recurrent
 from exporter.builder.graph import Graph
-from tests import keras_models
+from tests import plain_weights
 from tests.builder.networks import written
-from tests.envs import box
-from tests.support import case
-from tests.targets.agents import saved_agent
-from tests.torch_models import Custom, mlp, saved
+from tests.plain_weights import mlp, saved
+from tests.support import case, rows
 
 
 @pytest.fixture
@@ -75,10 +69,10 @@ def swapped_layers(node, every):
 
 
 def scaled(gain):
-    module = mlp(6, 64, 64, 64, 4)
-    for parameter in module[-1].parameters():
-        parameter.data *= gain
-    return module
+    weights = mlp(6, 64, 64, 64, 4)
+    weights["6.weight"] *= gain
+    weights["6.bias"] *= gain
+    return weights
 
 
 @pytest.mark.parametrize("gain", [1, 1e6])
@@ -92,16 +86,15 @@ def test_dense_mutations_fail(change, gain, mutate, home, refused):
 
 def test_large_outputs_pass_with_a_recorded_scale(home, export):
     assert export(saved(scaled(1), home)).manifest["checks"]["error_scale"] == 1
-    module = mlp(2048, 2048, 64)
-    module[-1].weight.data *= 1e4
-    assert export(saved(module, home)).manifest["checks"]["error_scale"] > 1
+    weights = mlp(2048, 2048, 64)
+    weights["2.weight"] *= 1e4
+    assert export(saved(weights, home)).manifest["checks"]["error_scale"] > 1
 
 
 def test_a_chaotic_network_is_not_blamed_on_the_builder(home, refused):
-    module = mlp(*[32] * 60, activation=nn.Tanh)
-    for layer in module[::2]:
-        nn.init.normal_(layer.weight, generator=torch.Generator().manual_seed(0))
-    refused(saved(module, home), "amplifies float32 rounding", error=exporter.CheckError, activation="tanh")
+    weights = mlp(*[32] * 60)
+    weights |= {name: rows(32, 32) for name in weights if name.endswith("weight")}
+    refused(saved(weights, home), "amplifies float32 rounding", error=exporter.CheckError, activation="tanh")
 
 
 def test_an_error_of_one_part_in_a_thousand_fails_under_a_widened_bound(mutate, home, refused):
@@ -122,21 +115,17 @@ def test_swapped_gates_fail(name, home, refused, monkeypatch):
 def test_swapped_h_and_c_fail_although_the_first_step_is_right(home, refused, monkeypatch):
     start = recurrent._start
     monkeypatch.setattr(recurrent, "_start", lambda g, layer: start(g, layer)[::-1])
-    refused(
-        saved(Custom(None, rnn=nn.LSTM(5, 6), out=nn.Linear(6, 2)), home),
-        "differs",
-        error=exporter.CheckError,
-        guess=True,
-    )
+    shapes = plain_weights.cell("rnn", 4, 5, 6) | plain_weights.dense("out", 6, 2)
+    refused(saved(plain_weights.drawn(shapes), home), "differs", error=exporter.CheckError, guess=True)
 
 
-def test_wrong_flatten_order_fails(mutate, home, refused):
-    model = keras_models.sequential(
-        (5, 5, 2), keras.layers.Conv2D(3, 3), keras.layers.Flatten(), keras.layers.Dense(2)
-    )
-    kept = ops.Transpose((0, 1, 2, 3))
-    mutate(lambda node, every: changed(node, kept) if node.op == ops.Transpose((0, 2, 3, 1)) else node)
-    refused(keras_models.saved(model, home), "differs", error=exporter.CheckError)
+def test_wrong_flatten_order_fails(mutate, refused):
+    def channels_stay_first(node, every):
+        before_flatten = [each for each in every if each.op == ops.Transpose((0, 2, 3, 1))][-1]
+        return changed(node, ops.Transpose((0, 1, 2, 3))) if node is before_flatten else node
+
+    mutate(channels_stay_first)
+    refused(case("keras-2-conv")[0], "differs", error=exporter.CheckError)
 
 
 def test_a_wrong_network_behind_an_unchanged_argmax_fails(mutate, refused):
@@ -163,15 +152,14 @@ def test_argmax_may_only_differ_on_ties(home, export, refused, mutate):
     (home / "spec.yaml").write_text(
         "inputs: {obs: [5]}\nlayers: [{op: dense, weights: 0}, {name: action, op: argmax}]\noutputs: [action]"
     )
-    module = mlp(5, 2)
-    refused(saved(module, home), "'action' differs", error=exporter.CheckError, spec=home / "spec.yaml")
-    module[0].weight.data[1] = module[0].weight.data[0]
-    module[0].bias.data = torch.tensor([0, 1e-6])
-    assert export(saved(module, home), spec=home / "spec.yaml").outputs == {"action": ["batch"]}
+    weights = mlp(5, 2)
+    refused(saved(weights, home), "'action' differs", error=exporter.CheckError, spec=home / "spec.yaml")
+    weights["0.weight"][1] = weights["0.weight"][0]
+    weights["0.bias"][:] = [0, 1e-6]
+    assert export(saved(weights, home), spec=home / "spec.yaml").outputs == {"action": ["batch"]}
 
 
-def test_a_wrong_constant_output_is_caught(monkeypatch, home, refused):
-    _, path = saved_agent(home, PPO, box(3), box(2))
+def test_a_wrong_constant_output_is_caught(monkeypatch, refused):
     real_build = builder.build
 
     def build(network, *settings, **style):
@@ -181,7 +169,7 @@ def test_a_wrong_constant_output_is_caught(monkeypatch, home, refused):
         )
 
     monkeypatch.setattr(builder, "build", build)
-    refused(path, "version_number", error=exporter.CheckError, target="unity")
+    refused(case("mlagents-sac")[0], "version_number", error=exporter.CheckError, target="unity")
 
 
 def spec_with(home, layers, inputs):
@@ -210,4 +198,39 @@ def test_an_open_size_that_is_baked_in_fails_at_its_second_value(name, home, exp
     path, spec = spec_with(home, layers, "{obs: [batch, time, 4]}")
     export(path, spec=spec)
     monkeypatch.setattr(Graph, "scalar", lambda g, size: g.constant({"time": 8, "batch": 32}[name], "int64"))
+    refused(path, "differs", error=exporter.CheckError, spec=spec)
+
+
+def test_a_graph_that_is_wrong_only_at_round_numbers_fails_its_check(home, export, refused, monkeypatch):
+    layers = "{op: less_equal, from: [obs, 1]}, {op: cast, to: float32}"
+    path, spec = spec_with(home, layers, "{obs: [batch, 4]}")
+    export(path, spec=spec)
+    monkeypatch.setattr(arithmetic, "compare", lambda g, relation, a, b: g.add("Less", a, b))
+    refused(path, "differs from the checkpoint's network", error=exporter.CheckError, spec=spec)
+
+
+def spec_without_weights(home, layers, width):
+    text = f"version: 3\ninputs: {{obs: [batch, {width}]}}\nlayers: [{layers}]\nunused: ['0']"
+    (home / "spec.yaml").write_text(text)
+    return saved(mlp(4, 2), home), home / "spec.yaml"
+
+
+def test_a_comparison_that_rounding_decides_is_a_tie(home, export):
+    """Among so many comparisons, float32 and float64 disagree on a few."""
+    layers = (
+        "{name: t, op: activation, activation: tanh}, {op: multiply, from: [t, 40]}, {op: floor},"
+        " {op: sum, axes: [1]}"
+    )
+    path, spec = spec_without_weights(home, layers, 2000)
+    assert export(path, spec=spec).manifest["validation_max_abs_error"] < 1e-3
+
+
+def test_a_wrong_comparison_is_no_tie(mutate, home, refused):
+    layers = (
+        "{name: r, op: activation, activation: relu}, {op: greater, from: [r, 0]}, {op: cast, to: float32}"
+    )
+    path, spec = spec_without_weights(home, layers, 6)
+    mutate(
+        lambda node, every: changed(node, ops.Compare("greater_equal")) if node.op.name == "greater" else node
+    )
     refused(path, "differs", error=exporter.CheckError, spec=spec)

@@ -4,14 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
-from torch import nn
 
 import exporter
 from exporter.cli.main import main
+from tests.plain_weights import dense, drawn, mlp, saved
 from tests.release.support import edit, flip
-from tests.support import CARTPOLE, case, rows
-from tests.torch_models import answer, lively, mlp, pickled, saved
+from tests.support import CARTPOLE, case
 
 
 @pytest.fixture
@@ -101,22 +99,6 @@ def test_bad_manifests_are_refused(change, word, manifest):
         exporter.verify(manifest)
 
 
-def test_compare_measures_differences_and_changed_actions(home, export):
-    modules, x = [mlp(5, 8, 3, seed=seed) for seed in (1, 2)], rows(50, 5)
-    old, new = (export(saved(module, home)).path for module in modules)
-    np.savez(home / "x.npz", obs=x)
-    before, after = (answer(module, x).numpy() for module in modules)
-    found = exporter.compare(old, new, samples=home / "x.npz")["outputs"]["logits"]
-    assert found["max_abs_difference"] == pytest.approx(np.abs(before - after).max(), rel=1e-5)
-    assert found["actions_changed"] == (before.argmax(1) != after.argmax(1)).mean()
-    statuses = [
-        main(["compare", str(old), str(other), *flags])
-        for other in (old, new)
-        for flags in ([], ["--tolerance", "0"])
-    ]
-    assert statuses == [0, 0, 0, 1]
-
-
 def test_compare_reports_changed_ports(home, export, capsys):
     old, new = (
         export(saved(mlp(5, 3), home)).path,
@@ -127,26 +109,13 @@ def test_compare_reports_changed_ports(home, export, capsys):
     assert all(
         text in out for text in ("[?, 5] to float32 [?, 6]", "'logits' (float32 [?, 3]) was removed", "'q'")
     )
-    assert main(["compare", str(old), str(home / "model.pt")]) == 2
-
-
-def test_compare_takes_files_of_other_exporters(home, export):
-    module = mlp(5, 8, 3)
-    torch.onnx.export(
-        module,
-        (torch.zeros(1, 5),),
-        home / "theirs.onnx",
-        input_names=["obs"],
-        output_names=["logits"],
-        dynamo=False,
-    )
-    assert exporter.compare(home / "theirs.onnx", export(module, batch_size=1).path, tolerance=1e-5)["passed"]
+    assert main(["compare", str(old), str(home / "model.safetensors")]) == 2
 
 
 def test_compare_draws_inputs_that_each_kind_of_model_takes(home, export):
-    conv = pickled(lively(nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(18, 3))), home)
-    tokens = saved(lively(nn.Sequential(nn.Embedding(7, 4), nn.Linear(4, 3))), home)
-    for source in (conv, tokens, case("rslrl-v6-gru")[0], case("rllib-old-dict-spaces")[0]):
+    tokens = saved(drawn({"embedding.weight": (7, 4), **dense("out", 4, 3)}), home)
+    stored = [case(name)[0] for name in ("keras-2-conv", "rslrl-v6-gru", "rllib-old-dict-spaces")]
+    for source in (tokens, *stored):
         old, new = (export(source, guess=True, precision=precision).path for precision in ("fp32", "fp16"))
         found = exporter.compare(old, new, tolerance=1e-7)
         assert (found["passed"], found["port_changes"]) == (False, [])

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 import exporter
+from tests.plain_weights import mlp, saved
 from tests.release.support import contents
 from tests.support import CARTPOLE, Model, command
-from tests.torch_models import mlp, saved
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are Linux's")
 
@@ -42,10 +42,12 @@ STAGES = [
 @pytest.fixture
 def replacing(home, tmp_path):
     """An export in place, and the arguments that would replace it with another."""
-    exporter.export(saved(mlp(5, 8, 3, seed=1), home, "old.pt"), tmp_path / "out/m.onnx", external_data=True)
+    exporter.export(
+        saved(mlp(5, 8, 3, seed=1), home, "old.safetensors"), tmp_path / "out/m.onnx", external_data=True
+    )
     return [
         "--checkpoint",
-        saved(mlp(5, 8, 3, seed=2), home, "new.pt"),
+        saved(mlp(5, 8, 3, seed=2), home, "new.safetensors"),
         "--output",
         tmp_path / "out/m.onnx",
         "--external-data",
@@ -122,7 +124,7 @@ def test_exports_racing_to_one_output(home, tmp_path):
                 sys.executable,
                 "-c",
                 code,
-                saved(mlp(5, 8, 3, seed=i), home, f"{i}.pt"),
+                saved(mlp(5, 8, 3, seed=i), home, f"{i}.safetensors"),
                 tmp_path / "out/m.onnx",
             ]
         )

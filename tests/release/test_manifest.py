@@ -5,16 +5,16 @@ import shutil
 import subprocess
 
 import jsonschema
+import numpy as np
 import pytest
-import torch
 import yaml
 
 import exporter
 from exporter.options.keywords import ReadingKeywords
 from tests import schemas
+from tests.plain_weights import mlp, saved
 from tests.release.support import assert_gives
 from tests.support import CARTPOLE, ROOT, Model, case, command, rows
-from tests.torch_models import mlp, recorded, saved
 
 RELEASES = sorted((ROOT / "tests/data/releases").iterdir())
 TRACED = sorted(ROOT.glob("tests/data/releases/*/traced"))
@@ -71,9 +71,10 @@ def test_a_torch_file_and_its_released_spec_give_the_released_answers(path, expo
 
 
 def test_bytes_depend_on_no_folder_locale_seed_or_thread_count(tmp_path):
-    module, results = mlp(300, 400, 7), []
-    torch.nn.utils.weight_norm(module[0])
-    checkpoint = saved(module, tmp_path)
+    weights, results = mlp(300, 400, 7), []
+    # A weight norm, so that the export has to compute a weight.
+    weights |= {"0.weight_v": weights.pop("0.weight"), "0.weight_g": rows(400, 1)}
+    checkpoint = saved(weights, tmp_path)
     settings = [{"PYTHONHASHSEED": "1", "LC_ALL": "C", "TZ": "UTC", "OPENBLAS_NUM_THREADS": "1"}]
     settings += [
         {"PYTHONHASHSEED": "2", "LC_ALL": "C.UTF-8", "TZ": "Asia/Tokyo", "OPENBLAS_NUM_THREADS": "4"}
@@ -86,7 +87,7 @@ def test_bytes_depend_on_no_folder_locale_seed_or_thread_count(tmp_path):
         assert (
             command(
                 "--checkpoint",
-                folder / "model.pt",
+                folder / checkpoint.name,
                 "--output",
                 folder / "out/m.onnx",
                 *flags,
@@ -101,16 +102,22 @@ def test_bytes_depend_on_no_folder_locale_seed_or_thread_count(tmp_path):
 
 
 def test_equal_weights_without_their_names_give_an_equal_hash(home, export):
-    renamed = {f"layer{key}": value for key, value in mlp(5, 8, 3).state_dict().items()}
-    paths = saved(mlp(5, 8, 3), home, "a.pt"), saved({"net": renamed}, home, "b.pt")
+    renamed = {f"net.layer{key}": value for key, value in mlp(5, 8, 3).items()}
+    paths = saved(mlp(5, 8, 3), home, "a.safetensors"), saved(renamed, home, "b.safetensors")
     first, second = (export(path, keep_names=False) for path in paths)
     assert first.sha256 == second.sha256 == hashlib.sha256(first.path.read_bytes()).hexdigest()
 
 
+def logits(weights, x):
+    hidden = np.maximum(x @ weights["0.weight"].T + weights["0.bias"], 0)
+    return hidden @ weights["2.weight"].T + weights["2.bias"]
+
+
 def test_every_file_read_is_hashed(home, export):
-    module = mlp(5, 8, 3)
+    weights, x = mlp(5, 8, 3), rows(4, 5)
+    np.savez(home / "samples.npz", obs=x, logits=logits(weights, x))
     (home / "config.yaml").write_text("activation: relu")
-    source = export(saved(module, home), expect=recorded(module, home, rows(4, 5))).manifest["source"]
+    source = export(saved(weights, home), expect=home / "samples.npz").manifest["source"]
     assert {file["name"]: file["sha256"] for file in source["files"]} == {
         path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in home.iterdir()
     }
@@ -144,10 +151,10 @@ def test_the_source_digest_and_checksums_agree_with_sha256sum(tmp_path):
 
 
 def test_a_source_that_changes_while_it_is_read_is_refused(home, refused):
-    module = mlp(5, 8, 3)
+    weights = mlp(5, 8, 3)
 
     def saves_meanwhile(x):
         saved(mlp(5, 8, 3, seed=1), home)
-        return module(torch.tensor(x))
+        return logits(weights, x)
 
-    refused(saved(module, home), "changed while", reference=saves_meanwhile)
+    refused(saved(weights, home), "changed while", reference=saves_meanwhile)
