@@ -2,17 +2,32 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 # Tests run two at a time, and threads within them would only fight over the cores.
-test test-newest test-real-models test-sweeps: export OMP_NUM_THREADS := 1
+test test-all test-newest test-real-models test-sweeps: export OMP_NUM_THREADS := 1
 
-.PHONY: demo test test-consumers test-newest test-real-models test-sweeps lint bench schemas
+.PHONY: demo test test-all test-consumers test-newest test-real-models test-sweeps lint bench schemas
 
 demo: .venv/.demo
 	$(BIN)/python -m exporter --checkpoint examples/cartpole/run/checkpoint --output out/cartpole.onnx \
 		--expect examples/cartpole/run/samples.npz --require samples
 	$(BIN)/python examples/cartpole/play.py out/cartpole.onnx
 
-test: .venv/.dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+# The quick suite: `make test` runs these where no framework is installed, and `make test-all` runs the rest.
+QUICK_TESTS := tests/ir tests/release tests/test_stored_cases.py \
+	tests/builder/test_naming.py tests/builder/test_portable.py tests/builder/test_storage.py \
+	tests/checks/test_kernels.py tests/checks/test_large_models.py tests/checks/test_mutations.py \
+	tests/commands/test_verify_and_compare.py tests/commands/test_verify_claims.py \
+	tests/commands/test_verify_sources.py tests/spec/test_version_3.py
+QUICK := .venv/quick
+
+# Many tests start Python anew, and without bytecode each would compile all that it imports.
+test: export PYTHONDONTWRITEBYTECODE :=
+test: $(QUICK)/.done
+	$(QUICK)/bin/python tools/check_no_frameworks.py
+	$(QUICK)/bin/python -m pytest -n 2 --dist worksteal $(QUICK_TESTS)
+
+# A file stays on one worker, since its tests share what they have built. Those with most tests start first.
+test-all: .venv/.dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(QUICK_TESTS:%=--ignore=%)
 
 # Needs Chromium and npm on the PATH.
 test-consumers: .venv/.dev .venv/old-runtime/.done .venv/engines/.done examples/web/node_modules \
@@ -67,6 +82,11 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(QUICK)/.done: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[test]"
 	touch $@
 
 # onnxruntime 1.15.1, of June 2023, is what Godot RL Agents ships. It has wheels for Python 3.11 and older.
