@@ -1,6 +1,8 @@
 import functools
 import itertools
 import os
+import random
+import sys
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["KERAS_BACKEND"] = "jax"
@@ -9,6 +11,7 @@ os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on loopback, on Linux too
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
@@ -25,6 +28,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A new layer's weights come from the global generators. Keras draws its seeds from `random`."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def forget_folders_of_code(tmp_path_factory):
+    """`--model` puts its file's folder on sys.path, where a later test could import from it."""
+    yield
+    temporary = str(tmp_path_factory.getbasetemp())
+    sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(temporary)]
 
 
 @pytest.fixture

@@ -302,7 +302,6 @@ def test_a_compact_flax_module(home, export, refused, end, passes):
 
 @pytest.mark.parametrize(("end", "passes"), [("linear", True), ("softmax", False)])
 def test_a_function_that_builds_a_keras_model(home, export, refused, end, passes):
-    keras.backend.clear_session()
     built = written(
         home / "train.py",
         "from keras import Input, Sequential\nfrom keras.layers import Dense\n\ndef build():\n"

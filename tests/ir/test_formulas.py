@@ -28,6 +28,11 @@ SEQUENCES = [(RANDOM.randn(*shape, 6).astype("float32"),) for shape in ((2, 5), 
 W, TABLE = RANDOM.randn(6, 4).astype("float32"), RANDOM.randn(16, 6).astype("float32")
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.seed(1)
+
+
 def softmax(x, axis):
     return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
 

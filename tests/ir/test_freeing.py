@@ -16,6 +16,11 @@ from tests.ir.support import assert_gives, forward, given, graph_of, operators
 RANDOM = np.random.RandomState(0)
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.seed(1)
+
+
 def numbers(*shape):
     return ir.literal(RANDOM.randn(*shape))
 

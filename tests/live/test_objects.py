@@ -82,7 +82,9 @@ def test_recurrent_modules_however_they_are_called(make, export):
     assert_proved(export(lively(make())))
 
 
-def test_wrapped_and_scripted_modules(export):
+def test_wrapped_and_scripted_modules(export, monkeypatch):
+    # torch.compile switches this off for the whole process, so have it put back afterwards.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     module = mlp(5, 8, 3, activation=nn.ELU)
     wrapped = (nn.DataParallel(module), torch.compile(module), torch.jit.script(module))
     assert {export(each).sha256 for each in wrapped} == {export(module).sha256}

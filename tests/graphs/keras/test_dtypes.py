@@ -116,7 +116,7 @@ def with_64_bits():
 
 def test_float64_stays_float64(with_64_bits, check):
     """Times of 1e9 seconds, whose differences float32 would lose."""
-    x, start = 1e9 + RANDOM.random((3, 4)), keras.Input((4,), dtype="float64")
+    x, start = 1e9 + np.random.default_rng(0).random((3, 4)), keras.Input((4,), dtype="float64")
     gaps = start - start[:, :1]
     wide = L.Dense(3, "tanh", dtype="float64")(L.Rescaling(0.125, -1.25e8, dtype="float64")(start))
     model = lively(keras.Model(start, [gaps, wide, L.Dense(2)(gaps)]))

@@ -10,7 +10,6 @@ HEADER = "import torch\nfrom torch import nn\n"
 @pytest.fixture(autouse=True)
 def at_home(home, monkeypatch):
     monkeypatch.chdir(home)
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture

@@ -63,8 +63,9 @@ def net(gain="1"):
     ],
 )
 def test_what_changes_a_setting_is_run(before, gain, after, defined, write, home, export, monkeypatch):
+    monkeypatch.setenv("NET_GAIN", "1")  # so that it is removed afterwards, whatever the script sets
     module = lively(defined(before, net(gain), after)["Net"]())
-    monkeypatch.delenv("NET_GAIN", raising=False)
+    monkeypatch.delenv("NET_GAIN")
     write(before, net(gain), after, TRAINING)
     path = saved(module, home)
     content = path.read_bytes()

@@ -35,7 +35,6 @@ X = rows(7, 5, scale=8)
 def code(home, monkeypatch):
     """Writes model.py in the current folder, and gives its names."""
     monkeypatch.chdir(home)
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
     def write(text):
         (home / "model.py").write_text(f"import torch\nfrom torch import nn\n{textwrap.dedent(text)}")

@@ -70,11 +70,11 @@ def test_the_ports_of_tuples_and_dicts(export):
         (lambda y: distributions.Bernoulli(logits=y), "logits"),
     ],
 )
-def test_a_distribution_stands_for_its_mean_or_logits(make, part, export):
+def test_a_distribution_stands_for_its_mean_or_logits(make, part, export, monkeypatch):
     module = two_layers(lambda m, x: make(m.out(m.fc(x).sin())))
-    was_validated = distributions.Distribution._validate_args
+    monkeypatch.setattr(distributions.Distribution, "_validate_args", True)
     assert_close(export(module)(X), getattr(answer(module, X), part))
-    assert distributions.Distribution._validate_args == was_validated
+    assert distributions.Distribution._validate_args
 
 
 def test_a_list_of_categoricals_is_one_action_with_branches(export):
