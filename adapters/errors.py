@@ -58,6 +58,10 @@ class EndlessError(RefusedError):
     """A loop of the model does not end on some inputs."""
 
 
+class CostlyLoopError(EndlessError):
+    """Such a loop, on values so large that it is not tried on other inputs."""
+
+
 class OpsetError(RefusedError):
     """The model needs a newer opset than it is being built for."""
 

@@ -38,7 +38,6 @@ PICKLE_STEPS = Limit("pickle instructions", 5_000_000, _WEIGHTS_ALONE)
 SCRIPT_STEPS = Limit("steps of a recorded program", 500_000, _FEWER_STEPS)
 OPERATIONS = Limit("layers", 50_000, _FEWER_STEPS)
 VALUE_SIZE = Limit("numbers in one row of an input or a layer", 1 << 28, _SMALLER)
-HELD = Limit("numbers held at once", 1 << 30, _SMALLER)
 SIZE_FORMULA = Limit("characters", 4096, "Give --input numbers in the place of its names.")
 
 
@@ -47,6 +46,12 @@ def work(weights: int, inputs: int = 0) -> Limit:
     for_inputs = min(20_000 * inputs, 1 << 35)  # their size is only declared
     most = min(max(1 << 29, 20_000 * weights + for_inputs), 1 << 40)
     return Limit(f"operations that {weights + inputs:,} weights and inputs may ask for", most, _SMALLER)
+
+
+def memory(weights: int, inputs: int) -> Limit:
+    """On the numbers that such a graph keeps in memory for one row."""
+    most = min(max(1 << 27, 5_000 * (weights + inputs)), 1 << 30)
+    return Limit(f"numbers held at once for {weights + inputs:,} weights and inputs", most, _SMALLER)
 
 
 def check_expansion(declared: int, stored: int, what: str) -> None:

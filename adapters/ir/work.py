@@ -65,11 +65,11 @@ def check(nodes: Sequence[Node], outputs: Sequence[Value], numbers: Mapping[str,
             held -= math.prod(shape(x.shape)) if not readers[x] and _is_held(x) else 0
     at = ", ".join(f"{name} = {n:,}" for name, n in (numbers or {}).items())
     what = f"the model at {at}" if at else "the model"
-    limits.HELD.check(most_held, what)
     if (total := sum(costs.values())) > (limit := limits.work(weights, inputs)).most:
         worst = max(costs, key=costs.__getitem__)
         step = f"`{worst.op.name}` to {show(worst.results[0].shape)}"
         limit.check(total, f"{what}, whose costliest step is a {step},")
+    limits.memory(weights, inputs).check(most_held, what)
 
 
 def _is_held(x: Value) -> bool:

@@ -41,6 +41,10 @@ def within(graph: ir.Graph, feeds: Feeds, known: Feeds | None = None) -> Feeds:
             answers = (
                 rollout(graph, [*outputs, *risky], tried, _with_rounded_loops) if outputs or risky else {}
             )
+        except errors.CostlyLoopError:
+            if known:
+                return known
+            raise
         except (IndexError, errors.EndlessError) as error:
             failure = error
             continue

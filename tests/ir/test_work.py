@@ -64,6 +64,24 @@ def test_a_loop_without_end_over_large_values_is_stopped_early():
         forward.run(loop, [np.array(True), np.ones(2**23 + 1, bool)])
 
 
+def test_a_costly_loop_without_end_is_not_tried_on_other_inputs(home, refused, monkeypatch):
+    layers = """\
+  - {name: go, op: numbers, values: true, dtype: bool}
+  - {op: while, from: [go, fc], carried: 2, steps: [{op: sin, from: [1]}], results: [0, 2]}
+  - {op: result, index: 1}
+"""
+    given, loops, run_loop = spec(home, layers), [], forward.run_loop
+    monkeypatch.setattr(forward.operations, "_MOST_NUMBERS", 1000)
+    monkeypatch.setattr(forward, "run_loop", lambda *arguments: loops.append(1) or run_loop(*arguments))
+    refused(given["source"], "does not end within 100 turns", spec=given["spec"])
+    assert len(loops) == 1
+
+
+def test_a_small_model_may_not_ask_for_gigabytes(home, refused):
+    module = torch.nn.Upsample(size=(4, 8, 1_000_000), mode="trilinear")
+    refused(saved_program(home, module, torch.ones(1, 2, 2, 2, 2)), "held at once")
+
+
 def saved_program(home, module, example):
     torch.export.save(torch.export.export(module, (example,)), home / "m.pt2")
     return home / "m.pt2"

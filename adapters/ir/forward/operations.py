@@ -6,7 +6,7 @@ from typing import assert_never
 
 import numpy as np
 
-from ...errors import EndlessError
+from ...errors import CostlyLoopError, EndlessError
 from .. import ops, shapes, work
 from ..tensor import Array
 from . import layers, windows
@@ -44,9 +44,9 @@ def run_loop(
     for turn in range(len(sequences[0])) if op.kind == "scan" else itertools.count():
         if op.kind == "while" and not carries[0]:
             break
-        is_too_long = turn == _MOST_TURNS or (turn >= work.WHILE_TURNS and computed > _MOST_NUMBERS)
-        if op.kind == "while" and is_too_long:
-            raise EndlessError(
+        is_costly = turn >= work.WHILE_TURNS and computed > _MOST_NUMBERS
+        if op.kind == "while" and (is_costly or turn == _MOST_TURNS):
+            raise (CostlyLoopError if is_costly else EndlessError)(
                 f"a loop of the model does not end within {turn:,} turns on the inputs that it was "
                 "checked on. Have its condition count the turns too."
             )
