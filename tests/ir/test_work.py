@@ -66,8 +66,9 @@ def test_a_loop_without_end_over_large_values_is_stopped_early():
 
 def test_a_costly_loop_without_end_is_not_tried_on_other_inputs(home, refused, monkeypatch):
     layers = """\
+  - {name: start, op: sin}
   - {name: go, op: numbers, values: true, dtype: bool}
-  - {op: while, from: [go, fc], carried: 2, steps: [{op: sin, from: [1]}], results: [0, 2]}
+  - {op: while, from: [go, start], carried: 2, steps: [{op: sin, from: [1]}], results: [0, 2]}
   - {op: result, index: 1}
 """
     given, loops, run_loop = spec(home, layers), [], forward.run_loop
