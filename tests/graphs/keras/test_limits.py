@@ -210,3 +210,36 @@ def noisy(x):
 def test_what_is_refused_is_named(forward, words, home, refused):
     x = keras.Input((3, 4))
     refused(saved(keras.Model(x, forward(L.Dense(4)(x))), home), *words)
+
+
+def test_a_long_repetition_before_a_recurrent_layer(home, refused):
+    layers = [keras.Input((4,)), L.RepeatVector(100_000), L.LSTM(4)]
+    keras.Sequential(layers).save(home / "m.keras")
+    refused(home / "m.keras", "`lstm`")
+
+
+def call_of(layers):
+    return layers[1]["inbound_nodes"][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda layers: call_of(layers).update(name="a"), "a call of the layer 'head'"),
+        (lambda layers: call_of(layers).pop("kwargs"), "a call of the layer 'head'"),
+        (lambda layers: call_of(layers).clear(), "a call of the layer 'head'"),
+        (lambda layers: layers[0]["config"].update(batch_shape=[None, -1, 4]), "negative size"),
+        (lambda layers: layers[2]["config"].update(epsilon={}), "no number for its epsilon"),
+        (lambda layers: layers[2]["config"].update(epsilon="a"), "no number for its epsilon"),
+    ],
+)
+def test_a_damaged_keras_graph(home, refused, change, words):
+    given = keras.Input((3, 4))
+    result = L.BatchNormalization()(L.Dense(2, name="head")(given))
+    keras.Model(given, result).save(home / "old.keras")
+    with zipfile.ZipFile(home / "old.keras") as old, zipfile.ZipFile(home / "m.keras", "w") as new:
+        config = json.loads(old.read("config.json"))
+        change(config["config"]["layers"])
+        for name in old.namelist():
+            new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
+    refused(home / "m.keras", words)

@@ -300,3 +300,16 @@ def test_a_damaged_graph_ends_in_an_export_or_a_refusal(attention_file, home, ra
         assert "rejects the built model" not in str(error)
     else:
         assert exporter.verify(result.manifest_path, checkpoint=path)["source_checked"]
+
+
+class Best(nn.Module):
+    def forward(self, x):
+        return x.topk(3).values
+
+
+def test_a_size_that_is_no_integer(home, refused):
+    source = stored(Best(), home, (2, 4))
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(home / "bad.pt2", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'"arg": {"as_int": 3}', b'"arg": {"as_int": 0.5}'))
+    refused(home / "bad.pt2", "no integer")
