@@ -1,6 +1,5 @@
 """Small specs that ask for hours, or for all the memory, are refused before anything runs."""
 
-
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
