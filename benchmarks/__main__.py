@@ -4,7 +4,7 @@ import argparse
 import re
 import shutil
 
-from . import graphs, networks
+from . import graphs, networks, scaling
 from .measure import ROOT, WORK
 
 PAGE = ROOT / "docs/benchmarks.md"
@@ -13,13 +13,14 @@ SECTIONS = {
     for section in (
         graphs.resnet,
         graphs.minilm,
+        graphs.minilm_fixed,
+        graphs.gpt2,
         graphs.int8,
         graphs.actor,
-        graphs.nodes,
         networks.small,
         networks.large,
         networks.huge,
-        networks.scaling,
+        scaling.scaling,
         networks.batch,
         networks.inference,
     )

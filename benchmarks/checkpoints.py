@@ -66,20 +66,36 @@ def write_blocks(count, path):
     write_program(torch.nn.Sequential(*(Block(32, 32) for _ in range(count))), torch.randn(8, 32), path)
 
 
-def write(kind, widths, path):
-    if kind in ("resnet", "minilm"):
-        from tests.real_models import models
+def write_published(kind, path):
+    """A published model, or inputs for one."""
+    import torch
 
-        models.save(models.ResNet() if kind == "resnet" else models.MiniLm(), path)
-    elif kind in ("resnet_inputs", "minilm_inputs", "minilm_others"):
-        from tests.real_models import models
+    from tests.real_models import models
 
-        if kind == "resnet_inputs":
+    match kind:
+        case "resnet":
+            models.save(models.ResNet(), path)
+        case "minilm" | "minilm_fixed":
+            models.save(models.MiniLm(), path, has_open_length=kind == "minilm")
+        case "gpt2" | "gpt2_tuned":
+            model = models.Gpt2().model
+            with torch.no_grad():
+                for weight in model.parameters() if kind == "gpt2_tuned" else ():
+                    weight.mul_(0.99)
+            model.save_pretrained(path)
+        case "resnet_inputs":
             np.savez(path, obs=models.photographs(48))
-        else:
-            np.savez(
-                path, **{name: x[kind == "minilm_others" :: 2] for name, x in models.sentences(512).items()}
-            )
+        case "minilm_inputs" | "minilm_others":
+            first = int(kind == "minilm_others")
+            np.savez(path, **{name: x[first::2] for name, x in models.sentences(512).items()})
+        case "tokens":
+            tokens = np.random.default_rng(0).integers(1000, 30000, (4, 512))
+            np.savez(path, input_ids=tokens, attention_mask=np.ones_like(tokens))
+
+
+def write(kind, widths, path):
+    if kind.startswith(("resnet", "minilm", "gpt2", "tokens")):
+        write_published(kind, path)
     elif kind == "actor":
         write_actor(path)
     elif kind == "blocks":

@@ -35,7 +35,8 @@ def checkpoint(kind, sizes=(), suffix=""):
     stem = f"{kind}-{len(sizes)}x{sizes[len(sizes) // 2]}" if sizes else kind
     path = WORK / "checkpoints" / (stem + suffix)
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
+        # A work tree of their own, or an export would take this project's tests for the checkpoint's code.
+        subprocess.run(["git", "init", "--quiet", path.parent], check=True)
         once([sys.executable, "-m", "benchmarks.checkpoints", kind, path, *sizes], ROOT)
     return path
 

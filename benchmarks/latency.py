@@ -1,6 +1,7 @@
-"""`latency.py ROUNDS BATCHES INPUTS FILE...` prints the quartiles of each file's microseconds in onnxruntime.
+"""`latency.py ROUNDS SIZES INPUTS FILE...` prints the quartiles of each file's microseconds in onnxruntime.
 
-INPUTS is an .npz whose first rows are fed, or is empty for inputs of ones.
+SIZES is a list such as `1,4` of batches, or `1x16,4x128` of batches with lengths. INPUTS is an .npz that is
+cut to each size, or is empty for inputs of ones.
 """
 
 import json
@@ -19,12 +20,12 @@ _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 _SECONDS_A_ROUND = 0.02
 
 
-def call(session, batch, inputs):
-    ports = session.get_inputs()
+def call(session, size, inputs):
+    ports, sizes = session.get_inputs(), [int(n) for n in size.split("x")]
     if inputs:
-        arrays = [x[:batch] for x in np.load(inputs).values()]
+        arrays = [np.ascontiguousarray(x[*map(slice, sizes)]) for x in np.load(inputs).values()]
     else:
-        arrays = [np.ones((batch, *port.shape[1:]), _DTYPES[port.type]) for port in ports]
+        arrays = [np.ones((sizes[0], *port.shape[1:]), _DTYPES[port.type]) for port in ports]
     return partial(session.run, None, {port.name: x for port, x in zip(ports, arrays, strict=True)})
 
 
@@ -35,15 +36,15 @@ def quartiles(calls, rounds):
     return [statistics.quantiles(column, n=4) for column in zip(*times, strict=True)]
 
 
-def main(rounds, batches, inputs, *paths):
+def main(rounds, sizes, inputs, *paths):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     sessions = [onnxruntime.InferenceSession(path, settings) for path in paths]
-    by_batch = [
-        quartiles([call(session, int(batch), inputs) for session in sessions], max(int(rounds), 2))
-        for batch in batches.split(",")
+    by_size = [
+        quartiles([call(session, size, inputs) for session in sessions], max(int(rounds), 2))
+        for size in sizes.split(",")
     ]
-    print(json.dumps(list(zip(*by_batch, strict=True))))
+    print(json.dumps(list(zip(*by_size, strict=True))))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Times whole processes and records their peak memory."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -63,13 +62,6 @@ def in_turn(commands: dict[str, list], rounds: int, warm_up: bool = True) -> dic
     }
 
 
-def seconds_to_hash(path: Path) -> float:
-    start = time.perf_counter()
-    with path.open("rb") as file:
-        hashlib.file_digest(file, "sha256")
-    return time.perf_counter() - start
-
-
 def output(*command) -> str:
     return subprocess.check_output(list(map(str, command)), text=True)
 
@@ -77,12 +69,12 @@ def output(*command) -> str:
 def latency(
     python: Path,
     paths: dict[str, Path],
-    batches: tuple[int, ...],
+    sizes: tuple[str, ...],
     rounds: int = 21,
     inputs: Path | None = None,
 ) -> dict:
-    """For each named graph, the quartiles of its microseconds at each batch size."""
-    arguments = [rounds, ",".join(map(str, batches)), inputs or "", *paths.values()]
+    """For each named graph, the quartiles of its microseconds at each size."""
+    arguments = [rounds, ",".join(sizes), inputs or "", *paths.values()]
     return dict(
         zip(paths, json.loads(output(python, ROOT / "benchmarks/latency.py", *arguments)), strict=True)
     )

@@ -12,22 +12,21 @@ def timings(results):
     return table(["Command", f"Median of {rounds} (range)", "Peak MiB"], rows)
 
 
-def goals(*rows):
-    return table(["Ratio", "Measured", "Goal", "Met"], rows)
+def ratios(found):
+    return table(["Ratio", "Measured"], [[what, f"{ratio:.2f}"] for what, ratio in found.items()])
 
 
-def at_least(what, ratio, goal):
-    return [what, f"{ratio:.2f}", f"at least {goal}", "yes" if ratio >= goal else "**no**"]
-
-
-def at_most(what, ratio, goal):
-    return [what, f"{ratio:.2f}", f"at most {goal}", "yes" if ratio <= goal else "**no**"]
-
-
-def latencies(times, batches):
-    """`times` has the quartiles of each graph at each batch size."""
+def latencies(times, sizes):
+    """`times` has the quartiles of each graph's microseconds at each size of the inputs."""
+    unit, factor = ("ms", 1000) if min(x[0][1] for x in times.values()) > 1000 else ("µs", 1)
     rows = [
-        [name, *(f"{middle:,.0f} ({low:,.0f} to {high:,.0f})" for low, middle, high in quartiles)]
+        [name, *("{1:,.1f} ({0:,.1f} to {2:,.1f})".format(*(x / factor for x in each)) for each in quartiles)]
         for name, quartiles in times.items()
     ]
-    return table(["Graph from", *(f"Batch {batch}, µs (quartiles)" for batch in batches)], rows)
+    return table([f"Median {unit} (quartiles)", *map(size_name, sizes)], rows)
+
+
+def size_name(size):
+    """A size is a batch, or a batch and a length."""
+    batch, _, length = size.partition("x")
+    return f"batch {batch}, {length} tokens" if length else f"batch {batch}"

@@ -46,9 +46,9 @@ class Gpt2(torch.nn.Module):
         return self.model(input_ids=tokens, use_cache=False).logits
 
 
-def save(module, path):
+def save(module, path, has_open_length=True):
     example = module.inputs(2)
-    axes = (0, 1) if isinstance(module, MiniLm) else (0,)
+    axes = (0, 1) if isinstance(module, MiniLm) and has_open_length else (0,)
     dynamic = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _ in example)
     torch.export.save(torch.export.export(module.eval(), example, dynamic_shapes=dynamic), path)
     return path
