@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from ..errors import ShapeError
-from . import dtypes, forward, ops, shapes, sizes, work
+from . import dtypes, forward, ops, settings, shapes, sizes, work
 from .dtypes import Dtype
 from .simplify import simplified
 from .sizes import Condition, Dim, Size
@@ -139,6 +139,7 @@ def apply(op: ops.Op, *operands: Operand) -> Value:
 
 def apply_all(op: ops.Op, *operands: Operand) -> tuple[Value, ...]:
     """As `apply`, for an operation with several results."""
+    settings.check(op)
     least, most = op.arity
     if not least <= len(operands) <= most:
         wanted = f"at least {least}" if len(operands) < least else f"at most {most}"

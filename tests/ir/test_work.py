@@ -104,7 +104,7 @@ class Whole(torch.nn.Module):
     [
         (Sorting(), (1, 4), "`top_k`"),
         (Whole(), (1, 4), "`matmul`"),
-        (torch.nn.Conv3d(1, 1, 1, stride=4000, padding=2000), (1, 1, 1, 1, 1), "held at once"),
+        (torch.nn.Conv3d(1, 1, 1, stride=600, padding=300), (1, 1, 1, 1, 1), "held at once"),
     ],
 )
 def test_work_that_the_results_do_not_show(home, refused, module, shape, words):
@@ -121,7 +121,7 @@ def test_a_size_that_is_no_integer(home, refused):
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(home / "bad.pt2", "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b'"arg": {"as_int": 3}', b'"arg": {"as_int": 0.5}'))
-    refused(home / "bad.pt2", "no integer")
+    refused(home / "bad.pt2", "the k of `top_k` cannot be 0.5")
 
 
 class Listening(torch.nn.Module):
@@ -205,8 +205,10 @@ def call_of(layers):
         (lambda layers: call_of(layers).pop("kwargs"), "a call of the layer 'head'"),
         (lambda layers: call_of(layers).clear(), "a call of the layer 'head'"),
         (lambda layers: layers[0]["config"].update(batch_shape=[None, -1, 4]), "negative size"),
-        (lambda layers: layers[2]["config"].update(epsilon={}), "no number for its epsilon"),
-        (lambda layers: layers[2]["config"].update(epsilon="a"), "no number for its epsilon"),
+        (lambda layers: layers[2]["config"].update(epsilon={}), "cannot be {}"),
+        (lambda layers: layers[2]["config"].update(epsilon=[]), "cannot be []"),
+        (lambda layers: layers[2]["config"].update(epsilon=None), "cannot be None"),
+        (lambda layers: layers[2]["config"].update(epsilon="a"), "cannot be 'a'"),
     ],
 )
 def test_a_damaged_keras_graph(home, refused, change, words):

@@ -53,7 +53,6 @@ _SHOWN_BY_WEIGHTS = {
     "key_dim", "num_heads", "num_key_value_heads", "num_query_heads", "output_dim", "output_shape", "scale",
     "shared_axes", "units", "use_bias", "use_scale", "value_dim",
 }  # fmt: skip
-_NUMBERS = (float, float | None, int, int | None)
 
 
 class LayerRefusedError(RefusedError):
@@ -220,9 +219,6 @@ class Call(Struct, frozen=True):
             given = signature.bind(self, *arguments, **taken).arguments
         except TypeError as error:
             raise self.refusal(f"is called in a way that is not supported ({error})") from None
-        for key, value in given.items():
-            if signature.parameters[key].annotation in _NUMBERS and isinstance(value, dict | str):
-                raise self.refusal(f"has no number for its {key}", "Save the model again.")
         return function(replace(self, given=given), *bare(list(arguments)), **bare(taken))
 
 

@@ -89,10 +89,6 @@ class Nodes:
                 return _MEMORY_FORMATS.get(value, value)
             case "as_none" | "as_device" | "as_layout":
                 return None
-            case "as_int" | "as_ints" if not all(
-                isinstance(x, int) for x in (value if isinstance(value, list) else [value])
-            ):
-                raise UnsupportedError("an integer argument that is no integer")
             case "as_int" | "as_ints" | "as_bool" | "as_bools" | "as_string" | "as_strings" | "as_graph":
                 return value
         raise UnsupportedError(f"an argument of the kind `{kind}`")
