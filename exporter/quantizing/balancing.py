@@ -61,7 +61,7 @@ def _links(graph: GraphProto, weights: Weights) -> Iterator[tuple[list[NodeProto
     joined: dict[str, set[str]] = {}
     makers: dict[str, NodeProto] = {}
     readers: dict[str, list[NodeProto]] = {}
-    unread = _uses(graph)
+    unread = uses(graph)
     for node in graph.node:
         if node.op_type == "Conv" and all(name in weights for name in filter(None, node.input[1:])):
             makers[node.output[0]], joined[node.output[0]] = node, {node.output[0]}
@@ -89,19 +89,19 @@ def _passed_on(node: NodeProto, constants: Weights) -> Sequence[str]:
     return node.input if node.op_type in ("Relu", "MaxPool", "AveragePool", "Add") else []
 
 
-def _uses(graph: GraphProto) -> Counter[str]:
+def uses(graph: GraphProto) -> Counter[str]:
     """How often each value is read: by a node, in a loop's body, or as an output."""
-    uses = Counter(port.name for port in graph.output)
+    counts = Counter(port.name for port in graph.output)
     for node in graph.node:
-        uses.update(node.input)
+        counts.update(node.input)
         for body in (x.g for x in node.attribute if x.HasField("g")):
-            uses.update(_uses(body))
-    return uses
+            counts.update(uses(body))
+    return counts
 
 
 def _unshared_weights(graph: GraphProto) -> Weights:
-    uses = _uses(graph)
-    return {x.name: x for x in graph.initializer if uses[x.name] == 1 and x.data_type == TensorProto.FLOAT}
+    counts = uses(graph)
+    return {x.name: x for x in graph.initializer if counts[x.name] == 1 and x.data_type == TensorProto.FLOAT}
 
 
 def _balance(sizes: tensor.Array, weights: Sequence[tuple[TensorProto, int]]) -> tensor.Array:

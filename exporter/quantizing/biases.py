@@ -9,6 +9,7 @@ import numpy as np
 from onnx import GraphProto, numpy_helper
 
 from ..adapters.ir import tensor
+from .balancing import uses
 
 
 def correct(quantized: GraphProto, original: GraphProto, means: Mapping[str, tensor.Array]) -> None:
@@ -16,12 +17,12 @@ def correct(quantized: GraphProto, original: GraphProto, means: Mapping[str, ten
     floats, stored = ({x.name: x for x in graph.initializer} for graph in (original, quantized))
     before = {node.name: node for node in original.node}
     decoders = {x.output[0]: x for x in quantized.node if x.op_type == "DequantizeLinear"}
-    readers = [name for node in original.node for name in node.input]
+    readers = uses(original)
     for node in quantized.node:
         if node.op_type != "Conv" or len(node.input) < 3 or not decoders.keys() >= set(node.input[1:]):
             continue
         image, weight_name, bias_name = before[node.name].input
-        if readers.count(bias_name) > 1:
+        if readers[bias_name] > 1:
             continue
         (codes, steps), (bias, bias_steps) = (
             [numpy_helper.to_array(stored[name]) for name in decoders[x].input[:2]] for x in node.input[1:]
