@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from .adapters import errors, ir
 from .adapters.ir import tensor
 from .adapters.ir.passes import rows
-from .builder import model as builder, precision
-from .checks import expecting, inputs, loss
-from .checks.check import Checked, blamed_on_us, check
+from .builder import model as builder, precision, writing
+from .checks import expecting, inputs, loss, runs
+from .checks.check import Checked, check
 from .describing import record
 from .options import Options, metadata
 from .release import manifest
@@ -70,27 +70,24 @@ def plain(
     options: Options,
     built: builder.Built,
     path: Path,
-    trials: list[expecting.Trial],
     progress: Callable[[str], None],
     once_written: Callable[[Digest], None] = lambda first: None,
 ) -> Made:
     network, is_external = settled.network, built.is_external(options.external_data)
     stored = precision.rounded(network, options.precision)
+    known, batch_size = sample_inputs(settled), options.fixed_batch
     with ExitStack() as forward:
         if built.size_bytes > LONG_WORK_BYTES or expecting.is_costly(network):
-            expected = forward.enter_context(expecting.in_background(network, stored, trials))
+            expected = forward.enter_context(expecting.in_background(network, stored, batch_size, known))
         else:
-            expected = expecting.on_demand(stored, trials)
-        written = builder.write(built, path, is_external, progress)
-        once_written(written[0])
-        if is_external:  # the forward must let its weights go before an engine maps the file
-            progress("computing the expected answers")
-            expected()
-            forward.close()
-        checked = check(network, stored, built, path, trials, expected, options.fixed_batch, progress)
+            expected = expecting.at_once(stored, batch_size, known)
+        written = writing.write(built, path, is_external, progress)
+        once_written(written.files[0])
+        model = runs.Model(path, written.outline, is_external, stored, network, built.names, batch_size)
+        checked = check(model, expected, progress)
     made = Made(
         built,
-        written,
+        written.files,
         checked,
         stored,
         lambda: (checked.expectation.answers, checked.expectation.clear_rows()),
@@ -98,7 +95,7 @@ def plain(
     if stored is network:
         return made
     progress("measuring the loss from rounding")
-    found = loss.of_weights(network, stored, sample_inputs(settled) if options.expect else None)
+    found = loss.of_weights(network, stored, known if options.expect else None)
     instead = "fp16" if options.precision == "int8" else "fp32"
     found.check(options.max_loss, f"--precision {options.precision}", f"Use --precision {instead}.")
     return replace(made, loss=record.of_loss(found))
@@ -109,7 +106,6 @@ def calibrated(
     settled: SettledNetwork,
     built: builder.Built,
     path: Path,
-    trials: list[expecting.Trial],
     progress: Callable[[str], None],
 ) -> Made:
     """The model is checked in float32 first, since int8's loss would hide a small fault."""
@@ -121,8 +117,8 @@ def calibrated(
         raise errors.RefusedError("--calibrate takes models of up to 1 GiB in float32. Leave it out.")
     with tempfile.TemporaryDirectory(dir=path.parent) as work:
         unrounded, first = replace(options, precision="fp32", external_data=False), Path(work, "float.onnx")
-        in_float = plain(settled, unrounded, built, first, trials, progress)
-        with blamed_on_us("onnxruntime's quantiser"):
+        in_float = plain(settled, unrounded, built, first, progress)
+        with runs.blamed_on_us("onnxruntime's quantiser"):
             job = calibration.Job(network, built, first, Path(work), batch_size, progress)
             result = calibration.calibrate(job, feeds, options.max_loss)
     more = "Calibrate on more rows, like those that the model will meet, or leave --calibrate out."
@@ -130,11 +126,11 @@ def calibrated(
         options.max_loss, f"int8 in {result.layers - len(result.left)} of {result.layers} layers", more
     )
     check_target(result.built, options)
-    written = builder.write(result.built, path, result.built.is_external(options.external_data), progress)
-    agreed = agreement.check(network, result.built, path, trials[0].feeds, batch_size)
+    written = writing.write(result.built, path, result.built.is_external(options.external_data), progress)
+    agreed = agreement.check(network, written.outline, path, in_float.checked.expectation.feeds, batch_size)
     return Made(
         result.built,
-        written,
+        written.files,
         replace(in_float.checked, scale=agreed.scale),
         network,
         lambda: (agreed.answers, agreed.clear & in_float.checked.expectation.clear_rows()),

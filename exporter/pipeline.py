@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from . import making
-from .builder import model as builder
-from .checks import expecting
+from .builder import writing
 from .describing import record
 from .release import manifest, publish, suffixes
 from .sources import OpenedPolicy
@@ -48,8 +47,7 @@ def prepare(
         progress if built.size_bytes > making.LONG_WORK_BYTES or options.calibrate else lambda text: None
     )
     stage = cleanup.enter_context(publish.staging(model))
-    path, feeds = stage / model.name, making.sample_inputs(settled)
-    trials = expecting.trials(settled.network, options.fixed_batch, feeds)
+    path = stage / model.name
     with publish.writing(model), ThreadPoolExecutor(2) as background:
         # Writing keeps two cores busy and checking one, so these run beside the checks.
         beside: list[Future[Any]] = []
@@ -59,20 +57,20 @@ def prepare(
             beside.append(background.submit(publish.sync, stage / first.name))
 
         if options.calibrate:
-            made = making.calibrated(policy, settled, built, path, trials, progress)
+            made = making.calibrated(policy, settled, built, path, progress)
             once_written(made.written[0])
         else:
-            made = making.plain(settled, options, built, path, trials, progress, once_written)
-        written = list(made.written)
+            made = making.plain(settled, options, built, path, progress, once_written)
+        written, feeds = list(made.written), made.checked.expectation.feeds
         if options.test_vectors:
             from .checks import vectors
 
-            content = vectors.encode(made.stored, trials[0].feeds, *made.answers(), options.fixed_batch)
+            content = vectors.encode(made.stored, feeds, *made.answers(), options.fixed_batch)
             written.insert(0, _put(path.with_suffix(suffixes.VECTORS), content))
         progress("hashing the checkpoint")
         sources, _ = (each.result() for each in beside)
         listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
-        checks = record.of_checks(made.checked, trials[0].feeds, settled)
+        checks = record.of_checks(made.checked, feeds, settled)
         described = record.make(
             policy, settled, made.built, checks, options.fixed_batch, listed[::-1], sources, made.loss
         )
@@ -86,7 +84,7 @@ def model_sha256(policy: OpenedPolicy, model: Path) -> str:
     built = making.build(policy.resolve().network, policy.options)
     is_external = built.is_external(policy.options.external_data)
     with publish.staging(model) as stage:
-        return builder.write(built, stage / model.name, is_external, lambda text: None)[-1].sha256
+        return writing.write(built, stage / model.name, is_external, lambda text: None).files[-1].sha256
 
 
 def _describe(

@@ -98,7 +98,7 @@ class State(Struct, frozen=True):
     kind: str
 
 
-class Graph(Struct, frozen=True, kw_only=True):
+class Graph(Struct, frozen=True, kw_only=True, dict=True):
     """All that is built and checked. `conditions` are what the model's file states of the open sizes."""
 
     inputs: tuple[Port, ...]

@@ -1,25 +1,18 @@
-"""Builds the ONNX model of a network, and writes it with its weights inside it or beside it."""
+"""Builds the ONNX model of a graph. Its initializers are not read until it is written."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 
-import numpy as np
 from msgspec import Struct
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ..adapters import errors, ir
-from ..adapters.ir import tensor
-from ..system.hashing import Digest
 from . import naming
 from .graph import Graph, Initializer, element_type
 from .nodes import Emitter
 
 EXTERNAL_ABOVE = 256 << 20
 PROTOBUF_LIMIT = (1 << 31) - (16 << 20)  # room is left for the nodes
-_ALIGNMENT = 1 << 16  # what Windows needs to map a tensor; Linux and macOS need less
 
 
 class Built(Struct, frozen=True):
@@ -156,54 +149,3 @@ def _value_info(port: ir.Port, batch_size: int | None) -> ValueInfoProto:
     return helper.make_tensor_value_info(
         port.name, element_type(port.value.dtype), port.dimensions(batch_size)
     )
-
-
-def _bytes_of(initializer: Initializer) -> tensor.Array:
-    little_endian = np.dtype(initializer.dtype).newbyteorder("<")
-    return np.ascontiguousarray(initializer.load(), little_endian).reshape(-1).view(np.uint8)
-
-
-def write(built: Built, path: Path, is_external: bool, progress: Callable[[str], None]) -> list[Digest]:
-    """Fill the initializers in and write the model. Gives the files written, the data file first."""
-    outside = [initializer for initializer in built.initializers if is_external and initializer.is_matrix]
-    data, offsets = _write_data(outside, path, progress) if outside else (None, {})
-    for initializer in built.initializers:
-        proto = built.proto.graph.initializer.add(
-            name=initializer.name, data_type=element_type(initializer.dtype), dims=initializer.shape
-        )
-        if data and initializer.name in offsets:
-            proto.data_location = TensorProto.EXTERNAL
-            for key, value in (
-                ("location", data.name),
-                ("offset", offsets[initializer.name]),
-                ("length", initializer.size_bytes),
-            ):
-                proto.external_data.add(key=key, value=str(value))
-        else:
-            proto.raw_data = _bytes_of(initializer).tobytes()
-    content = built.proto.SerializeToString(deterministic=True)
-    path.write_bytes(content)
-    return [*filter(None, [data]), Digest.of(path.name, content)]
-
-
-def _write_data(
-    initializers: Sequence[Initializer], model: Path, progress: Callable[[str], None]
-) -> tuple[Digest, dict[str, int]]:
-    """One tensor is hashed while the next is read, so no more than two are held at once."""
-    digest, offsets = hashlib.sha256(), {}
-    hashed: Future[None] | None = None
-    with model.with_suffix(".data").open("wb") as file, ThreadPoolExecutor(1) as hasher:
-        for index, initializer in enumerate(initializers):
-            progress(f"writing weight {index + 1} of {len(initializers)}")
-            padding, values = bytes(-file.tell() % _ALIGNMENT), _bytes_of(initializer)
-            if hashed:
-                hashed.result()
-            digest.update(padding)
-            hashed = hasher.submit(digest.update, values.data)
-            file.write(padding)
-            offsets[initializer.name] = file.tell()
-            file.write(values.data)
-        size = file.tell()
-    data = Digest(f"{model.stem}.{digest.hexdigest()[:12]}.data", size, digest.hexdigest())
-    model.with_suffix(".data").rename(model.with_name(data.name))
-    return data, offsets

@@ -28,10 +28,20 @@ def pool(g: Graph, op: ops.Pool, inputs: Inputs) -> str:
     x, window = inputs[0], op.window(inputs.values[0].shape[2:])
     if op.kind == "average":
         return g.add("AveragePool", x, **_attributes(window))
-    if any(map(any, window.pads)):  # onnx's evaluator misplaces a MaxPool's own padding
+    if any(map(any, window.pads)) and not _may_pad_itself(window):
         x = g.pad(x, [(0, 0), (0, 0), *window.pads], g.constant(LOWEST))
+        window = replace(window, pads=((0, 0),) * len(window.size))
     dilations = {"dilations": window.dilations} if max(window.dilations) > 1 else {}
-    return g.add("MaxPool", x, **_attributes(replace(window, pads=((0, 0),) * len(window.size))), **dilations)
+    return g.add("MaxPool", x, **_attributes(window), **dilations)
+
+
+def _may_pad_itself(window: ops.Window) -> bool:
+    """onnx's evaluator misplaces a MaxPool's padding, unless it has a stride and pads all sides alike."""
+    first, *others = (size for pair in window.pads for size in pair)
+    is_even = (
+        isinstance(first, int) and all(size == first for size in others) and 2 * first <= min(window.size)
+    )
+    return is_even and min(window.strides) > 1 and max(window.dilations) == 1
 
 
 def resize(g: Graph, op: ops.Resize, inputs: Inputs) -> str:

@@ -45,7 +45,7 @@ class Expectation:
         step: evaluate.Step = evaluate.run,
         is_extreme: bool = False,
     ) -> None:
-        self._network, self._feeds, self._is_extreme = network, feeds, is_extreme
+        self._network, self.feeds, self._is_extreme = network, feeds, is_extreme
         self._values = list(dict.fromkeys([*values, *map(self._scores, values)]))
         self.answers = rollout(network, self._values, feeds, step)
         self._noise: dict[ir.Value, tensor.Array] | None = None
@@ -70,7 +70,7 @@ class Expectation:
     def _beyond_rounding(self, value: ir.Value, got: tensor.Array, wanted: tensor.Array) -> Difference:
         if self._noise is None:
             try:
-                self._noise = rounding.noise(self._network, self._feeds, self.answers, is_extreme=True)
+                self._noise = rounding.noise(self._network, self.feeds, self.answers, is_extreme=True)
             except (IndexError, errors.EndlessError):  # rounding decides even whether it runs
                 self._noise = {x: np.full(y.shape, np.inf) for x, y in self.answers.items()}
         noise = _DEVIATIONS * self._first_rows(self._noise[value], got)
@@ -124,7 +124,7 @@ class Expectation:
 
     def _rounding(self, value: ir.Value) -> tensor.Array:
         if self._noise is None:
-            self._noise = rounding.noise(self._network, self._feeds, self.answers)
+            self._noise = rounding.noise(self._network, self.feeds, self.answers)
         return _DEVIATIONS * self._noise[self._scores(value)]
 
     def _ceiling(self, value: ir.Value) -> float:
@@ -171,7 +171,7 @@ class Expectation:
     @cached_property
     def _tied_rows(self) -> tensor.Array:
         inside = [self._scores(value) for value in self._values]
-        return rounding.tied_rows(self._network, inside, self._feeds, TOLERANCE)
+        return rounding.tied_rows(self._network, inside, self.feeds, TOLERANCE)
 
     def _tie_gaps(
         self, value: ir.Value, got: tensor.Array, wanted: tensor.Array, allowed: tensor.Array
@@ -186,7 +186,7 @@ class Expectation:
 
     def _is_legal(self, value: ir.Value, got: tensor.Array) -> tensor.Array:
         mask = value.node.inputs[1]
-        legal = rollout(self._network, [mask], self._feeds)[mask][:, : got.shape[1]]
+        legal = rollout(self._network, [mask], self.feeds)[mask][:, : got.shape[1]]
         return _picked(legal, value.op, got) > 0 if isinstance(value.op, ops.BestChoice) else legal
 
 

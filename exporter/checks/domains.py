@@ -1,6 +1,7 @@
 """Keeps invented inputs to those that a model can take. What only they would cause is no fault of its."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ LARGEST = 1e30
 _SMALL_CONSTANT = 1 << 16
 _FEWEST_ROWS = 0.25  # as a share of those that were drawn
 
+Answer = Callable[[Feeds], Mapping[ir.Value, tensor.Array]]
 Change = Callable[[tensor.Array], tensor.Array]
 # For roots and logarithms, arcsines, logits, acosh and long products.
 _OF_FLOATS: tuple[Change, ...] = (
@@ -29,18 +31,23 @@ _OF_FLOATS: tuple[Change, ...] = (
 _OF_INTEGERS: tuple[Change, ...] = (np.asarray, lambda x: x % 4, lambda x: x % 2, np.zeros_like, np.ones_like)
 
 
-def within(graph: ir.Graph, feeds: Feeds, known: Feeds | None = None) -> Feeds:
-    """These inputs or tamer ones, or else those that are `known` to suit the model."""
+def within(graph: ir.Graph, feeds: Feeds, known: Feeds | None = None, answer: Answer | None = None) -> Feeds:
+    """These inputs or tamer ones, or else those that are `known` to suit the model.
+
+    `answer` runs the whole graph, for a caller who needs its answers too.
+    """
     nodes = graph.nodes()
     may_fail = any(map(_may_fail, nodes))
     outputs = [port.value for port in graph.outputs] if may_fail else []
     risky = _risky_values(nodes)
+    if not outputs and not risky:
+        return feeds
+    if answer is None or any(isinstance(node.op, ops.Loop) for node in nodes):
+        answer = partial(rollout, graph, [*outputs, *risky], step=_with_rounded_loops)
     failure = None
-    for tried in _tamer(feeds) if outputs or risky else [feeds]:
+    for tried in _tamer(feeds):
         try:
-            answers = (
-                rollout(graph, [*outputs, *risky], tried, _with_rounded_loops) if outputs or risky else {}
-            )
+            answers = answer(tried)
         except errors.CostlyLoopError:
             if known:
                 return known

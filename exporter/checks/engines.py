@@ -71,30 +71,27 @@ def runtime(path: Path, *, maps_weights: bool = False) -> Engine:
 
 
 def reference(proto: "ModelProto", folder: Path) -> Engine:
-    """onnx's own evaluator. External weights are mapped and fed as inputs, since it copies initializers."""
+    """onnx's own evaluator. An external weight is mapped only while a node reads it."""
     from onnx import ModelProto, helper
     from onnx.reference import ReferenceEvaluator
 
     from .kernels import KERNELS
 
-    mapped = {}
-    if any(initializer.external_data for initializer in proto.graph.initializer):
-        proto = ModelProto.FromString(proto.SerializeToString())
-        for initializer in [
-            initializer for initializer in proto.graph.initializer if initializer.external_data
-        ]:
-            place = {entry.key: entry.value for entry in initializer.external_data}
-            dtype = helper.tensor_dtype_to_np_dtype(initializer.data_type)
-            data = np.memmap(
-                folder / place["location"], dtype, "r", int(place["offset"]), tuple(initializer.dims)
-            )
-            mapped[initializer.name] = np.asarray(data)
-            proto.graph.input.append(
-                helper.make_tensor_value_info(initializer.name, initializer.data_type, initializer.dims)
-            )
-            proto.graph.initializer.remove(initializer)
-
+    proto = ModelProto.FromString(proto.SerializeToString())
+    external = {x.name: x for x in proto.graph.initializer if x.external_data}
+    inside = [x for x in proto.graph.initializer if not x.external_data]
+    proto.graph.ClearField("initializer")
+    proto.graph.initializer.extend(inside)
+    proto.graph.input.extend(
+        helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in external.values()
+    )
     evaluator = ReferenceEvaluator(proto, new_ops=KERNELS)
+
+    def mapped(name: str) -> tensor.Array:
+        place = {entry.key: entry.value for entry in external[name].external_data}
+        dtype = helper.tensor_dtype_to_np_dtype(external[name].data_type)
+        shape = tuple(external[name].dims)
+        return np.asarray(np.memmap(folder / place["location"], dtype, "r", int(place["offset"]), shape))
 
     last_readers = {name: node for node in evaluator.rt_nodes_ for name in node.input}
     # A loop's body may read any value from outside it.
@@ -102,10 +99,12 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
 
     def run(names: Sequence[str], inputs: Mapping[str, tensor.Array]) -> Any:
         """As the evaluator's own `run`, which would keep every value that it computes."""
-        stored = {"": None, **evaluator.rt_inits_, **inputs, **mapped}
+        stored = {"": None, **evaluator.rt_inits_, **inputs}
         results: dict[str, Any] = dict(stored)
         with np.errstate(all="ignore"):
             for node in evaluator.rt_nodes_:
+                needed = external if node.need_context() else external.keys() & node.input
+                results |= {name: mapped(name) for name in needed if name not in results}
                 context = {"context": results} if node.need_context() else {}
                 results |= zip(
                     node.output, node.run(*(results[name] for name in node.input), **context), strict=False

@@ -4,19 +4,15 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from ..adapters import ir
 from ..adapters.ir import evaluate, ops, shapes, sizes, tensor
 from ..adapters.ir.passes import rows
-from . import extremes, inputs, sizing
+from . import domains, extremes, inputs, sizing
 from .bounds import Expectation
 from .rollout import Feeds
 from .sharing import shared_by_two
-
-# Gives one expectation for each trial, and waits for them if need be.
-Expected: TypeAlias = Callable[[], list[Expectation]]
 
 _COSTLY = 100_000_000  # multiplications for each row
 _COSTLY_ROWS = 2
@@ -36,13 +32,64 @@ class Trial(NamedTuple):
     kind: Literal["usual", "edges", "large integers", "far from zero"] = "usual"
 
 
-def trials(graph: ir.Graph, batch_size: int | None, known: Feeds | None = None) -> list[Trial]:
-    """The first one has the inputs of the test vectors. `known` are the user's own inputs."""
-    if batch_size and not rows.is_rowwise(graph):
-        choices = (numbers | {ir.BATCH.text: batch_size} for numbers in sizing.to_check(graph))
-        usual = [inputs.seeded(graph, numbers=numbers, known=known) for numbers in choices]
-    else:
-        usual = inputs.at_each_size(graph, known=known)
+class Expected(NamedTuple):
+    """Each of these waits for its work, if that is under way on another thread.
+
+    The first trial has the inputs of the test vectors. `first` is its expectation, after which the forward
+    keeps no weight in memory.
+    """
+
+    trials: Callable[[], list[Trial]]
+    first: Callable[[], Expectation]
+    all: Callable[[], list[Expectation]]
+
+
+class _Forward:
+    """The trials of a graph, and their answers. `known` are the user's own inputs."""
+
+    def __init__(
+        self, graph: ir.Graph, batch_size: int | None, known: Feeds | None, step: evaluate.Step = evaluate.run
+    ) -> None:
+        self._graph, self._batch_size, self._known, self._step = graph, batch_size, known, step
+        self._values = [*(port.value for port in graph.all_outputs), *hidden_values(graph, True)]
+        self._expectations: list[Expectation] = []
+
+    def trials(self) -> list[Trial]:
+        usual = [self._within_domain(feeds) for feeds in _drawn(self._graph, self._batch_size)]
+        return _trials(self._graph, usual, self._known)
+
+    def _within_domain(self, drawn: Feeds) -> Feeds:
+        """The run that shows some inputs to suit the graph also gives their answers."""
+        last: list[Expectation] = []
+
+        def answer(feeds: Feeds) -> dict[ir.Value, tensor.Array]:
+            last[:] = [Expectation(self._graph, self._values, feeds, self._step)]
+            return last[0].answers
+
+        feeds = domains.within(self._graph, drawn, self._known, answer)
+        self._expectations += [each for each in last if each.feeds is feeds]
+        return feeds
+
+    def answer(self, trial: Trial) -> Expectation:
+        if found := next((each for each in self._expectations if each.feeds is trial.feeds), None):
+            return found
+        values = self._values
+        if trial.kind == "large integers":
+            values = [value for value in _integer_values(self._graph) if value in values]
+        self._expectations.append(
+            Expectation(self._graph, values, trial.feeds, self._step, trial.kind == "edges")
+        )
+        return self._expectations[-1]
+
+
+def _drawn(graph: ir.Graph, batch_size: int | None) -> list[Feeds]:
+    if not batch_size or rows.is_rowwise(graph):
+        return inputs.at_each_size(graph)
+    choices = (numbers | {ir.BATCH.text: batch_size} for numbers in sizing.to_check(graph))
+    return [inputs.drawn(graph, numbers=numbers) for numbers in choices]
+
+
+def _trials(graph: ir.Graph, usual: list[Feeds], known: Feeds | None) -> list[Trial]:
     found = [Trial(feeds) for feeds in (*usual, known) if feeds]
     few = {"most_rows": _COSTLY_ROWS} if is_costly(graph) else {}
     if edges := extremes.at_edges(graph, usual[0], **few):
@@ -99,24 +146,17 @@ def is_costly(graph: ir.Graph) -> bool:
     return terms > _COSTLY
 
 
-def _expectations(graph: ir.Graph, given: Sequence[Trial], step: evaluate.Step) -> list[Expectation]:
-    has_large_integers = any(trial.kind == "large integers" for trial in given)
-    values = [*(port.value for port in graph.all_outputs), *hidden_values(graph, has_large_integers)]
-    integers = [value for value in _integer_values(graph) if value in values] if has_large_integers else []
-    return [
-        Expectation(
-            graph, integers if x.kind == "large integers" else values, x.feeds, step, x.kind == "edges"
-        )
-        for x in given
-    ]
-
-
-def on_demand(graph: ir.Graph, given: Sequence[Trial]) -> Expected:
-    return cache(lambda: _expectations(graph, given, evaluate.run))
+def at_once(graph: ir.Graph, batch_size: int | None, known: Feeds | None) -> Expected:
+    forward = _Forward(graph, batch_size, known)
+    trials = forward.trials()
+    expectations = list(map(forward.answer, trials))
+    return Expected(lambda: trials, lambda: expectations[0], lambda: expectations)
 
 
 @contextmanager
-def in_background(original: ir.Graph, graph: ir.Graph, given: Sequence[Trial]) -> Iterator[Expected]:
+def in_background(
+    original: ir.Graph, graph: ir.Graph, batch_size: int | None, known: Feeds | None
+) -> Iterator[Expected]:
     """The writer and the forward share each weight of `original`, so it is read and decompressed once."""
     has_ended = threading.Event()
 
@@ -128,8 +168,12 @@ def in_background(original: ir.Graph, graph: ir.Graph, given: Sequence[Trial]) -
         return evaluate.run(node, arrays, numbers)
 
     weights = [x for node in original.nodes() if node.op.matrices() for x in ir.weights_of(node)]
+    forward = _Forward(graph, batch_size, known, step)
     with shared_by_two(list(dict.fromkeys(weights))), ThreadPoolExecutor(1) as thread:
         try:
-            yield thread.submit(_expectations, graph, given, step).result
+            trials = thread.submit(forward.trials)
+            first = thread.submit(lambda: forward.answer(trials.result()[0]))
+            every = thread.submit(lambda: [first.result(), *map(forward.answer, trials.result()[1:])])
+            yield Expected(trials.result, first.result, every.result)
         finally:
             has_ended.set()

@@ -22,14 +22,14 @@ _SMALL_INTEGERS = 256
 Statistics = dict[ir.Value, tuple[tensor.Array, tensor.Array]]
 
 
-def at_each_size(graph: ir.Graph, seed: int = 0, known: Feeds | None = None) -> list[Feeds]:
-    """Inputs at two values of each open size. The batch counts as one where rows affect each other."""
+def at_each_size(graph: ir.Graph, seed: int = 0) -> list[Feeds]:
+    """`drawn` at two values of each open size. The batch counts as one where rows affect each other."""
     choices = sizing.to_check(graph)
-    first = seeded(graph, seed, numbers=choices[0], known=known)
+    first = drawn(graph, seed, numbers=choices[0])
     is_batch_open = ir.BATCH.text in sizes.names(*(n for port in graph.inputs for n in port.value.shape))
     if len(choices) == 1 and (not is_batch_open or row_analysis.is_rowwise(graph)):
         return [first]
-    return [first, seeded(graph, seed + 1, numbers=choices[-1], most_rows=_USUAL_ROWS - 1, known=known)]
+    return [first, drawn(graph, seed + 1, numbers=choices[-1], most_rows=_USUAL_ROWS - 1)]
 
 
 def seeded(
@@ -40,10 +40,20 @@ def seeded(
     most_rows: int = _MOST_ROWS,
     known: Feeds | None = None,
 ) -> Feeds:
+    """`drawn` inputs that the graph has an answer for. `known` are the user's own, in case it has none."""
+    return domains.within(graph, drawn(graph, seed, multiple, numbers, most_rows), known)
+
+
+def drawn(
+    graph: ir.Graph,
+    seed: int = 0,
+    multiple: int = 1,
+    numbers: sizing.Numbers | None = None,
+    most_rows: int = _MOST_ROWS,
+) -> Feeds:
     """Inputs in a number of rows that suits the graph's size and is a multiple of `multiple`.
 
-    `numbers` are those of the other open sizes. One for the batch among them is taken as it is. `known`
-    are the user's own inputs, for a model that takes no invented ones.
+    `numbers` are those of the other open sizes. One for the batch among them is taken as it is.
     """
     nodes = graph.nodes()
     numbers = sizing.to_check(graph)[0] if numbers is None else numbers
@@ -60,7 +70,7 @@ def seeded(
     for port in graph.inputs:
         shape = [n if isinstance(n, int) else numbers.get(n.text, rows) for n in port.value.shape]
         feeds[port.name] = _draw(random, port, (steps, *shape), statistics, nodes, numbers)
-    return domains.within(graph, feeds, known)
+    return feeds
 
 
 def _suitable_rows(nodes: list[ir.Node], numbers: sizing.Numbers) -> int:

@@ -1,23 +1,58 @@
-"""Operators that onnx's evaluator gets wrong, or runs one number at a time in Python.
+"""Operators that onnx's evaluator gets wrong, runs one number at a time in Python, or runs in vast memory.
 
 They follow the ONNX specification and read only the node's own attributes, so they know nothing of the IR.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import op_conv
+
+_MOST_COLUMNS = 1 << 24
+
+
+class Conv(op_conv.Conv):
+    """The evaluator's own, on bands of a large image. It takes 30 bytes for each number in each window."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, weight: Any, bias: Any = None, **attributes: Any) -> Any:  # type: ignore[override]
+        run: Any = super()._run
+        taps = math.prod(weight.shape[2:])
+        if x.size * taps <= _MOST_COLUMNS:
+            return run(x, weight, bias, **attributes)
+        rank = x.ndim - 2
+        x = _padded(x, attributes["pads"] or [0] * 2 * rank, 0)
+        stride, gap = ((attributes[name] or [1])[0] for name in ("strides", "dilations"))
+        span = (weight.shape[2] - 1) * gap + 1
+        lines = max(_MOST_COLUMNS // (x[:, :, 0].size * taps), 1)
+        bands = (
+            x[:, :, top : top + (lines - 1) * stride + span]
+            for top in range(0, x.shape[2] - span + 1, lines * stride)
+        )
+        return (
+            np.concatenate([run(band, weight, bias, **attributes | {"pads": None})[0] for band in bands], 2),
+        )
+
+
+def _padded(x: Any, pads: Sequence[int], fill: float) -> Any:
+    pairs = zip(pads[: x.ndim - 2], pads[x.ndim - 2 :], strict=True)
+    return np.pad(x, [(0, 0), (0, 0), *pairs], constant_values=fill) if any(pads) else x
 
 
 class MaxPool(OpRun):
-    """The evaluator's own takes seconds for each image of a ResNet. The builder never lets it pad."""
+    """The evaluator's own takes seconds for each image of a ResNet."""
 
     op_domain = ""
 
     def _run(self, x: Any, **attributes: Any) -> Any:
-        if any(attributes["pads"]) or attributes["ceil_mode"]:
-            raise NotImplementedError("a MaxPool with padding of its own")
+        if attributes["ceil_mode"]:
+            raise NotImplementedError("a MaxPool that rounds its size up")
+        x = _padded(x, attributes["pads"], -np.inf)
         size, strides = attributes["kernel_shape"], attributes["strides"]
         dilations = attributes["dilations"] or [1] * len(size)
         spans = tuple((k - 1) * gap + 1 for k, gap in zip(size, dilations, strict=True))
@@ -102,4 +137,4 @@ class DequantizeLinear(OpRun):
         return ((x.astype(scale.dtype) - zero_point.reshape(shape)) * scale.reshape(shape),)
 
 
-KERNELS: list[type[OpRun]] = [MaxPool, ConvTranspose, GridSample, ScatterElements, DequantizeLinear]
+KERNELS: list[type[OpRun]] = [Conv, MaxPool, ConvTranspose, GridSample, ScatterElements, DequantizeLinear]

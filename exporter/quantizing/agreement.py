@@ -12,12 +12,11 @@ from msgspec import Struct
 from ..adapters import ir
 from ..adapters.ir import tensor
 from ..adapters.ir.passes import rows as row_analysis
-from ..builder.model import Built
 from ..checks import changes, engines, loss, running
 from ..checks.bounds import TOLERANCE
-from ..checks.check import blamed_on_us
 from ..checks.expecting import is_costly
 from ..checks.rollout import Feeds, rows_in
+from ..checks.runs import blamed_on_us
 
 
 class Agreement(Struct, frozen=True):
@@ -28,7 +27,9 @@ class Agreement(Struct, frozen=True):
     clear: tensor.Array
 
 
-def check(network: ir.Network, built: Built, path: Path, feeds: Feeds, batch_size: int | None) -> Agreement:
+def check(
+    network: ir.Network, outline: onnx.ModelProto, path: Path, feeds: Feeds, batch_size: int | None
+) -> Agreement:
     is_rowwise, names = row_analysis.is_rowwise(network), [port.name for port in network.outputs]
     few = {name: x[:, :1] for name, x in feeds.items()} if is_rowwise and is_costly(network) else feeds
     turn = batch_size if is_rowwise else None
@@ -37,7 +38,7 @@ def check(network: ir.Network, built: Built, path: Path, feeds: Feeds, batch_siz
     with blamed_on_us("onnxruntime"):
         plain = running.run(engines.runtime(path), network, names, feeds, turn)
     with blamed_on_us("onnx reference"):
-        literal = running.run(engines.reference(built.proto, path.parent), network, names, few, turn)
+        literal = running.run(engines.reference(outline, path.parent), network, names, few, turn)
     scale, clear = 1.0, np.ones(rows_in(network, feeds), bool)
     for name, other in literal.items():
         own = plain[name][:, : other.shape[1]] if is_rowwise else plain[name]

@@ -115,7 +115,7 @@ def hold_against(
 ) -> Finding:
     """Compare on the user's examples and on seeded inputs. The finding's trial is the first of those."""
     known = _first_rows(network, examples, _MOST_EXAMPLE_ROWS)
-    first, *others = inputs.at_each_size(network, seed=1, known=known)
+    first, *others = (domains.within(network, x, known) for x in inputs.at_each_size(network, seed=1))
     tried = [_trial(reference, network, known)] if known else []
     tried += [_trial_if_taken(reference, network, feeds) for feeds in (first, *others)]
     if not (trials := [trial for trial in tried if trial]):

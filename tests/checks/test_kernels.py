@@ -5,6 +5,7 @@ import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
+from exporter.checks import kernels
 from exporter.checks.kernels import KERNELS
 from tests.support import rows
 
@@ -13,6 +14,14 @@ PLACES = np.array([[0, -1], [2, 2]])
 STEPS = np.int8([[-128, 5, 127], [3, 0, -7]])
 CASES = [
     ("MaxPool", {"x": rows(2, 3, 7, 9)}, {**WINDOW, "pads": [0] * 4}),
+    ("MaxPool", {"x": rows(2, 3, 7, 9) - 5}, {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}),
+    (
+        "Conv",
+        {"x": rows(2, 4, 23, 9), "w": rows(6, 2, 3, 2), "b": rows(6)},
+        {**WINDOW, "pads": [2, 0, 1, 1], "group": 2},
+    ),
+    ("Conv", {"x": rows(1, 2, 300), "w": rows(3, 2, 4)}, {"strides": [3], "dilations": [2], "pads": [0, 5]}),
+    ("Conv", {"x": rows(1, 1, 9, 4, 4), "w": rows(2, 1, 3, 3, 3)}, {}),
     (
         "ConvTranspose",
         {"x": rows(2, 3, 4, 5), "w": rows(3, 2, 3, 2), "b": rows(2)},
@@ -36,7 +45,8 @@ CASES = [
 
 
 @pytest.mark.parametrize(("operator", "feeds", "settings"), CASES)
-def test_a_kernel_agrees_with_the_evaluators_own(operator, feeds, settings):
+def test_a_kernel_agrees_with_the_evaluators_own(operator, feeds, settings, monkeypatch):
+    monkeypatch.setattr(kernels, "_MOST_COLUMNS", 1000)  # so that these images are cut into bands
     graph = helper.make_graph(
         [helper.make_node(operator, list(feeds), ["y"], **settings)],
         "test",

@@ -11,7 +11,7 @@ import exporter
 from exporter import making
 from exporter.adapters.formats.containers.blob import Blob
 from exporter.adapters.ir import tensor
-from exporter.builder import model as builder
+from exporter.builder import writing
 from exporter.checks import engines, expecting
 from exporter.checks.sharing import shared_by_two
 
@@ -57,8 +57,8 @@ def test_the_evaluator_runs_one_row_and_onnxruntime_all(tmp_path, monkeypatch):
 
 
 def test_a_weight_that_is_written_wrongly_fails_the_check(tmp_path, monkeypatch):
-    bytes_of = builder._bytes_of
-    monkeypatch.setattr(builder, "_bytes_of", lambda initializer: np.roll(bytes_of(initializer), 4))
+    bytes_of = writing._bytes_of
+    monkeypatch.setattr(writing, "_bytes_of", lambda initializer: np.roll(bytes_of(initializer), 4).data)
     with pytest.raises(exporter.CheckError, match="differs from the checkpoint's network"):
         exporter.export(save(tmp_path), tmp_path / "m.onnx", external_data=True)
 

@@ -9,7 +9,7 @@ import onnx
 from exporter.adapters import ir
 from exporter.adapters.ir import evaluate, ops, sizes
 from exporter.adapters.ir.passes.lowering import lower
-from exporter.builder import model as builder
+from exporter.builder import model as builder, writing
 from exporter.checks import engines
 
 TIME, HEIGHT, WIDTH = map(sizes.named, ("time", "height", "width"))
@@ -27,12 +27,12 @@ def graph_of(inputs, *outputs):
 
 
 def built(graph, opset=17, batch_size=None, **settings):
-    """The model, and its bytes."""
     made = builder.build(lower(graph), opset, "fp32", batch_size, {}, **settings)
     with tempfile.TemporaryDirectory() as folder:
-        builder.write(made, Path(folder) / "model.onnx", False, lambda text: None)
-    onnx.checker.check_model(made.proto, full_check=True)
-    return made.proto
+        writing.write(made, Path(folder) / "model.onnx", False, lambda text: None)
+        proto = onnx.load(Path(folder) / "model.onnx")
+    onnx.checker.check_model(proto, full_check=True)
+    return proto
 
 
 def operators(graph, **settings):

@@ -32,7 +32,7 @@ from exporter.__main__ import run
 run()
 """
 STAGES = [
-    ("exporter.builder.model:_bytes_of", 2),
+    ("exporter.builder.writing:_bytes_of", 2),
     ("exporter.making:check", 1),
     ("os:fsync", 2),
     *(("os:replace", nth) for nth in (1, 2, 3)),

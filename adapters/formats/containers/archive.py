@@ -3,12 +3,14 @@
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from ... import limits
 from ...errors import RefusedError
 from ...files import folders, is_safe_name
+from ...ir.tensor import Array
 from .blob import Blob
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -85,6 +87,20 @@ class Archive:
 
     def member(self, name: str) -> Blob:
         """A member's bytes, checked against its CRC."""
+        blob = self._unchecked(name)
+        parts = (blob.part(start, min(_CHUNK, blob.size - start)) for start in range(0, blob.size, _CHUNK))
+        self._check(name, (part.read() for part in parts))
+        return blob
+
+    def array(self, name: str, start: int, size: int) -> Array:
+        """Some of a member's bytes. If that is all of them, the one read also serves its CRC."""
+        if size != self.size(name):
+            return self.member(name).part(start, size).array()
+        whole = self._unchecked(name).part(start, size).array()
+        self._check(name, [whole.data])
+        return whole
+
+    def _unchecked(self, name: str) -> Blob:
         member = self._members[name]
         label = f"{name} in {self.name}"
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -96,22 +112,25 @@ class Archive:
         )
         if member.compress_type == zipfile.ZIP_DEFLATED:
             blob = Blob.of(label, zlib.decompressobj(-15).decompress(blob.read(), member.file_size + 1))
-        if magic != b"PK\3\4" or blob.size != member.file_size or not self._crc_holds(member, blob):
-            raise RefusedError(
-                f"{label} is corrupt: it does not match its checksum. Copy or download it again."
-            )
+        if magic != b"PK\3\4" or blob.size != member.file_size:
+            raise self._corrupt(name)
         return replace(blob, name=label)
 
-    def _crc_holds(self, member: zipfile.ZipInfo, blob: Blob) -> bool:
+    def _check(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
         # torch can be told not to compute CRCs, and then writes zeros.
-        if member.CRC == 0 or member.filename in self._verified:
-            return True
+        if self._members[name].CRC == 0 or name in self._verified:
+            return
         crc = 0
-        for start in range(0, blob.size, _CHUNK):
-            crc = zlib.crc32(blob.part(start, min(_CHUNK, blob.size - start)).read(), crc)
-        if crc == member.CRC:
-            self._verified.add(member.filename)
-        return crc == member.CRC
+        for part in parts:
+            crc = zlib.crc32(part, crc)
+        if crc != self._members[name].CRC:
+            raise self._corrupt(name)
+        self._verified.add(name)
+
+    def _corrupt(self, name: str) -> RefusedError:
+        return RefusedError(
+            f"{name} in {self.name} is corrupt: it does not match its checksum. Copy or download it again."
+        )
 
 
 def _ascii_part(name: bytes) -> bytes:

@@ -10,16 +10,15 @@ from msgspec import Struct
 
 from ... import limits
 from ...ir.tensor import Array, Tensor, numpy_dtype
-from .blob import Blob
 from .checkpoint import Data, Global, Instance, Table, class_name
 
 
 class Storage(Struct, frozen=True):
-    """The flat bytes behind torch tensors."""
+    """The flat bytes behind torch tensors. `read` gives so many of them from a start."""
 
     dtype: str
     size: int
-    open: Callable[[], Blob]
+    read: Callable[[int, int], Array]
     big_endian: bool = False
 
 
@@ -93,7 +92,7 @@ def torch_tensor(storage: Data, offset: Data, size: Data, stride: Data, dtype: s
 
     def load() -> Array:
         limits.check_expansion(tensor.size * element.itemsize, storage.size, f"a tensor of {list(shape)}")
-        flat = storage.open().part(start * element.itemsize, span * element.itemsize).array().view(element)
+        flat = storage.read(start * element.itemsize, span * element.itemsize).view(element)
         flat = flat.byteswap() if storage.big_endian else flat
         return np.ndarray(
             shape, element, flat.view(np.uint8), strides=[n * element.itemsize for n in strides]

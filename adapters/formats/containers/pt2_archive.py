@@ -1,5 +1,7 @@
 """What `torch.export.save` writes: a graph as JSON, and the bytes of each tensor in a file of their own."""
 
+from functools import partial
+
 import msgspec
 
 from ... import limits
@@ -73,7 +75,7 @@ def _tensor(archive: Archive, folder: str, name: str, record: Data, is_big_endia
         )
     member = folder + record["path_name"]
     storage = Storage(
-        DTYPES[meta["dtype"]], archive.size(member), lambda: archive.member(member), is_big_endian
+        DTYPES[meta["dtype"]], archive.size(member), partial(archive.array, member), is_big_endian
     )
     sizes, strides = ([each["as_int"] for each in meta[key]] for key in ("sizes", "strides"))
     return torch_tensor(storage, meta["storage_offset"]["as_int"], sizes, strides)

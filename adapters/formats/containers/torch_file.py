@@ -1,5 +1,7 @@
 """What `torch.save` and `torch.jit.save` write, and plain pickles, which the legacy format begins as."""
 
+from functools import partial
+
 from ...errors import RefusedError
 from ...ir.tensor import numpy_dtype
 from .archive import Archive
@@ -46,7 +48,7 @@ def read_zip(archive: Archive) -> Checkpoint:
             dtype = _dtype(identifier[1], archive.name)
             # Of the inputs that a module was traced with, only the shapes are wanted.
             size = 1 << 62 if record == "traced_inputs" else archive.size(member)
-            return Storage(dtype, size, lambda: archive.member(member), big_endian)
+            return Storage(dtype, size, partial(archive.array, member), big_endian)
 
         return unpickle(archive.member(f"{top}{record}.pkl"), storage)
 
@@ -76,7 +78,8 @@ def read_pickle(blob: Blob) -> Checkpoint:
         if view is not None or not isinstance(key, str) or not isinstance(count, int):
             raise ValueError("a storage is a view, which only torch 0.3 and older wrote")
         dtypes[key] = _dtype(kind, blob.name)
-        return Storage(dtypes[key], count * numpy_dtype(dtypes[key]).itemsize, lambda: places[key])
+        size = count * numpy_dtype(dtypes[key]).itemsize
+        return Storage(dtypes[key], size, lambda start, length: places[key].part(start, length).array())
 
     pickles = Unpickler(blob, storage)
     first = pickles.load()

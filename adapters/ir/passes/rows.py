@@ -22,8 +22,11 @@ class Place(NamedTuple):
 
 def is_rowwise(graph: Graph) -> bool:
     """Whether every port has the batch first, and no row depends on another or on their number."""
-    ports = [port.value for port in (*graph.all_inputs, *graph.all_outputs) if not graph.is_idle(port)]
-    return all(map(is_batch_first, ports)) and places_in(ports) is not None
+    known: dict[str, bool] = vars(graph)  # a graph never changes, and the checks ask this often
+    if "is_rowwise" not in known:
+        ports = [port.value for port in (*graph.all_inputs, *graph.all_outputs) if not graph.is_idle(port)]
+        known["is_rowwise"] = all(map(is_batch_first, ports)) and places_in(ports) is not None
+    return known["is_rowwise"]
 
 
 def is_batch_first(x: Value) -> bool:
