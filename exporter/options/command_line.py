@@ -9,7 +9,7 @@ from itertools import pairwise
 from ..adapters import errors
 from ..adapters.ir import activations, ops
 from ..system import urls
-from . import DECLARED, Options, PathLike, flag
+from .declarations import DECLARED, Options, PathLike, flag
 
 # What a new flag takes the place of, besides an earlier one of its own name.
 _REPLACES = {

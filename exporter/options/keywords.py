@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypedDict
 
-from . import PathLike
+from .declarations import PathLike
 
 Names: TypeAlias = str | Iterable[str]
 Pairs: TypeAlias = Mapping[str, str] | Names

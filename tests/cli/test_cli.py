@@ -6,6 +6,7 @@ import pytest
 
 import exporter
 from exporter.cli.main import main
+from exporter.options import DECLARED, flag
 from tests.support import Model, case, command, rows
 from tests.torch_models import mlp, saved
 
@@ -107,7 +108,16 @@ def test_an_unknown_command_is_named_as_one(cli):
 
 def test_help_and_version():
     assert command("--version").stdout == f"ckpt2onnx {exporter.__version__}\n"
-    assert "examples:" in command("--help").stdout
+    assert "--model model.py" in command("--help").stdout.partition("examples:")[2]
+
+
+@pytest.mark.parametrize("name", ["export", "batch"])
+def test_help_lists_every_flag_with_the_main_ones_first(name, cli):
+    status, out, _ = cli(f"{name} --help")
+    listed = re.findall(r"^  (--[\w-]+)", out, re.MULTILINE)
+    assert status == 0
+    assert set(listed) >= {flag(key) for key, option in DECLARED.items() if option.group != "python"}
+    assert "--model" in listed[:3]
 
 
 def test_inspect_shows_layers_decisions_and_what_is_left_out(cli):
