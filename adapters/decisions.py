@@ -13,7 +13,7 @@ from .ir import Stage
 T = TypeVar("T", bound=Hashable)
 T_co = TypeVar("T_co", bound=Hashable, covariant=True)
 
-CONFIRM_OR_SPEC = "Confirm with --model or --expect, or write the wiring out with --spec."
+CONFIRM_OR_SPEC = "Confirm with --model or --expect, or describe the layers with --spec."
 # The code of the decision that marks a forward pass as inferred from names and shapes.
 FORWARD = "forward"
 

@@ -51,7 +51,7 @@ class OpenSizeError(UnsupportedError):
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self.names = tuple(names)
-        super().__init__(f"the open size {listing(self.names)} where a fixed number is needed")
+        super().__init__(f"the dynamic size {listing(self.names)} where a fixed number is needed")
 
 
 class EndlessError(RefusedError):
@@ -102,7 +102,7 @@ class ExportWarning(UserWarning):
 COPY_AGAIN = "Copy or save it again."
 REAL_WEIGHTS = "ONNX runtimes compute with real numbers: rewrite the model on real and imaginary parts."
 WRITE_A_SPEC = (
-    "Give the model's code with --model FILE.py:EXPRESSION, or describe the wiring with --spec; "
+    "Give the model's code with --model FILE.py:EXPRESSION, or describe the layers with --spec; "
     "`inspect --write-spec FILE` drafts one."
 )
 
@@ -140,7 +140,7 @@ def interpreting(what: str) -> Iterator[None]:
     except Exception as error:
         _raise_if_not_the_content(what, error)
         raise RefusedError(
-            f"ckpt2onnx opened {what}, but could not follow what it holds ({_cause(error)}). That is a "
+            f"ckpt2onnx opened {what}, but could not interpret its content ({_cause(error)}). That is a "
             "layout which this release does not know, or a fault in it. Please report it, with the output "
             "of `ckpt2onnx inspect`."
         ) from error

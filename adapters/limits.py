@@ -38,7 +38,7 @@ PICKLE_STEPS = Limit("pickle instructions", 5_000_000, _WEIGHTS_ALONE)
 SCRIPT_STEPS = Limit("steps of a recorded program", 500_000, _FEWER_STEPS)
 OPERATIONS = Limit("layers", 50_000, _FEWER_STEPS)
 VALUE_SIZE = Limit("numbers in one row of an input or a layer", 1 << 28, _SMALLER)
-HELD = Limit("numbers held at once", 1 << 30, _SMALLER)
+HELD = Limit("numbers in memory at once", 1 << 30, _SMALLER)
 SIZE_FORMULA = Limit("characters", 4096, "Give --input numbers in the place of its names.")
 
 

@@ -164,7 +164,7 @@ def _departure(steps: Sequence[Step], wanted: Sequence[Step], is_stated: bool) -
             case ops.Activation():
                 return index, f"calls {activations.show(step)}"
         if isinstance(expected, ops.Activation):
-            return index, f"has no {activations.show(expected)} where the reading has one"
+            return index, f"has no {activations.show(expected)} where the guess has one"
         return index, "calls its layers in another order"
     return len(done) + 1, ""
 

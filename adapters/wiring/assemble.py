@@ -48,7 +48,7 @@ class NetworkAsRead(Struct, frozen=True):
 
         if self.consulted:
             raise RefusedError(
-                f"the wiring of {self.leaves.weights.name} depends on the numbers in "
+                f"the graph of {self.leaves.weights.name} depends on the numbers in "
                 f"{listing(sorted(self.consulted))}, so a spec of it could be wrong for another checkpoint. "
                 "Export each checkpoint without a spec."
             )

@@ -19,7 +19,7 @@ from .domains import overflows
 from .expecting import Expected, Trial, hidden_values, is_costly
 from .rollout import Feeds, rows_in
 
-_RECHECK = "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
+_RECHECK = "Check --activation and the layers with `inspect`, or export an earlier checkpoint."
 _REPORT = "Nothing was written. Please report this, with the output of `inspect`."
 
 

@@ -106,7 +106,7 @@ def compare(
 
 
 def render(found: Comparison) -> str:
-    lines = [*(found["port_changes"] or ["the ports are the same"]), *found["metadata_changes"]]
+    lines = [*(found["port_changes"] or ["the inputs and outputs are the same"]), *found["metadata_changes"]]
     if found["metadata_changes"]:
         lines.append("if a key is meant to change, name it in --ignore-metadata")
     for name, output in found["outputs"].items():

@@ -211,7 +211,9 @@ def render(found: Inspection) -> str:
     if found["evidence"]:
         lines.append(report.evidence_line(found["evidence"]))
     if found["needs_guess"]:
-        lines.append("an export is refused until the warnings below are settled, or --guess accepts them")
+        lines.append(
+            "an export is refused until the assumptions below are confirmed, or --guess accepts them"
+        )
     layers = [
         (
             str(x["id"]),

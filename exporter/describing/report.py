@@ -15,7 +15,7 @@ _AGAINST = {
 _EVIDENCE = {
     "guessed": "the forward pass is not proved",
     "recorded": "the forward pass comes from a graph, a library or a spec, and nothing is assumed",
-    "samples": "the forward pass reproduces samples that tell the readings apart",
+    "samples": "the forward pass reproduces samples that a wrong guess would miss",
     "model": "the forward pass reproduces your own",
 }
 # A layer is left out whole if this tensor of it is.

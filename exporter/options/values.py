@@ -189,7 +189,7 @@ def input_rows(value: object, flag: str) -> tuple[Stated, ...]:
         if match is None or (shape := _shape(match[2])) is None:
             raise errors.RefusedError(
                 f"{flag} takes NAME=SHAPE[:DTYPE] with sizes of at least 1, not {item!r:.60}. "
-                f"Give one row without the batch, and a word for a size that stays open, as in "
+                f"Leave the batch axis out, and give a word for a dynamic size, as in "
                 f"`{flag} obs=3,84,84` or `{flag} obs=3,height,width`."
             )
         name, _, dtype = match.groups()

@@ -71,7 +71,7 @@ def refusal(
     if found.signs:
         cause = f"{name} holds weights only. They may be a plain chain of layers, but {found.signs[0]}."
     else:
-        cause = f"the export of {name} would rest on what its files do not say."
+        cause = f"the export of {name} would have to assume what its files do not record."
     # The model's code settles its layers, and not what is done to its input.
     is_of_the_input = "--model" in found.remedy.flags and any(
         x.decision.code == "normalizer" for x in verdict.doubted
@@ -80,9 +80,9 @@ def refusal(
         (*found.remedy.flags, *(("--normalizer", "none") if is_of_the_input else ())),
         cause,
         *(f"Also, {sign}." for sign in found.signs[1:]),
-        f"reading: {outline.outline(network)}",
+        f"assumed network: {outline.outline(network)}",
         *verdict.reasons,
-        f"--guess accepts that reading. Or {found.remedy.advice}",
+        f"--guess accepts that network. Or {found.remedy.advice}",
     )
 
 

@@ -226,7 +226,7 @@ def _compare(
                 reference, trial.network, {key: x[:, picked] for key, x in trial.inputs.items()}
             )
             raise errors.CheckError(
-                f"{name} gives {worst.got:.7g} for {port.name}{list(worst.place[1:])}, where its reading "
+                f"{name} gives {worst.got:.7g} for {port.name}{list(worst.place[1:])}, where the export "
                 f"gives {worst.wanted:.7g}, on inputs of up to {largest:.3g} in {given}. {layer}{remedy}"
             )
     return max(worst.error for worst in differences.values()), expectation.scale

@@ -25,7 +25,7 @@ def by_flags(doubted: Sequence[Answer]) -> Remedy:
     """A config settles a trainer's activation too. Samples settle whatever has no flag of its own."""
     each = dict.fromkeys(answer.decision.flags or _ANY_SAMPLES for answer in doubted)
     if _ANY_SAMPLES in each or not each:
-        return Remedy("settle it with recorded inputs and outputs:", _ANY_SAMPLES)
+        return Remedy("check it against recorded inputs and outputs:", _ANY_SAMPLES)
     has_config = any("--config" in flags for flags in each)
     needed = [flags for flags in each if not (has_config and "--activation" in flags)]
     return Remedy("say what is missing:", tuple(word for flags in needed for word in flags))

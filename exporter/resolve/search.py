@@ -198,7 +198,7 @@ def _nothing_fits(
         )
     else:
         advice += " If so, look for a step round the network, such as scaling of its input or its output."
-    return f"no reading of the checkpoint reproduces {origin}{partial}. {closest} {miss}. {advice}"
+    return f"no network tried with these weights reproduces {origin}{partial}. {closest} {miss}. {advice}"
 
 
 def _doubted(
@@ -219,7 +219,7 @@ def _doubted(
         answer = likely.answers.get(key)
         if answer is None or answer.claim.problem or answer.claim.value != values[key]:
             raise errors.RefusedError(
-                f"{origin} fits several readings that are different functions: the {key.replace('_', ' ')} "
+                f"{origin} fits several networks that compute different things: the {key.replace('_', ' ')} "
                 f"could be {show(values[key])} or {show(rival_value)}. "
                 "Record more varied samples, of raw outputs, or set --activation, --model or --spec."
             )

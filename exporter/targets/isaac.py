@@ -45,7 +45,9 @@ def _stacked_state(network: ir.Network) -> ir.Network:
     kinds = [state.kind for state in network.states]
     remedy = "Export it with --batch-size 1 and no --target, and feed each state output back, from zeros."
     if any(map(_marks_the_start, network.states)):
-        cause = "its state does not start at zeros, and Isaac Lab has no port to mark an episode's first step"
+        cause = (
+            "its state does not start at zeros, and Isaac Lab has no input to mark an episode's first step"
+        )
         raise fitting.misfit("isaac", cause, remedy)
     if "buffer" in kinds:
         raise fitting.misfit("isaac", "it keeps state other than the h and c of recurrent layers", remedy)

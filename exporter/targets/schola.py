@@ -47,7 +47,7 @@ def with_actuators(network: ir.Network, target: str) -> ir.Network:
     sensors, actuators = [port.name for port in network.inputs], [head.name for head in heads]
     for name in sensors + actuators:
         if name in sensors and name in actuators:
-            reason = f"a sensor and an actuator are both called '{name}', and an ONNX name stands for one"
+            reason = f"a sensor and an actuator are both called '{name}', and ONNX names must be unique"
             raise fitting.misfit(target, reason, "Rename the actuator in Unreal and in the action space.")
         if name.startswith(("state_in", "state_out")):
             text = f"Schola takes '{name}' for recurrent state, so rename it in Unreal and with --rename"

@@ -149,12 +149,12 @@ def _renamed(network: ir.Network, names: Mapping[str, str]) -> ir.Network:
     for name in names:
         if name not in old:
             advice = errors.suggestion(name, old)
-            raise errors.RefusedError(f"--rename: the graph has no port '{name}'. {advice}")
+            raise errors.RefusedError(f"--rename: the graph has no input or output '{name}'. {advice}")
     new = [names.get(name, name) for name in old]
     if len(set(new)) < len(new):
         twice = next(name for name in new if new.count(name) > 1)
         raise errors.RefusedError(
-            f"two ports would both be named '{twice}'. Give each its own name with --rename."
+            f"two inputs or outputs would both be named '{twice}'. Give each its own name with --rename."
         )
 
     def renamed(port: ir.Port) -> ir.Port:

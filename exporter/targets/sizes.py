@@ -116,9 +116,7 @@ def _open_sizes(port: ir.Port, stated: Stated, source: str) -> Iterator[tuple[ir
     pairs = list(zip(row, stated.shape, strict=False))
     numbers = [(own, given) for own, given in pairs if isinstance(own, int) and own != given]
     if len(row) != len(stated.shape) or any(isinstance(given, int) for _, given in numbers):
-        raise errors.ShapeError(
-            f"{contradiction} {shapes.show(row)}. Give the shape of one row, without the batch."
-        )
+        raise errors.ShapeError(f"{contradiction} {shapes.show(row)}. Give the shape without the batch axis.")
     if stated.dtype not in (value.dtype, None):
         raise errors.RefusedError(f"{contradiction} {value.dtype}. Leave the dtype out.")
     for own, given in pairs:

@@ -67,7 +67,7 @@ def _split(network: ir.Network, actions: spaces.Spaces) -> ir.Network:
     others = [port for port in network.outputs if port.name != merged.name]
     if taken := actions.keys() & {port.name for port in (*network.inputs, *others)}:
         raise errors.RefusedError(
-            f"--actions: the graph already has a port called {errors.listing(sorted(taken))}. "
+            f"--actions: the graph already has an input or output called {errors.listing(sorted(taken))}. "
             "Give the action another name."
         )
     ports = [ir.Port(x.name, x.action, f"the deterministic action, {x.space}", "action") for x in heads]

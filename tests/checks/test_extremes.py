@@ -56,7 +56,7 @@ def test_a_reading_that_is_wrong_only_at_an_edge_fails_its_proof(
     options = {"input": ["x=6", "mask=6:bool"]}
     assert export(module_of(forward), **options).manifest["evidence"] == "model"
     monkeypatch.setitem(TABLE, name, naive)
-    refused(module_of(forward), "where its reading gives", error=exporter.CheckError, **options)
+    refused(module_of(forward), "where the export gives", error=exporter.CheckError, **options)
 
 
 def test_a_graph_that_is_wrong_only_at_round_numbers_fails_its_check(home, refused, monkeypatch):

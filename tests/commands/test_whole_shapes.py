@@ -150,7 +150,7 @@ def test_right_samples_pass_and_wrong_ones_fail(graph, home, export, refused):
     np.savez(home / "wrong.npz", **graph.feeds, logits=answer(graph) + 1)
     model = export(checkpoint, expect=home / "right.npz", **options)
     assert model.manifest["evidence"] == ("recorded" if graph is GRAPHS["one number"] else "samples")
-    refused(checkpoint, "no reading", error=exporter.CheckError, expect=home / "wrong.npz", **options)
+    refused(checkpoint, "no network", error=exporter.CheckError, expect=home / "wrong.npz", **options)
 
 
 def test_inspect_lists_and_draws_it(graph, home, capsys):
@@ -226,7 +226,7 @@ def test_large_integers_that_differ_by_one_are_told_apart(home, export):
 def test_a_target_refuses_rows_that_affect_each_other(target, home, refused):
     layers = [*CHAIN, "{name: m, op: mean, axes: [0], keep: true}", "{op: subtract, from: [y, m]}"]
     checkpoint, options = written(GRAPHS["mixed rows"]._replace(layers=layers), home)
-    refused(checkpoint, "each row by itself", target=target, actions="continuous", **options)
+    refused(checkpoint, "rows affect each other", target=target, actions="continuous", **options)
 
 
 @pytest.mark.parametrize("target", ["unity", "godot", "schola", "schola-2.1"])

@@ -128,7 +128,7 @@ def test_a_class_that_does_more_stops_it_and_the_command_works(
 ):
     net, path = trained(home, code(constructor, forward))
     monkeypatch.chdir(home)
-    command = last_line(refused(path, "the class Net in model.py", words, "reading: obs[4]", "--guess"))
+    command = last_line(refused(path, "the class Net in model.py", words, "network: obs[4]", "--guess"))
     assert command[:5] == ["ckpt2onnx", "--checkpoint", str(path), "--model", "model.py:Net"]
     if "calls" in words:
         assert main(command[1:]) == 0

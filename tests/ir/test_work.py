@@ -54,7 +54,7 @@ def test_many_large_outputs(home, refused):
     names = [f"o{n}" for n in range(20)]
     layers = "".join(f"  - {{op: sin, name: {name}}}\n" for name in names)
     given = spec(home, WIDE % (2000, 2000) + layers + f"outputs: [{', '.join(names)}]\n")
-    refused(given["source"], "held at once", spec=given["spec"])
+    refused(given["source"], "in memory at once", spec=given["spec"])
 
 
 def test_a_loop_without_end_over_large_values_is_stopped_early():
@@ -85,7 +85,7 @@ class Whole(torch.nn.Module):
     [
         (Sorting(), (1, 4), "`top_k`"),
         (Whole(), (1, 4), "`matmul`"),
-        (torch.nn.Conv3d(1, 1, 1, stride=4000, padding=2000), (1, 1, 1, 1, 1), "held at once"),
+        (torch.nn.Conv3d(1, 1, 1, stride=4000, padding=2000), (1, 1, 1, 1, 1), "in memory at once"),
     ],
 )
 def test_work_that_the_results_do_not_show(home, refused, module, shape, words):
@@ -130,7 +130,7 @@ def test_too_much_at_once(home, refused):
     program = torch.export.export(Held(), (example,))
     program.example_inputs = None
     torch.export.save(program, home / "m.pt2")
-    refused(home / "m.pt2", "held at once")
+    refused(home / "m.pt2", "in memory at once")
 
 
 class Counting(torch.nn.Module):

@@ -115,7 +115,7 @@ def test_several_fits_without_the_likely_one_are_refused(home, refused):
     module = mlp(5, 8, 3, activation=nn.Tanh)
     module[0].bias.data.fill_(30)  # tanh and sigmoid both give 1
     module[0].weight.data *= 20
-    refused(saved(module, home), "several readings", expect=recorded(module, home, X / 100))
+    refused(saved(module, home), "several networks", expect=recorded(module, home, X / 100))
 
 
 def test_readings_of_one_function_count_once(home, export):

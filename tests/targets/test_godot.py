@@ -99,7 +99,7 @@ def test_two_way_choices_that_were_trained_in_a_box(kind, home, export):
         ("move=continuous:2,gear=discrete:3", "gear (Discrete(3))"),
         ("move=continuous:2,move=discrete:2", "each name once"),
         ("move=2,jump=discrete:2", "continuous:N"),
-        ("obs=continuous:3", "already has a port called 'obs'"),
+        ("obs=continuous:3", "already has an input or output called 'obs'"),
     ],
 )
 def test_named_actions_that_do_not_fit_are_refused(stated, cause, home, refused):

@@ -14,7 +14,7 @@ def read_arrays(path: Path, files: Files, role: Role = "samples") -> dict[str, A
     from .npz import read_npz
 
     files.add(path, role)
-    remedy = "Write it with numpy.savez, one array for each port."
+    remedy = "Write it with numpy.savez, one array for each input and output."
     with parsing(path.name, remedy):
         blob = Blob.of(path.name, path)
         if blob.head(2) != b"PK":

@@ -30,7 +30,7 @@ Function: TypeAlias = Callable[..., Data]
 Table: TypeAlias = dict[str, Function]
 
 KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
-GIVE_THE_CODE = "Give the model's code with --model, or describe its wiring with --spec."
+GIVE_THE_CODE = "Give the model's code with --model, or describe its layers with --spec."
 _USE_KERAS = "Keras's own `model.export(path, format='onnx')` may be able to export it."
 
 _FOR_TRAINING = re.compile(

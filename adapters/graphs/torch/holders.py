@@ -20,7 +20,7 @@ from .parts import Parts
 
 _WRAPPERS = ("AveragedModel", "DataParallel", "DistributedDataParallel", "OptimizedModule", "Sequential")
 _GIVE_THE_CODE = "Give its code with --model, or confirm with --expect."
-_GIVE_THE_ROW = "Give the shape of one input row with --input."
+_GIVE_THE_ROW = "Give the input's shape, without the batch axis, with --input."
 
 
 def build(

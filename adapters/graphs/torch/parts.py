@@ -113,7 +113,7 @@ class Parts(Struct):
         if len(kinds) > 1:
             problem = (
                 f"{self.weights.name} holds the activations {listing(kinds)}, and only its forward says "
-                "which goes where. Give --activation one name a layer, or settle it with --expect."
+                "which goes where. Give --activation a name for each layer, or samples with --expect."
             )
             return replace(evidence, fallback=replace(evidence.fallback, problem=problem))
         return evidence

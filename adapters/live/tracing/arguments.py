@@ -135,8 +135,8 @@ def bind(who: str, taken: Sequence[_Parameter], given: Given, first_row: ir.Row 
     else:
         flags = " ".join(f"--input {name}=SHAPE" for name in (needed if len(needed) > 1 else ["obs"]))
         raise UnknownInputsError(
-            f"the weights of {who} do not settle what it takes. Give one row of each input, without the "
-            f"batch, as in `{flags}` with a SHAPE such as 4,84,84, or seq:int64 for tokens. In Python, "
+            f"the weights of {who} do not show its inputs. Give the shape of each, without the "
+            f"batch axis, as in `{flags}` with a SHAPE such as 4,84,84, or seq:int64 for tokens. In Python, "
             f"example_inputs= does it too."
         )
     return laid_out(who, taken, values)
@@ -164,7 +164,7 @@ def laid_out(who: str, taken: Sequence[_Parameter], values: Sequence[Live] | dic
         binding, labelled = Binding(tuple(values.values()), {}), values
     if lacking := [name for name in needed[len(binding.positional) :] if name not in binding.keywords]:
         raise UnknownInputsError(
-            f"{who} takes {listing(needed)}, and nothing gives {listing(lacking)}. Add one row of each with "
+            f"{who} takes {listing(needed)}, and nothing gives {listing(lacking)}. Add each shape with "
             f"--input, as in `--input {lacking[0]}=4`, or in Python give them all in example_inputs=."
         )
     return replace(binding, slots=_named(who, labelled))

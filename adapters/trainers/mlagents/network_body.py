@@ -46,7 +46,7 @@ def goals(net: PolicyBuilder, sensors: Sequence[Sensor]) -> list[Sensor]:
             "to that. Give each sensor's width with --input."
         )
     claims = (Claim(next(iter(fitting)), Basis.CHECKPOINT),) if len(fitting) == 1 else ()
-    remedy = "Settle which feeds the hypernetwork with --expect, or write the wiring out with --spec."
+    remedy = "Show which feeds the hypernetwork with --expect, or describe the layers with --spec."
     decision = Decision("goal_sensor", "", claims, remedy, fitting.keys, flags=parts.EXPECT)
     return list(fitting[net.choose(decision)])
 

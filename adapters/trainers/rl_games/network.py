@@ -197,7 +197,7 @@ class ActorCritic:
                 "Give the config of this run with --config, or describe the network with --spec."
             )
         claims = (Claim(fitting[0], Basis.CHECKPOINT),) if len(fitting) == 1 else ()
-        remedy = "Give the run's config with --config, or settle it with --expect."
+        remedy = "Give the run's config with --config, or recorded samples with --expect."
         return net.choose(Decision("rnn_placement", "", claims, remedy, lambda: fitting, flags=parts.CONFIG))
 
     def _features(self, placement: _Placement) -> int:

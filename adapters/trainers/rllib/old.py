@@ -153,7 +153,7 @@ def _in_joined_order(net: PolicyBuilder, spaces: Spaces, declared: Spaces, is_li
             "checkpoint, and export that with --expect."
         )
     claims = (Claim(by_sorting if may_sort else as_declared, Basis.GUESS, why),)
-    remedy = "Settle it with --expect."
+    remedy = "Give recorded samples with --expect."
     return options[net.choose(Decision("key_order", "", claims, remedy, options.keys, flags=parts.EXPECT))]
 
 

@@ -59,7 +59,7 @@ def _kind(net: PolicyBuilder, tower: Tower, width: int) -> str:
     if not named and settings.flag("state_dependent_std") and settings.flag("stochastic", default=True):
         kind = "HeteroscedasticGaussian"  # release 4 has switches in place of distribution_cfg
     claims = (Claim(kind, settings.basis),) if settings.exists else ()
-    remedy = "Give the run's params/agent.yaml with --config, or settle it with --expect."
+    remedy = "Give the run's params/agent.yaml with --config, or recorded samples with --expect."
     options = ("HeteroscedasticGaussian", "Beta", "Gaussian")
     return net.choose(
         Decision("distribution", "", claims, remedy, lambda: options, "action", flags=parts.CONFIG)

@@ -21,7 +21,7 @@ _HEAD = "action_parameterization/distribution_linear"
 _DEVIATION = "action_parameterization/learned_stddev"
 _BOX = "Box"
 _DISCRETE = "Discrete"
-_SPACE_REMEDY = "Settle it with --actions or --expect, or export --outputs logits and act on those."
+_SPACE_REMEDY = "Give --actions or --expect, or export --outputs logits and act on those."
 
 
 def matches(checkpoint: Checkpoint) -> bool:

@@ -171,7 +171,7 @@ def _space(net: PolicyBuilder, actor: Model) -> str:
         claims = [Claim("Box", Basis.CHECKPOINT)]
     elif not claims and (stated := net.request.actions):
         claims = [Claim(_STATED_SPACES.get(stated, "MultiDiscrete"), Basis.CONFIG)]
-    remedy = "Give the run's params/agent.yaml with --config, or settle it with --actions or --expect."
+    remedy = "Give the run's params/agent.yaml with --config, or else --actions or --expect."
     options = ("Box", "Discrete")
     return net.choose(
         Decision("action_space", "", tuple(claims), remedy, lambda: options, "action", flags=parts.ACTIONS)

@@ -26,7 +26,7 @@ def test_a_row_without_time_is_one_step(given, batch_first, home, export):
 
 def test_a_model_that_looks_ahead_is_not_one_step(refused):
     module = Custom(lambda m, x: m.rnn(x.flip(-2))[0], rnn=nn.GRU(4, 6, batch_first=True))
-    refused(module, "the steps of a sequence", "--input obs=seq,4", input="obs=4")
+    refused(module, "the batch axis as the time axis", "--input obs=seq,4", input="obs=4")
 
 
 @pytest.mark.parametrize("given", [{}, {"input": "obs=:int64"}])

@@ -226,7 +226,7 @@ def unseen(is_other):
 )
 def test_the_proof_tries_two_sizes_and_large_integers(is_other, refused):
     module = Custom(unseen(is_other), table=nn.Embedding(9, 4))
-    refused(module, "where its reading gives", error=exporter.CheckError, input="obs=seq:int64")
+    refused(module, "where the export gives", error=exporter.CheckError, input="obs=seq:int64")
 
 
 def test_a_signal_is_traced_at_a_length_that_its_strides_leave_frames_of(export):

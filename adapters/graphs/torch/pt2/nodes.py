@@ -128,7 +128,7 @@ class Nodes:
         def plain(x: Data) -> Data:
             """A Python float leaves the dtype of a tensor as it is."""
             if isinstance(x, Truth):
-                return UnsupportedError("a comparison of open sizes as an argument")
+                return UnsupportedError("a comparison of dynamic sizes as an argument")
             if isinstance(x, Real):
                 return x.as_value("float64" if is_wide else "float32")
             return list(map(plain, x)) if isinstance(x, list) else x

@@ -30,7 +30,7 @@ class Truth(NamedTuple):
 
     def as_value(self) -> Value:
         if len(self.holds) != 1 or len(self.fails) != 1:
-            raise UnsupportedError("a branch on several comparisons of open sizes")
+            raise UnsupportedError("a branch on several comparisons of dynamic sizes")
         (test,) = self.holds
         return arithmetic.compare(_COMPARISONS[test.relation], test.left, test.right)
 

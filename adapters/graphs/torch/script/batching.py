@@ -111,7 +111,7 @@ def doubt(found: Pass, mixes_rows: Callable[[], bool]) -> str | None:
         sides = (condition.left, condition.right)
         is_named = any(isinstance(x, ir.Dim) and x.name for x in sides)
         if condition.relation == "==" and is_named and any(isinstance(x, int) for x in sides):
-            return "a size that was left open for an image or a sequence turns out to be fixed"
+            return "a dynamic size of an image or a sequence turns out to be fixed"
     if found.rows != ir.BATCH and not (found.wired.buffers or found.wired.state) and mixes_rows():
         return "the code runs across the batch, so its first axis may be something else"
     return None

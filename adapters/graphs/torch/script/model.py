@@ -34,7 +34,7 @@ from .sizes import BakedSizeError
 _MOST_TRIALS = 400
 _RECORD_IT_OPEN = "Script the model, or save it with torch.export and that size declared dynamic."
 _FOR_ANY_BATCH = "To export that for any batch, use torch.export with the batch declared dynamic, or --model."
-_IF_ANOTHER_SHAPE = "If it takes another shape, give one row with --input."
+_IF_ANOTHER_SHAPE = "If it takes another shape, give that with --input, without the batch axis."
 _REMEDIES: dict[type[RefusedError], str] = {
     BatchDependenceError: "Export it for one size of batch, with --batch-size N.",
     BakedSizeError: f"{_RECORD_IT_OPEN} If the two only happen to be equal, trace it at another size.",
@@ -178,7 +178,7 @@ class _Forward:
             cause = f"it uses {error}" if isinstance(error, OpenSizeError) else str(error).rstrip(".")
             return RefusedError(
                 f"no input shape could be found that the code in {name} takes ({cause}). "
-                "Give the shape of one row with --input, as in `--input obs=3,84,84`."
+                "Give it with --input, without the batch axis, as in `--input obs=3,84,84`."
             )
         return self._refusal(error)
 

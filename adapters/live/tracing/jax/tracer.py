@@ -75,7 +75,7 @@ class Recording(Struct, frozen=True):
             wired = wire(recorded, weights, choose, wanted)
         except AcrossBatchError as error:
             remedy = (
-                f"That needs an open batch, and the model takes the batch's size as a number{self.fixed_at}. "
+                f"That needs a dynamic batch, but the model uses the batch size as a number{self.fixed_at}. "
                 "Write that line for any size, with `x.shape[0]` for `len(x)`. If the code is written for "
                 "one row, wrap it in jax.vmap."
             )
@@ -157,7 +157,7 @@ class Tracer(Struct, frozen=True):
         except TracingError as error:
             if open_sizes and error.__cause__ and _is_for_a_size(error, recorded, inputs):
                 raise FixedSizeError(
-                    f"{who} cannot leave {listing(open_sizes)} open: it needs a size as a number"
+                    f"{who} cannot keep {listing(open_sizes)} dynamic: it needs a size as a number"
                     f"{place_of(error.__cause__)}. Give --input a number, or write that line for any size."
                 ) from error.__cause__
             raise
@@ -225,8 +225,8 @@ def _input_remedy(arguments: Sequence[Argument], open_sizes: Sequence[str]) -> s
     shown = listing(f"{x.name}: {shapes.show(x.row.shape)}" for x in arguments)
     if open_sizes:
         names = listing(open_sizes)
-        return f"It was given rows of {shown}. If it cannot leave {names} open, give --input numbers."
+        return f"Its inputs were {shown}. If it cannot keep {names} dynamic, give --input numbers."
     return (
-        f"It was given rows of {shown}. If it takes other shapes or dtypes, give one row of each input with "
-        "--input, as in `--input obs=84,84,4:uint8`, or in Python with example_inputs=."
+        f"Its inputs were {shown}, without the batch axis. If it takes other shapes or dtypes, give them "
+        "with --input, as in `--input obs=84,84,4:uint8`, or in Python with example_inputs=."
     )

@@ -29,11 +29,11 @@ class SizeError(RefusedError):
 def size_error(who: str, name: str, problem: str) -> SizeError:
     if name == ir.BATCH.text:
         return SizeError(
-            f"the batch of {who} cannot stay open: {problem}. Write that step for any batch, or export one "
+            f"the batch of {who} cannot be dynamic: {problem}. Write that step for any batch, or export one "
             "size of batch with --batch-size."
         )
     return SizeError(
-        f"the size '{name}' of {who} cannot stay open: {problem}. Write that step for any size, or give "
+        f"the size '{name}' of {who} cannot be dynamic: {problem}. Write that step for any size, or give "
         f"--input a number in the place of '{name}'."
     )
 

@@ -199,8 +199,8 @@ class TorchModel:
             if (is_guessed or not given.wanted.batch_size) and _reads_a_sequence(wired, is_guessed):
                 failures.append(
                     arguments.UnknownInputsError(
-                        f"{self.name} takes the rows of a batch for the steps of a sequence. Give one row of "
-                        "each input with its axis for the time, as in `--input obs=seq,4`, or in Python "
+                        f"{self.name} treats the batch axis as the time axis. Give the shape of "
+                        "each input with its time axis, as in `--input obs=seq,4`, or in Python "
                         "example_inputs=. If it is written for one sequence at a time, add --batch-size 1."
                     )
                 )

@@ -251,12 +251,12 @@ def probe(who: str, forward: Forward, rows: int) -> dict[Key, Live]:
         f"{slot.name} {shapes.show(x.shape)}" for slot, x in zip(forward.slots, tensors, strict=True)
     )
     remedy = (
-        f"It was given {given}. If it takes other shapes or dtypes, give one row of each input with --input, "
+        f"Its inputs were {given}. If it takes other shapes or dtypes, give them with --input, "
         "as in `--input obs=4,84,84:uint8`, or in Python with example_inputs=. "
         "The parts of a tuple or a dict have dotted names, as in `--input state.0=32`."
     )
     if names := traced_sizes(forward):
-        remedy = f"It was given {given}. If that step fixes {listing(names)}, give --input a number there."
+        remedy = f"Its inputs were {given}. If that step fixes {listing(names)}, give --input a number there."
     probed = copied(forward)
     with inference(), blamed_on(who, remedy, TracingError):
         results = probed.outcomes(tensors)

@@ -61,8 +61,8 @@ class Recording(Struct, frozen=True):
             raise refusals.refusal(self.program.name, error, distributions.REMEDY) from error
         except AcrossBatchError as error:
             remedy = (
-                "It takes only one size of batch, so write it for any. If it takes another shape, give one "
-                "row with --input or example_inputs=."
+                "It takes only one size of batch, so write it for any. If it takes another shape, give "
+                "that with --input or example_inputs=."
             )
             raise refusals.refusal(self.program.name, error, remedy) from error
         except (UnsupportedError, ShapeError) as error:
