@@ -38,7 +38,7 @@ def require_rows(network: ir.Network, target: str) -> None:
     ends = [ir.Port(head.name, head.action, "") for head in network.policy.heads]
     ends = ends or [port for port in network.outputs if port.name in ("logits", "action")]
     if ends and not rows.is_rowwise(ir.keep_only(network, ends)):
-        raise misfit(target, "that batches agents together, and here a batch's rows affect each other")
+        raise misfit(target, "that gives each agent a row of a batch, and here rows affect each other")
 
 
 def one_input(network: ir.Network, target: str) -> ir.Network:
