@@ -60,7 +60,7 @@ def collect(variables, envs, obs, random):
 
 
 def record_samples(variables):
-    """The model's own answers to a few observations, with which `--expect` proves an export."""
+    """The model's own outputs for a few observations, with which `--expect` proves an export."""
     obs = np.random.default_rng(0).normal(size=(32, 4)).astype(np.float32)
     logits, value = apply(variables, obs)
     np.savez(RUN / "samples.npz", obs=obs, logits=logits, value=value)

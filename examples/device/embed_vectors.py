@@ -1,4 +1,4 @@
-"""Writes an export's ports, test vectors and bound as the C header that replay.c includes."""
+"""Writes an export's shapes, test vectors and tolerance as the C header that replay.c includes."""
 
 import argparse
 import json
@@ -37,7 +37,7 @@ def c_string(text: str) -> str:
 
 
 def header(manifest: dict[str, Any], vectors: dict[str, np.ndarray], most_episodes: int | None) -> str:
-    """An episode is one batch of the vectors' rows, followed through all steps."""
+    """An episode is one batch of the vectors, through all their time steps."""
     inputs, outputs, checks = manifest["inputs"], manifest["outputs"], manifest["checks"]
     buffers = {port["name"]: f"port_{index}" for index, port in enumerate(inputs + outputs)}
     new_state = {piece["input"]: buffers[piece["output"]] for piece in manifest["state"]}

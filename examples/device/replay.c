@@ -1,6 +1,6 @@
-/* Replays an export's test vectors against the model as C code, and exits with 1 if an answer is wrong.
+/* Replays an export's test vectors against the model as C code, and exits with 1 if an output is wrong.
  *
- * embed_vectors.py writes vectors.h, which has the ports, the vectors, the bound and run_model().
+ * embed_vectors.py writes vectors.h, which has the shapes, the vectors, the tolerance and run_model().
  * This needs no heap and no files, so it runs on the device itself. See docs/microcontrollers.md.
  */
 
@@ -51,7 +51,7 @@ static double float_at(const Port *port, const void *numbers, size_t i)
     return port->kind == FLOAT32 ? ((const float *)numbers)[i] : ((const double *)numbers)[i];
 }
 
-/* Integers and truth values must be equal, and floats within the manifest's bound. */
+/* Integers and bools must be equal, and floats within the manifest's tolerance. */
 static bool is_right(const Port *output, const void *expected, size_t i)
 {
     if (output->kind == WHOLE) {
