@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,15 @@ def test_the_demo_balances_the_pole():
         "500.0"
         in command(ROOT / "examples/cartpole/play.py", "cartpole.onnx", python=[sys.executable]).stdout
     )
+
+
+def test_the_readmes_path_to_a_proved_model(home):
+    shutil.copytree(ROOT / "examples", home / "examples", ignore=shutil.ignore_patterns("web"))
+    section = page("../README.md").partition("## From a bare checkpoint")[2].partition("\n## ")[0]
+    script = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
+    run = shell("set -e\n" + re.sub(r"^pip .*", "", script, flags=re.MULTILINE))
+    assert run.returncode == 0, run.stderr
+    assert re.findall(r"evidence: (\w+)", run.stdout) == ["guessed", "samples", "model", "model", "recorded"]
 
 
 def test_python_examples(home):
