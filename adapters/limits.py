@@ -51,7 +51,7 @@ def work(weights: int, inputs: int = 0) -> Limit:
 def memory(weights: int, inputs: int) -> Limit:
     """On the numbers that such a graph keeps in memory for one row."""
     most = min(max(1 << 27, 5_000 * (weights + inputs)), 1 << 30)
-    return Limit(f"numbers held at once for {weights + inputs:,} weights and inputs", most, _SMALLER)
+    return Limit(f"numbers in memory at once for {weights + inputs:,} weights and inputs", most, _SMALLER)
 
 
 def check_expansion(declared: int, stored: int, what: str) -> None:

@@ -12,7 +12,7 @@ from .bounds import TOLERANCE, Difference, Expectation
 from .domains import overflows
 from .expecting import Expected
 
-_RECHECK = "Check --activation and the wiring with `inspect`, or export an earlier checkpoint."
+_RECHECK = "Check --activation and the layers with `inspect`, or export an earlier checkpoint."
 
 
 class Checked(Struct, frozen=True):
