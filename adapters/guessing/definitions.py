@@ -17,6 +17,7 @@ from .syntax import (
     calls,
     class_named,
     is_compact,
+    is_on_instance,
     last_name,
     lineage,
     listed_layers,
@@ -134,7 +135,9 @@ def _may_call_as_many(node: ast.ClassDef, names: list[str]) -> bool:
 def _is_always_assigned(name: str, node: ast.ClassDef) -> bool:
     """Whether the class's own constructor assigns the attribute, outside any `if`."""
     return any(
-        isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == f"self.{name}"
+        isinstance(statement, ast.Assign)
+        and is_on_instance(statement.targets[0], node)
+        and last_name(statement.targets[0]) == name
         for method in node.body
         if isinstance(method, Function) and method.name == "__init__"
         for statement in method.body

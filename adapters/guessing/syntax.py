@@ -1,10 +1,10 @@
 """Small questions about the syntax tree of a model's code."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ..ir import activations, ops
-from ..lifting.names import callee as callee, last_name as last_name
+from ..lifting.names import callee as callee, is_on_instance as is_on_instance, last_name as last_name
 
 Function = ast.FunctionDef
 DENSE = ("Linear", "Dense")
@@ -51,25 +51,30 @@ def assigned(node: ast.ClassDef, tree: ast.Module) -> dict[str, list[ast.expr]]:
     """Each attribute of `self`, with every expression that is assigned to it."""
     found: dict[str, list[ast.expr]] = {}
     for each in lineage(node, tree):
-        for statement in ast.walk(each):
-            if isinstance(statement, ast.Assign):
-                for target in statement.targets:
-                    _add_assignment(found, target, statement.value)
-            elif isinstance(statement, ast.AnnAssign) and statement.value:
-                _add_assignment(found, statement.target, statement.value)
+        for target, value in (pair for statement in ast.walk(each) for pair in _assignments(statement)):
+            if isinstance(target, ast.Attribute) and is_on_instance(target, each):
+                found.setdefault(target.attr, []).append(value)
     return found
 
 
-def _add_assignment(found: dict[str, list[ast.expr]], target: ast.expr, value: ast.expr) -> None:
+def _assignments(statement: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    if isinstance(statement, ast.Assign):
+        for target in statement.targets:
+            yield from _unpacked(target, statement.value)
+    elif isinstance(statement, ast.AnnAssign) and statement.value:
+        yield statement.target, statement.value
+
+
+def _unpacked(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
     match target, value:
-        case ast.Attribute(ast.Name("self"), name), _:
-            found.setdefault(name, []).append(value)
         case ast.Tuple(targets), ast.Tuple(values):
             for pair in zip(targets, values, strict=False):
-                _add_assignment(found, *pair)
+                yield from _unpacked(*pair)
         case ast.Tuple(targets), _:
             for index, part in enumerate(targets):
-                _add_assignment(found, part, ast.Subscript(value, ast.Constant(index)))
+                yield from _unpacked(part, ast.Subscript(value, ast.Constant(index)))
+        case _:
+            yield target, value
 
 
 def listed_layers(sequential: ast.Call) -> Mapping[str, ast.expr] | None:

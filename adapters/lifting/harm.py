@@ -38,7 +38,9 @@ def first_harm(start: ast.AST, script: Script, program: Program, *, is_strict: b
             handed = [
                 x for x in (*call.args, *(each.value for each in call.keywords)) if isinstance(x, ast.Name)
             ]
-            is_followed = is_strict or names.path_of(call.func)[:-1] in ((), ("self",))
+            is_followed = (
+                is_strict or not names.path_of(call.func)[:-1] or names.is_on_instance(call.func, owner)
+            )
             for named in (call.func, *handed) if is_followed else ():
                 for routine in set(program.called(named, where, owner)) - followed:
                     followed.add(routine)

@@ -41,6 +41,19 @@ def bound(nodes: Sequence[ast.AST]) -> set[str]:
     return found
 
 
+def receivers(owner: ast.ClassDef) -> set[str]:
+    """What the methods of a class call their instance, which need not be `self`."""
+    methods = (x for x in owner.body if isinstance(x, Function))
+    bound_ones = (x for x in methods if "staticmethod" not in map(last_name, x.decorator_list))
+    return {"self", *(first.arg for x in bound_ones for first in [*x.args.posonlyargs, *x.args.args][:1])}
+
+
+def is_on_instance(named: ast.expr, owner: ast.ClassDef | None) -> bool:
+    """Whether it is an attribute of the instance, where it stands in a method of `owner`."""
+    holder = named.value if isinstance(named, ast.Attribute) else None
+    return owner is not None and isinstance(holder, ast.Name) and holder.id in receivers(owner)
+
+
 def imported_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 

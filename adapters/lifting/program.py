@@ -69,7 +69,7 @@ class Program:
         if not isinstance(named, ast.Attribute):
             return []
         path = names.path_of(named)
-        if owner and (path[:-1] == ("self",) or ast.unparse(named.value).startswith("super(")):
+        if owner and (names.is_on_instance(named, owner) or ast.unparse(named.value).startswith("super(")):
             return self._of_lineage(owner.name, [named.attr])
         if path and (path[0] in script.libraries or self._is_a_librarys(path[0], script)):
             return []

@@ -16,6 +16,7 @@ from .rollout import Feeds, rollout, rows_in
 
 _UNIT_ROUNDOFF = 2.0**-24
 _DRAWS = 8
+_MOST_DRAWN = 65_537  # for one value, after which they repeat. A prime, so that no two rows get the same.
 _TO_FIND_TIES = 4  # so many times the usual error, so that a few draws meet every tie
 
 Results = tuple[tensor.Array, ...]
@@ -94,8 +95,10 @@ class _Float32:
         return tuple(self._jiggled(y, roundings, floor) if y.dtype.kind == "f" else y for y in results)
 
     def _jiggled(self, x: tensor.Array, roundings: float, floor: float | tensor.Array = 0) -> tensor.Array:
-        size = np.where(np.isfinite(x), np.abs(x) + floor, 0)
-        y = np.where(size == 0, x, x + size * roundings * self._unit * self._random.standard_normal(x.shape))
+        draws = self._random.standard_normal(min(x.size, _MOST_DRAWN)) * (roundings * self._unit)
+        with np.errstate(invalid="ignore"):
+            error = np.resize(draws, x.shape) * (np.abs(x) + floor)
+            y = np.where(np.isfinite(error) & (error != 0), x + error, x)
         if not self._is_extreme:
             return y
         with np.errstate(all="ignore"):  # what float32 cannot hold overflows or vanishes

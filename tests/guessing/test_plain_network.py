@@ -49,6 +49,13 @@ def trained(home, text, where="model.py", *arguments):
     return net, home / "best.pt"
 
 
+def test_a_class_that_calls_its_instance_otherwise(home, export, refused):
+    _, path = trained(home, code(LAYERS, f"return torch.tanh({CHAIN})").replace("self", "s"))
+    refused(path, "Net", "tanh")
+    net, path = trained(home, code(LAYERS, f"return {CHAIN}").replace("self", "this"))
+    assert_close(export(path)(rows(3, 4)), net(torch.tensor(rows(3, 4))).detach())
+
+
 def last_line(error):
     return shlex.split(str(error).rpartition("\n")[2])
 
