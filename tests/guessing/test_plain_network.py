@@ -49,6 +49,13 @@ def trained(home, text, where="model.py", *arguments):
     return net, home / "best.pt"
 
 
+def test_a_class_that_calls_its_instance_otherwise(home, export, refused):
+    _, path = trained(home, code(LAYERS, f"return torch.tanh({CHAIN})").replace("self", "s"))
+    refused(path, "Net", "tanh")
+    net, path = trained(home, code(LAYERS, f"return {CHAIN}").replace("self", "this"))
+    assert_close(export(path)(rows(3, 4)), net(torch.tensor(rows(3, 4))).detach())
+
+
 def last_line(error):
     return shlex.split(str(error).rpartition("\n")[2])
 
@@ -128,7 +135,7 @@ def test_a_class_that_does_more_stops_it_and_the_command_works(
 ):
     net, path = trained(home, code(constructor, forward))
     monkeypatch.chdir(home)
-    command = last_line(refused(path, "the class Net in model.py", words, "reading: obs[4]", "--guess"))
+    command = last_line(refused(path, "the class Net in model.py", words, "network: obs[4]", "--guess"))
     assert command[:5] == ["ckpt2onnx", "--checkpoint", str(path), "--model", "model.py:Net"]
     if "calls" in words:
         assert main(command[1:]) == 0

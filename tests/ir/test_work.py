@@ -49,7 +49,7 @@ def test_many_large_outputs(home, refused):
     names = [f"o{n}" for n in range(20)]
     layers = "".join(f"  - {{op: sin, name: {name}}}\n" for name in names)
     given = spec(home, WIDE % (2000, 2000) + layers + f"outputs: [{', '.join(names)}]\n")
-    refused(given["source"], "held at once", spec=given["spec"])
+    refused(given["source"], "in memory at once", spec=given["spec"])
 
 
 def test_a_loop_without_end_over_large_values_is_stopped_early():

@@ -30,7 +30,7 @@ Function: TypeAlias = Callable[..., Data]
 Table: TypeAlias = dict[str, Function]
 
 KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
-GIVE_THE_CODE = "Give the model's code with --model, or describe its wiring with --spec."
+GIVE_THE_CODE = "Give the model's code with --model, or describe its layers with --spec."
 _USE_KERAS = "Keras's own `model.export(path, format='onnx')` may be able to export it."
 
 _FOR_TRAINING = re.compile(
@@ -53,7 +53,6 @@ _SHOWN_BY_WEIGHTS = {
     "key_dim", "num_heads", "num_key_value_heads", "num_query_heads", "output_dim", "output_shape", "scale",
     "shared_axes", "units", "use_bias", "use_scale", "value_dim",
 }  # fmt: skip
-_NUMBERS = (float, float | None, int, int | None)
 
 
 class LayerRefusedError(RefusedError):
@@ -220,9 +219,6 @@ class Call(Struct, frozen=True):
             given = signature.bind(self, *arguments, **taken).arguments
         except TypeError as error:
             raise self.refusal(f"is called in a way that is not supported ({error})") from None
-        for key, value in given.items():
-            if signature.parameters[key].annotation in _NUMBERS and isinstance(value, dict | str):
-                raise self.refusal(f"has no number for its {key}", "Save the model again.")
         return function(replace(self, given=given), *bare(list(arguments)), **bare(taken))
 
 

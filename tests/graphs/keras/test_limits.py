@@ -229,8 +229,10 @@ def call_of(layers):
         (lambda layers: call_of(layers).pop("kwargs"), "a call of the layer 'head'"),
         (lambda layers: call_of(layers).clear(), "a call of the layer 'head'"),
         (lambda layers: layers[0]["config"].update(batch_shape=[None, -1, 4]), "negative size"),
-        (lambda layers: layers[2]["config"].update(epsilon={}), "no number for its epsilon"),
-        (lambda layers: layers[2]["config"].update(epsilon="a"), "no number for its epsilon"),
+        (lambda layers: layers[2]["config"].update(epsilon={}), "cannot be {}"),
+        (lambda layers: layers[2]["config"].update(epsilon=[]), "cannot be []"),
+        (lambda layers: layers[2]["config"].update(epsilon=None), "cannot be None"),
+        (lambda layers: layers[2]["config"].update(epsilon="a"), "cannot be 'a'"),
     ],
 )
 def test_a_damaged_keras_graph(home, refused, change, words):

@@ -312,4 +312,4 @@ def test_a_size_that_is_no_integer(home, refused):
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(home / "bad.pt2", "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b'"arg": {"as_int": 3}', b'"arg": {"as_int": 0.5}'))
-    refused(home / "bad.pt2", "no integer")
+    refused(home / "bad.pt2", "the k of `top_k` cannot be 0.5")

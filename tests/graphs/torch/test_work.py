@@ -13,7 +13,7 @@ def saved_program(home, module, example):
 
 def test_a_small_model_may_not_ask_for_gigabytes(home, refused):
     module = torch.nn.Upsample(size=(4, 8, 1_000_000), mode="trilinear")
-    refused(saved_program(home, module, torch.ones(1, 2, 2, 2, 2)), "held at once")
+    refused(saved_program(home, module, torch.ones(1, 2, 2, 2, 2)), "in memory at once")
 
 
 class Sorting(torch.nn.Module):
@@ -32,7 +32,7 @@ class Whole(torch.nn.Module):
     [
         (Sorting(), (1, 4), "`top_k`"),
         (Whole(), (1, 4), "`matmul`"),
-        (torch.nn.Conv3d(1, 1, 1, stride=4000, padding=2000), (1, 1, 1, 1, 1), "held at once"),
+        (torch.nn.Conv3d(1, 1, 1, stride=600, padding=300), (1, 1, 1, 1, 1), "in memory at once"),
     ],
 )
 def test_work_that_the_results_do_not_show(home, refused, module, shape, words):
@@ -64,7 +64,7 @@ def test_too_much_at_once(home, refused):
     program = torch.export.export(Held(), (example,))
     program.example_inputs = None
     torch.export.save(program, home / "m.pt2")
-    refused(home / "m.pt2", "held at once")
+    refused(home / "m.pt2", "in memory at once")
 
 
 class Counting(torch.nn.Module):

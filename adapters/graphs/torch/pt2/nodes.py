@@ -89,10 +89,6 @@ class Nodes:
                 return _MEMORY_FORMATS.get(value, value)
             case "as_none" | "as_device" | "as_layout":
                 return None
-            case "as_int" | "as_ints" if not all(
-                isinstance(x, int) for x in (value if isinstance(value, list) else [value])
-            ):
-                raise UnsupportedError("an integer argument that is no integer")
             case "as_int" | "as_ints" | "as_bool" | "as_bools" | "as_string" | "as_strings" | "as_graph":
                 return value
         raise UnsupportedError(f"an argument of the kind `{kind}`")
@@ -128,7 +124,7 @@ class Nodes:
         def plain(x: Data) -> Data:
             """A Python float leaves the dtype of a tensor as it is."""
             if isinstance(x, Truth):
-                return UnsupportedError("a comparison of open sizes as an argument")
+                return UnsupportedError("a comparison of dynamic sizes as an argument")
             if isinstance(x, Real):
                 return x.as_value("float64" if is_wide else "float32")
             return list(map(plain, x)) if isinstance(x, list) else x
