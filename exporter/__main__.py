@@ -1,6 +1,5 @@
 """The process round the command line: a lean start, signals, and a prompt exit."""
 
-import ctypes
 import gc
 import io
 import os
@@ -8,11 +7,9 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from .system import interrupts, streams
+from .system import interrupts, memory, streams
 
 _BROKEN_PIPE = 128 + 13  # as if by SIGPIPE, which Python ignores
-_MALLOC = eval(os.environ.get("MAL", "{-1: 256 << 20, -3: 32 << 20, -8: 1}"))
-sys.setswitchinterval(float(os.environ.get("SW", 0.005)))
 
 
 def run() -> None:
@@ -22,7 +19,7 @@ def run() -> None:
         for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
             os.environ.setdefault(variable, "1")
         gc.set_threshold(100_000)  # imports make many objects and no garbage
-        _reuse_memory()
+        memory.keep_freed()
         _prepare_streams()
         try:
             from .cli.main import main
@@ -46,13 +43,6 @@ def _left_by(error: BaseException | None) -> str:
             return str(notes[0])
         error = error.__context__
     return "nothing was left half written"
-
-
-def _reuse_memory() -> None:
-    """glibc hands each large block back at once, and the kernel must then clear new pages for the next."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for setting, value in _MALLOC.items():
-            mallopt(setting, value)
 
 
 def _prepare_streams() -> None:

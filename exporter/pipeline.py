@@ -6,13 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from . import making
 from .builder import writing
-from .describing import record
+from .describing import record, source_hashes
 from .release import manifest, publish, suffixes
 from .sources import OpenedPolicy
 from .system.hashing import Digest
@@ -39,6 +39,7 @@ def prepare(
 ) -> Prepared:
     """Build, write and check. The staging folder lives until `cleanup` closes."""
     options = policy.options
+    hashes = cleanup.enter_context(source_hashes.in_background(policy.read))
     settled = policy.resolve()
     publish.check_targets(model, policy.read, options)
     built = making.build(settled.network, options)
@@ -48,13 +49,11 @@ def prepare(
     )
     stage = cleanup.enter_context(publish.staging(model))
     path = stage / model.name
-    with publish.writing(model), ThreadPoolExecutor(2) as background:
-        # Writing keeps two cores busy and checking one, so these run beside the checks.
-        beside: list[Future[Any]] = []
+    with publish.writing(model), ThreadPoolExecutor(1) as background:
+        syncs: list[Future[None]] = []
 
         def once_written(first: Digest) -> None:
-            beside.append(background.submit(record.hash_sources, policy.read))
-            beside.append(background.submit(publish.sync, stage / first.name))
+            syncs.append(background.submit(publish.sync, stage / first.name))
 
         if options.calibrate:
             made = making.calibrated(policy, settled, built, path, progress)
@@ -68,7 +67,8 @@ def prepare(
             content = vectors.encode(made.stored, feeds, *made.answers(), options.fixed_batch)
             written.insert(0, _put(path.with_suffix(suffixes.VECTORS), content))
         progress("hashing the checkpoint")
-        sources, _ = (each.result() for each in beside)
+        sources = hashes()
+        syncs[0].result()
         listed = [manifest.Written(x.name, _ROLES.get(Path(x.name).suffix, "model"), *x[1:]) for x in written]
         checks = record.of_checks(made.checked, feeds, settled)
         described = record.make(

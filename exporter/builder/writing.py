@@ -5,6 +5,7 @@ over, so the messages that hold them are framed here. The bytes are those that p
 """
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from .graph import Initializer, element_type
 from .model import Built
 
 _ALIGNMENT = 1 << 16  # what Windows needs to map a tensor; Linux and macOS need less
-_FEW_BYTES = 1 << 16
+_FEW_BYTES, _MANY_BYTES = 1 << 16, 1 << 24
 
 Message = TypeVar("Message", ModelProto, GraphProto)
 
@@ -132,12 +133,16 @@ def _varint(number: int) -> bytes:
 
 
 class _HashedFile:
-    """One tensor is hashed while the next is read, so no more than two are in memory at once."""
+    """One tensor is hashed while the next is read, so no more than two are in memory at once.
 
-    def __init__(self, file: BinaryIO, hasher: ThreadPoolExecutor) -> None:
-        self._file, self._hasher = file, hasher
+    The disk is kept busy meanwhile, which leaves the sync before publishing little to wait for.
+    """
+
+    def __init__(self, file: BinaryIO, threads: ThreadPoolExecutor) -> None:
+        self._file, self._threads = file, threads
         self._digest = hashlib.sha256()
         self._hashing: Future[None] | None = None
+        self._syncing: Future[None] | None = None
         self.size = 0
 
     def write(self, content: bytes | memoryview) -> None:
@@ -145,8 +150,10 @@ class _HashedFile:
         if len(content) < _FEW_BYTES:
             self._digest.update(content)
         else:
-            self._hashing = self._hasher.submit(self._digest.update, content)
+            self._hashing = self._threads.submit(self._digest.update, content)
         self.size += self._file.write(content)
+        if len(content) >= _MANY_BYTES and self._syncing is None:
+            self._syncing = self._threads.submit(os.fsync, self._file.fileno())
 
     def sha256(self) -> str:
         self._wait()
@@ -155,9 +162,19 @@ class _HashedFile:
     def _wait(self) -> None:
         if self._hashing:
             self._hashing.result()
+        if self._syncing and self._syncing.done():
+            self.finish_sync()
+
+    def finish_sync(self) -> None:
+        """The system reports a failed write to one sync only, so none may go unheard."""
+        if self._syncing:
+            self._syncing.result()
+        self._syncing = None
 
 
 @contextmanager
 def _hashed(path: Path) -> Iterator[_HashedFile]:
-    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
-        yield _HashedFile(file, hasher)
+    with path.open("wb") as file, ThreadPoolExecutor(2) as threads:
+        hashed = _HashedFile(file, threads)
+        yield hashed
+        hashed.finish_sync()

@@ -36,12 +36,13 @@ class Expected(NamedTuple):
     """Each of these waits for its work, if that is under way on another thread.
 
     The first trial has the inputs of the test vectors. `first` is its expectation, after which the forward
-    keeps no weight in memory.
+    keeps no weight in memory. Setting `has_ended` stops the work.
     """
 
     trials: Callable[[], list[Trial]]
     first: Callable[[], Expectation]
     all: Callable[[], list[Expectation]]
+    has_ended: threading.Event
 
 
 class _Forward:
@@ -150,7 +151,7 @@ def at_once(graph: ir.Graph, batch_size: int | None, known: Feeds | None) -> Exp
     forward = _Forward(graph, batch_size, known)
     trials = forward.trials()
     expectations = list(map(forward.answer, trials))
-    return Expected(lambda: trials, lambda: expectations[0], lambda: expectations)
+    return Expected(lambda: trials, lambda: expectations[0], lambda: expectations, threading.Event())
 
 
 @contextmanager
@@ -174,6 +175,6 @@ def in_background(
             trials = thread.submit(forward.trials)
             first = thread.submit(lambda: forward.answer(trials.result()[0]))
             every = thread.submit(lambda: [first.result(), *map(forward.answer, trials.result()[1:])])
-            yield Expected(trials.result, first.result, every.result)
+            yield Expected(trials.result, first.result, every.result, has_ended)
         finally:
             has_ended.set()

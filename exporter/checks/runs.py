@@ -1,7 +1,6 @@
 """Runs a written model on each trial, in onnx's evaluator and in onnxruntime, side by side."""
 
 import shutil
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from msgspec import Struct
 from ..adapters import errors, ir
 from ..adapters.ir import tensor
 from ..adapters.ir.passes import rows as row_analysis
+from ..system import memory
 from . import engines, running
 from .expecting import Expected, hidden_values, is_costly
 from .rollout import Feeds, rows_in
@@ -48,18 +48,18 @@ class Run(NamedTuple):
 
 def in_both_engines(model: Model, expected: Expected, progress: Callable[[str], None]) -> list[Run]:
     """The evaluator maps one weight at a time, so a large model is never in memory twice."""
-    has_ended = threading.Event()
     with ThreadPoolExecutor(1) as thread:
         try:
-            in_runtime = thread.submit(_in_runtime, model, expected, has_ended)
+            in_runtime = thread.submit(_in_runtime, model, expected)
             progress(f"checking in {_REFERENCE}")
             with blamed_on_us("onnx's checker"):
                 onnx.checker.check_model(model.path, full_check=True)
             in_reference = _in_reference(model, expected)
             progress(f"checking in {_RUNTIME}")
             return [in_reference, *in_runtime.result()]
-        finally:
-            has_ended.set()
+        except BaseException:
+            expected.has_ended.set()
+            raise
 
 
 def _in_reference(model: Model, expected: Expected) -> Run:
@@ -71,18 +71,19 @@ def _in_reference(model: Model, expected: Expected) -> Run:
     return _run(_REFERENCE, engine, model, _outputs(model) | _probes(model, expected), given)
 
 
-def _in_runtime(model: Model, expected: Expected, has_ended: threading.Event) -> list[Run]:
+def _in_runtime(model: Model, expected: Expected) -> list[Run]:
     def run(path: Path, wanted: Mapping[str, ir.Value]) -> Run:
         with blamed_on_us(_RUNTIME):
             session = engines.runtime(path, maps_weights=model.is_external)
 
         def engine(names: Sequence[str], feeds: Mapping[str, tensor.Array]) -> Sequence[tensor.Array]:
-            if has_ended.is_set():  # the export failed or was interrupted
+            if expected.has_ended.is_set():  # the export failed or was interrupted
                 raise CancelledError
             return session(names, feeds)
 
         if model.is_external:  # the forward must let its weights go before the file's pages are mapped
             expected.first()
+            memory.release_freed()
         return _run(_RUNTIME, engine, model, wanted, [trial.feeds for trial in expected.trials()])
 
     found = [run(model.path, _outputs(model))]

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from .. import api
 from ..adapters import errors, printing
 from ..adapters.files import folders
-from ..describing.record import hash_sources
+from ..describing import source_hashes
 from ..options import BatchModel, Options, PathLike, as_path, parse
 from ..options.keywords import Keywords
 from ..options.privacy import without_raised_text, without_strings_of
@@ -262,7 +262,7 @@ def _check_same_source(policy: OpenedPolicy, model: Path) -> None:
         return
     hashes = [
         sorted(file.sha256 for file in read if file.role == "checkpoint")
-        for read in (manifest.read(path).source.files, hash_sources(policy.read))
+        for read in (manifest.read(path).source.files, source_hashes.of(policy.read))
     ]
     if hashes[0] != hashes[1]:
         raise errors.RefusedError(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .. import api, pipeline
 from ..adapters import errors
-from ..describing.record import hash_sources
+from ..describing import source_hashes
 from ..options import BatchModel, Options
 from ..release import checksums, manifest, ownership, suffixes
 from ..resolve.choices import build_candidate
@@ -50,7 +50,7 @@ def _is_the_same(record: manifest.Manifest, policy: OpenedPolicy, model: Path) -
         return False
     if options.config:
         policy.read.add(options.config, "config")
-    return record.source.files == hash_sources(policy.read)
+    return record.source.files == source_hashes.of(policy.read)
 
 
 def _is_complete(

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 import onnx
 
-from ..adapters import errors, files
 from ..adapters.ir import outline
 from ..builder import model as builder, precision
 from ..checks import engines, inputs
@@ -24,14 +23,6 @@ from . import describe
 
 # The keys that hold sentences, which may quote a file's path or an error of the user's code.
 _MESSAGES = ("assumptions", "warnings", "processing", "decisions", "left_out")
-
-
-def hash_sources(read: files.Files) -> list[manifest.Read]:
-    found = []
-    for file in sorted(read.seen.values(), key=lambda file: (file.role, file.name)):
-        with errors.parsing(file.name):
-            found.append(manifest.Read(file.name, file.role, *Digest.of(file.name, file.path)[1:]))
-    return found
 
 
 def make(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Digest(NamedTuple):
     sha256: str
 
     @staticmethod
-    def of(name: str, content: bytes | Path) -> Digest:
+    def of(name: str, content: bytes | Path, is_cancelled: Callable[[], bool] = lambda: False) -> Digest:
         if isinstance(content, bytes):
             return Digest(name, len(content), hashlib.sha256(content).hexdigest())
         digest, size = hashlib.sha256(), 0
@@ -24,6 +25,8 @@ class Digest(NamedTuple):
             # Large reads, since a hashing thread must win the interpreter's lock back after each one.
             buffer = memoryview(bytearray(min(content.stat().st_size + 1, 1 << 22)))
             while count := file.readinto(buffer):
+                if is_cancelled():
+                    raise CancelledError
                 digest.update(buffer[:count])
                 size += count
         return Digest(name, size, digest.hexdigest())

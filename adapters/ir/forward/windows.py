@@ -9,9 +9,8 @@ import numpy as np
 
 from .. import ops, shapes
 from ..tensor import Array
-from .layers import BLOCK
 
-_MOST_COLUMNS = 1 << 23  # of numbers, for one product of a convolution
+_MOST_COLUMNS = 1 << 22  # of numbers, for one product of a convolution
 
 
 def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[Array]:
@@ -28,22 +27,25 @@ def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[Array]:
 
 
 def conv(op: ops.Conv, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    """One product for each block of samples, or band of a large image, with its windows as columns."""
+    """One product for each block of samples, or band of a large image, with its windows as columns.
+
+    The result has its channels first in memory, so the next layer finds the columns of all samples in a run.
+    """
     kernel = weight.astype(np.float64).reshape(op.groups, len(weight) // op.groups, -1)
-    taps = list(_taps(op.window(x.shape[2:], weight.shape), x, 0))
+    taps = list(_taps(op.window(x.shape[2:], weight.shape), x.swapaxes(0, 1), 0))
     height, *rest = image = taps[0].shape[2:]
-    y = np.empty((len(x), *kernel.shape[:2], math.prod(image)))
-    line = math.prod(rest)
-    samples = max(1, BLOCK // (len(taps) * math.prod(taps[0].shape[1:])))
-    lines = max(1, _MOST_COLUMNS // (len(taps) * x.shape[1] * line))
+    line, rows = math.prod(rest), len(taps) * x.shape[1]
+    y = np.empty((*kernel.shape[:2], len(x) * height * line))
+    lines = max(1, _MOST_COLUMNS // (rows * line))
+    samples = max(1, lines // height)
     for first, top in itertools.product(range(0, len(x), samples), range(0, height, lines)):
-        parts = [tap[first : first + samples, :, top : top + lines] for tap in taps]
-        columns = np.stack(parts, 2) if len(parts) > 1 else parts[0]
-        place = y[first : first + samples, ..., top * line : (top + lines) * line]
-        np.matmul(kernel, columns.reshape(len(columns), op.groups, kernel.shape[2], -1), out=place)
+        parts = [tap[:, first : first + samples, top : top + lines] for tap in taps]
+        columns = (np.stack(parts, 1) if len(parts) > 1 else parts[0]).reshape(op.groups, kernel.shape[2], -1)
+        start = (first * height + top) * line
+        np.matmul(kernel, columns, out=y[..., start : start + columns.shape[2]])
     if bias is not None:
         y += bias.reshape(op.groups, -1, 1)
-    return y.reshape(len(x), -1, *image)
+    return y.reshape(-1, len(x), *image).swapaxes(0, 1)
 
 
 def conv_transpose(op: ops.ConvTranspose, x: Array, weight: Array, bias: Array | None = None) -> Array:
