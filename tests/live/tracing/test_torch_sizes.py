@@ -25,6 +25,21 @@ def dense(function, **more):
     return Custom(function, fc=nn.Linear(4, 3), **more)
 
 
+def test_an_encoder_layer_with_a_padding_mask_takes_any_length(export):
+    """At a length of 1 a drawn mask may hide a whole row, for which torch's fused kernel gives NaN."""
+
+    class Encoder(nn.TransformerEncoderLayer):
+        def forward(self, x, padding):
+            return super().forward(x, src_key_padding_mask=padding)
+
+    module = Encoder(8, 2, 12, batch_first=True).eval()
+    model = export(module, input=["x=seq,8", "padding=seq:bool"])
+    for length in (1, 7):
+        x, padding = rows(3, length, 8), np.arange(length) > np.arange(3)[:, None]
+        wanted = module(torch.tensor(x), torch.tensor(padding)).detach()
+        assert_close(model({"x": x, "padding": padding}), wanted)
+
+
 def test_an_image_of_any_size(export):
     layers = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.ReLU(), nn.MaxPool2d(2))
     module = Custom(lambda m, x: m.layers(x).mean((2, 3)), layers=layers)

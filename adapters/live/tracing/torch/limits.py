@@ -68,7 +68,7 @@ class Limits:
                 if key in (self._outcome(self._traced.numbers) or ()):
                     continue  # no size is the cause, and the proof will report it
                 place = guard.place or self._place_of_one(point, name)
-                problem = f"it takes another course{place} where that is {point[name]} than at {base[name]}"
+                problem = f"it takes another branch{place} where that is {point[name]} than at {base[name]}"
                 self.errors[key] = comparing.size_error(self._who, name, problem)
         if guard.is_own and self._outcome(first) == set() and self._traces_left:
             # Behind one branch there may be another, as in `if height > 99 and width > 99`.
