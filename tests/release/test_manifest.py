@@ -18,6 +18,7 @@ from tests.support import CARTPOLE, ROOT, Model, case, command, rows
 
 RELEASES = sorted((ROOT / "tests/data/releases").iterdir())
 TRACED = sorted(ROOT.glob("tests/data/releases/*/traced"))
+SEQUENCES = sorted(ROOT.glob("tests/data/releases/*/sequence"))
 TORCH_FILES = sorted(ROOT.glob("tests/data/releases/*/torch/*.pt"))
 
 
@@ -62,6 +63,15 @@ def test_a_released_signature_holds_and_a_traced_spec_gives_the_same_answers(fol
     assert found["source_checked"]
     again = export(checkpoint, spec=folder / "actor.spec.yaml")
     assert_gives(again, folder / "actor.vectors.npz")
+
+
+@pytest.mark.parametrize("folder", SEQUENCES, ids=lambda path: path.parent.name)
+def test_released_files_with_open_sizes_external_data_and_calibration(folder, export):
+    for name in ("encoder.json", "calibrated.json"):
+        assert exporter.verify(folder / name, run=True)["run_max_abs_error"] < 2e-5
+    again = export(folder / "encoder.pth", spec=folder / "encoder.spec.yaml")
+    assert again.inputs["ids"] == ["batch", "seq"]
+    assert_gives(again, folder / "encoder.vectors.npz")
 
 
 @pytest.mark.parametrize("path", TORCH_FILES, ids=lambda path: path.stem)

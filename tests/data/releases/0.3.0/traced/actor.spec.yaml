@@ -1,10 +1,10 @@
-version: 2
+version: 3
 written_by: ckpt2onnx 0.3.0
-inputs: {obs: [33]}
+inputs: {obs: [batch, 33]}
 layers:
   - {op: clip, low: -10.0, high: 10.0}
   - {name: embed, op: dense, weights: embed}
-  - {op: layer_norm, weights: norm, epsilon: 1.0e-05, axes: 1}
+  - {op: layer_norm, weights: norm}
   - {name: hidden, op: dense, weights: hidden, activation: gelu}
   - {op: add, from: [embed, hidden]}
   - {name: head, op: dense, weights: head, activation: tanh}
@@ -24,5 +24,5 @@ hyperparameters:
   max_action: 2.0
   observations: 33
 code:
-  model.py: {torch: 'sha256:ebb1eb669706bca9', nn: 'sha256:856bbe61545be05f', Actor: 'sha256:af780af0d257eecd'}
-digest: sha256:5c9f56343f72da84ee940083915f3ccefc2561c514bdc5eb21a3784b1f90f1bb
+  examples/actor/model.py: {torch: 'sha256:ebb1eb669706bca9', nn: 'sha256:856bbe61545be05f', Actor: 'sha256:af780af0d257eecd'}
+digest: sha256:62b8d5a019deaf7a805e0d672871733ca80157c2f5b784ff2d670486c87e4acd
