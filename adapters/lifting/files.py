@@ -13,6 +13,9 @@ from msgspec import Struct
 from ..errors import RefusedError, parsing
 
 SUFFIXES = (".py", ".ipynb")
+# A colon may also follow a drive's letter, or stand in a folder's name or in a string of the expression.
+_FILE_FIRST = re.compile(r"""([^"']+?\.(?:py|ipynb))(?::(.+))?""", re.DOTALL)
+_ANY_FIRST = re.compile(r"(.+?):(?![/\\])(.+)", re.DOTALL)
 _IPYTHON_LINE = re.compile(r"^([ \t]*)(?:[%!].*|[\w.]+\?\??)$", re.MULTILINE)
 _IPYTHON_VALUE = re.compile(r"^([ \t]*\w+ *= *)[%!].*", re.MULTILINE)
 _NOT_PYTHON = re.compile(r"\s*%%(?!time\b|capture\b)")
@@ -47,6 +50,12 @@ def statements(path: Path) -> list[Statement]:
         raise RefusedError(
             f"{path.name}{line} is not valid in this Python ({getattr(error, 'msg', error)}). Correct it."
         ) from error
+
+
+def split_option(text: str) -> tuple[str, str | None]:
+    """The file or module of `--model`, and the expression after its colon."""
+    match = _FILE_FIRST.fullmatch(text) or _ANY_FIRST.fullmatch(text)
+    return (match[1], match[2]) if match else (text, None)
 
 
 def parse(code: str | bytes) -> list[ast.stmt]:

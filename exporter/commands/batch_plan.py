@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from ..adapters import errors, files
 from ..adapters.formats.containers import detect
+from ..adapters.lifting import files as code_files
 from ..options import BatchModel, Options, PathLike, as_path
 from ..system import patterns
 from . import batch_index
@@ -63,8 +63,9 @@ def plan(sources: Listed, folder: Path, options: Options) -> list[Job]:
     paths: dict[str, Any] = {name: path.absolute() for name, path in options.paths().items()}
     options = replace(options, **paths)
     if isinstance(options.model, str):
-        file = re.match(r".+?\.(py|ipynb)(?=:|$)", options.model)
-        text = f"{Path(file[0]).absolute()}{options.model[file.end() :]}" if file else options.model
+        where, _ = code_files.split_option(text := options.model)
+        if where.endswith(code_files.SUFFIXES):
+            text = f"{Path(where).absolute()}{text.removeprefix(where)}"
         options = replace(options, model=BatchModel(text, batch_id))
     jobs = []
     for name, path in named.items():

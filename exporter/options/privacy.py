@@ -5,7 +5,8 @@ import hashlib
 import re
 from pathlib import Path
 
-_FORM = re.compile(r"([\w.]+|.+?\.(?:py|ipynb)|.+?):(?![/\\])(.+)", re.DOTALL)
+from ..adapters.lifting import files
+
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 _RAISED = re.compile(r"( raised \w+(?: at .+?, line \d+)?): .*")
 _SHORTEST_SECRET = 4
@@ -13,17 +14,17 @@ _SHORTEST_SECRET = 4
 
 def public_code(code: str) -> str:
     """`FILE.py:EXPRESSION` with the file's base name, and a hash in place of each string."""
-    parts = _FORM.fullmatch(code)
-    if parts is None:
+    where, expression = files.split_option(code)
+    if expression is None:
         return Path(code).name
     try:
-        tree = ast.parse(parts[2].strip(), mode="eval")
+        tree = ast.parse(expression.strip(), mode="eval")
     except (SyntaxError, ValueError):
-        return f"{Path(parts[1]).name}:{_hashed(parts[2])}"
+        return f"{Path(where).name}:{_hashed(expression)}"
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
             node.value = _hashed(node.value)
-    return f"{Path(parts[1]).name}:{ast.unparse(tree)}"
+    return f"{Path(where).name}:{ast.unparse(tree)}"
 
 
 def without_strings_of(code: str, message: str) -> str:

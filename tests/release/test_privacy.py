@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.options import parse
+from exporter.options import parse, privacy
 from exporter.release.privacy import without_folders
 
 
@@ -37,3 +37,16 @@ def test_strings_in_the_users_code_are_recorded_as_hashes(option, code):
     recorded = parse({option: code}).recorded()[option]
     assert "secret" not in recorded and ":build(" in recorded and ", 3" in recorded
     assert recorded != parse({option: code.replace("secret", "other")}).recorded()[option]
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("runs/12:30/model.py", "model.py"),
+        ("runs/12:30/model.py:Actor(3)", "model.py:Actor(3)"),
+        ("bob's/notes.ipynb:Actor", "notes.ipynb:Actor"),
+        ("package.module:make('secret/a.py:b')", "package.module:make('sha256:"),
+    ],
+)
+def test_only_a_files_name_and_no_string_is_published(code, shown):
+    assert privacy.public_code(code).startswith(shown)

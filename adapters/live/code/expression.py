@@ -14,7 +14,6 @@ from ..kinds import Live
 from ..tracing.settings import Settings
 from .origins import Imported, Lifted, Origin, Scope
 
-_FORM = re.compile(r"(.+?\.(?:py|ipynb))(?::(.+))?|([\w.]+):(.+)", re.DOTALL)
 # Many classes take a script's `args`, and their files do not import argparse.
 _AT_HAND = {"argparse": argparse, "Namespace": argparse.Namespace}
 
@@ -41,12 +40,13 @@ class Expression(Struct, frozen=True):
 
 
 def split(text: str) -> tuple[Origin, Expression | None]:
-    if text.endswith(":EXPRESSION") or not (match := _FORM.fullmatch(text)):
+    where, expression = files.split_option(text)
+    is_module = bool(expression and re.fullmatch(r"[\w.]+", where))
+    if expression == "EXPRESSION" or not (is_module or where.endswith(files.SUFFIXES)):
         raise RefusedError(
             f"--model takes your file, and perhaps a colon and an expression, not {text!r:.80}. Write it as "
             "in --model model.py, or --model 'model.py:Actor(33, 4)'."
         )
-    where, expression = match[1] or match[3], match[2] or match[4]
     parsed = Expression.parse(expression) if expression else None
     return Lifted(where) if where.endswith(files.SUFFIXES) else Imported(where), parsed
 

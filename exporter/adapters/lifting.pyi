@@ -1,0 +1,1 @@
+from adapters.lifting import files as files
