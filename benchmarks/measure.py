@@ -25,6 +25,8 @@ class Result:
         return statistics.median(self.seconds)
 
     def __str__(self) -> str:
+        if len(self.seconds) == 1:
+            return f"{self.median:.2f} s"
         return f"{self.median:.2f} s ({min(self.seconds):.2f} to {max(self.seconds):.2f})"
 
 

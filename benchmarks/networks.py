@@ -71,10 +71,15 @@ def plot(results: dict[str, Result]):
 
 
 def large(rounds=5):
-    """1 GiB of 4096-wide layers"""
+    """1 GiB of 4096-wide layers, against the peer that is fastest for each format"""
     timed = {f"ckpt2onnx, {kind}": ours(checkpoint(kind, GIB)) for kind in (*FORMATS, "safetensors")}
     # tf2onnx is killed for want of memory at this size, on a machine with 24 GiB.
-    timed |= {name: peer(name, GIB) for name in PEERS if PEERS[name][2] != "h5"}
+    peers = {name: peer(name, GIB) for name in PEERS if PEERS[name][2] != "h5"}
+    heats = in_turn(peers, 1, warm_up=False)
+    yield tables.timings(heats)
+    for kind in ("torch", "orbax"):
+        fastest = min((name for name in peers if PEERS[name][2] == kind), key=lambda name: heats[name].median)
+        timed[fastest] = peers[fastest]
     results = in_turn(timed, rounds, warm_up=False)
     yield tables.timings(results)
     found = {}

@@ -9,7 +9,7 @@ def table(header, rows):
 def timings(results):
     rows = [[name, result, f"{result.peak_mib:,.0f}"] for name, result in results.items()]
     rounds = len(next(iter(results.values())).seconds)
-    return table(["Command", f"Median of {rounds} (range)", "Peak MiB"], rows)
+    return table(["Command", f"Median of {rounds} (range)" if rounds > 1 else "One run", "Peak MiB"], rows)
 
 
 def ratios(found):
