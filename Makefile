@@ -14,7 +14,7 @@ demo: .venv/.demo
 # The quick suite: `make test` runs these where no framework is installed, and `make test-all` runs the rest.
 QUICK_TESTS := tests/ir tests/release tests/test_stored_cases.py \
 	tests/builder/test_naming.py tests/builder/test_portable.py tests/builder/test_storage.py \
-	tests/builder/test_windows.py tests/builder/test_writing.py \
+	tests/builder/test_sums.py tests/builder/test_windows.py tests/builder/test_writing.py \
 	tests/checks/test_kernels.py tests/checks/test_large_models.py tests/checks/test_mutations.py \
 	tests/commands/test_verify_and_compare.py tests/commands/test_verify_claims.py \
 	tests/commands/test_verify_sources.py tests/spec/test_version_3.py

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..adapters.ir import ops, shapes
+from ..adapters.ir import ops, shapes, sizes
+from . import sums
 from .arranging import reshape
 from .graph import Graph
 from .inputs import Inputs
@@ -125,6 +126,9 @@ def reduce(g: Graph, op: ops.Reduce, inputs: Inputs) -> str:
     """onnxruntime adds and multiplies integers as doubles, so those are reduced in other ways."""
     x, name = inputs.values[0], inputs[0]
     axes = sorted(map(x.axis, op.axes))
+    terms = g.resolved(sizes.product(x.shape[axis] for axis in axes))
+    if x.dtype == "float32" and op.kind in ("mean", "sum") and sums.is_long(terms):
+        return sums.in_stages(g, x, name, axes, op.kind == "mean", op.keep)
     is_open_product = op.kind == "product" and not shapes.is_known([x.shape[axis] for axis in axes])
     if x.is_float or op.kind in ("max", "min") or is_open_product or _counts_truths(inputs):
         return g.reduce(_REDUCE[op.kind], name, axes, op.keep)

@@ -1,0 +1,40 @@
+"""Sums over large images stay accurate in float32, whatever sizes the model was checked at."""
+
+import numpy as np
+import pytest
+
+from exporter.adapters import ir
+from exporter.adapters.ir import ops, sizes
+from exporter.adapters.ir.formulas import reductions, views
+from tests.ir.support import graph_of, operators, runners
+
+HEIGHT, WIDTH = sizes.named("height"), sizes.named("width")
+SUMS = {
+    "of both axes": lambda kind, x: reductions.reduce(kind, x, [2, 3]),
+    "kept, with the channels": lambda kind, x: reductions.reduce(kind, x, [1, 2, 3], keep=True),
+    "flattened": lambda kind, x: reductions.reduce(kind, views.regroup(x, 2, 4, [-1]), [2]),
+    "channels last": lambda kind, x: reductions.reduce(
+        kind, views.reshape(x, [ir.BATCH, -1, 2]), [1], keep=True
+    ),
+}
+
+
+def image(*shape):
+    return ir.apply(ops.Input((ir.BATCH, 2, *shape), "float32"))
+
+
+@pytest.mark.parametrize("shape", [(900, 701), (HEIGHT, WIDTH)], ids=str)
+@pytest.mark.parametrize("kind", ["mean", "sum"])
+@pytest.mark.parametrize("case", SUMS)
+def test_an_image_of_one_colour(case, kind, shape):
+    x = image(*shape)
+    given = np.full((2, 2, 900, 701), 0.1, np.float32) * np.float32([1, 3]).reshape(2, 1, 1, 1)
+    run = runners(graph_of([x], SUMS[case](kind, x)))
+    for engine in ("onnxruntime", "reference"):
+        np.testing.assert_allclose(run[engine](given), run["forward"](given), rtol=2e-5)
+
+
+@pytest.mark.parametrize("shape", [(7, 7), (3, WIDTH)], ids=str)
+def test_a_short_sum_is_one_node(shape):
+    x = image(*shape)
+    assert operators(graph_of([x], reductions.reduce("mean", x, [2, 3]))) == ["ReduceMean"]
