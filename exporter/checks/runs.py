@@ -81,11 +81,11 @@ def _in_runtime(model: Model, expected: Expected) -> list[Run]:
                 raise CancelledError
             return session(names, feeds)
 
-        if model.is_external:  # the forward must let its weights go before the file's pages are mapped
-            expected.first()
-            memory.release_freed()
         return _run(_RUNTIME, engine, model, wanted, [trial.feeds for trial in expected.trials()])
 
+    if model.is_external:  # the forward must let its weights go before onnxruntime maps or decodes them
+        expected.first()
+        memory.release_freed()
     found = [run(model.path, _outputs(model))]
     if probes := _probes(model, expected):
         found.append(run(_exposing(model.path, probes), probes))
