@@ -1,4 +1,4 @@
-"""Catches, as HDF5 reads a file, the damaged strings that would hang it or exhaust memory."""
+"""Catches, as HDF5 reads a file, the damaged strings and heaps that would hang it or exhaust memory."""
 
 import io
 import re
@@ -11,6 +11,9 @@ TEXT_ATTRIBUTES = ("model_config", "keras_version", "layer_names", "weight_names
 
 _HEAP = b"GCOL"
 _HEAP_OBJECT = struct.Struct("<H6xQ")  # an index and a size; the heap's own header is as long
+_NAMES = b"HEAP\0\0\0\0"
+_NAMES_HEADER = struct.Struct("<8xQQQ")  # the heap's size, its first free block, and its address
+_LAST_BLOCK = 1
 # An attribute message of version 1, up to its name. Later versions are under a checksum.
 _ATTRIBUTE = re.compile(rb"\x01\x00(.{6})(?:%b)\d*\x00" % "|".join(TEXT_ATTRIBUTES).encode(), re.DOTALL)
 _OVERLAP = 32  # a match may straddle two reads
@@ -29,12 +32,23 @@ class GuardedFile(io.BufferedReader):
         start, count = self.tell(), super().readinto(buffer)
         if bytes(buffer[:4]) == _HEAP:
             _check_heap(self._blob.part(start, int.from_bytes(buffer[8:16], "little")).small_bytes())
+        elif bytes(buffer[:8]) == _NAMES:
+            self._check_free_blocks(*_NAMES_HEADER.unpack_from(buffer))
         elif count:
             first = max(start - _OVERLAP, 0)
             data = self._blob.part(first, start - first).read() + bytes(buffer[:count])
             for match in _ATTRIBUTE.finditer(data):
                 self._check_lengths(first + match.end(1), *map(_padded, struct.unpack("<3H", match[1])))
         return count
+
+    def _check_free_blocks(self, size: int, block: int, address: int) -> None:
+        """HDF5 allocates for each free block among a group's names, for ever if they form a ring."""
+        seen = set()
+        while block != _LAST_BLOCK and block < size and address + size <= self._blob.size:
+            if block in seen:
+                raise ValueError("a heap of names is corrupt")
+            seen.add(block)
+            block = int.from_bytes(self._blob.part(address + block, 8).read(), "little")
 
     def _check_lengths(self, start: int, name_size: int, type_size: int, shape_size: int) -> None:
         """HDF5 allocates and clears a string's declared length before it looks at the string."""

@@ -245,6 +245,7 @@ def test_damage_ends_in_an_export_or_a_refusal(kind, valid, tmp_path, random):
         ("damaged-string-type.h5", "is not text"),
         ("endless-string-heap.h5", "heap of strings is corrupt"),
         ("huge-string-length.h5", "longer than the file"),
+        ("ring-of-free-blocks.h5", "a heap of names is corrupt"),
     ],
 )
 def test_what_fuzzing_found_is_refused(name, cause, tmp_path):
