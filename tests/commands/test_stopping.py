@@ -20,13 +20,13 @@ STALLING = """
 import pathlib, signal, sys, time
 from exporter import making
 check = making.check
-def stalling(original, network, built, path, *rest):
-    if "slow" in path.parent.parent.name:
+def stalling(model, *rest):
+    if "slow" in model.path.parent.parent.name:
         if "deaf" in sys.argv[0]:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
         pathlib.Path("stalled").touch()
         time.sleep(600)
-    return check(original, network, built, path, *rest)
+    return check(model, *rest)
 making.check = stalling
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a test runner may ignore it
