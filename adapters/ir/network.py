@@ -79,7 +79,7 @@ class Port(Struct, frozen=True):
         ]
         if self.batch_axis:
             shape[:2] = shape[1::-1]
-        return [size if isinstance(size, int) else size.text for size in shape]
+        return [int(size) if isinstance(size, int) else size.text for size in shape]  # True is an int too
 
 
 class Fixed(Struct, frozen=True):

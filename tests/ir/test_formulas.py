@@ -271,3 +271,9 @@ def test_windows_give_an_image_its_least_size():
     x = given(BATCH, 4, HEIGHT, WIDTH)
     y = ir.apply(ops.Conv(), ir.apply(ops.Pool("max", 2), x), kernel(4, 4, 3, 2))
     assert sizing.ranges(graph_of([x], y), batch_size=2) == ({"height": (6, None), "width": (4, None)}, [])
+
+
+def test_a_size_that_a_file_gives_as_true_is_1():
+    x = ir.apply(ops.Input((ir.BATCH, 3), "float32"))
+    model = built(graph_of([x], ir.apply(ops.Reshape((ir.BATCH, True, 3)), x)))
+    assert [size.dim_value for size in model.graph.output[0].type.tensor_type.shape.dim[1:]] == [1, 3]
