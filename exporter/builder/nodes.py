@@ -6,15 +6,13 @@ from typing import assert_never
 import numpy as np
 
 from ..adapters import ir
-from ..adapters.ir import dtypes, ops, shapes
+from ..adapters.ir import dtypes, ops
 from . import arithmetic, arranging, windows
 from .functions import activate
 from .graph import LOWEST, Graph
 from .inputs import Inputs, is_written_out
 from .loops import loop
 from .recurrent import recur
-
-_LARGE_MATRIX = 1 << 24
 
 
 class Emitter:
@@ -130,10 +128,6 @@ def _dense(g: Graph, op: ops.Dense, inputs: Inputs) -> str:
     is_out_first = op.layout == "out_in"
     if inputs.values[0].rank == 2:
         return g.add("Gemm", x, weight, *bias, **({"transB": 1} if is_out_first else {}))
-    if is_out_first and shapes.count(inputs.values[1].shape) > _LARGE_MATRIX:
-        # A runtime would make a transposed copy as it loads, as of a language model's tied embedding.
-        product = g.add("Gemm", g.reshape(x, -1, inputs.values[0].shape[-1]), weight, *bias, transB=1)
-        return g.reshape(product, *inputs.node.results[0].shape)
     product = g.add("MatMul", x, g.add("Transpose", weight, perm=[1, 0]) if is_out_first else weight)
     return g.add("Add", product, *bias) if bias else product
 

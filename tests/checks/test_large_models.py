@@ -10,14 +10,11 @@ import safetensors.numpy
 
 import exporter
 from exporter import making
-from exporter.adapters import ir
 from exporter.adapters.formats.containers.blob import Blob
-from exporter.adapters.ir import forward, ops, sizes, tensor
-from exporter.builder import nodes, writing
+from exporter.adapters.ir import forward, tensor
+from exporter.builder import writing
 from exporter.checks import engines, expecting
 from exporter.checks.sharing import shared_by_two
-from tests import support
-from tests.ir.support import graph_of, operators, runners
 
 WIDTH = 768  # a matrix this wide is not kept in memory between reads
 
@@ -95,16 +92,6 @@ def test_a_failed_check_stops_the_other_threads(tmp_path, monkeypatch):
     with pytest.raises(exporter.CheckError, match="checker rejects the built model: a flaw"):
         exporter.export(save(tmp_path), tmp_path / "m.onnx", external_data=True)
     assert set(threading.enumerate()) <= before
-
-
-def test_a_very_large_matrix_is_not_transposed_as_it_is_loaded(monkeypatch):
-    monkeypatch.setattr(nodes, "_LARGE_MATRIX", 10)
-    x = ir.apply(ops.Input((ir.BATCH, sizes.named("seq"), 4), "float32"))
-    weight, bias, given = support.rows(5, 4), support.rows(5), support.rows(2, 3, 4)
-    graph = graph_of([x], ir.apply(ops.Dense("out_in"), x, ir.literal(weight), ir.literal(bias)))
-    assert "Transpose" not in operators(graph)
-    for run in runners(graph).values():
-        support.assert_close(run(given)[0], given @ weight.T + bias)
 
 
 def test_a_shared_tensor_is_let_go_at_its_second_read():
