@@ -127,7 +127,7 @@ def reduce(g: Graph, op: ops.Reduce, inputs: Inputs) -> str:
     x, name = inputs.values[0], inputs[0]
     axes = sorted(map(x.axis, op.axes))
     terms = g.resolved(sizes.product(x.shape[axis] for axis in axes))
-    if x.dtype == "float32" and op.kind in ("mean", "sum") and sums.is_long(terms):
+    if x.dtype == "float32" and op.kind in ("mean", "sum") and sums.may_be_long(terms):
         return sums.in_stages(g, x, name, axes, op.kind == "mean", op.keep)
     is_open_product = op.kind == "product" and not shapes.is_known([x.shape[axis] for axis in axes])
     if x.is_float or op.kind in ("max", "min") or is_open_product or _counts_truths(inputs):

@@ -1,7 +1,7 @@
 """Long sums and means of floats, in stages.
 
 A runtime adds one term after another in float32. Over a large image of nearly one colour, as a masked scan
-is, the errors all go one way, and an instance norm then magnifies them.
+is, or over a recording with long silences, the errors all go one way. An instance norm then magnifies them.
 """
 
 from collections.abc import Sequence
@@ -14,18 +14,17 @@ from .graph import Graph
 _MOST_TERMS, _BLOCK = 8192, 1024
 
 
-def is_long(size: ir.Size) -> bool:
-    """An open length is taken to be short, and a product of open sizes, such as an image's, to be long."""
-    if isinstance(size, int):
-        return size > _MOST_TERMS
-    return any(len(factors) > 1 or times > _BLOCK for factors, times in size.terms.items() if factors)
+def may_be_long(size: ir.Size) -> bool:
+    return sizes.bounds(size)[1] > _MOST_TERMS
 
 
 def in_stages(g: Graph, x: ir.Value, name: str, axes: Sequence[int], is_mean: bool, keep: bool) -> str:
-    """One axis after another, from the last."""
-    shape = list(x.shape)
+    """One axis after another, from the last. Several open axes are an image's sides, and each is short."""
+    shape = list(map(g.resolved, x.shape))
+    is_image = sum(isinstance(shape[axis], ir.Dim) for axis in axes) > 1
     for axis in sorted(axes, reverse=True):
-        if is_long(size := g.resolved(shape[axis])):
+        size = shape[axis]
+        if may_be_long(size) and not (is_image and len(sizes.names(size)) == 1):
             name = g.reduce("ReduceSum", _block_sums(g, name, shape, axis, x.dtype), [axis], keep)
             name = g.add("Div", name, _number(g, size, x.dtype)) if is_mean else name
         else:
@@ -35,13 +34,15 @@ def in_stages(g: Graph, x: ir.Value, name: str, axes: Sequence[int], is_mean: bo
 
 
 def _block_sums(g: Graph, name: str, shape: Sequence[ir.Size], axis: int, dtype: str) -> str:
-    blocks = (shape[axis] + _BLOCK - 1) // _BLOCK
-    padded = [*shape[:axis], blocks * _BLOCK, *shape[axis + 1 :]]
+    """An open axis that turns out short is one block of its own length, so that it is not padded."""
+    length = sizes.maximum(shape[axis], 1)
+    blocks, width = (length + _BLOCK - 1) // _BLOCK, sizes.minimum(length, _BLOCK)
+    padded = [*shape[:axis], blocks * width, *shape[axis + 1 :]]
     if padded != list(shape):
         name = g.pad(
             name, [(0, new - old) for old, new in zip(shape, padded, strict=True)], g.constant(0, dtype)
         )
-    name = reshape(g, name, padded, [*shape[:axis], blocks, _BLOCK, *shape[axis + 1 :]])
+    name = reshape(g, name, padded, [*shape[:axis], blocks, width, *shape[axis + 1 :]])
     return g.reduce("ReduceSum", name, [axis + 1], keep=False)
 
 

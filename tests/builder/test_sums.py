@@ -1,4 +1,4 @@
-"""Sums over large images stay accurate in float32, whatever sizes the model was checked at."""
+"""Long sums stay accurate in float32, whatever sizes the model was checked at."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,24 @@ def test_an_image_of_one_colour(case, kind, shape):
         np.testing.assert_allclose(run[engine](given), run["forward"](given), rtol=2e-5)
 
 
-@pytest.mark.parametrize("shape", [(7, 7), (3, WIDTH)], ids=str)
+@pytest.mark.parametrize("length", [1, 7, 1024, 1025, 480_000])
+@pytest.mark.parametrize("kind", ["mean", "sum"])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_constant_signal_of_any_length(axis, kind, length):
+    x = ir.apply(ops.Input((ir.BATCH, WIDTH, 3) if axis == 1 else (ir.BATCH, 3, WIDTH), "float32"))
+    given = np.full([2, length, 3] if axis == 1 else [2, 3, length], 0.7, np.float32)
+    run = runners(graph_of([x], reductions.reduce(kind, x, [axis])))
+    for engine in ("onnxruntime", "reference"):
+        np.testing.assert_allclose(run[engine](given), run["forward"](given), rtol=2e-5)
+
+
+def test_an_open_axis_that_is_empty_sums_to_zero():
+    x = ir.apply(ops.Input((ir.BATCH, sizes.named("count", low=0), 3), "float32"))
+    run = runners(graph_of([x], reductions.reduce("sum", x, [1])))
+    np.testing.assert_array_equal(run["onnxruntime"](np.ones((2, 0, 3), np.float32)), np.zeros((1, 2, 3)))
+
+
+@pytest.mark.parametrize("shape", [(7, 7), (3, sizes.named("tokens", high=512))], ids=str)
 def test_a_short_sum_is_one_node(shape):
     x = image(*shape)
     assert operators(graph_of([x], reductions.reduce("mean", x, [2, 3]))) == ["ReduceMean"]
