@@ -21,7 +21,8 @@ from .graph import Initializer, element_type
 from .model import Built
 
 _ALIGNMENT = 1 << 16  # what Windows needs to map a tensor; Linux and macOS need less
-_FEW_BYTES, _MANY_BYTES = 1 << 16, 1 << 24
+_FEW_BYTES = 1 << 16
+_SYNCED_LATER = 1 << 27  # about what a disk takes in while the model is checked
 
 Message = TypeVar("Message", ModelProto, GraphProto)
 
@@ -74,7 +75,7 @@ def write(built: Built, path: Path, is_external: bool, progress: Callable[[str],
 def _write_data(
     initializers: Sequence[Initializer], model: Path, progress: Callable[[str], None]
 ) -> tuple[Digest, Mapping[str, _Place]]:
-    offsets = []
+    offsets, total = [], sum(initializer.size_bytes for initializer in initializers)
     with _hashed(model.with_suffix(".data")) as file:
         for index, initializer in enumerate(initializers):
             progress(f"writing weight {index + 1} of {len(initializers)}")
@@ -82,6 +83,8 @@ def _write_data(
             file.write(bytes(-file.size % _ALIGNMENT))
             offsets.append(file.size)
             file.write(values)
+            if total - file.size > _SYNCED_LATER:
+                file.start_sync()
         data = Digest(f"{model.stem}.{file.sha256()[:12]}.data", file.size, file.sha256())
     model.with_suffix(".data").rename(model.with_name(data.name))
     pairs = zip(initializers, offsets, strict=True)
@@ -133,10 +136,7 @@ def _varint(number: int) -> bytes:
 
 
 class _HashedFile:
-    """One tensor is hashed while the next is read, so no more than two are in memory at once.
-
-    The disk is kept busy meanwhile, which leaves the sync before publishing little to wait for.
-    """
+    """One tensor is hashed while the next is read, so no more than two are in memory at once."""
 
     def __init__(self, file: BinaryIO, threads: ThreadPoolExecutor) -> None:
         self._file, self._threads = file, threads
@@ -152,8 +152,6 @@ class _HashedFile:
         else:
             self._hashing = self._threads.submit(self._digest.update, content)
         self.size += self._file.write(content)
-        if len(content) >= _MANY_BYTES and self._syncing is None:
-            self._syncing = self._threads.submit(os.fsync, self._file.fileno())
 
     def sha256(self) -> str:
         self._wait()
@@ -162,14 +160,17 @@ class _HashedFile:
     def _wait(self) -> None:
         if self._hashing:
             self._hashing.result()
-        if self._syncing and self._syncing.done():
+
+    def start_sync(self) -> None:
+        """Keep the disk busy meanwhile, which leaves the sync before publishing little to wait for."""
+        if self._syncing is None or self._syncing.done():
             self.finish_sync()
+            self._syncing = self._threads.submit(os.fsync, self._file.fileno())
 
     def finish_sync(self) -> None:
         """The system reports a failed write to one sync only, so none may go unheard."""
         if self._syncing:
             self._syncing.result()
-        self._syncing = None
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """A model is written in pieces, and they make the bytes that protobuf would write."""
 
+import errno
 import hashlib
+import os
 
 import numpy as np
 import onnx
@@ -45,3 +47,16 @@ def test_the_file_and_the_outline_give_each_initializer(built, is_external, tmp_
     for model in (outline, onnx.load(tmp_path / "m.onnx")):
         for stored, initializer in zip(model.graph.initializer, built.initializers, strict=True):
             np.testing.assert_array_equal(numpy_helper.to_array(stored, str(tmp_path)), initializer.load())
+
+
+def test_a_sync_that_fails_while_the_weights_are_written_is_reported(built, tmp_path, monkeypatch):
+    failures = [OSError(errno.EIO, "lost")]
+
+    def fsync(descriptor):  # the system reports a failed write once
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(writing, "_SYNCED_LATER", 0)
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match="lost"):
+        writing.write(built, tmp_path / "m.onnx", True, lambda text: None)
