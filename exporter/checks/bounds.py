@@ -18,7 +18,7 @@ TOLERANCE = 2e-5
 _DEVIATIONS = 6
 # An allowance beyond this share of an output's size would let a wrong graph through.
 _MOST_ALLOWED = 0.01
-_AT_ONCE = 1 << 20
+_MANY, _AT_ONCE = 1 << 20, 1 << 15  # numbers; the second fit a cache
 
 
 class Difference(Struct, frozen=True):
@@ -54,7 +54,7 @@ class Expectation:
     def compare(self, value: ir.Value, got: tensor.Array) -> Difference:
         """Judge results for the first rows. Rounding is only estimated if the plain bound fails."""
         wanted = self._first_rows(self.answers[value], got)
-        is_large = got.size > _AT_ONCE and got.shape == wanted.shape and value.is_float
+        is_large = got.size > _MANY and got.shape == wanted.shape and value.is_float
         if is_large and (error := _error_if_within(got.reshape(-1), wanted.reshape(-1))) is not None:
             return Difference(error, 1, (), math.nan, math.nan)
         difference = self._difference(value, got, self._plain(value))

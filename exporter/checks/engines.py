@@ -87,11 +87,19 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
     )
     evaluator = ReferenceEvaluator(proto, new_ops=KERNELS)
 
+    copies: dict[str, tensor.Array] = {}
+
     def mapped(name: str) -> tensor.Array:
+        """A weight inside the model's own file may not be aligned, and NumPy would copy it at each use."""
+        if name in copies:
+            return copies[name]
         place = {entry.key: entry.value for entry in external[name].external_data}
         dtype = helper.tensor_dtype_to_np_dtype(external[name].data_type)
         shape = tuple(external[name].dims)
-        return np.asarray(np.memmap(folder / place["location"], dtype, "r", int(place["offset"]), shape))
+        weight = np.asarray(np.memmap(folder / place["location"], dtype, "r", int(place["offset"]), shape))
+        if not weight.flags.aligned:
+            weight = copies[name] = weight.copy()
+        return weight
 
     last_readers = {name: node for node in evaluator.rt_nodes_ for name in node.input}
     # A loop's body may read any value from outside it.

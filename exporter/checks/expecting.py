@@ -33,15 +33,15 @@ class Trial(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """Each of these waits for its work, if that is under way on another thread.
+    """`trials` and `all` wait for their work, if that is under way on another thread.
 
-    The first trial has the inputs of the test vectors. `first` is its expectation, after which the forward
-    keeps no weight in memory. Setting `has_ended` stops the work.
+    The first trial has the inputs of the test vectors. Once the forward `has_run`, it keeps no weight in
+    memory. Setting `has_ended` stops the work.
     """
 
     trials: Callable[[], list[Trial]]
-    first: Callable[[], Expectation]
     all: Callable[[], list[Expectation]]
+    has_run: threading.Event
     has_ended: threading.Event
 
 
@@ -52,8 +52,10 @@ class _Forward:
         self, graph: ir.Graph, batch_size: int | None, known: Feeds | None, step: evaluate.Step = evaluate.run
     ) -> None:
         self._graph, self._batch_size, self._known, self._step = graph, batch_size, known, step
-        self._values = [*(port.value for port in graph.all_outputs), *hidden_values(graph, True)]
+        outputs = [port.value for port in graph.all_outputs]
+        self._values = [*outputs, *hidden_values(graph), *integer_values(graph)]
         self._expectations: list[Expectation] = []
+        self.has_run = threading.Event()
 
     def trials(self) -> list[Trial]:
         usual = [self._within_domain(feeds) for feeds in _drawn(self._graph, self._batch_size)]
@@ -64,7 +66,7 @@ class _Forward:
         last: list[Expectation] = []
 
         def answer(feeds: Feeds) -> dict[ir.Value, tensor.Array]:
-            last[:] = [Expectation(self._graph, self._values, feeds, self._step)]
+            last[:] = [self._run(self._values, Trial(feeds))]
             return last[0].answers
 
         feeds = domains.within(self._graph, drawn, self._known, answer)
@@ -74,13 +76,14 @@ class _Forward:
     def answer(self, trial: Trial) -> Expectation:
         if found := next((each for each in self._expectations if each.feeds is trial.feeds), None):
             return found
-        values = self._values
-        if trial.kind == "large integers":
-            values = [value for value in _integer_values(self._graph) if value in values]
-        self._expectations.append(
-            Expectation(self._graph, values, trial.feeds, self._step, trial.kind == "edges")
-        )
+        values = integer_values(self._graph) if trial.kind == "large integers" else self._values
+        self._expectations.append(self._run(values, trial))
         return self._expectations[-1]
+
+    def _run(self, values: Sequence[ir.Value], trial: Trial) -> Expectation:
+        expectation = Expectation(self._graph, values, trial.feeds, self._step, trial.kind == "edges")
+        self.has_run.set()
+        return expectation
 
 
 def _drawn(graph: ir.Graph, batch_size: int | None) -> list[Feeds]:
@@ -95,7 +98,7 @@ def _trials(graph: ir.Graph, usual: list[Feeds], known: Feeds | None) -> list[Tr
     few = {"most_rows": _COSTLY_ROWS} if is_costly(graph) else {}
     if edges := extremes.at_edges(graph, usual[0], **few):
         found.append(Trial(edges, "edges"))
-    if _integer_values(graph) and (large := extremes.with_large_integers(graph, usual[-1])):
+    if _integer_arithmetic(graph) and (large := extremes.with_large_integers(graph, usual[-1])):
         found.append(Trial(large, "large integers"))
     if any(
         node.op.needs_float32 and node.results[0].dtype == "float64"
@@ -106,7 +109,7 @@ def _trials(graph: ir.Graph, usual: list[Feeds], known: Feeds | None) -> list[Tr
     return found
 
 
-def hidden_values(graph: ir.Graph, has_large_integers: bool) -> list[ir.Value]:
+def hidden_values(graph: ir.Graph) -> list[ir.Value]:
     """Values that a saturated output could hide: those before an argmax, a clip or the last squashing."""
     found = [node.inputs[0] for node in filter(ir.is_step, graph.nodes()) if node.op.hides_input]
     for value in (port.value for port in graph.outputs):
@@ -118,14 +121,23 @@ def hidden_values(graph: ir.Graph, has_large_integers: bool) -> list[ir.Value]:
             if isinstance(value.op, ops.Activation) and value.op.kind != "identity":
                 found.append(varying[0])
             value = varying[0]
-    found += _integer_values(graph) if has_large_integers else []
+    return _comparable(graph, found)
+
+
+def integer_values(graph: ir.Graph) -> list[ir.Value]:
+    """Those that are judged on large integers."""
+    return _comparable(graph, _integer_arithmetic(graph))
+
+
+def _comparable(graph: ir.Graph, values: Sequence[ir.Value]) -> list[ir.Value]:
+    """The computed ones that have their rows where the outputs do."""
     is_rowwise = rows.is_rowwise(graph)
     return [
-        x for x in dict.fromkeys(found) if ir.is_step(x.node) and (rows.is_batch_first(x) or not is_rowwise)
+        x for x in dict.fromkeys(values) if ir.is_step(x.node) and (rows.is_batch_first(x) or not is_rowwise)
     ]
 
 
-def _integer_values(graph: ir.Graph) -> list[ir.Value]:
+def _integer_arithmetic(graph: ir.Graph) -> list[ir.Value]:
     """The results of arithmetic on integers that no float went into."""
     exact: dict[ir.Value, None] = {}
     for node in graph.nodes():
@@ -151,7 +163,7 @@ def at_once(graph: ir.Graph, batch_size: int | None, known: Feeds | None) -> Exp
     forward = _Forward(graph, batch_size, known)
     trials = forward.trials()
     expectations = list(map(forward.answer, trials))
-    return Expected(lambda: trials, lambda: expectations[0], lambda: expectations, threading.Event())
+    return Expected(lambda: trials, lambda: expectations, forward.has_run, threading.Event())
 
 
 @contextmanager
@@ -173,8 +185,8 @@ def in_background(
     with shared_by_two(list(dict.fromkeys(weights))), ThreadPoolExecutor(1) as thread:
         try:
             trials = thread.submit(forward.trials)
-            first = thread.submit(lambda: forward.answer(trials.result()[0]))
-            every = thread.submit(lambda: [first.result(), *map(forward.answer, trials.result()[1:])])
-            yield Expected(trials.result, first.result, every.result, has_ended)
+            every = thread.submit(lambda: list(map(forward.answer, trials.result())))
+            every.add_done_callback(lambda _: forward.has_run.set())  # also if it fails
+            yield Expected(trials.result, every.result, forward.has_run, has_ended)
         finally:
             has_ended.set()

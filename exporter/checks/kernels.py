@@ -3,8 +3,9 @@
 They follow the ONNX specification and read only the node's own attributes, so they know nothing of the IR.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,36 +13,28 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops import op_conv
 
-_MOST_COLUMNS = 1 << 24
+_FEW_COLUMNS = 1 << 17
 
 
 class Conv(op_conv.Conv):
-    """The evaluator's own, on bands of a large image. It takes 30 bytes for each number in each window."""
+    """On a large image, one product for each tap. The evaluator's own takes 30 bytes for each number in each
+    window, and five times as long.
+    """
 
     op_domain = ""
 
     def _run(self, x: Any, weight: Any, bias: Any = None, **attributes: Any) -> Any:  # type: ignore[override]
-        run: Any = super()._run
-        taps = math.prod(weight.shape[2:])
-        if x.size * taps <= _MOST_COLUMNS:
-            return run(x, weight, bias, **attributes)
-        rank = x.ndim - 2
-        x = _padded(x, attributes["pads"] or [0] * 2 * rank, 0)
-        stride, gap = ((attributes[name] or [1])[0] for name in ("strides", "dilations"))
-        span = (weight.shape[2] - 1) * gap + 1
-        lines = max(_MOST_COLUMNS // (x[:, :, 0].size * taps), 1)
-        bands = (
-            x[:, :, top : top + (lines - 1) * stride + span]
-            for top in range(0, x.shape[2] - span + 1, lines * stride)
-        )
-        return (
-            np.concatenate([run(band, weight, bias, **attributes | {"pads": None})[0] for band in bands], 2),
-        )
-
-
-def _padded(x: Any, pads: Sequence[int], fill: float) -> Any:
-    pairs = zip(pads[: x.ndim - 2], pads[x.ndim - 2 :], strict=True)
-    return np.pad(x, [(0, 0), (0, 0), *pairs], constant_values=fill) if any(pads) else x
+        size, groups = weight.shape[2:], attributes["group"]
+        if x.size * math.prod(size) <= _FEW_COLUMNS:
+            own: Any = super()._run
+            return own(x, weight, bias, **attributes)
+        windows = _windows(x, size, attributes, 0)
+        total = np.zeros((len(x), len(weight), *windows.shape[2 : x.ndim]), x.dtype)
+        for tap in np.ndindex(*size):
+            kernel = np.ascontiguousarray(weight[..., *tap]).reshape(groups, -1, weight.shape[1])
+            under = np.ascontiguousarray(windows[..., *tap]).reshape(len(x), groups, weight.shape[1], -1)
+            total += (kernel @ under).reshape(total.shape)
+        return (total if bias is None else total + bias.reshape(-1, *[1] * len(size)),)
 
 
 class MaxPool(OpRun):
@@ -52,13 +45,20 @@ class MaxPool(OpRun):
     def _run(self, x: Any, **attributes: Any) -> Any:
         if attributes["ceil_mode"]:
             raise NotImplementedError("a MaxPool that rounds its size up")
-        x = _padded(x, attributes["pads"], -np.inf)
-        size, strides = attributes["kernel_shape"], attributes["strides"]
-        dilations = attributes["dilations"] or [1] * len(size)
-        spans = tuple((k - 1) * gap + 1 for k, gap in zip(size, dilations, strict=True))
-        windows = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
-        windows = windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))]
-        return (np.maximum.reduce([windows[..., *tap] for tap in np.ndindex(*size)]),)
+        size = attributes["kernel_shape"]
+        windows = _windows(x, size, attributes, -np.inf)
+        return (functools.reduce(np.maximum, (windows[..., *tap] for tap in np.ndindex(*size))),)
+
+
+def _windows(x: Any, size: Sequence[int], attributes: Mapping[str, Any], fill: float) -> Any:
+    """A view of [samples, channels, *places, *size]."""
+    rank = len(size)
+    strides, dilations = (attributes[name] or [1] * rank for name in ("strides", "dilations"))
+    if any(pads := attributes["pads"] or []):
+        x = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill)
+    spans = tuple((k - 1) * gap + 1 for k, gap in zip(size, dilations, strict=True))
+    windows = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
+    return windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))]
 
 
 class ConvTranspose(OpRun):

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +17,13 @@ from ..adapters.ir import tensor
 from ..adapters.ir.passes import rows as row_analysis
 from ..system import memory
 from . import engines, running
-from .expecting import Expected, hidden_values, is_costly
+from .expecting import Expected, hidden_values, integer_values, is_costly
 from .rollout import Feeds, rows_in
 
 REPORT = "Nothing was written. Please report this, with the output of `inspect`."
 _REFERENCE, _RUNTIME = "onnx reference", "onnxruntime"
+
+Named = Mapping[str, ir.Value]
 
 
 class Model(Struct, frozen=True):
@@ -42,19 +45,20 @@ class Run(NamedTuple):
     """What an engine is asked for, by name, and its results: for each trial, those of each call."""
 
     engine: str
-    wanted: Mapping[str, ir.Value]
+    wanted: Named
     results: list[list[Feeds]]
 
 
 def in_both_engines(model: Model, expected: Expected, progress: Callable[[str], None]) -> list[Run]:
-    """The evaluator maps one weight at a time, so a large model is never in memory twice."""
+    """The evaluator maps external weights one at a time, so a large model is never in memory twice."""
+    probes = cache(partial(_probes, model, expected))
     with ThreadPoolExecutor(1) as thread:
         try:
-            in_runtime = thread.submit(_in_runtime, model, expected)
+            in_runtime = thread.submit(_in_runtime, model, expected, probes)
             progress(f"checking in {_REFERENCE}")
             with blamed_on_us("onnx's checker"):
                 onnx.checker.check_model(model.path, full_check=True)
-            in_reference = _in_reference(model, expected)
+            in_reference = _in_reference(model, expected, probes)
             progress(f"checking in {_RUNTIME}")
             return [in_reference, *in_runtime.result()]
         except BaseException:
@@ -62,17 +66,20 @@ def in_both_engines(model: Model, expected: Expected, progress: Callable[[str], 
             raise
 
 
-def _in_reference(model: Model, expected: Expected) -> Run:
+def _in_reference(model: Model, expected: Expected, probes: Callable[[], Named]) -> Run:
     with blamed_on_us(_REFERENCE):
         engine = engines.reference(model.outline, model.path.parent)
-    given = [trial.feeds for trial in expected.trials()]
-    if row_analysis.is_rowwise(model.graph) and is_costly(model.graph):  # the evaluator is slow
-        given = list(map(_first_row, given))
-    return _run(_REFERENCE, engine, model, _outputs(model) | _probes(model, expected), given)
+    given = [for_reference(model.graph, trial.feeds) for trial in expected.trials()]
+    return _run(_REFERENCE, engine, model, {**_outputs(model), **probes()}, given)
 
 
-def _in_runtime(model: Model, expected: Expected) -> list[Run]:
-    def run(path: Path, wanted: Mapping[str, ir.Value]) -> Run:
+def for_reference(graph: ir.Graph, feeds: Feeds) -> Feeds:
+    """The evaluator is slow, so of a costly model it runs only the first row."""
+    return _first_row(feeds) if row_analysis.is_rowwise(graph) and is_costly(graph) else feeds
+
+
+def _in_runtime(model: Model, expected: Expected, probes: Callable[[], Named]) -> list[Run]:
+    def run(path: Path, wanted: Named) -> Run:
         with blamed_on_us(_RUNTIME):
             session = engines.runtime(path, maps_weights=model.is_external)
 
@@ -84,27 +91,28 @@ def _in_runtime(model: Model, expected: Expected) -> list[Run]:
         return _run(_RUNTIME, engine, model, wanted, [trial.feeds for trial in expected.trials()])
 
     if model.is_external:  # the forward must let its weights go before onnxruntime maps or decodes them
-        expected.first()
+        expected.has_run.wait()
         memory.release_freed()
     found = [run(model.path, _outputs(model))]
-    if probes := _probes(model, expected):
-        found.append(run(_exposing(model.path, probes), probes))
+    if inner := probes():
+        found.append(run(_exposing(model.path, inner), inner))
     return found
 
 
-def _outputs(model: Model) -> dict[str, ir.Value]:
+def _outputs(model: Model) -> Named:
     return {port.name: port.value for port in model.graph.all_outputs}
 
 
-def _probes(model: Model, expected: Expected) -> dict[str, ir.Value]:
+def _probes(model: Model, expected: Expected) -> Named:
     """The values inside the model that are checked too, by name."""
-    has_large_integers = any(trial.kind == "large integers" for trial in expected.trials())
-    pairs = zip(*(hidden_values(x, has_large_integers) for x in (model.original, model.graph)), strict=True)
+    pairs = list(zip(hidden_values(model.original), hidden_values(model.graph), strict=True))
+    if any(trial.kind == "large integers" for trial in expected.trials()):
+        pairs += zip(integer_values(model.original), integer_values(model.graph), strict=True)
     computed = {name for node in model.outline.graph.node for name in node.output} - _outputs(model).keys()
     return {model.names[named]: value for named, value in pairs if model.names[named] in computed}
 
 
-def _exposing(path: Path, probes: Mapping[str, ir.Value]) -> Path:
+def _exposing(path: Path, probes: Named) -> Path:
     """A copy of the model with more outputs, since onnxruntime shows no others."""
     extra = onnx.ModelProto()
     extra.graph.output.extend(onnx.ValueInfoProto(name=name) for name in probes)
@@ -114,9 +122,7 @@ def _exposing(path: Path, probes: Mapping[str, ir.Value]) -> Path:
     return copy
 
 
-def _run(
-    label: str, engine: engines.Engine, model: Model, wanted: Mapping[str, ir.Value], given: Sequence[Feeds]
-) -> Run:
+def _run(label: str, engine: engines.Engine, model: Model, wanted: Named, given: Sequence[Feeds]) -> Run:
     with blamed_on_us(label):
         results = [list(_results(engine, model, list(wanted), feeds)) for feeds in given]
         fixed = _fixed_results(engine, model, given[0])

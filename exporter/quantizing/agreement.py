@@ -14,9 +14,8 @@ from ..adapters.ir import tensor
 from ..adapters.ir.passes import rows as row_analysis
 from ..checks import changes, engines, loss, running
 from ..checks.bounds import TOLERANCE
-from ..checks.expecting import is_costly
 from ..checks.rollout import Feeds, rows_in
-from ..checks.runs import blamed_on_us
+from ..checks.runs import blamed_on_us, for_reference
 
 
 class Agreement(Struct, frozen=True):
@@ -31,7 +30,7 @@ def check(
     network: ir.Network, outline: onnx.ModelProto, path: Path, feeds: Feeds, batch_size: int | None
 ) -> Agreement:
     is_rowwise, names = row_analysis.is_rowwise(network), [port.name for port in network.outputs]
-    few = {name: x[:, :1] for name, x in feeds.items()} if is_rowwise and is_costly(network) else feeds
+    few = for_reference(network, feeds)
     turn = batch_size if is_rowwise else None
     with blamed_on_us("onnx's checker"):
         onnx.checker.check_model(path, full_check=True)

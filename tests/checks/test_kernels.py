@@ -46,7 +46,7 @@ CASES = [
 
 @pytest.mark.parametrize(("operator", "feeds", "settings"), CASES)
 def test_a_kernel_agrees_with_the_evaluators_own(operator, feeds, settings, monkeypatch):
-    monkeypatch.setattr(kernels, "_MOST_COLUMNS", 1000)  # so that these images are cut into bands
+    monkeypatch.setattr(kernels, "_FEW_COLUMNS", 0)  # so that these images count as large
     graph = helper.make_graph(
         [helper.make_node(operator, list(feeds), ["y"], **settings)],
         "test",

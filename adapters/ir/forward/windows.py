@@ -4,13 +4,18 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from .. import ops, shapes
 from ..tensor import Array
 
-_MOST_COLUMNS = 1 << 22  # of numbers, for one product of a convolution
+_MOST_COLUMNS = 1 << 20  # of numbers, for one product of a convolution
+# Convolutions are the longest single task of an image model's export. The blocks are the same on every
+# machine, and so are the results.
+_THREADS = 2
+_WORTH_THREADS = 1 << 26  # multiplications
 
 
 def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[Array]:
@@ -37,14 +42,24 @@ def conv(op: ops.Conv, x: Array, weight: Array, bias: Array | None = None) -> Ar
     line, rows = math.prod(rest), len(taps) * x.shape[1]
     y = np.empty((*kernel.shape[:2], len(x) * height * line))
     lines = max(1, _MOST_COLUMNS // (rows * line))
-    samples = max(1, lines // height)
-    for first, top in itertools.product(range(0, len(x), samples), range(0, height, lines)):
+    samples = max(1, min(lines // height, math.ceil(len(x) / _THREADS)))
+
+    def fill(first: int, top: int) -> None:
         parts = [tap[:, first : first + samples, top : top + lines] for tap in taps]
         columns = (np.stack(parts, 1) if len(parts) > 1 else parts[0]).reshape(op.groups, kernel.shape[2], -1)
         start = (first * height + top) * line
-        np.matmul(kernel, columns, out=y[..., start : start + columns.shape[2]])
-    if bias is not None:
-        y += bias.reshape(op.groups, -1, 1)
+        block = y[..., start : start + columns.shape[2]]
+        with np.errstate(all="ignore"):  # each thread has its own setting
+            np.matmul(kernel, columns, out=block)
+            if bias is not None:
+                block += bias.reshape(op.groups, -1, 1)
+
+    blocks = itertools.product(range(0, len(x), samples), range(0, height, lines))
+    if y.size * kernel.shape[2] < _WORTH_THREADS:
+        list(itertools.starmap(fill, blocks))
+    else:
+        with ThreadPoolExecutor(_THREADS) as threads:
+            list(threads.map(lambda block: fill(*block), blocks))
     return y.reshape(-1, len(x), *image).swapaxes(0, 1)
 
 
