@@ -128,11 +128,14 @@ def _merged(answers: Sequence[Answer]) -> list[Answer]:
 
 
 def _guessed(guess: Answer, merged: Sequence[Answer], network: ir.Network, next_step: str) -> str:
-    last = (network.output("logits") or network.outputs[0]).value.op
+    heads = network.policy.heads if network.output("action") else ()
+    last = (heads[0].scores if heads else (network.output("logits") or network.outputs[0]).value).op
     end = (
         f"in {show(last)}" if isinstance(last, ops.Activation) and last != activations.IDENTITY else "linear"
     )
     chain = f"guessed a plain chain that ends {end}, with no skip, scale or clip{guess.decision.detail}"
+    if heads and heads[0].steps:
+        chain += f" (`action` adds {', then '.join(step.text for step in heads[0].steps)})"
     if merged and merged[0].decision.code == "activation":
         claim = merged[0].claim
         return f"assumed {show(claim.value)}, as {claim.why} (--activation sets it), and {chain}. {next_step}"

@@ -37,7 +37,8 @@ def test_action_applies_the_saved_scale_and_bias(is_stochastic, shape, home, exp
     model = export(saved(actor, home), outputs="action", activation="relu")
     assert_close(model(X), answer(actor, X))
     assert "action_scale" not in model.left_out
-    assert not any("raw head" in text for text in model.manifest["warnings"])
+    (warning,) = model.manifest["warnings"]
+    assert "`action` adds tanh of the mean, then rescaling by action_scale" in warning
 
 
 def test_logits_stay_the_default_with_a_warning(home, export):
