@@ -13,9 +13,9 @@ from ..formats.weights.layers import Weights, parent, words
 from ..formats.weights.models import is_optimiser_state
 from ..ir import activations, ops
 from ..ir.tensor import Tensor
-from . import forwards, syntax
+from . import constructors, forwards, syntax
+from .chains import Chain, Configured, Dense, Other, Step
 from .definitions import Definition
-from .forwards import Configured, Dense, Other, Step
 from .likenesses import keras_layers
 
 _MOST_TURNS = 64
@@ -124,15 +124,12 @@ def activations_in(definition: Definition, chain: Sequence[Layer], weights: Weig
 
 def _readings(
     definition: Definition, chains: Sequence[Sequence[Layer]], weights: Weights
-) -> Iterator[list[forwards.Chain]]:
+) -> Iterator[list[Chain]]:
     """What the code returns, for each number of turns that its loops may take."""
     node = definition.node
     if weights.framework.name == "keras" and not isinstance(node, ast.ClassDef):
         after = _after_keras_layers(node, weights)
-        yield [
-            forwards.Chain(tuple(y for x in chain for y in (Dense(x.path), *after[x.path])))
-            for chain in chains
-        ]
+        yield [Chain(tuple(y for x in chain for y in (Dense(x.path), *after[x.path]))) for chain in chains]
         return
     has_loop = any(isinstance(each, ast.For) for each in ast.walk(node))
     for turns in range(min(len(weights.layers), _MOST_TURNS) + 1 if has_loop else 1):
@@ -144,7 +141,7 @@ def _steps(chain: Sequence[Layer]) -> list[Step]:
     return [step for pair in pairs for step in pair if step != activations.IDENTITY]
 
 
-def _nearest(results: Sequence[forwards.Chain], wanted: Sequence[Step], is_stated: bool) -> tuple[int, str]:
+def _nearest(results: Sequence[Chain], wanted: Sequence[Step], is_stated: bool) -> tuple[int, str]:
     """Of the result that follows the reading longest, for how many steps it does, and what it does then."""
     compared = [_departure(result.steps, wanted, is_stated) for result in results]
     return max(compared, default=(0, "returns something that cannot be read without running it"))
@@ -177,9 +174,9 @@ def _after_keras_layers(scope: ast.AST, weights: Weights) -> dict[str, list[Step
     for call in syntax.calls(scope):
         name = syntax.callee(call)
         if name == "Dense":
-            steps = after[next(paths)] = forwards.keras_steps(call, dialect)
+            steps = after[next(paths)] = constructors.keras_steps(call, dialect)
         elif name == "Activation":
-            steps += forwards.keras_steps(call, dialect)
+            steps += constructors.keras_steps(call, dialect)
         elif name[:1].isupper() and syntax.is_activation(name):
             steps.append(syntax.activation(name, call, dialect) or Configured(name))
     return after

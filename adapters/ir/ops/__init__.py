@@ -14,6 +14,7 @@ from .layers import *
 from .loops import *
 from .policies import *
 from .recurrent import *
+from .resampling import *
 from .sources import *
 from .windows import *
 
@@ -24,8 +25,8 @@ Op: TypeAlias = (
     | AxisOp
     | LayerOp
     | WindowOp
+    | ResamplingOp
     | PolicyOp
-    | GridSample
     | Loop
     | Recurrent
     | Resume

@@ -11,7 +11,7 @@ from ..graph import Value, apply
 from ..sizes import Size
 
 
-def expand(op: ops.WindowOp, x: Value, *weights: Value) -> Value:
+def expand(op: ops.WindowOp | ops.Resize, x: Value, *weights: Value) -> Value:
     """One step towards primitives."""
     if op.channels == "last":
         y = apply(replace(op, channels="first"), views.move_axis(x, -1, 1), *weights)
