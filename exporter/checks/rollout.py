@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ..adapters import ir
 from ..adapters.ir import evaluate, stepping, tensor
+from ..adapters.ir.passes import rows as row_analysis
 
 # Arrays by port name, each with a first axis for the time and then its whole shape.
 Feeds = dict[str, tensor.Array]
@@ -13,6 +14,11 @@ def rows_in(graph: ir.Graph, feeds: Feeds) -> int:
     """The size of the batch in these inputs, or 1 for a graph that has none."""
     first = {port.value: feeds[port.name][0] for port in graph.inputs}
     return evaluate.sizes_in(first).get(ir.BATCH.text, 1)
+
+
+def first_rows(graph: ir.Graph, feeds: Feeds, count: int) -> Feeds:
+    """All of them, if the rows affect each other."""
+    return {name: x[:, :count] for name, x in feeds.items()} if row_analysis.is_rowwise(graph) else feeds
 
 
 def rollout(

@@ -18,7 +18,7 @@ from ..adapters.ir.passes import rows as row_analysis
 from ..system import memory
 from . import engines, running
 from .expecting import Expected, hidden_values, integer_values, is_costly
-from .rollout import Feeds, rows_in
+from .rollout import Feeds, first_rows, rows_in
 
 REPORT = "Nothing was written. Please report this, with the output of `inspect`."
 _REFERENCE, _RUNTIME = "onnx reference", "onnxruntime"
@@ -75,7 +75,7 @@ def _in_reference(model: Model, expected: Expected, probes: Callable[[], Named])
 
 def for_reference(graph: ir.Graph, feeds: Feeds) -> Feeds:
     """The evaluator is slow, so of a costly model it runs only the first row."""
-    return _first_row(feeds) if row_analysis.is_rowwise(graph) and is_costly(graph) else feeds
+    return first_rows(graph, feeds, 1) if is_costly(graph) else feeds
 
 
 def _in_runtime(model: Model, expected: Expected, probes: Callable[[], Named]) -> list[Run]:
@@ -139,11 +139,7 @@ def _results(engine: engines.Engine, model: Model, names: list[str], feeds: Feed
     graph, is_rowwise = model.graph, row_analysis.is_rowwise(model.graph)
     yield running.run(engine, graph, names, feeds, model.batch_size if is_rowwise else None)
     if is_rowwise and model.batch_size is None and rows_in(graph, feeds) > 1:
-        yield running.run(engine, graph, names, _first_row(feeds))
-
-
-def _first_row(feeds: Feeds) -> Feeds:
-    return {name: x[:, :1] for name, x in feeds.items()}
+        yield running.run(engine, graph, names, first_rows(graph, feeds, 1))
 
 
 def _fixed_results(engine: engines.Engine, model: Model, feeds: Feeds) -> Sequence[tensor.Array]:

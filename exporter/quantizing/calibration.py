@@ -13,7 +13,7 @@ from ..adapters.ir.passes import rows as row_analysis
 from ..builder import model as builder
 from ..checks import engines, loss, running
 from ..checks.expecting import is_costly
-from ..checks.rollout import Feeds, rows_in
+from ..checks.rollout import Feeds, first_rows, rows_in
 from . import quantizer
 
 _FEWEST_TO_SPLIT, _MOST_HELD_OUT = 16, 256
@@ -73,13 +73,6 @@ class Job(Struct, frozen=True):
         onnx.save(model, self.folder / "attempt.onnx")
         return engines.runtime(self.folder / "attempt.onnx")
 
-    def first(self, feeds: Feeds, count: int) -> Feeds:
-        return (
-            {name: x[:, :count] for name, x in feeds.items()}
-            if row_analysis.is_rowwise(self.network)
-            else feeds
-        )
-
 
 def calibrate(job: Job, feeds: Feeds, limit: float) -> Calibrated:
     """As few layers as will do stay in float, the most harmful first. The last attempt may pass the limit."""
@@ -93,7 +86,7 @@ def calibrate(job: Job, feeds: Feeds, limit: float) -> Calibrated:
             "--calibrate quantises dense layers and convolutions outside loops, and the model has none. "
             "Leave it out."
         )
-    in_float, few = tool.in_float, job.first(used, job.sizes[1])
+    in_float, few = tool.in_float, first_rows(job.network, used, job.sizes[1])
     wanted, ranked = job.answers(in_float, few), list[str]()
 
     def attempt(count: int) -> _Attempt:
@@ -105,7 +98,7 @@ def calibrate(job: Job, feeds: Feeds, limit: float) -> Calibrated:
 
     best = attempt(0)
     while best.percent > _AIM * limit / 2 and best.count < len(tool.layers) - 1:
-        ranked = ranked or _by_harm(job, tool, job.first(used, job.sizes[2]))
+        ranked = ranked or _by_harm(job, tool, first_rows(job.network, used, job.sizes[2]))
         following = attempt(min(max(best.count + 1, best.count * 3 // 2), len(ranked) - 1))
         if best.percent <= _AIM * limit and following.percent > _WORTHWHILE * best.percent:
             break

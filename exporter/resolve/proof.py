@@ -16,6 +16,7 @@ from ..adapters.ir import shapes, tensor
 from ..adapters.ir.passes import rows, sizing as size_analysis
 from ..checks import domains, extremes, inputs, sizing
 from ..checks.bounds import Expectation
+from ..checks.rollout import first_rows
 from ..options import Options
 from . import evidence
 from .samples import Finding, Samples, Trial
@@ -114,7 +115,7 @@ def hold_against(
     remedy: str = _UNSEEN,
 ) -> Finding:
     """Compare on the user's examples and on seeded inputs. The finding's trial is the first of those."""
-    known = _first_rows(network, examples, _MOST_EXAMPLE_ROWS)
+    known = first_rows(network, examples, _MOST_EXAMPLE_ROWS)
     first, *others = (domains.within(network, x, known) for x in inputs.at_each_size(network, seed=1))
     tried = [_trial(reference, network, known)] if known else []
     tried += [_trial_if_taken(reference, network, feeds) for feeds in (first, *others)]
@@ -145,7 +146,7 @@ def _extremes(network: ir.Network, seeded: inputs.Feeds, known: inputs.Feeds) ->
     yield from filter(
         None, (extremes.at_edges(network, seeded), extremes.with_large_integers(network, seeded))
     )
-    few = _first_rows(network, seeded, max(2, next(iter(seeded.values())).shape[1] // 4))
+    few = first_rows(network, seeded, max(2, next(iter(seeded.values())).shape[1] // 4))
     scaled = [port for port, x in seeded.items() if x.dtype.kind == "f" and not np.isin(x, (0, 1)).all()]
     for magnitude in _MAGNITUDES if scaled and not domains.has_while(network) else ():
         yield few | {port: few[port] * np.float32(magnitude) for port in scaled}
@@ -160,10 +161,6 @@ def _lowest_sizes(network: ir.Network) -> Iterator[sizing.Numbers]:
         elif name in usual:
             options = (usual | {name: n} for n in range(int(size.low), usual[name]))
             yield from islice((x for x in options if sizing.hold(conditions, x)), 1)
-
-
-def _first_rows(network: ir.Network, feeds: inputs.Feeds, count: int) -> inputs.Feeds:
-    return {name: x[:, :count] for name, x in feeds.items()} if rows.is_rowwise(network) else feeds
 
 
 def _trial_if_taken(reference: reading.Reference, network: ir.Network, feeds: inputs.Feeds) -> Trial | None:
