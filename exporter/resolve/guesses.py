@@ -46,7 +46,7 @@ def objection(
     found, weights = _definitions(read), read.weights
     chains = _plain_chains(whole, weights) if all(map(_is_unstated, verdict.doubted)) else None
     if chains is None:
-        return Objection(remedies.by_code(found, read))
+        return Objection(remedies.by_code(found, read), _sign_of_other_layers(whole, weights))
     shipped = chains if "value" in exported.stages else chains[:1]
     is_stated = not any(x.decision.code == "activation" for x in verdict.doubted)
     likeliest = ranking.likeliest(found, weights)
@@ -112,23 +112,34 @@ def _is_unstated(answer: Answer) -> bool:
 
 def _plain_chains(network: ir.Network, weights: layers.Weights) -> list[list[signs.Layer]] | None:
     """The layers up to `logits`, and those up to a value head beside the last. None if it has more."""
-    paths = {
-        origin: x.path for x in weights.layers.values() for t in x.tensors.values() for origin in t.origins
-    }
     ports = [port for name in ("logits", "value") if (port := network.output(name))]
-    chains = [chain for port in ports if (chain := _chain(port.value, paths))]
+    chains = [chain for port in ports if (chain := _chain(port.value, weights))]
     if not chains or len(chains) < len(ports) or network.states:
         return None
     if len(chains) > 1 and chains[0][:-1] != chains[1][:-1]:
         return None
+    return None if _other_layers(chains, weights) else chains
+
+
+def _other_layers(chains: Sequence[Sequence[signs.Layer]], weights: layers.Weights) -> list[str]:
     used = {layer.path for chain in chains for layer in chain}
-    others = [path for path, x in weights.layers.items() if x.kind != "other" and path not in used]
-    return chains if all(names.role(path) == "noise" for path in others) else None
+    paths = [path for path, x in weights.layers.items() if x.kind != "other" and path not in used]
+    return [path for path in paths if names.role(path) != "noise"]
 
 
-def _chain(end: ir.Value, paths: dict[str, str]) -> list[signs.Layer] | None:
+def _sign_of_other_layers(network: ir.Network, weights: layers.Weights) -> list[str]:
+    """Why a chain is refused that would export if it were alone in its file."""
+    chain = _chain(port.value, weights) if (port := network.output("logits")) else None
+    others = _other_layers([chain], weights) if chain else []
+    return [f"the file also has {errors.listing(others)}, which the forward may use too"] if others else []
+
+
+def _chain(end: ir.Value, weights: layers.Weights) -> list[signs.Layer] | None:
     from ..adapters.guessing import signs
 
+    paths = {
+        origin: x.path for x in weights.layers.values() for t in x.tensors.values() for origin in t.origins
+    }
     chain, activation = [], activations.IDENTITY
     while not isinstance(op := end.op, ops.Input):
         if isinstance(op, ops.Activation) and activation == activations.IDENTITY:

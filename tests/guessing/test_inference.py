@@ -197,3 +197,8 @@ def test_a_thousand_layers(home, export):
     module = nn.Sequential(*(part for _ in range(1000) for part in (nn.Linear(2, 2), nn.Tanh())))[:-1]
     with torch.no_grad():
         assert_same(export(sorted_file(module, home), activation="tanh"), module)
+
+
+def test_the_refusal_of_a_chain_names_the_layers_beside_it(home, refused):
+    module = Custom(None, actor=mlp(5, 8, 2), critic=mlp(5, 8, 1))
+    refused(saved(module, home), "the file also has 'critic/0' and 'critic/2'")
