@@ -19,10 +19,14 @@ if TYPE_CHECKING:
 
 
 class Objection(Struct, frozen=True):
-    """Why a guess is not exported by default. `signs` speak against it."""
+    """Why a guess is not exported by default. `signs` speak against it.
+
+    `other_layers` lie beside a chain that would export if it were alone in its file.
+    """
 
     remedy: Remedy
     signs: Sequence[str] = ()
+    other_layers: Sequence[str] = ()
 
 
 def objection(
@@ -46,7 +50,9 @@ def objection(
     found, weights = _definitions(read), read.weights
     chains = _plain_chains(whole, weights) if all(map(_is_unstated, verdict.doubted)) else None
     if chains is None:
-        return Objection(remedies.by_code(found, read), _sign_of_other_layers(whole, weights))
+        chain = _chain(port.value, weights) if (port := whole.output("logits")) else None
+        others = _other_layers([chain], weights) if chain else []
+        return Objection(remedies.by_code(found, read), other_layers=others)
     shipped = chains if "value" in exported.stages else chains[:1]
     is_stated = not any(x.decision.code == "activation" for x in verdict.doubted)
     likeliest = ranking.likeliest(found, weights)
@@ -71,7 +77,8 @@ def refusal(
     if found.signs:
         cause = f"{name} holds weights only. They may be a plain chain of layers, but {found.signs[0]}."
     else:
-        cause = f"the export of {name} would have to assume what its files do not record."
+        such = f", such as the use of {errors.listing(found.other_layers)}" if found.other_layers else ""
+        cause = f"the export of {name} would have to assume what its files do not record{such}."
     # The model's code settles its layers, and not what is done to its input.
     is_of_the_input = "--model" in found.remedy.flags and any(
         x.decision.code == "normalizer" for x in verdict.doubted
@@ -125,13 +132,6 @@ def _other_layers(chains: Sequence[Sequence[signs.Layer]], weights: layers.Weigh
     used = {layer.path for chain in chains for layer in chain}
     paths = [path for path, x in weights.layers.items() if x.kind != "other" and path not in used]
     return [path for path in paths if names.role(path) != "noise"]
-
-
-def _sign_of_other_layers(network: ir.Network, weights: layers.Weights) -> list[str]:
-    """Why a chain is refused that would export if it were alone in its file."""
-    chain = _chain(port.value, weights) if (port := network.output("logits")) else None
-    others = _other_layers([chain], weights) if chain else []
-    return [f"the file also has {errors.listing(others)}, which the forward may use too"] if others else []
 
 
 def _chain(end: ir.Value, weights: layers.Weights) -> list[signs.Layer] | None:

@@ -201,4 +201,4 @@ def test_a_thousand_layers(home, export):
 
 def test_the_refusal_of_a_chain_names_the_layers_beside_it(home, refused):
     module = Custom(None, actor=mlp(5, 8, 2), critic=mlp(5, 8, 1))
-    refused(saved(module, home), "the file also has 'critic/0' and 'critic/2'")
+    refused(saved(module, home), "such as the use of 'critic/0' and 'critic/2'")
