@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .. import ops, shapes
 from ..tensor import Array
@@ -18,17 +19,19 @@ _THREADS = 2
 _WORTH_THREADS = 1 << 26  # multiplications
 
 
+def _windows(window: ops.Window, x: Array, fill: float) -> Array:
+    """A view of [*kernel, *x.shape[:2], *placements]: what lies under each position of the kernel."""
+    if any(map(any, window.pads)):
+        x = np.pad(x, [(0, 0), (0, 0), *window.fixed_pads], constant_values=fill)
+    rank = len(window.size)
+    view = sliding_window_view(x, window.spans, tuple(range(2, x.ndim)))
+    view = view[:, :, *(slice(None, None, step) for step in (*window.strides, *window.dilations))]
+    return np.moveaxis(view, range(-rank, 0), range(rank))
+
+
 def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[Array]:
-    """For each position in the kernel, what lies under it at every placement of the window."""
-    is_padded = any(map(any, window.pads))
-    padded = np.pad(x, [(0, 0), (0, 0), *window.fixed_pads], constant_values=fill) if is_padded else x
-    axes = list(zip(padded.shape[2:], window.size, window.strides, window.dilations, strict=True))
-    for position in itertools.product(*map(range, window.size)):
-        picks = [
-            slice(i * dilation, n - (k - 1 - i) * dilation, stride)
-            for i, (n, k, stride, dilation) in zip(position, axes, strict=True)
-        ]
-        yield padded[(slice(None), slice(None), *picks)]
+    windows = _windows(window, x, fill)
+    return (windows[position] for position in np.ndindex(window.size))
 
 
 def conv(op: ops.Conv, x: Array, weight: Array, bias: Array | None = None) -> Array:
@@ -37,16 +40,18 @@ def conv(op: ops.Conv, x: Array, weight: Array, bias: Array | None = None) -> Ar
     The result has its channels first in memory, so the next layer finds the columns of all samples in a run.
     """
     kernel = weight.astype(np.float64).reshape(op.groups, len(weight) // op.groups, -1)
-    taps = list(_taps(op.window(x.shape[2:], weight.shape), x.swapaxes(0, 1), 0))
-    height, *rest = image = taps[0].shape[2:]
-    line, rows = math.prod(rest), len(taps) * x.shape[1]
+    rank = x.ndim - 2
+    # [channels, *kernel, samples, *placements]
+    windows = np.moveaxis(_windows(op.window(x.shape[2:], weight.shape), x, 0), rank + 1, 0)
+    height, *rest = image = windows.shape[-rank:]
+    line, rows = math.prod(rest), op.groups * kernel.shape[2]
     y = np.empty((*kernel.shape[:2], len(x) * height * line))
     lines = max(1, _MOST_COLUMNS // (rows * line))
     samples = max(1, min(lines // height, math.ceil(len(x) / _THREADS)))
 
     def fill(first: int, top: int) -> None:
-        parts = [tap[:, first : first + samples, top : top + lines] for tap in taps]
-        columns = (np.stack(parts, 1) if len(parts) > 1 else parts[0]).reshape(op.groups, kernel.shape[2], -1)
+        part = windows[*[slice(None)] * (rank + 1), first : first + samples, top : top + lines]
+        columns = part.reshape(op.groups, kernel.shape[2], -1)
         start = (first * height + top) * line
         block = y[..., start : start + columns.shape[2]]
         with np.errstate(all="ignore"):  # each thread has its own setting
