@@ -7,7 +7,7 @@ import numpy as np
 
 from ..adapters import ir
 from ..adapters.ir import dtypes, ops
-from . import arithmetic, arranging, windows
+from . import arithmetic, arranging, sums, windows
 from .functions import activate
 from .graph import LOWEST, Graph
 from .inputs import Inputs, is_written_out
@@ -70,7 +70,7 @@ def _single(g: Graph, op: ops.Op, inputs: Inputs) -> str:
         case ops.Reduce():
             return arithmetic.reduce(g, op, inputs)
         case ops.RunningSum(axis=axis):
-            return g.add("CumSum", inputs[0], g.constant(x.axis(axis), "int64"))
+            return sums.running(g, x, inputs[0], x.axis(axis))
         case ops.ArgExtreme(extreme, keep, axis=axis):
             return g.add(f"Arg{extreme.capitalize()}", inputs[0], axis=x.axis(axis), keepdims=int(keep))
         case ops.TopK(k, largest, axis=axis):

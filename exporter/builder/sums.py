@@ -19,13 +19,12 @@ def may_be_long(size: ir.Size) -> bool:
 
 
 def in_stages(g: Graph, x: ir.Value, name: str, axes: Sequence[int], is_mean: bool, keep: bool) -> str:
-    """One axis after another, from the last. Several open axes are an image's sides, and each is short."""
+    """One axis after another, from the last."""
     shape = list(map(g.resolved, x.shape))
-    is_image = sum(isinstance(shape[axis], ir.Dim) for axis in axes) > 1
     for axis in sorted(axes, reverse=True):
-        size = shape[axis]
-        if may_be_long(size) and not (is_image and len(sizes.names(size)) == 1):
-            name = g.reduce("ReduceSum", _block_sums(g, name, shape, axis, x.dtype), [axis], keep)
+        if may_be_long(size := shape[axis]):
+            blocks, _ = _in_blocks(g, name, shape, axis, x.dtype)
+            name = g.reduce("ReduceSum", g.reduce("ReduceSum", blocks, [axis + 1], keep=False), [axis], keep)
             name = g.add("Div", name, _number(g, size, x.dtype)) if is_mean else name
         else:
             name = g.reduce("ReduceMean" if is_mean else "ReduceSum", name, [axis], keep)
@@ -33,8 +32,26 @@ def in_stages(g: Graph, x: ir.Value, name: str, axes: Sequence[int], is_mean: bo
     return name
 
 
-def _block_sums(g: Graph, name: str, shape: Sequence[ir.Size], axis: int, dtype: str) -> str:
-    """An open axis that turns out short is one block of its own length, so that it is not padded."""
+def running(g: Graph, x: ir.Value, name: str, axis: int) -> str:
+    """A cumulative sum. On a long axis each block has its own, added to the sum of the earlier blocks."""
+    shape = list(map(g.resolved, x.shape))
+    if x.dtype != "float32" or not may_be_long(shape[axis]):
+        return g.add("CumSum", name, g.scalar(axis))
+    blocks, split = _in_blocks(g, name, shape, axis, x.dtype)
+    within = g.add("CumSum", blocks, g.scalar(axis + 1))
+    earlier = g.add("CumSum", g.slice(within, axis + 1, -1, None), g.scalar(axis), exclusive=1)
+    padded = [*split[:axis], split[axis] * split[axis + 1], *split[axis + 2 :]]
+    name = reshape(g, g.add("Add", within, earlier), split, padded)
+    return name if padded == shape else g.slice(name, axis, 0, shape[axis])
+
+
+def _in_blocks(
+    g: Graph, name: str, shape: Sequence[ir.Size], axis: int, dtype: str
+) -> tuple[str, list[ir.Size]]:
+    """With the axis padded and split in two. Also gives that shape.
+
+    An open axis that turns out short is one block of its own length, so that it does not grow.
+    """
     length = sizes.maximum(shape[axis], 1)
     blocks, width = (length + _BLOCK - 1) // _BLOCK, sizes.minimum(length, _BLOCK)
     padded = [*shape[:axis], blocks * width, *shape[axis + 1 :]]
@@ -42,8 +59,8 @@ def _block_sums(g: Graph, name: str, shape: Sequence[ir.Size], axis: int, dtype:
         name = g.pad(
             name, [(0, new - old) for old, new in zip(shape, padded, strict=True)], g.constant(0, dtype)
         )
-    name = reshape(g, name, padded, [*shape[:axis], blocks, width, *shape[axis + 1 :]])
-    return g.reduce("ReduceSum", name, [axis + 1], keep=False)
+    split = [*shape[:axis], blocks, width, *shape[axis + 1 :]]
+    return reshape(g, name, padded, split), split
 
 
 def _number(g: Graph, size: ir.Size, dtype: str) -> str:

@@ -45,6 +45,29 @@ def test_a_constant_signal_of_any_length(axis, kind, length):
         np.testing.assert_allclose(run[engine](given), run["forward"](given), rtol=2e-5)
 
 
+@pytest.mark.parametrize("axes", [[0, 1, 2, 3], [2, 3]], ids=str)
+def test_one_of_several_open_axes_may_be_the_long_one(axes):
+    x = image(HEIGHT, WIDTH)
+    run = runners(graph_of([x], reductions.reduce("mean", x, axes, keep=True)))
+    for shape in [(1, 2, 1, 480_000), (1, 2, 480_000, 2)]:
+        np.testing.assert_allclose(run["onnxruntime"](np.full(shape, 0.7, np.float32)), 0.7, rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("size", "length"),
+    [(WIDTH, 1), (WIDTH, 1025), (WIDTH, 480_000), (102_400, 102_400), (9000, 9000)],
+    ids=str,
+)
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_cumulative_sum_of_a_nearly_constant_signal(axis, size, length):
+    x = ir.apply(ops.Input((ir.BATCH, size, 3) if axis == 1 else (ir.BATCH, 3, size), "float32"))
+    given = np.full([2, length, 3] if axis == 1 else [2, 3, length], 0.7, np.float32)
+    given.reshape(-1)[::701] = 2
+    run = runners(graph_of([x], ir.apply(ops.RunningSum(axis=axis), x)))
+    for engine in ("onnxruntime", "reference"):
+        np.testing.assert_allclose(run[engine](given), run["forward"](given), rtol=2e-5)
+
+
 def test_an_open_axis_that_is_empty_sums_to_zero():
     x = ir.apply(ops.Input((ir.BATCH, sizes.named("count", low=0), 3), "float32"))
     run = runners(graph_of([x], reductions.reduce("sum", x, [1])))
