@@ -15,7 +15,7 @@ _BROKEN_PIPE = 128 + 13  # as if by SIGPIPE, which Python ignores
 def run() -> None:
     try:
         interrupts.install()
-        # The checks run on one thread anyway, and idle BLAS threads would only spin during the imports.
+        # The checks hold BLAS to one thread anyway, and its idle threads would only spin during the imports.
         for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
             os.environ.setdefault(variable, "1")
         gc.set_threshold(100_000)  # imports make many objects and no garbage

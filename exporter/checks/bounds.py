@@ -18,7 +18,8 @@ TOLERANCE = 2e-5
 _DEVIATIONS = 6
 # An allowance beyond this share of an output's size would let a wrong graph through.
 _MOST_ALLOWED = 0.01
-_MANY, _AT_ONCE = 1 << 20, 1 << 15  # numbers; the second fit a cache
+_MANY = 1 << 20
+_AT_ONCE = 1 << 15  # numbers, which fit the processor's cache
 
 
 class Difference(Struct, frozen=True):

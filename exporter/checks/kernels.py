@@ -17,9 +17,7 @@ _FEW_COLUMNS = 1 << 17
 
 
 class Conv(op_conv.Conv):
-    """On a large image, one product for each tap. The evaluator's own takes 30 bytes for each number in each
-    window, and five times as long.
-    """
+    """The evaluator's own takes 30 bytes for each number in each window. A large image goes tap by tap."""
 
     op_domain = ""
 
