@@ -1,5 +1,6 @@
 """The two ONNX engines, behind one signature, and pinned to one thread so that errors are reproducible."""
 
+import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,17 +25,19 @@ _pins: list[Any] = []
 
 
 @cache
-def _onnxruntime() -> Any:
-    """Imported on a thread that gets no signals, as its native module turns Ctrl-C into an ImportError."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+def _imported(name: str) -> Any:
+    """On a thread that gets no signals.
+
+    onnxruntime's native module turns Ctrl-C into an ImportError. In any import, Ctrl-C can leave Python's
+    import lock held, and the other engine's import would then wait for ever.
+    """
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(_import_onnxruntime).result()
+        return thread.submit(importlib.import_module, name, __package__).result()
 
 
-def _import_onnxruntime() -> Any:
-    import onnxruntime
-
-    return onnxruntime
+def _onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    return _imported("onnxruntime")
 
 
 def _session(path: Path, maps_weights: bool = False, simplified: Path | None = None) -> Any:
@@ -73,9 +76,6 @@ def runtime(path: Path, *, maps_weights: bool = False) -> Engine:
 def reference(proto: "ModelProto", folder: Path) -> Engine:
     """onnx's own evaluator. An external weight is mapped only while a node reads it."""
     from onnx import ModelProto, helper
-    from onnx.reference import ReferenceEvaluator
-
-    from .kernels import KERNELS
 
     proto = ModelProto.FromString(proto.SerializeToString())
     external = {x.name: x for x in proto.graph.initializer if x.external_data}
@@ -85,7 +85,7 @@ def reference(proto: "ModelProto", folder: Path) -> Engine:
     proto.graph.input.extend(
         helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in external.values()
     )
-    evaluator = ReferenceEvaluator(proto, new_ops=KERNELS)
+    evaluator = _imported("onnx.reference").ReferenceEvaluator(proto, new_ops=_imported(".kernels").KERNELS)
 
     copies: dict[str, tensor.Array] = {}
 

@@ -56,7 +56,8 @@ def _handle(number: int, frame: FrameType | None) -> None:
     if not _is_requested:
         _is_requested = True
         _thread.start_new_thread(_insist, ())  # `threading` takes locks that the interrupted code may hold
-    if not (_thread.get_ident() in _holds or _is_cleaning_up() or _is_loading_native_code(frame)):
+    is_delicate = _is_in_importlib(frame) or _is_loading_native_code(frame)
+    if not (_thread.get_ident() in _holds or _is_cleaning_up() or is_delicate):
         raise KeyboardInterrupt
 
 
@@ -73,6 +74,11 @@ def _is_cleaning_up() -> bool:
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error is not None
+
+
+def _is_in_importlib(frame: FrameType | None) -> bool:
+    """An exception there can leave the import lock held, and another thread's import would wait for ever."""
+    return frame is not None and frame.f_code.co_filename == "<frozen importlib._bootstrap>"
 
 
 def _is_loading_native_code(frame: FrameType | None) -> bool:

@@ -50,6 +50,22 @@ def check(*arguments):
     while True:
         time.sleep(0.01)
 """
+# The handler gets the frame of importlib that asks the finder, and that frame holds the import lock.
+WHILE_THE_IMPORT_LOCK_IS_HELD = """
+import sys
+class Finder:
+    def find_spec(*arguments):
+        sys.meta_path.remove(Finder)
+        try:
+            signal.getsignal(signal.SIGTERM)(signal.SIGTERM, sys._getframe(1))
+        except KeyboardInterrupt:
+            print("raised inside importlib", flush=True)
+            raise
+def check(*arguments):
+    sys.meta_path.insert(0, Finder)
+    import colorsys
+    return real(*arguments)
+"""
 # A native module imports others while it sets itself up.
 DURING_A_NATIVE_IMPORT = """
 import builtins, sys
@@ -82,8 +98,9 @@ def source(home, monkeypatch):
         DISGUISED,
         SWALLOWED_BEFORE_ENDLESS_WORK,
         DURING_A_NATIVE_IMPORT.format(library="_tensorstore"),
+        WHILE_THE_IMPORT_LOCK_IS_HELD,
     ],
-    ids=["swallowed", "disguised", "endless", "import"],
+    ids=["swallowed", "disguised", "endless", "import", "import lock"],
 )
 def test_a_signal_is_an_interruption_whatever_a_library_makes_of_it(patch, home):
     done = command(*EXPORT, "--checkpoint", CARTPOLE, python=[sys.executable, "-c", PATCHED.format(patch)])
